@@ -1,0 +1,32 @@
+"""The errors that reach users as one line."""
+
+from __future__ import annotations
+
+
+class UsageError(ValueError):
+    """Bad command line, config, model or data file, or a missing backend: exit code 2."""
+
+
+class CheckFailed(AssertionError):
+    """A check that did not pass. Its text is the report."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, or a signal that asks the process to end."""
+
+    def __init__(self, signal: int) -> None:
+        self.signal = signal
+
+
+class StageFailure(Exception):
+    """A model did not compile, load or run. That is a result of the check, not an error in it."""
+
+    def __init__(self, message: str, symptom: str = "error", unsupported: bool = False) -> None:
+        super().__init__(message)
+        self.message, self.symptom, self.unsupported = message, symptom, unsupported
+
+
+def describe_os_error(error: OSError) -> str:
+    cause = error.strerror or str(error)
+    path = error.filename2 or error.filename
+    return f"{path}: {cause}" if path else cause

@@ -1,0 +1,87 @@
+"""Atomic writes, locks and content digests."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+BLOCK_BYTES = 2**20
+
+
+def unique_name(prefix: str) -> str:
+    return prefix + os.urandom(8).hex()
+
+
+@contextlib.contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Make errors such as a full disk say which file was being written."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+@contextlib.contextmanager
+def atomic_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that appears whole at `path`, or not at all."""
+    if path.exists() and not path.is_file():
+        # A device or a pipe must be written to, never replaced.
+        with naming(path), path.open("wb") as stream:
+            yield stream
+        return
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    staged = target.with_name(unique_name(".checkmodel-part-"))
+    try:
+        with staged.open("xb") as stream:
+            yield stream
+        staged.replace(target)
+    except OSError as error:
+        if error.filename in (None, str(staged)):
+            error.filename, error.filename2 = str(path), None
+        raise
+    finally:
+        staged.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as stream:
+        stream.write(text.encode("utf-8", "backslashreplace"))
+
+
+@contextlib.contextmanager
+def locked(path: Path, shared: bool = False, wait: bool = True) -> Iterator[None]:
+    """Lock an existing file or folder. The kernel frees the lock when its holder dies."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        fcntl.flock(descriptor, mode if wait else mode | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def file_digest(path: Path, copy_to: Path | None = None) -> str:
+    """The file's SHA-256. A copy made in the same pass holds exactly the bytes that were hashed."""
+    digest = hashlib.sha256()
+    buffer = memoryview(bytearray(min(4 * BLOCK_BYTES, path.stat().st_size + 1)))
+    with path.open("rb", buffering=0) as source, contextlib.ExitStack() as stack:
+        if copy_to:
+            stack.enter_context(naming(copy_to))
+        copy = stack.enter_context(copy_to.open("wb")) if copy_to else None
+        while size := source.readinto(buffer):
+            digest.update(buffer[:size])
+            if copy:
+                copy.write(buffer[:size])
+    return digest.hexdigest()
+
+
+def value_digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()

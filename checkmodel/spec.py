@@ -1,0 +1,99 @@
+"""What to check, as frozen values. `options` builds them from a command line, YAML or Python."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+Flags = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PerOutput:
+    """A tolerance for all outputs, with exceptions by name."""
+
+    default: float | None = None
+    by_name: Mapping[str, float] = field(default_factory=dict)
+
+    def of(self, name: str, fallback: float) -> float:
+        return self.by_name.get(name, fallback if self.default is None else self.default)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One check. The fields are the long options; None means that one was not given."""
+
+    model: Any = None  # a Path, an hf:// address or a ModelProto
+    test_model: Any = None
+    ref: Flags | None = None
+    test: Flags | None = None
+    extra: Flags | None = None
+    backend: str | None = None
+    ref_backend: str | None = None
+    test_backend: str | None = None
+    ref_compiler: str | None = None
+    test_compiler: str | None = None
+    timeout: float = 3600.0
+
+    inputs: Any = None  # a Path, or arrays in a dict or list
+    golden: Any = None
+    load_ref: Path | None = None
+    load_ref_from_numpy: Path | None = None
+    shape_info: str | None = None
+    input_value: str | None = None
+    lower_bound: str | None = None
+    upper_bound: str | None = None
+    seed: int = 42
+    trials: int = 1
+    pin_random: bool = False
+
+    rtol: PerOutput = PerOutput()
+    atol: PerOutput = PerOutput()
+    int_atol: int = 0
+    unordered: tuple[tuple[str, ...], ...] = ()
+    verify_with_softmax: int | None = None
+    fail_on: tuple[str, ...] = ()
+
+    save_ref: Path | None = None
+    no_save_ref: bool = False
+    skip_ref: bool = False
+    cache_dir: Path | None = None
+    no_cache: bool = False
+    cache_ref_model: Path | None = None
+    cache_test_model: Path | None = None
+
+    diagnose: bool = False
+    budget: float = 600.0
+    reproducer: Path | None = None
+
+    json: Path | None = None
+    junit: Path | None = None
+    html: Path | None = None
+    print_input: bool = False
+    print_output: bool = False
+    log_level: str = "info"
+
+
+DEFAULT_RTOL = 0.05
+DEFAULT_ATOL = 0.01
+DEFAULT_REFERENCE_FOLDER = Path("check-ref")
+DEFAULT_REPRODUCER_FOLDER = Path("check-repro")
+
+WARNING_CODES = (
+    "backend-assumed",
+    "compiler-warning",
+    "emulated",
+    "hidden-flags",
+    "march-assumed",
+    "march-ignored",
+    "nan",
+    "not-saved",
+    "option-unused",
+    "random-operators",
+    "reference-differs",
+    "same-build",
+    "simulated",
+    "vacuous",
+)

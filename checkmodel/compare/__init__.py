@@ -1,0 +1,1 @@
+"""Deciding whether outputs agree, and measuring how far they are apart."""

@@ -1,0 +1,1 @@
+"""Values of every ONNX type, and the files that hold them."""

@@ -1,0 +1,1 @@
+"""Reading, analysing, cutting and rewriting models."""

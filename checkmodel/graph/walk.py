@@ -1,0 +1,138 @@
+"""Walking graphs and reading nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from checkmodel.tensors.protos import pb
+
+RANDOM_OPERATORS = frozenset(
+    ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
+)
+_ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings"}
+
+
+def operator(node: pb.NodeProto) -> str:
+    """The operator's name, qualified unless it is a standard one."""
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def attribute(node: pb.NodeProto, name: str, default: Any = None) -> Any:
+    for entry in node.attribute:
+        if entry.name == name and entry.type in _ATTRIBUTE_FIELDS:
+            field = _ATTRIBUTE_FIELDS[entry.type]
+            value = getattr(entry, field)
+            if field == "s":
+                return value.decode(errors="replace")
+            return list(value) if field in ("floats", "ints", "strings") else value
+    return default
+
+
+def operand(node: pb.NodeProto, index: int) -> str:
+    return node.input[index] if index < len(node.input) else ""
+
+
+def opset(model: pb.ModelProto) -> int:
+    return next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+
+
+def bodies(node: pb.NodeProto) -> Iterator[pb.GraphProto]:
+    for entry in node.attribute:
+        if entry.HasField("g"):
+            yield entry.g
+        yield from entry.graphs
+
+
+def graphs(graph: pb.GraphProto) -> Iterator[pb.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for body in bodies(node):
+            yield from graphs(body)
+
+
+def nested_nodes(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.NodeProto]:
+    for node in nodes:
+        yield node
+        for body in bodies(node):
+            yield from nested_nodes(body.node)
+
+
+def all_nodes(model: pb.ModelProto) -> Iterator[pb.NodeProto]:
+    yield from nested_nodes(model.graph.node)
+    for function in model.functions:
+        yield from nested_nodes(function.node)
+
+
+def all_tensors(model: pb.ModelProto) -> Iterator[pb.TensorProto]:
+    yield from _initialisers(model.graph)
+    for node in all_nodes(model):
+        for entry in node.attribute:
+            if entry.HasField("t"):
+                yield entry.t
+            elif entry.HasField("g"):
+                yield from _initialisers(entry.g)
+            elif entry.HasField("sparse_tensor"):
+                yield from (entry.sparse_tensor.values, entry.sparse_tensor.indices)
+            else:
+                yield from entry.tensors
+
+
+def _initialisers(graph: pb.GraphProto) -> Iterator[pb.TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+
+
+def defined_names(graph: pb.GraphProto) -> set[str]:
+    names = {entry.name for entry in graph.input} | {tensor.name for tensor in graph.initializer}
+    names.update(sparse.values.name for sparse in graph.sparse_initializer)
+    return names | {name for node in graph.node for name in node.output if name}
+
+
+def reads(node: pb.NodeProto) -> list[str]:
+    """The node's inputs, and the values that its bodies capture."""
+    names = [name for name in node.input if name]
+    for body in bodies(node):
+        own = defined_names(body)
+        used = [name for inner in body.node for name in reads(inner)] + [entry.name for entry in body.output]
+        names += [name for name in used if name not in own]
+    return list(dict.fromkeys(names))
+
+
+def constant_tensors(graph: pb.GraphProto) -> dict[str, pb.TensorProto]:
+    """One graph's initialisers and the values of its Constant nodes."""
+    found = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if operator(node) != "Constant" or len(node.attribute) != 1 or not node.output:
+            continue
+        kind = node.attribute[0].name
+        value = attribute(node, kind)
+        if node.attribute[0].ref_attr_name:
+            continue
+        if kind == "value":
+            found[node.output[0]] = value
+        elif kind in ("value_int", "value_ints", "value_float", "value_floats"):
+            tensor = pb.TensorProto(dims=[len(value)] if isinstance(value, list) else [])
+            tensor.data_type = pb.TensorProto.INT64 if "int" in kind else pb.TensorProto.FLOAT
+            items: Any = value if isinstance(value, list) else [value]
+            (tensor.int64_data if "int" in kind else tensor.float_data).extend(items)
+            found[node.output[0]] = tensor
+    return found
+
+
+def unseeded_random_nodes(model: pb.ModelProto) -> list[pb.NodeProto]:
+    return [node for node in all_nodes(model) if operator(node) in RANDOM_OPERATORS and attribute(node, "seed") is None]
+
+
+def copy_of(model: pb.ModelProto) -> pb.ModelProto:
+    copy = pb.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def replace_items(field: Any, items: Iterable[Any]) -> None:
+    """Set a repeated field, even to some of its own items."""
+    kept = list(items)
+    del field[:]
+    field.extend(kept)

@@ -1,0 +1,1 @@
+"""Choosing shapes, drawing inputs, and checking the ones that users give."""

@@ -1,0 +1,128 @@
+"""The small languages of --shape-info, --input-value, --lower-bound and --upper-bound."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from checkmodel.errors import UsageError
+from checkmodel.ports import Port
+from checkmodel.tensors import dtypes
+from checkmodel.text import listing, shape_text, suggestion
+
+_INDICES = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
+_SIZES = re.compile(r"-?[0-9]{1,18}(?:x-?[0-9]{1,18})*")
+_FILL = re.compile(r"(min|max|val|soz)([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)")
+_TYPE_ALIASES = {"bool_": "bool", "str": "string", "str_": "string"}
+
+
+@dataclass(frozen=True)
+class ShapeHints:
+    by_input: dict[str, tuple[int, ...]] = field(default_factory=dict)  # -1 leaves a size open
+    by_symbol: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Fill:
+    low: float | None = None
+    high: float | None = None
+    ones: int | None = None  # each row starts with this many ones, then has zeros; -1 draws the number
+
+
+def _entries(text: str | None, option: str, example: str) -> Iterator[tuple[str, str]]:
+    for entry in filter(str.strip, (text or "").split(",")):
+        # The last colon separates, because names such as "input:0" are common.
+        key, colon, content = entry.rpartition(":" if ":" in entry else "=")
+        if not colon or not key.strip() or not content.strip():
+            raise UsageError(f"{option}: cannot read {entry.strip()!r}; entries look like {example}")
+        yield key.strip(), "".join(content.split())
+
+
+def _select(key: str, ports: Sequence[Port], option: str, others: Sequence[str] = ()) -> Sequence[Port]:
+    if key == "-1":
+        return ports
+    named = [port for port in ports if port.name == key]
+    if indices := _INDICES.fullmatch(key):
+        first, last = int(indices[1]), int(indices[2] or indices[1])
+        if first <= last < len(ports):
+            return ports[first : last + 1]
+        if not named:
+            raise UsageError(f"{option}: input {key} is out of range; the model has {len(ports)}, counted from 0")
+    if not named:
+        names = [port.name for port in ports]
+        hint = suggestion(key, [*names, *others]) or f"; the inputs are {listing(names) or 'none'}"
+        raise UsageError(f"{option}: the model has no input {key!r}{hint}")
+    return named
+
+
+def parse_shapes(text: str | None, ports: Sequence[Port], option: str = "--shape-info") -> ShapeHints:
+    hints = ShapeHints()
+    symbols = [size for port in ports for size in port.dims or () if isinstance(size, str)]
+    for key, content in _entries(text, option, "0:1x3x224x224"):
+        if not _SIZES.fullmatch(content):
+            raise UsageError(f"{option}: {content!r} is not a shape such as 1x3x224x224")
+        sizes = tuple(map(int, content.split("x")))
+        if min(sizes) < -1:
+            raise UsageError(f"{option}: {key}:{content} has a size below -1")
+        if key in symbols and not _INDICES.fullmatch(key) and all(port.name != key for port in ports):
+            if len(sizes) != 1 or sizes[0] < 0:
+                raise UsageError(f"{option}: {key} is one dimension, so it takes one size, not {content}")
+            hints.by_symbol[key] = sizes[0]
+            continue
+        for port in _select(key, ports, option, symbols):
+            hints.by_input[port.name] = sizes
+    for port in ports:
+        given = hints.by_input.get(port.name, ())
+        for declared, size in zip(port.dims or (), given, strict=False):
+            if isinstance(declared, int) and size not in (-1, declared):
+                raise UsageError(
+                    f"{option}: {shape_text(given)} clashes with the shape of input "
+                    f"{port.name!r}, {shape_text(port.dims or ())}"
+                )
+    return hints
+
+
+def _number(text: str, option: str) -> float:
+    try:
+        # An int keeps all 64 bits.
+        number = int(text) if re.fullmatch(r"[-+]?[0-9]{1,20}", text) else float(text)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise UsageError(f"{option}: {text!r} is not a finite number")
+    return number
+
+
+def parse_fills(text: str | None, ports: Sequence[Port]) -> dict[str, Fill]:
+    option, fills = "--input-value", {}
+    for key, content in _entries(text, option, "0:min-1.0max1.0"):
+        if _FILL.sub("", content):
+            raise UsageError(f"{option}: cannot read {content!r}; use min<n>, max<n>, val<n> or soz<n>")
+        parts = [(word, _number(number, option)) for word, number in _FILL.findall(content)]
+        low = high = ones = None
+        for word, number in parts:
+            low, high = (
+                (number if word in ("min", "val") else low),
+                (number if word in ("max", "val") else high),
+            )
+            if word == "soz":
+                if len(parts) > 1 or number < -1 or number != int(number):
+                    raise UsageError(f"{option}: in {content!r}, soz takes a count or -1, and stands alone")
+                ones = int(number)
+        for port in _select(key, ports, option):
+            if ones is not None and (port.dims == () or port.element_type == dtypes.STRING.code):
+                raise UsageError(f"{option}: soz needs rows of numbers, and input {port.name!r} has none")
+            fills[port.name] = Fill(low, high, ones)
+    return fills
+
+
+def parse_bounds(text: str | None, option: str) -> dict[str, float]:
+    bounds = {}
+    for key, content in _entries(text, option, "float32:-0.5"):
+        name = _TYPE_ALIASES.get(key, key)
+        if name not in dtypes.BY_NAME:
+            raise UsageError(f"{option}: {key!r} is not a type{suggestion(key, dtypes.BY_NAME)}")
+        bounds[name] = _number(content, option)
+    return bounds

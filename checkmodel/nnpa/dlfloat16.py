@@ -1,0 +1,37 @@
+"""DLFloat16: 1 sign, 6 exponent and 9 fraction bits; no subnormals; one code for NaN and infinity."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from checkmodel.tensors.dtypes import Array
+
+LARGEST = 8573157376.0
+# The largest float32 that becomes zero, and the smallest that overflows.
+UNDERFLOW, OVERFLOW = np.array([0x30001FFF, 0x4FFFA000], np.uint32).view(np.float32).tolist()
+_NINF = 0x7FFF
+_BIAS_DIFFERENCE = (127 - 31) << 9
+
+
+def encode(values: Array, saturate: bool) -> Array:
+    """Round float32 values to the nearest code, with ties away from zero."""
+    bits = (np.clip(values, -LARGEST, LARGEST) if saturate else values).astype(np.float32).view(np.uint32)
+    rounded = (((bits & 0x7FFFFFFF) + 0x2000) >> 14).astype(np.int32)
+    return np.asarray(np.clip(rounded - _BIAS_DIFFERENCE, 0, _NINF).astype(np.uint32) | bits >> 31 << 15, np.uint16)
+
+
+def decode(codes: Array) -> Array:
+    magnitude = (codes & _NINF).astype(np.uint32)
+    bits = (magnitude + _BIAS_DIFFERENCE) << 14
+    bits[magnitude == 0] = 0
+    bits[magnitude == _NINF] = 0x7FC00000
+    return np.asarray(bits | (codes >> 15).astype(np.uint32) << 31).view(np.float32)
+
+
+def round_constant(values: Array) -> Array:
+    """What the compiler stores for a constant: it always saturates."""
+    flat, step = values.reshape(-1), 2**15
+    rounded = np.empty(flat.size, np.float32)
+    for start in range(0, flat.size, step):
+        rounded[start : start + step] = decode(encode(flat[start : start + step].astype(np.float32), saturate=True))
+    return rounded.reshape(values.shape)

@@ -1,0 +1,65 @@
+/* The C backend's main program: model WEIGHTS INPUTS OUTPUTS. All three files are little-endian.
+   c.py puts INPUTS, PORTS, LAYOUT, PARAMETERS and ARGUMENTS in front of this text. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Bool model_load(const char *path);
+void model(PARAMETERS);
+size_t read_little_endian(void *data, size_t size, size_t count, FILE *file);
+
+static const struct { size_t size, count; } layout[PORTS] = {LAYOUT};
+
+static void swap_if_big_endian(void *data, size_t size, size_t count) {
+    const unsigned short one = 1;
+    unsigned char *element = data;
+    size_t index, byte;
+    if (*(const unsigned char *)&one) return;
+    for (index = 0; index < count; ++index, element += size) {
+        for (byte = 0; byte < size / 2; ++byte) {
+            unsigned char held = element[byte];
+            element[byte] = element[size - 1 - byte];
+            element[size - 1 - byte] = held;
+        }
+    }
+}
+
+size_t read_little_endian(void *data, size_t size, size_t count, FILE *file) {
+    size_t got = fread(data, size, count, file);
+    swap_if_big_endian(data, size, got);
+    return got;
+}
+
+static void require(int holds, const char *what) {
+    if (!holds) {
+        perror(what);
+        exit(1);
+    }
+}
+
+int main(int argc, char **argv) {
+    void *data[PORTS];
+    FILE *file;
+    int port;
+    require(argc == 4 && model_load(argv[1]), "cannot load the weights");
+    require((file = fopen(argv[2], "rb")) != NULL, "cannot open the inputs");
+    for (port = 0; port < PORTS; ++port) {
+        size_t size = layout[port].size, count = layout[port].count;
+        require((data[port] = malloc(size * count + 1)) != NULL, "out of memory");
+        if (port < INPUTS)
+            require(read_little_endian(data[port], size, count, file) == count, "cannot read the inputs");
+        else /* NaN: the model returns in silence when it cannot allocate, and that must not look like zeros. */
+            memset(data[port], 0xFF, size * count);
+    }
+    fclose(file);
+    model(ARGUMENTS(data));
+    require((file = fopen(argv[3], "wb")) != NULL, "cannot open the outputs");
+    for (port = 0; port < PORTS; ++port) {
+        size_t size = layout[port].size, count = layout[port].count;
+        swap_if_big_endian(data[port], size, count);
+        require(port < INPUTS || fwrite(data[port], size, count, file) == count, "cannot write the outputs");
+        free(data[port]);
+    }
+    require(fclose(file) == 0, "cannot write the outputs");
+    return 0;
+}

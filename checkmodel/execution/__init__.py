@@ -1,0 +1,1 @@
+"""Running backends: child processes, deadlines and the cache."""

@@ -1,0 +1,1 @@
+"""One check: from a case to a result."""

@@ -1,0 +1,56 @@
+"""Stored outputs as the reference: --golden and --skip-ref."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from checkmodel.errors import UsageError
+from checkmodel.inputs import given
+from checkmodel.ports import Signature
+from checkmodel.results import Notice, Side
+from checkmodel.spec import DEFAULT_REFERENCE_FOLDER, Case
+from checkmodel.tensors import datasets, saved
+from checkmodel.tensors.datasets import Entry
+from checkmodel.tensors.tensor import Values
+from checkmodel.text import listing
+
+
+@dataclass(frozen=True)
+class StoredReference:
+    source: str
+    inputs: list[list[Entry]]
+    outputs: list[Values]
+    side: Side
+    warnings: list[Notice]
+
+
+def load_stored(case: Case, signature: Signature, model_digest: Callable[[], str]) -> StoredReference | None:
+    if case.golden is None and not case.skip_ref:
+        return None
+    place = (case.save_ref or DEFAULT_REFERENCE_FOLDER) if case.skip_ref else case.golden
+    source = ("--skip-ref: " if case.skip_ref else "--golden: ") + (
+        str(place) if isinstance(place, Path) else "the data"
+    )
+    try:
+        data = saved.load(place, signature) if isinstance(place, Path) else saved.DataSet([datasets.from_python(place)])
+    except UsageError as error:
+        raise UsageError(f"{source.split()[0]} {error}") from None
+    side, warnings = Side("golden", source=str(place) if isinstance(place, Path) else None), []
+    if manifest := data.manifest:
+        side = replace(manifest.side, source=str(place), cached=True, seconds=0.0)
+        doubts = [f"was saved for another model, {manifest.model}"] * (manifest.model_sha256 != model_digest())
+        doubts += [f"has changed since it was saved: {listing(data.edited)}"] * bool(data.edited)
+        if doubts and case.skip_ref:
+            raise UsageError(f"{source} {doubts[0]}; run once without --skip-ref")
+        if case.ref is not None and list(case.ref) != side.flags[: len(case.ref)]:
+            doubts.append(f"was saved with {shlex.join(side.flags)!r}, not with {shlex.join(case.ref)!r}")
+        warnings += [Notice("reference-differs", f"{place} {doubt}") for doubt in doubts]
+    split = [given.split_roles(entries, signature, unknown="output") for entries in data.trials]
+    names = [port.name for port in signature.outputs]
+    outputs = [datasets.pair_names(entries, names, source) for _, entries in split]
+    if not all(outputs):
+        raise UsageError(f"{source} holds no outputs to compare with")
+    return StoredReference(source, [entries for entries, _ in split], outputs, side, warnings)

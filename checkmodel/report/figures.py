@@ -1,0 +1,123 @@
+"""The HTML report's pictures, as SVG files: Jenkins's default policy allows no script or inline style."""
+
+from __future__ import annotations
+
+import html
+import math
+from collections.abc import Collection, Sequence
+
+from checkmodel.results import NodeError, Picture
+from checkmodel.text import printable
+
+_WIDTH, _HEIGHT = 520, 220
+_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 508, 34, 178
+_INK, _FAINT, _BLUE, _RED = "#344054", "#e4e7ec", "#4a86c5", "#d0342c"
+_BINS = ("0", "<1e-4", "1e-3", "0.01", "0.1", "1", "10", "100", "1e3", "1e4", "more", "NaN")
+_PASSING_BINS = 6
+_HEAT = ((0, "#f2f4f7", "0"), (0.1, "#d3e3f4", "≤0.1"), (1, "#8db6e0", "≤1"), (3, "#fbc08a", "≤3"),
+         (10, "#f07f4c", "≤10"), (100, _RED, "≤100"), (math.inf, "#73130f", "more"))  # fmt: skip
+
+
+def _text(x: float, y: float, content: str, anchor: str = "middle", colour: str = _INK, size: int = 11) -> str:
+    safe = html.escape(printable(content))
+    return f'<text x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}" fill="{colour}" font-size="{size}">{safe}</text>'
+
+
+def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
+    return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" fill="{colour}"/>'
+
+
+def _svg(title: str, parts: Sequence[str]) -> str:
+    size = f'width="{_WIDTH}" height="{_HEIGHT}" viewBox="0 0 {_WIDTH} {_HEIGHT}"'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif">'
+    return "\n".join(
+        [head, _box(0, 0, _WIDTH, _HEIGHT, "#fff"), _text(8, 16, title, "start", size=13), *parts, "</svg>\n"]
+    )
+
+
+def histogram(picture: Picture) -> str:
+    step, tallest = (_RIGHT - 12) / len(_BINS), math.log10(max(picture.histogram, default=0) + 1) or 1
+    parts = [_box(12, _BOTTOM, _RIGHT - 12, 1, _INK)]
+    for position, (label, elements) in enumerate(zip(_BINS, picture.histogram, strict=False)):
+        x, height = 12 + position * step, (_BOTTOM - _TOP - 24) * math.log10(elements + 1) / tallest
+        parts.append(_box(x + 3, _BOTTOM - height, step - 6, height, _BLUE if position < _PASSING_BINS else _RED))
+        parts.append(_text(x + step / 2, _BOTTOM + 14, label))
+        if elements:
+            parts.append(
+                _text(
+                    x + step / 2,
+                    _BOTTOM - height - 4,
+                    f"{elements:,}" if elements < 1e5 else f"{elements:.1e}",
+                    size=10,
+                )
+            )
+    limit = 12 + _PASSING_BINS * step
+    parts += [
+        _box(limit - 0.5, _TOP - 8, 1, _BOTTOM - _TOP + 8, _INK),
+        _text(limit + 5, _TOP, "tolerance", "start"),
+    ]
+    parts.append(_text(_WIDTH / 2, _HEIGHT - 8, "error ÷ tolerance, up to (heights are logarithmic)"))
+    return _svg("How large the errors are", parts)
+
+
+def heat_map(picture: Picture) -> str:
+    width = (_RIGHT - 12) / max(map(len, picture.heat), default=1)
+    height = min(36, (_BOTTOM - _TOP + 8) / max(len(picture.heat), 1))
+    parts = [
+        _box(
+            12 + column * width,
+            _TOP - 8 + row * height,
+            width - 0.6,
+            height - 0.6,
+            next(c for top, c, _ in _HEAT if ratio <= top),
+        )
+        for row, line in enumerate(picture.heat)
+        for column, ratio in enumerate(line)
+    ]
+    parts.append(_text(12, _HEIGHT - 16, "worst error ÷ tolerance", "start"))
+    for position, (_, colour, label) in enumerate(_HEAT):
+        parts += [
+            _box(156 + 51 * position, _HEIGHT - 26, 12, 12, colour),
+            _text(171 + 51 * position, _HEIGHT - 16, label, "start"),
+        ]
+    return _svg(f"Where they are: the output as {picture.rows:,} by {picture.columns:,}", parts)
+
+
+def along_graph(errors: Sequence[NodeError], guilty: Collection[str]) -> str:
+    values = [value for entry in errors for value in (entry.own, entry.accumulated) if value]
+    high = math.ceil(math.log10(max(values, default=1)))
+    low = max(high - 8, min(high - 1, math.floor(math.log10(min(values, default=1e-8)))))
+    step = (_RIGHT - _LEFT) / len(errors)
+
+    def level(value: float | None) -> float:
+        return _BOTTOM - (_BOTTOM - _TOP) * max(0.0, math.log10(value) - low) / (high - low) if value else _BOTTOM
+
+    parts = []
+    for power in range(low, high + 1):
+        y = level(10.0**power)
+        parts += [_box(_LEFT, y, _RIGHT - _LEFT, 1, _FAINT), _text(_LEFT - 6, y + 4, f"1e{power}", "end")]
+    points = []
+    for position, entry in enumerate(errors):
+        x = _LEFT + position * step
+        if entry.node in guilty:
+            parts.append(_box(x, _TOP, max(step, 2), _BOTTOM - _TOP, "#fde3e1"))
+        if entry.own:
+            parts.append(_box(x + step * 0.15, level(entry.own), max(step * 0.7, 1), _BOTTOM - level(entry.own), _BLUE))
+        if entry.accumulated is not None:
+            points.append(f"{x + step / 2:.1f},{level(entry.accumulated):.1f}")
+    parts.append(f'<polyline points="{" ".join(points)}" fill="none" stroke="{_RED}" stroke-width="2"/>')
+    parts += [
+        _text(_LEFT, _BOTTOM + 14, errors[0].node[-34:], "start"),
+        _text(_RIGHT, _BOTTOM + 14, errors[-1].node[-34:], "end"),
+    ]
+    legend = [
+        (_RED, "accumulated"),
+        ("#fde3e1", "blamed"),
+        *[(_BLUE, "the node's own")] * any(entry.own for entry in errors),
+    ]
+    for position, (colour, label) in enumerate(legend):
+        parts += [
+            _box(_LEFT + 110 * position, _HEIGHT - 18, 12, 12, colour),
+            _text(_LEFT + 16 + 110 * position, _HEIGHT - 8, label, "start"),
+        ]
+    return _svg("Error along the graph, as a share of each node's largest value", parts)

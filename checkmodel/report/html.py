@@ -1,0 +1,107 @@
+"""The HTML report: one page, a stylesheet, and SVG files."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jinja2
+
+from checkmodel.files import atomic_file, value_digest, write_text
+from checkmodel.records import OUTCOMES, Record, Summary
+from checkmodel.report import figures, words
+from checkmodel.text import printable_lines
+
+_FIGURES = "checkmodel-figures"
+_FIGURE_NAME = re.compile(r"[0-9a-f]{20}\.svg")
+_STYLESHEET = "checkmodel.css"
+_MOST_DETAILED = 500
+
+
+class _Cell(NamedTuple):
+    status: str
+    tone: str
+    note: str
+    title: str
+    anchor: str | None
+
+
+def _tone(record: Record) -> str:
+    return "bad" if not record.expected else "good" if record.label.outcome == "passed" else "quiet"
+
+
+def _cell(record: Record, anchor: str | None) -> _Cell:
+    errors = [output.max_abs for output in record.result.outputs if output.max_abs is not None]
+    sides = [side for side in (record.result.reference, record.result.test) if side]
+    notes = [words.number(max(errors))] if errors else []
+    notes += [words.placement(side) for side in sides if side.simulated]
+    return _Cell(words.record_status(record), _tone(record), " · ".join(notes), words.record_headline(record), anchor)
+
+
+class _Page:
+    def __init__(self, summary: Summary, folder: Path) -> None:
+        self._summary, self._folder = summary, folder
+        self.figures: set[str] = set()
+        self.outcomes: Counter[str] = Counter()
+        self.columns: dict[str, dict[str, None]] = defaultdict(dict)
+        self.anchors: dict[int, str] = {}
+        grid: dict[str, dict[tuple[str, str], list[_Cell]]] = defaultdict(lambda: defaultdict(list))
+        alone = len(summary.runs) == 0
+        emulated = set()
+        for position, record in enumerate(summary.records):
+            self.outcomes[record.label.outcome] += 1
+            if (alone or not record.expected) and len(self.anchors) < _MOST_DETAILED:
+                self.anchors[position] = f"case-{position}"
+            if record.result.test and record.result.test.emulated:
+                emulated.add((record.label.arch, record.label.column))
+            self.columns[record.label.arch][record.label.column] = None
+            grid[record.label.row][record.label.arch, record.label.column].append(
+                _cell(record, self.anchors.get(position))
+            )
+        self.emulated = emulated
+        self.rows = sorted(
+            grid.items(),
+            key=lambda row: all(cell.tone != "bad" for cells in row[1].values() for cell in cells),
+        )
+        self.unexpected = sum(number for outcome, number in self.outcomes.items() if not OUTCOMES[outcome])
+
+    def details(self) -> Iterator[tuple[str, Record, str]]:
+        for position, record in enumerate(self._summary.records):
+            if position in self.anchors:
+                yield self.anchors[position], record, _tone(record)
+
+    def figure(self, svg: str) -> str:
+        name = f"{value_digest(svg)[:20]}.svg"
+        if name not in self.figures:
+            self.figures.add(name)
+            write_text(self._folder / _FIGURES / name, svg)
+        return f"{_FIGURES}/{name}"
+
+
+def _as_text(value: Any) -> str:
+    return "" if value is None else "\n".join(printable_lines(str(value)))
+
+
+def write(summary: Summary, folder: Path) -> None:
+    here = Path(__file__).parent
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(here),
+        autoescape=True,
+        finalize=_as_text,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = _Page(summary, folder)
+    write_text(folder / _STYLESHEET, (here / _STYLESHEET).read_text())
+    with atomic_file(folder / "index.html") as stream:
+        parts = environment.get_template("page.html.jinja").generate(
+            page=page, summary=summary, words=words, figures=figures
+        )
+        stream.writelines(part.encode() for part in parts)
+    for path in (folder / _FIGURES).glob("*.svg"):
+        if _FIGURE_NAME.fullmatch(path.name) and path.name not in page.figures:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,107 @@
+"""The report for a terminal or a CI log."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import TextIO
+
+from checkmodel.report import words
+from checkmodel.results import Diagnosis, OutputResult, Result
+from checkmodel.text import listing, printable, printable_lines
+
+_COLOURS = {"red": "31", "green": "32", "yellow": "33", "dim": "2", "bold": "1"}
+_MOST_ROWS, _MOST_DETAILS, _MOST_RANKED = 20, 5, 8
+
+Line = tuple[str, str]  # a colour, and text that is not yet made safe
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def paint(colour: str, text: str, enabled: bool) -> str:
+    safe = printable(text).rstrip()
+    return f"\x1b[{_COLOURS[colour]}m{safe}\x1b[0m" if enabled and colour and safe else safe
+
+
+def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
+    cells = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)) for row in cells]
+
+
+def render(result: Result, colour: bool = False, brief: bool = False) -> str:
+    """`brief` leaves out what a pass would show, apart from its warnings."""
+    parts = [] if brief and result.passed else [_setting(result), _table(result), *_details(result)]
+    parts.append([("yellow", f"warning [{notice.code}]: {notice.message}") for notice in result.warnings])
+    if result.diagnosis:
+        parts.append(list(_diagnosis(result.diagnosis)))
+    tone = "green" if result.passed else "yellow" if result.status == "inconclusive" else "red"
+    parts.append([(tone, f"{result.status.upper()}: {words.headline(result)}")])
+    if result.command and not result.passed:
+        parts[-1] += [("", "Repeat it with:"), ("", f"  {result.command}")]
+    return "\n\n".join("\n".join(paint(*line, colour) for line in part) for part in parts if part)
+
+
+def _setting(result: Result) -> list[Line]:
+    rows = [("model", result.model), ("test model", result.test_model or "")]
+    rows += [
+        (role, words.side_text(side)) for role, side in (("reference", result.reference), ("test", result.test)) if side
+    ]
+    inputs = table([(item.name, item.type, item.origin) for item in result.inputs[:_MOST_ROWS]])
+    rows += [("input", line) for line in inputs]
+    if len(result.inputs) > _MOST_ROWS:
+        rows.append(("input", listing((item.name for item in result.inputs[_MOST_ROWS:]), 3)))
+    rows.append(("saved in", result.saved_reference or ""))
+    return [("", line) for line in table([row for row in rows if row[1]])]
+
+
+def _table(result: Result) -> list[Line]:
+    outputs = words.worst_trials(result.outputs)
+    if not outputs:
+        return []
+    shown, hidden = outputs[:_MOST_ROWS], outputs[_MOST_ROWS:]
+    rows = [words.output_row(output, len(outputs) < len(result.outputs)) for output in shown]
+    colours = ["dim", *("" if output.passed else "red" for output in shown)]
+    lines = list(zip(colours, table([words.OUTPUT_COLUMNS, *rows]), strict=True))
+    failed = sum(not output.passed for output in hidden)
+    return lines + [("dim", f"and {len(hidden):,} more, of which {failed:,} fail; --json lists all")] * bool(hidden)
+
+
+def _details(result: Result) -> Iterator[list[Line]]:
+    if result.failure:
+        yield [("bold", f"From the {result.failure.side} side's {result.failure.stage} stage:")] + [
+            ("", f"  {line}") for line in printable_lines(result.failure.message)
+        ]
+    failed = [output for output in words.worst_trials(result.outputs) if not output.passed]
+    yield from map(_output_details, failed[:_MOST_DETAILS])
+
+
+def _output_details(output: OutputResult) -> list[Line]:
+    lines: list[Line] = [("bold", f"{output.name}: {words.output_facts(output)}")]
+    rows = [(str(element.index), element.reference, element.test) for element in output.worst]
+    return lines + [("", line) for line in table([("worst at", "reference", "test"), *rows], "  ") if rows]
+
+
+def _diagnosis(diagnosis: Diagnosis) -> Iterator[Line]:
+    yield "bold", f"Diagnosis ({diagnosis.runs} runs in {diagnosis.seconds:.1f} s)"
+    for position, culprit in enumerate(diagnosis.culprits, 1):
+        yield "red", f"  {position}. {culprit.kind}" + ("" if culprit.minimal else " (not minimal)")
+        yield from (("", line) for line in table(words.culprit_facts(culprit), "     "))
+    ranked = sorted((entry for entry in diagnosis.node_errors if entry.own), key=lambda entry: -(entry.own or 0))
+    if ranked:
+        yield "", "  The largest errors, as a share of each node's largest value:"
+        rows = [
+            (entry.node, entry.operator, words.number(entry.own), words.number(entry.accumulated)) for entry in ranked
+        ]
+        yield from (
+            ("", line) for line in table([("node", "operator", "own", "accumulated"), *rows[:_MOST_RANKED]], "     ")
+        )
+    if diagnosis.keep_on_cpu:
+        yield "", f"  Keep on the CPU: {listing(diagnosis.keep_on_cpu, 12)}"
+    if diagnosis.justified_atol is not None:
+        yield "", f"  Rounding justifies --atol {diagnosis.justified_atol:g}"
+    if diagnosis.workaround:
+        yield "green", f"  Workaround, verified: add {diagnosis.workaround} to the test flags"
+    yield from (("", f"  Note: {note}") for note in diagnosis.notes)

@@ -1,0 +1,145 @@
+"""The phrases that all reports share."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from checkmodel.records import OUTCOMES, Record
+from checkmodel.results import Culprit, OutputResult, Result, Side
+from checkmodel.text import count, listing
+
+OUTPUT_COLUMNS = ("output", "type", "result", "mismatched", "max abs", "max rel", "cosine", "tightest atol")
+_VERBS = {"error": "failed", "crash": "crashed", "timeout": "timed out"}
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3g}"
+
+
+def share(part: int, whole: int) -> str:
+    return f"{part:,} of {whole:,}" + (f" ({100 * part / whole:.3g}%)" if part else "")
+
+
+def placement(side: Side) -> str:
+    placed = side.accelerator
+    if placed is None:
+        return "NNPA simulation" if side.simulated else ""
+    return f"{placed.name}{' simulation' if side.simulated else ''}: {placed.share}"
+
+
+def side_text(side: Side) -> str:
+    if side.backend in ("golden", "file"):
+        return side.source or "the given outputs"
+    origin = f"saved in {side.source}" if side.source else "cached" if side.cached else ""
+    notes = [side.arch + (", emulated" if side.emulated else ""), placement(side), origin]
+    parts = [
+        f"{side.backend} {side.version}".strip(),
+        shlex.join(side.flags),
+        f"({'; '.join(filter(None, notes))})",
+    ]
+    return "  ".join(filter(None, parts))
+
+
+def worst_trials(outputs: Sequence[OutputResult]) -> list[OutputResult]:
+    """Each output's worst trial, failures first."""
+    worst: dict[str, OutputResult] = {}
+    for output in sorted(outputs, key=lambda item: (item.trial, item.passed)):
+        known = worst.setdefault(output.name, output)
+        if _badness(output) > _badness(known):
+            worst[output.name] = output
+    return sorted(worst.values(), key=lambda item: item.passed)
+
+
+def _badness(output: OutputResult) -> tuple[bool, float, float]:
+    needed = float("inf") if output.tightest_atol is None else output.tightest_atol
+    return not output.passed, needed, output.max_abs or 0
+
+
+def output_row(output: OutputResult, several_trials: bool) -> list[str]:
+    name = output.name + (f" (trial {output.trial})" if several_trials else "")
+    if output.reason not in (None, "values"):
+        return [name, output.type, f"FAIL: {output.reason}", *["-"] * 5]
+    # JSON has no infinity, so an error without a bound comes back from a file as None.
+    errors = ["inf" if value is None else number(value) for value in (output.max_abs, output.max_rel)]
+    cosine = "-" if output.cosine is None else f"{output.cosine:.6f}"
+    tightest = "exact" if output.exact else "none" if output.tightest_atol is None else f"{output.tightest_atol:g}"
+    return [
+        name,
+        output.type,
+        "pass" if output.passed else "FAIL",
+        share(output.mismatched, output.total),
+        *errors,
+        cosine,
+        tightest,
+    ]
+
+
+def output_facts(output: OutputResult) -> str:
+    if output.detail:
+        return output.detail
+    tolerance = "must match exactly" if output.exact else f"rtol {output.rtol:g}, atol {output.atol:g}"
+    top1 = [] if output.top1_agreement is None else [f"top-1 agrees in {100 * output.top1_agreement:.4g}% of rows"]
+    return "; ".join([f"{share(output.mismatched, output.total)} differ ({tolerance})", *top1])
+
+
+def headline(result: Result) -> str:
+    """The verdict in one line."""
+    if result.message:
+        return result.message
+    if failure := result.failure:
+        verb = "is not supported" if failure.unsupported else _VERBS.get(failure.symptom, "failed")
+        return f"the {failure.side} side {verb} at the {failure.stage} stage"
+    outputs = worst_trials(result.outputs)
+    failed = [output.name for output in outputs if not output.passed]
+    trials = len({output.trial for output in result.outputs})
+    if failed:
+        verb = "differs" if len(failed) == 1 else "differ"
+        text = f"{len(failed)} of {count(len(outputs), 'output')} {verb}: {listing(failed, 3)}"
+    else:
+        tolerances = {(output.rtol, output.atol) for output in outputs if not output.exact}
+        text = f"{count(len(outputs), 'output')} {'agrees' if len(outputs) == 1 else 'agree'}"
+        text += " within rtol {:g}, atol {:g}".format(*tolerances.pop()) if len(tolerances) == 1 else ""
+        text += f" in {trials} trials" if trials > 1 else ""
+    sides = [side for side in (result.reference, result.test) if side]
+    caveats = [
+        placement(side) if side.simulated else f"{side.arch} emulated"
+        for side in sides
+        if side.simulated or side.emulated
+    ]
+    return text + (f" ({'; '.join(dict.fromkeys(caveats))})" if caveats else "")
+
+
+def culprit_facts(culprit: Culprit) -> list[tuple[str, str]]:
+    operators = culprit.operators or [""] * len(culprit.nodes)
+    nodes = [
+        f"{name} ({operator})" if operator else name for name, operator in zip(culprit.nodes, operators, strict=False)
+    ]
+    level = f" (from {culprit.level} up)" if culprit.level not in (None, "-O0", *culprit.flags) else ""
+    facts = [
+        ("flags", " ".join(culprit.flags) + level if culprit.flags else ""),
+        ("nodes", listing(nodes, 12)),
+        ("inside", " > ".join(culprit.inside)),
+        ("evidence", culprit.evidence),
+        ("reproducer", f"{culprit.reproducer}/run.sh" if culprit.reproducer else ""),
+    ]
+    return [(title, text) for title, text in facts if text]
+
+
+def record_status(record: Record) -> str:
+    """One word: a failure's own status says more than "failed"."""
+    return record.result.status if record.label.outcome == "failed" else record.label.outcome
+
+
+def record_headline(record: Record) -> str:
+    outcome, reason = record.label.outcome, record.label.reason
+    if outcome == "skipped":
+        return reason or "skipped"
+    if outcome == "unexpected-pass":
+        return f"it passed, but is marked xfail: {reason}"
+    return headline(record.result) + (f" (xfail: {reason})" if outcome == "expected-failure" else "")
+
+
+def totals(outcomes: Counter[str]) -> str:
+    return ", ".join(f"{outcomes[name]:,} {name}" for name in OUTCOMES if outcomes[name]) or "no cases"

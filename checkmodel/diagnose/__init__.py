@@ -1,0 +1,1 @@
+"""After a failure: which flags, which nodes, what kind, and a reproducer."""

@@ -1,0 +1,234 @@
+"""A folder that shows one culprit anywhere, checked before it is announced."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import platform
+import re
+import shlex
+import shutil
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from checkmodel import options
+from checkmodel.backends import flags as flag_reader
+from checkmodel.backends.base import Backend
+from checkmodel.checking.check import run_check
+from checkmodel.diagnose.findings import Finding
+from checkmodel.diagnose.lab import Build, Lab
+from checkmodel.diagnose.symptoms import signature_of
+from checkmodel.errors import UsageError
+from checkmodel.execution.guard import scratch_folder
+from checkmodel.files import unique_name
+from checkmodel.graph import native, walk
+from checkmodel.graph.model import Model
+from checkmodel.graph.signature import port_of
+from checkmodel.graph.writing import write_copy
+from checkmodel.results import Result
+from checkmodel.spec import Case, Flags, PerOutput
+from checkmodel.tensors import external, pb_files
+from checkmodel.tensors.tensor import Values
+from checkmodel.text import printable, printable_lines
+from checkmodel.version import VERSION
+
+_DATA = "test_data_set_0"
+_LARGEST_PRINTED_BYTES = 2**18
+
+
+def free_paths(folder: Path, stem: str = "", suffix: str = "") -> Iterator[Path]:
+    """folder/1, folder/2... or folder/nnpa.json, folder/nnpa-2.json...: nothing that is there is replaced."""
+    for number in itertools.count(1):
+        yield folder / (f"{stem}{f'-{number}' * (number > 1)}{suffix}" if stem else str(number))
+
+
+class _Writer:
+    def __init__(self, lab: Lab, finding: Finding, other: Backend | None, swapped: bool, folder: Path) -> None:
+        self._lab, self._finding, self._folder = lab, finding, folder
+        piece = finding.piece
+        guilty = lab.suited_to(piece.suspect.model(), finding.guilt.backend)
+        other = lab.suited_to(piece.trusted.model(), other) if other else None
+        self._reference, self._test = (guilty, other) if swapped and other else (other, guilty)
+        self._builds = (piece.suspect, piece.trusted) if swapped else (piece.trusted, piece.suspect)
+        self._paired = piece.suspect.model() is not piece.trusted.model()
+        self._names = [
+            f"{stem}{'.mlir' if build.model().outline is None else '.onnx'}"
+            for stem, build in zip(("model", "test-model"), self._builds, strict=True)
+        ]
+
+    def write_files(self) -> None:
+        for name, build in list(zip(self._names, self._builds, strict=True))[: 1 + self._paired]:
+            _write_model(build.model(), self._folder / name)
+        (self._folder / _DATA).mkdir()
+        _write_data(self._folder / _DATA, "input", self._builds[0], self._builds[0].inputs)
+        _write_data(self._folder / _DATA, "output", self._builds[0], self._finding.piece.expected)
+        hidden_config = self._lab.plan.model.origin.with_name("omconfig.json")
+        if hidden_config.is_file() and any(side and side.name == "onnx-mlir" for side in (self._reference, self._test)):
+            shutil.copyfile(hidden_config, self._folder / hidden_config.name)
+
+    def _portable(self, flags: Flags, base: Path) -> Flags:
+        """The flags, with the files that they name copied in."""
+        for number, (spelling, path) in enumerate(flag_reader.named_paths(flags)):
+            if path.is_file():
+                name = Path("files", f"{number}-{path.name}")
+                (self._folder / "files").mkdir(exist_ok=True)
+                shutil.copyfile(path, self._folder / name)
+                flags = tuple(
+                    flag.removesuffix(spelling) + str(base / name) if flag.endswith(spelling) else flag
+                    for flag in flags
+                )
+        return flags
+
+    def case(self, base: Path) -> Case:
+        assert self._test
+        piece, original = self._finding.piece, self._lab.plan.case
+        rules = (
+            piece.tight
+            if self._finding.observation.deviates and not self._finding.observation.mismatches
+            else piece.rules
+        )
+        rtol, atol = (
+            PerOutput(limits.default, {name: limits.by_name[name] for name in piece.expected if name in limits.by_name})
+            for limits in (rules.rtol, rules.atol)
+        )
+        case = Case(
+            model=base / self._names[0],
+            test_model=base / self._names[1] if self._paired else None,
+            test=self._portable(self._test.given_flags, base),
+            test_backend=self._test.name,
+            test_compiler=_absolute(self._test.compiler),
+            timeout=original.timeout,
+            rtol=rtol,
+            atol=atol,
+            int_atol=rules.int_atol,
+            unordered=tuple(group for group in original.unordered if set(group) <= piece.expected.keys()),
+            verify_with_softmax=rules.softmax_axis,
+            no_save_ref=True,
+        )
+        if self._reference is None:
+            return replace(case, golden=base / _DATA)
+        flags, compiler = self._portable(self._reference.given_flags, base), _absolute(self._reference.compiler)
+        return replace(case, ref=flags, ref_backend=self._reference.name, ref_compiler=compiler, inputs=base / _DATA)
+
+    def write_script(self) -> str:
+        command = shlex.join(["checkmodel", *(options.to_arguments(self.case(Path())) or ())])
+        variables = {
+            name: os.environ[name]
+            for side in (self._reference, self._test)
+            if side
+            for name in side.variables
+            if name in os.environ
+        }
+        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+        script = self._folder / "run.sh"
+        script.write_bytes(os.fsencode(f'#!/bin/sh\ncd "$(dirname "$0")" || exit 2\n{exports}exec {command} "$@"\n'))
+        script.chmod(0o755)
+        return command
+
+
+def _absolute(compiler: str | None) -> str | None:
+    return str(Path(compiler).absolute()) if compiler and os.sep in compiler else compiler
+
+
+def _write_model(model: Model, path: Path) -> None:
+    if model.outline is None:
+        shutil.copyfile(model.path, path)
+        return
+    # Large weights stay out of the text, which would otherwise be useless to read.
+    outside = sum(
+        external.extent_of(item).length for item in filter(external.is_external, walk.all_tensors(model.proto))
+    )
+    written = write_copy(walk.copy_of(model.proto), model, path, embed=True)
+    text = native.to_text(written.proto if outside <= _LARGEST_PRINTED_BYTES else model.proto)
+    path.with_suffix(".onnxtext").write_text(text + "\n", encoding="utf-8")
+
+
+def _write_data(folder: Path, role: str, build: Build, values: Values) -> None:
+    outline = build.model().outline
+    declared = [] if outline is None else [port_of(info) for info in getattr(outline.graph, role)]
+    optional = {port.name for port in declared if port.containers[:1] == ("optional",)}
+    for position, (name, value) in enumerate(values.items()):
+        pb_files.write(folder / f"{role}_{position}.pb", name, value, name in optional)
+
+
+def _code(text: str) -> str:
+    """Users' text as Markdown code, whatever backticks it holds."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {printable(text)} {fence}" if "`" in text else f"`{printable(text)}`"
+
+
+def _summary(finding: Finding, result: Result, command: str) -> str:
+    culprit = finding.culprit()
+    lines = [f"# Reproducer: {culprit.kind}", ""]
+    lines.append(f"- Guilty flags or passes: {', '.join(map(_code, culprit.flags)) or 'none'}")
+    nodes = [
+        _code(f"{name} ({operator})") for name, operator in zip(culprit.nodes[:40], culprit.operators, strict=False)
+    ]
+    lines.append(f"- Nodes{'' if culprit.minimal else ' (not minimal)'}: {', '.join(nodes) or 'the whole model'}")
+    for role, side in (("Reference", result.reference), ("Test", result.test)):
+        if side:
+            how = " (a simulation, not hardware)" * side.simulated + " (emulated)" * side.emulated
+            lines.append(
+                f"- {role}: {_code(' '.join([side.backend, side.version, *side.flags, side.arch]).strip())}{how}"
+            )
+    lines.append(f"- checkmodel {VERSION}, Python {platform.python_version()}")
+    seen = printable_lines(result.failure.message) if result.failure else []
+    for output in (output for output in result.outputs if not output.passed):
+        seen.append(
+            printable(f"{output.name}: {output.detail or f'{output.mismatched} of {output.total} elements differ'}")
+        )
+        seen += [
+            printable(f"  at {item.index}: expected {item.reference}, got {item.test}") for item in output.worst[:3]
+        ]
+    lines += ["", "What happens:", "", *(f"    {line}" for line in [*seen, printable(culprit.evidence)])]
+    lines += [
+        "",
+        f"`./run.sh` exits with {result.exit_code} ({result.status}). It runs:",
+        "",
+        f"    {printable(command)}",
+    ]
+    return "\n".join(
+        [*lines, "", f"`{_DATA}/` holds the inputs and the expected outputs, in ONNX's test-data layout.", ""]
+    )
+
+
+def write_reproducer(lab: Lab, finding: Finding, other: Backend | None, swapped: bool, root: Path) -> str | None:
+    """`other` is the side that is not at fault; None for stored outputs. None if it does not fail the same way."""
+    lab.step("checking the reproducer")
+    root.mkdir(parents=True, exist_ok=True)
+    staged = root.absolute() / unique_name(".checkmodel-part-")
+    staged.mkdir()
+    try:
+        writer = _Writer(lab, finding, other, swapped, staged)
+        writer.write_files()
+        command, case = writer.write_script(), writer.case(staged)
+        failure = finding.observation.failure
+        timeout = min(case.timeout, max(lab.deadline - time.monotonic(), 0.1))
+        with scratch_folder() as scratch:
+            result = run_check(replace(case, no_cache=True, timeout=timeout), lab.runner, scratch).result
+        if failure is None:
+            same = result.status == "mismatch"
+        else:
+            again = result.failure
+            same = bool(
+                again
+                and (again.side == "reference") == swapped
+                and signature_of(again, lab.names) == finding.observation.signature
+            )
+        if not same:
+            return None
+        (staged / "README.md").write_text(_summary(finding, result, command), encoding="utf-8")
+        record = json.dumps(replace(result, command="./run.sh").to_json(), indent=2)
+        (staged / "result.json").write_text(
+            record.replace(json.dumps(f"{staged}/")[1:-1], "").replace(json.dumps(str(staged))[1:-1], ".") + "\n"
+        )
+        target = next(path for path in free_paths(root) if not os.path.lexists(path))
+        staged.rename(target)
+        return str(target)
+    except UsageError:
+        return None
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)

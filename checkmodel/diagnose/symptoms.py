@@ -1,0 +1,97 @@
+"""What a candidate did, and whether that is the same failure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from checkmodel.compare.outputs import Rules
+from checkmodel.ports import OpenOrder
+from checkmodel.results import Failure, OutputResult
+from checkmodel.spec import PerOutput
+from checkmodel.tensors.dtypes import DType
+from checkmodel.tensors.tensor import Value, Values, tensors_in
+
+TIGHT = 1e-4
+_EPSILONS = {"float64": 2.0**-52, "complex128": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
+_VARYING = re.compile(r"'[^']*'|\"[^\"]*\"|\{[^{}]*\}|\[[^\[\]]*\]|<[^<>]*>|\([^\s()]*\)|\S*([/0-9]|[a-z]_)\S*")
+_CAUSE = re.compile("error|assert|fatal|unreachable", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Observation:
+    failure: Failure | None
+    signature: tuple[str, ...] | None
+    loose: Sequence[OutputResult] = ()  # at the user's tolerance
+    tight: Sequence[OutputResult] = ()
+    outputs: Values = field(default_factory=dict)
+
+    @property
+    def mismatches(self) -> bool:
+        return not all(result.passed for result in self.loose)
+
+    @property
+    def deviates(self) -> bool:
+        """By more than rounding usually does."""
+        return not all(result.passed for result in self.tight)
+
+    @property
+    def failing_names(self) -> list[str]:
+        return list(dict.fromkeys(result.name for result in (*self.loose, *self.tight) if not result.passed))
+
+
+Symptom = Callable[[Observation], bool]
+
+
+def mismatches(observation: Observation) -> bool:
+    return observation.mismatches
+
+
+def deviates(observation: Observation) -> bool:
+    return observation.deviates
+
+
+def fails_like(first: Observation) -> Symptom:
+    return lambda observation: observation.signature == first.signature
+
+
+def signature_of(failure: Failure, names: Collection[str]) -> tuple[str, ...]:
+    """The stage, and the message without the names and numbers that change from one candidate to the next."""
+    first, *rest = failure.message.splitlines() or [""]
+    if failure.symptom != "error":
+        return failure.stage, failure.symptom
+    # A tool's first line only says that it failed.
+    cause = next(filter(_CAUSE.search, rest), "") if " exited with code " in first else ""
+    words = re.findall(r"[\w.]+", _VARYING.sub(" ", f"{first} {cause}"))
+    return (failure.stage, failure.symptom, *dict.fromkeys(word for word in words if word.rstrip(".") not in names))
+
+
+def epsilon(dtype: DType) -> float:
+    return _EPSILONS.get(dtype.name, 2.0**-23 if dtype.bits >= 32 else 2.0**-3)
+
+
+def typical_size(value: Value) -> float:
+    """The largest magnitude, unless it is an outlier such as an attention mask's -3e38."""
+    largest, middle = 0.0, 0.0
+    for tensor in tensors_in(value):
+        for chunk in tensor.chunks() if tensor.dtype.kind != "string" else ():
+            sizes = np.abs(tensor.dtype.decode(chunk) * 1.0)
+            sizes = sizes[(sizes > 0) & (sizes < 1e30 if sizes.itemsize > 2 else np.isfinite(sizes))]
+            if sizes.size:
+                largest = max(largest, float(sizes.max()))
+                middle = max(middle, float(np.median(sizes[:: max(1, sizes.size // 1000)])))
+    return min(largest, 1000 * middle)
+
+
+def tight_share(value: Value) -> float:
+    return max([TIGHT, *(8 * epsilon(tensor.dtype) for tensor in tensors_in(value) if tensor.dtype.inexact)])
+
+
+def tight_rules(expected: Values, size_of: Callable[[str], float], orders: Sequence[OpenOrder]) -> Rules:
+    """The user's tolerance is meant for outputs. Inside a graph it would blame the nodes that amplify an error."""
+    shares = {name: tight_share(value) for name, value in expected.items()}
+    atol = {name: share * size_of(name) for name, share in shares.items()}
+    return Rules(PerOutput(None, shares), PerOutput(None, atol), orders=tuple(orders))

@@ -1,0 +1,1 @@
+"""Many checks from one YAML file: discover, select, run, report."""

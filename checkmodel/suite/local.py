@@ -1,0 +1,46 @@
+"""Running cases on this machine."""
+
+from __future__ import annotations
+
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+
+from checkmodel import api
+from checkmodel.execution.processes import Cancelled
+from checkmodel.execution.runner import Runner
+from checkmodel.results import Result
+from checkmodel.spec import Case
+from checkmodel.suite.tasks import Task
+
+
+def run_case(case: Case, runner: Runner) -> Result:
+    """Whatever goes wrong costs only this case."""
+    try:
+        result = api.execute(case, runner, pictures=True)
+        api.write_reports(result, case)
+    except Exception as error:
+        return api.error_result(error, case.model)
+    return result
+
+
+def run_locally(tasks: Sequence[Task], runner: Runner, jobs: int) -> Iterator[tuple[Task, Result]]:
+    """Threads are enough: the work is done in children."""
+    waiting, lock = iter(tasks), threading.Lock()
+    finished: queue.Queue[tuple[Task, Result]] = queue.Queue(maxsize=2 * jobs)
+
+    def work() -> None:
+        while True:
+            with lock:
+                task = next(waiting, None)
+            if task is None:
+                return
+            try:
+                finished.put((task, run_case(task.case, runner)))
+            except Cancelled:
+                return
+
+    for _ in range(min(jobs, len(tasks))):
+        threading.Thread(target=work, daemon=True).start()
+    for _ in tasks:
+        yield finished.get()

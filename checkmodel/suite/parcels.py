@@ -1,0 +1,104 @@
+"""A case packed with the files that it needs, for a machine that shares no disk with this one."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from checkmodel.backends.flags import named_paths
+from checkmodel.execution.guard import scratch_folder
+from checkmodel.execution.processes import Processes
+from checkmodel.execution.runner import Runner
+from checkmodel.files import atomic_file
+from checkmodel.graph.model import external_locations
+from checkmodel.results import Result, from_plain
+from checkmodel.spec import Case
+from checkmodel.suite.local import run_case
+from checkmodel.tensors import saved
+
+_READ = ("model", "test_model", "inputs", "golden", "load_ref", "load_ref_from_numpy")
+_WRITTEN = ("reproducer", "save_ref")
+_FLAGS = ("ref", "test", "extra")
+_THIS_MACHINE_ONLY: dict[str, Any] = dict.fromkeys(
+    ("cache_dir", "cache_ref_model", "cache_test_model", "json", "junit", "html")
+)
+
+Files = dict[str, tuple[bytes, int]]  # contents and mode by path
+
+
+class Parcel(NamedTuple):
+    case: Case
+    places: dict[str, str]  # each path as the case spells it, and its absolute form
+    files: Files
+
+
+def _contents(path: Path) -> Iterator[tuple[Path, tuple[bytes, int]]]:
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        if file.is_file():
+            yield file, (file.read_bytes(), file.stat().st_mode & 0o777)
+
+
+def _absolute(path: str | Path) -> str:
+    return os.path.abspath(path)  # noqa: PTH100 - `..` must go, and links must stay
+
+
+def pack(case: Case) -> Parcel:
+    named = [value for name in _READ if isinstance(value := getattr(case, name), Path)]
+    named += [path for name in _FLAGS for _, path in named_paths(getattr(case, name) or ()) if path.is_file()]
+    needed = [*named, *([case.save_ref] if case.skip_ref and case.save_ref else [])]
+    for model in (case.model, case.test_model):
+        if isinstance(model, Path) and model.is_file():
+            locations = external_locations(model) if model.suffix == ".onnx" else set()
+            needed += [model.parent / name for name in ("omconfig.json", *locations)]
+    places = {
+        str(path): _absolute(path) for path in (*named, *filter(None, (getattr(case, name) for name in _WRITTEN)))
+    }
+    files = {_absolute(file): contents for path in needed for file, contents in _contents(path)}
+    return Parcel(replace(case, **_THIS_MACHINE_ONLY), places, files)
+
+
+def _write(files: Files, root: str) -> None:
+    for name, (data, mode) in files.items():
+        with atomic_file(Path(root + name)) as stream:
+            stream.write(data)
+        Path(root + name).chmod(mode)
+
+
+def run_parcel(parcel: Parcel, processes: Processes) -> tuple[dict[str, Any], dict[str, Files]]:
+    """On the other machine. Returns the result as if it had run at home, and what it wrote by option."""
+    with scratch_folder() as folder:
+        _write(parcel.files, str(folder))
+        there = {spelling: f"{folder}{absolute}" for spelling, absolute in parcel.places.items()}
+
+        def moved(flag: str) -> str:
+            spelling = next((name for name in there if flag == name or flag.endswith((f"={name}", f"@{name}"))), None)
+            return flag if spelling is None else flag.removesuffix(spelling) + there[spelling]
+
+        case = parcel.case
+        changes: dict[str, Any] = {
+            name: Path(there[str(value)]) for name in _READ + _WRITTEN if isinstance(value := getattr(case, name), Path)
+        }
+        changes.update({name: tuple(map(moved, value)) for name in _FLAGS if (value := getattr(case, name))})
+        text = json.dumps(run_case(replace(case, **changes), Runner(processes)).to_json())
+        for spelling in sorted(there, key=lambda name: -len(there[name])):
+            text = text.replace(json.dumps(there[spelling])[1:-1], json.dumps(spelling)[1:-1])
+        written = {
+            name: {f"/{file.relative_to(changes[name])}": contents for file, contents in _contents(changes[name])}
+            for name in _WRITTEN
+            if name in changes and not (name == "save_ref" and case.skip_ref)
+        }
+    return json.loads(text), written
+
+
+def unpack(case: Case, answer: tuple[dict[str, Any], dict[str, Files]]) -> Result:
+    """Back at home."""
+    data, written = answer
+    if files := written.get("reproducer"):
+        _write(files, str(case.reproducer))
+    if (files := written.get("save_ref")) and case.save_ref:
+        saved.install(case.save_ref, {name[1:]: contents for name, (contents, _) in files.items()})
+    return from_plain(Result, data)

@@ -1,0 +1,34 @@
+"""Records kept on disk, so that a suite's memory does not grow with its results."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+from checkmodel.files import naming
+from checkmodel.records import Record
+
+
+class Spool:
+    """Records go in as they finish, and come out in the order of their positions."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offsets: dict[int, int] = {}
+        path.touch()
+
+    def add(self, position: int, record: Record) -> None:
+        with naming(self._path), self._path.open("ab") as stream:
+            offset = stream.tell()
+            stream.write(json.dumps(record.to_json()).encode() + b"\n")
+        self._offsets[position] = offset
+
+    def __contains__(self, position: int) -> bool:
+        return position in self._offsets
+
+    def __iter__(self) -> Iterator[Record]:
+        with self._path.open("rb") as stream:
+            for position in sorted(self._offsets):
+                stream.seek(self._offsets[position])
+                yield Record.from_json(json.loads(stream.readline()))

@@ -1,0 +1,3 @@
+from checkmodel.cli.main import run
+
+run()

@@ -1,0 +1,159 @@
+"""A check, then its diagnosis, then its reports: for Python callers, the command and suites alike."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from checkmodel import options
+from checkmodel.checking.check import Evidence, run_check
+from checkmodel.checking.files import compare_entries
+from checkmodel.checking.models import label_of
+from checkmodel.compare.outputs import Rules, compare_outputs
+from checkmodel.errors import UsageError, describe_os_error
+from checkmodel.execution.guard import scratch_folder
+from checkmodel.execution.processes import Processes
+from checkmodel.execution.runner import Runner
+from checkmodel.files import write_text
+from checkmodel.records import Record, Summary
+from checkmodel.report import json_file, terminal
+from checkmodel.results import Result
+from checkmodel.spec import Case
+from checkmodel.tensors import datasets
+from checkmodel.tensors.tensor import Tensor, to_value
+
+_DIAGNOSED = ("mismatch", "test-failed", "reference-failed")
+
+
+def execute(
+    case: Case,
+    runner: Runner,
+    pictures: bool = False,
+    inspect: Callable[[Evidence], None] | None = None,
+    save_in: Path | None = None,
+) -> Result:
+    """Check and diagnose. `save_in` is the default of --save-ref. Bad input raises UsageError or OSError."""
+    started = time.monotonic()
+    with scratch_folder() as scratch:
+        saving = replace(case, save_ref=case.save_ref or save_in)
+        evidence = run_check(saving, runner, scratch, pictures or bool(case.html or case.json))
+        if inspect:
+            inspect(evidence)
+        result = replace(evidence.result, command=_command(case, evidence.result))
+        if (case.diagnose or case.reproducer) and result.status in _DIAGNOSED:
+            from checkmodel.diagnose.diagnosis import diagnose
+
+            result = replace(result, diagnosis=diagnose(evidence, runner, scratch))
+    return replace(result, seconds=round(time.monotonic() - started, 3))
+
+
+def _command(case: Case, result: Result) -> str | None:
+    if case.backend in (None, "auto") and case.test_backend in (None, "auto") and result.test:
+        case = replace(case, test_backend=None, backend=result.test.backend)
+        if (
+            result.reference
+            and not result.reference.source
+            and result.reference.backend not in (case.backend, "golden")
+        ):
+            case = replace(case, ref_backend=result.reference.backend)
+    arguments = options.to_arguments(replace(case, diagnose=False, reproducer=None, budget=Case.budget))
+    return None if arguments is None else shlex.join(["checkmodel", *arguments])
+
+
+def error_result(error: BaseException, model: Any = None) -> Result:
+    """What went wrong outside any backend, as a result."""
+    label = "" if model is None else label_of(model)
+    if isinstance(error, UsageError):
+        return Result("error", label, message=str(error))
+    if isinstance(error, OSError):
+        return Result("error", label, message=describe_os_error(error))
+    if isinstance(error, MemoryError):
+        return Result("error", label, message=f"out of memory: {error}")
+    if isinstance(error, KeyboardInterrupt):
+        return Result("error", label, message="interrupted")
+    return Result("error", label, message=f"a bug in checkmodel: {type(error).__name__}: {error}", internal_error=True)
+
+
+def write_reports(result: Result, case: Case) -> None:
+    """JSON comes last, so that it is never green beside a report that could not be written."""
+    summary = Summary([Record.of_check(result)])
+    if case.junit:
+        from checkmodel.report import junit
+
+        junit.write(summary, case.junit)
+    if case.html:
+        from checkmodel.report import html
+
+        html.write(summary, case.html)
+    if case.json and str(case.json) == "-":
+        sys.stdout.write(json_file.dumps(result))
+    elif case.json:
+        write_text(case.json, json_file.dumps(result))
+
+
+def _converted(settings: Mapping[str, Any]) -> dict[str, Any]:
+    found = [(options.find(key), key, value) for key, value in settings.items() if value is not None]
+    return {option.field: option.read(value, key) for option, key, value in found}
+
+
+def check(model: Any, ref: Any = None, test: Any = None, extra: Any = None, **settings: Any) -> Result:
+    """Compile `model`, a path or an `onnx.ModelProto`, twice; run both; and compare their outputs.
+
+    `ref`, `test` and `extra` are -r, -t and -a. Every other long option is a keyword, such as `atol=1e-5`
+    or `shape_info="batch:4"`. `inputs` and `golden` also take dicts or lists of arrays. Nothing is printed,
+    and nothing is written outside the cache unless a keyword asks for it. Bad input raises UsageError.
+    """
+    case = options.make_case(_converted({"model": model, "ref": ref, "test": test, "extra": extra, **settings}))
+    if case.print_input or case.print_output:
+        raise UsageError("print_input and print_output are for the command; `check` prints nothing")
+    try:
+        with Processes(echo=case.log_level == "debug") as processes:
+            result = execute(case, Runner(processes))
+        write_reports(result, case)
+    except OSError as error:
+        raise UsageError(describe_os_error(error)) from error
+    return replace(result, report=terminal.render(result))
+
+
+def assert_close(actual: Any, expected: Any, rtol: Any = 1e-3, atol: Any = 1e-7, **settings: Any) -> None:
+    """Raise an AssertionError with a report unless `actual` agrees with `expected`, as two outputs must.
+
+    Both are arrays, lists of arrays, or dicts of them by name. `int_atol`, `unordered` and
+    `verify_with_softmax` are as in `check`.
+    """
+    __tracebackhide__ = True
+    if unknown := settings.keys() - {"int_atol", "unordered", "verify_with_softmax"}:
+        raise TypeError(f"assert_close() has no argument {min(unknown)!r}")
+    case = Case(**_converted({"rtol": rtol, "atol": atol, **settings}))
+    rtols, atols = (
+        replace(given, default=usual) if given.default is None else given
+        for given, usual in ((case.rtol, 1e-3), (case.atol, 1e-7))
+    )
+    rules = replace(Rules.of(case), rtol=rtols, atol=atols)
+    sides = [_as_array(expected), _as_array(actual)]
+    if any(isinstance(side, (Mapping, list, tuple)) for side in sides):
+        reference, test = map(datasets.from_python, sides)
+        outputs = compare_entries(reference, test, rules, ("expected", "actual"))
+    else:
+        rules.require_names(["value"])
+        outputs = compare_outputs({"value": to_value(sides[0])}, {"value": to_value(sides[1])}, rules)
+    if not outputs:
+        result = Result("inconclusive", message="nothing was compared: there are no values")
+    else:
+        result = Result("pass" if all(output.passed for output in outputs) else "mismatch", outputs=outputs)
+    if not result.passed:
+        replace(result, report=terminal.render(result)).raise_for_status()
+
+
+def _as_array(values: Any) -> Any:
+    """A list of plain numbers is one array, not a list of outputs."""
+
+    def is_plain(item: Any) -> bool:
+        return all(map(is_plain, item)) if isinstance(item, (list, tuple)) else isinstance(item, (int, float, str))
+
+    return Tensor.from_numpy(values) if isinstance(values, (list, tuple)) and values and is_plain(values) else values

@@ -1,0 +1,1 @@
+"""The command: arguments in, reports and an exit code out."""

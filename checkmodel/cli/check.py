@@ -1,0 +1,143 @@
+"""`checkmodel -m ...` and `checkmodel compare`."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import os
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO
+
+from checkmodel import options
+from checkmodel.cli import parser
+from checkmodel.cli.progress import ProgressLine
+from checkmodel.spec import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, Case
+from checkmodel.text import printable, printable_lines
+
+if TYPE_CHECKING:
+    from checkmodel.checking.check import Evidence
+    from checkmodel.results import Result
+
+# What is heavy is imported inside the functions, so that --help is quick and workers start early.
+
+
+def check(arguments: Sequence[str]) -> int:
+    def parse() -> Case:
+        case = options.make_case(parser.option_values(parser.check_parser().read(arguments)))
+        return replace(case, reproducer=case.reproducer or (DEFAULT_REPRODUCER_FOLDER if case.diagnose else None))
+
+    return _report(arguments, parse, _run_check)
+
+
+def compare(arguments: Sequence[str]) -> int:
+    paths: list[Path] = []
+
+    def parse() -> Case:
+        namespace = parser.compare_parser().read(arguments)
+        paths.extend([namespace.reference_path, namespace.test_path])
+        return Case(**parser.option_values(namespace))
+
+    def work(case: Case) -> Result:
+        from checkmodel.checking.files import compare_files
+
+        with ProgressLine() as progress:
+            progress("outputs", "compare")
+            result = compare_files(paths[0], paths[1], case)
+        return replace(
+            result,
+            command=shlex.join(["checkmodel", "compare", *map(str, paths), *(options.to_arguments(case) or ())]),
+        )
+
+    return _report(arguments, parse, work)
+
+
+def _text_stream(case: Case) -> TextIO:
+    return sys.stderr if str(case.json) == "-" else sys.stdout
+
+
+def _report(arguments: Sequence[str], parse: Callable[[], Case], work: Callable[[Case], Result]) -> int:
+    """Write the reports that were asked for, however the work ends."""
+    case = None
+    try:
+        case = parse()
+        result = work(case)
+        from checkmodel import api
+        from checkmodel.report import terminal
+
+        stream, brief = _text_stream(case), case.log_level not in ("debug", "info")
+        if result.status == "error":
+            print(f"checkmodel: error: {printable(result.message or '')}", file=sys.stderr)
+        else:
+            print(terminal.render(result, terminal.wants_colour(stream), brief), file=stream)
+        api.write_reports(result, case)
+    except (Exception, KeyboardInterrupt) as error:
+        case = case or _reports_asked_for(arguments)
+        for field in ("junit", "html", "json"):
+            if place := getattr(case, field):
+                from checkmodel import api
+
+                with contextlib.suppress(OSError):  # the first error is the one to show
+                    api.write_reports(api.error_result(error, case.model), Case(**{field: place}))
+        raise
+    return result.exit_code
+
+
+def _reports_asked_for(arguments: Sequence[str]) -> Case:
+    """From a command line that did not parse, so that no earlier green report is left in place."""
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    pairs = itertools.pairwise(words)
+    found = {
+        name[2:]: value
+        for name, value in pairs
+        if name in ("--json", "--junit", "--html") and value[:2] not in ("", "--")
+    }
+    return Case(**{field: options.path(value) for field, value in found.items()})  # type: ignore[arg-type]
+
+
+def _run_check(case: Case) -> Result:
+    from checkmodel.execution.processes import Processes
+
+    debug = case.log_level == "debug"
+    with (
+        Processes(echo=debug) as processes,
+        ProgressLine(case.log_level in ("debug", "info"), not debug) as progress,
+    ):
+        if _likely_runs_on_ort(case):
+            processes.warm_up("checkmodel.worker.ort")
+        from checkmodel import api
+        from checkmodel.execution.runner import Runner
+
+        def inspect(evidence: Evidence) -> None:
+            for text in _printed_values(case, evidence):
+                progress.say(text, _text_stream(case))
+
+        default = None if case.no_save_ref else DEFAULT_REFERENCE_FOLDER
+        return api.execute(case, Runner(processes, progress), inspect=inspect, save_in=default)
+
+
+def _likely_runs_on_ort(case: Case) -> bool:
+    backend = case.test_backend or case.backend or os.environ.get("CHECKMODEL_BACKEND") or "auto"
+    return not case.test_compiler and (backend == "ort" or (backend == "auto" and "ONNX_MLIR_HOME" not in os.environ))
+
+
+def _printed_values(case: Case, evidence: Evidence) -> list[str]:
+    from checkmodel.tensors.tensor import describe, to_python
+
+    groups = [("input", evidence.plan.feed.sets)] if case.print_input and evidence.plan else []
+    if case.print_output:
+        groups += [("reference output", evidence.reference.outputs), ("test output", evidence.test.outputs)]
+    return [
+        "\n".join(
+            printable_lines(
+                f"{title} {name}{f' (trial {trial})' * (len(sets) > 1)}: {describe(value)}\n{to_python(value)}"
+            )
+        )
+        + "\n"
+        for title, sets in groups
+        for trial, values in enumerate(sets)
+        for name, value in values.items()
+    ]

@@ -1,0 +1,166 @@
+"""The command line's grammar."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+from checkmodel import options
+from checkmodel.errors import UsageError
+from checkmodel.text import suggestion
+from checkmodel.version import VERSION
+
+_DESCRIPTION = """\
+Does this ONNX model still compute the same thing under these flags? Compiles it
+twice, runs both builds on the same inputs, and compares their outputs.
+
+other commands, each with its own --help:
+  checkmodel compare REFERENCE TEST    compare stored tensors
+  checkmodel suite CONFIG.yaml         run many checks
+  checkmodel report RESULT...          merge suites' results
+  checkmodel backends                  show what is usable here
+  checkmodel cache [--clear]           show or empty the cache"""
+_EPILOGUE = """\
+examples:
+  checkmodel -m resnet.onnx -r "-O0" -a "--maccel=NNPA" --atol 1e-5
+  checkmodel -m model.onnx --diagnose
+  checkmodel -m model.onnx --ref-backend ort --test-backend onnx-mlir
+  checkmodel -m model.onnx --backend c -r "-O0" -t "-O3 -ffast-math"
+  checkmodel -m model.onnx --golden test_data_set_0 --rtol 1e-3
+  checkmodel -m bert.onnx --test-model bert-int8.onnx --shape-info input_ids:2x64
+
+exit codes:
+  0 pass   1 mismatch   2 error   3 test side failed   4 inconclusive
+  5 reference side failed   70 a bug in checkmodel"""
+_COMPARE_FIELDS = (
+    "rtol",
+    "atol",
+    "int_atol",
+    "unordered",
+    "verify_with_softmax",
+    "fail_on",
+    "json",
+    "junit",
+    "html",
+)
+_SUITE_FIELDS = ("diagnose", "budget", "timeout", "cache_dir", "no_cache", "log_level")
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes the word after an option as its value even if it starts with a dash, as in `-r -O0`."""
+
+    def __init__(self, command: str, description: str, **settings: Any) -> None:
+        super().__init__(
+            f"checkmodel {command}".strip(),
+            description=description,
+            allow_abbrev=False,
+            formatter_class=lambda prog: argparse.RawDescriptionHelpFormatter(prog, max_help_position=30),
+            **settings,
+        )
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+    def add_options(self, chosen: Iterable[options.Option], title: str | None = None) -> None:
+        group = self.add_argument_group(title) if title else self
+        for option in chosen:
+            value: dict[str, Any] = {
+                "action": "append" if option.repeats else "store",
+                "metavar": option.metavar,
+            }
+            kind = value if option.metavar else {"action": "store_const", "const": True}
+            group.add_argument(*option.spellings, dest=option.field, help=option.help, **kind)
+
+    def read(self, arguments: Sequence[str]) -> argparse.Namespace:
+        known = self._option_string_actions
+        joined, words = [], iter(arguments)
+        for word in words:
+            action = known.get(word)
+            if action and action.nargs != 0 and (value := next(words, None)) is not None:
+                if value == "--" or (value.startswith("--") and value in known and action.metavar != "FLAGS"):
+                    raise UsageError(f"{word} needs a value")
+                word = f"{max(action.option_strings, key=len)}={value}"
+            joined.append(word)
+        namespace, unknown = self.parse_known_args(joined)
+        if unknown and unknown[0].startswith("-"):
+            name = unknown[0].split("=")[0]
+            raise UsageError(f"unknown option {name}{suggestion(name, known) or '; compiler flags go in -r, -t or -a'}")
+        if unknown:
+            raise UsageError(f"unexpected argument {unknown[0]!r}; a model goes after -m, and several flags in quotes")
+        return namespace
+
+
+def option_values(namespace: argparse.Namespace) -> dict[str, Any]:
+    given = ((option, getattr(namespace, field, None)) for field, option in options.OPTIONS.items())
+    return {option.field: option.read(value) for option, value in given if value is not None}
+
+
+def check_parser() -> Parser:
+    usage = "checkmodel -m MODEL [-r FLAGS] [-t FLAGS | -a FLAGS] [--rtol R] [--atol A] [options]"
+    parser = Parser("", _DESCRIPTION, usage=usage, epilog=_EPILOGUE)
+    parser.add_argument("--version", action="version", version=f"checkmodel {VERSION}")
+    for title, section in options.SECTIONS.items():
+        parser.add_options(section, title)
+    return parser
+
+
+def compare_parser() -> Parser:
+    parser = Parser("compare", "Compare .npy, .npz or .pb files, or folders of them.")
+    parser.add_argument("reference_path", metavar="REFERENCE", type=options.path)
+    parser.add_argument("test_path", metavar="TEST", type=options.path)
+    parser.add_options(options.OPTIONS[field] for field in _COMPARE_FIELDS)
+    return parser
+
+
+def suite_parser() -> Parser:
+    parser = Parser(
+        "suite", "Run the checks of a YAML file. Exit 0 if all end as expected, 1 if not, 2 for a bad config."
+    )
+    add = parser.add_argument
+    add("config", metavar="CONFIG.yaml", type=options.path)
+    add(
+        "--out",
+        metavar="DIR",
+        type=options.path,
+        default="check-results",
+        help="for the reports (default check-results)",
+    )
+    add("-j", "--jobs", metavar="N", help="cases at a time (default: one for each core)")
+    add("--shard", metavar="I/N", default="1/1", help="run only the I-th of N parts, counted from 1")
+    add(
+        "-k",
+        "--select",
+        metavar="PATTERN",
+        action="append",
+        help="run only cases whose name contains or matches this",
+    )
+    add("--list", action="store_true", help="print the cases' names, and run nothing")
+    add("--rerun-failed", action="store_true", help="keep the good results in --out, and run the rest")
+    add("--scheduler", metavar="ADDRESS", help="run the cases on this Dask cluster")
+    add(
+        "--worker-wait",
+        metavar="SECONDS",
+        default="30",
+        help="how long to wait for a usable Dask worker (default 30)",
+    )
+    parser.add_options((options.OPTIONS[field] for field in _SUITE_FIELDS), "for every case")
+    return parser
+
+
+def report_parser() -> Parser:
+    parser = Parser("report", "Merge the results of shards and architectures into one report.")
+    parser.add_argument("results", metavar="RESULT", nargs="+", type=options.path, help="a results.json, or its folder")
+    parser.add_argument("--out", metavar="DIR", type=options.path, required=True, help="for the merged reports")
+    parser.add_argument(
+        "--baseline", metavar="RESULT", type=options.path, help="show what has changed since this result"
+    )
+    parser.add_argument("--require-arch", metavar="A[,B]", help="fail unless each of these architectures has results")
+    return parser
+
+
+def cache_parser() -> Parser:
+    parser = Parser("cache", "Show the cache of builds and reference outputs.")
+    parser.add_argument("--clear", action="store_true", help="empty it")
+    parser.add_options([options.OPTIONS["cache_dir"]])
+    return parser

@@ -1,0 +1,202 @@
+"""The work that scripts/benchmark times. Each workload writes its files into the current folder."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+from get_models import get
+from onnx import helper, numpy_helper
+
+Commands = list[list[object]]
+CHECK = ["checkmodel", "--backend", "ort", "-m"]
+TOKENS = ["--input-shapes", *(f"{name}:[1,16]" for name in ("input_ids", "attention_mask", "token_type_ids"))]
+
+
+class Missing(Exception):
+    """A peer is not installed."""
+
+
+def forget() -> None:
+    for folder in ("cache", "check-ref", "check-repro"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    against: str
+    ours: Commands
+    peer: Commands
+    target: float
+    items: int = 1  # our time is divided by this
+    exit_code: int = 0
+    most_bytes: float = math.inf
+    prepare: Callable[[], object] = forget
+
+
+def polygraphy(model: Path) -> Commands:
+    if not shutil.which("polygraphy"):
+        raise Missing("pip install polygraphy")
+    start = [
+        "polygraphy",
+        "run",
+        model,
+        "--onnxrt",
+        *(TOKENS if "minilm" in model.name else ()),
+        "--graph-optimization-level",
+    ]
+    return [
+        [*start, "ORT_DISABLE_ALL", "--save-inputs", "i.json", "--save-outputs", "r.json"],
+        [
+            *start,
+            "ORT_ENABLE_ALL",
+            "--load-inputs",
+            "i.json",
+            "--load-outputs",
+            "r.json",
+            "--rtol",
+            0.05,
+            "--atol",
+            0.01,
+        ],
+    ]
+
+
+def chain(path: str, operators: Sequence[str], shape: Sequence[int], seed: int = 0) -> Path:
+    """One node after another. Those with two operands get a weight each."""
+    random, nodes, weights = np.random.RandomState(seed), [], []
+    for index, operator in enumerate(operators):
+        if dims := {"MatMul": [shape[-1]] * 2, "Add": [shape[-1]]}.get(operator):
+            weights.append(numpy_helper.from_array(np.float32(random.normal(0, shape[-1] ** -0.5, dims)), f"w{index}"))
+        nodes.append(
+            helper.make_node(operator, [f"v{index}", *[f"w{index}"] * bool(dims)], [f"v{index + 1}"], f"n{index}")
+        )
+    x, y = (helper.make_tensor_value_info(f"v{index}", onnx.TensorProto.FLOAT, shape) for index in (0, len(nodes)))
+    graph = helper.make_graph(nodes, "chain", [x], [y], weights)
+    Path(path).parent.mkdir(exist_ok=True)
+    onnx.save(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)]), path)
+    return Path(path)
+
+
+def small_suite(size: int) -> Commands:
+    for number in range(size):
+        chain(f"suite{size}/m{number}.onnx", ["MatMul", "Add", "Tanh"] * 10, [8, 8], number)
+    Path(f"suite{size}.yaml").write_text(f"defaults: {{backend: ort}}\ncases: [suite{size}/*.onnx]\n")
+    return [["checkmodel", "suite", f"suite{size}.yaml"]]
+
+
+def checks(models: Path) -> Iterator[Work]:
+    for name, title in (("resnet18", "ResNet-18"), ("resnet50", "ResNet-50"), ("minilm", "MiniLM")):
+        model = get(name, models)
+        yield Work(f"{title}, uncached", "Polygraphy", [[*CHECK, model]], polygraphy(model), 0.8)
+    wide = chain("wide.onnx", ["Tanh"], [5000, 1000])
+    yield Work("5 million outputs", "Polygraphy", [[*CHECK, wide]], polygraphy(wide), 0.4)
+
+
+def suite(_: Path) -> Iterator[Work]:
+    ours = small_suite(200)
+    yield Work("A model in a suite of 200", "Polygraphy", ours, polygraphy(Path("suite200/m0.onnx")), 0.03, items=200)
+
+
+def compare(_: Path) -> Iterator[Work]:
+    values = np.random.default_rng(0).standard_normal(2**28, np.float32)
+    np.save("a.npy", values)
+    np.save("b.npy", np.multiply(values, np.float32(1.0001), out=values))
+    del values
+    code = "import numpy as np; assert np.allclose(np.load('b.npy'), np.load('a.npy'), 0.05, 0.01)"
+    ours = [["checkmodel", "compare", "a.npy", "b.npy"]]
+    yield Work(
+        "`compare`, two 1 GB tensors",
+        "`np.load`, `np.allclose`",
+        ours,
+        [[sys.executable, "-c", code]],
+        1,
+        most_bytes=400e6,
+    )
+
+
+def start_up(_: Path) -> Iterator[Work]:
+    for option in ("--help", "--version"):
+        yield Work(
+            f"`{option}`", "`import numpy`", [["checkmodel", option]], [[sys.executable, "-c", "import numpy"]], 1
+        )
+
+
+def diagnosis(models: Path) -> Iterator[Work]:
+    sys.path.insert(0, str(Path(__file__).absolute().parent.parent / "tests"))
+    from bugs import model_with
+
+    onnx.save(model_with("layer-norm"), bug := Path("bug.onnx"))
+    sound = chain("sound.onnx", ["MatMul", "Add", "Tanh"] * 5, [8, 8])
+    yield Work(
+        "Diagnosing an optimiser bug",
+        "Polygraphy's plain check",
+        [[*CHECK, bug, "--diagnose"]],
+        polygraphy(sound),
+        4,
+        exit_code=1,
+    )
+    plants = {
+        ("resnet18", "2 faults in ResNet-18"): {"layer2.0.relu1": "Abs", "layer4.1.add": "Sub"},
+        ("minilm", "1 fault in MiniLM"): {"/encoder/layer.4/output/Add": "Sub"},
+    }
+    for (name, title), faults in plants.items():
+        faulty = onnx.load(model := get(name, models))
+        for node in faulty.graph.node:
+            node.op_type = faults.get(node.name, node.op_type)
+        onnx.save(faulty, "faulty.onnx")
+        ours = [[*CHECK, model, "--test-model", "faulty.onnx", "--diagnose"]]
+        yield Work(f"Diagnosing {title}", "Polygraphy's plain check", ours, polygraphy(model), 12, exit_code=1)
+
+
+def onnx_mlir(models: Path) -> Iterator[Work]:
+    home = Path(os.environ.get("ONNX_MLIR_HOME", ""))
+    if not (script := home / "../../utils/CheckONNXModel.py").is_file():
+        raise Missing("set ONNX_MLIR_HOME to a build inside onnx-mlir's source tree")
+    model, python = get("resnet18", models), Path(os.environ.get("PEER_PYTHON", sys.executable))
+    ours = ["checkmodel", "--backend", "onnx-mlir", "-m", model]
+    path = os.pathsep.join([str(python.parent), str(home / "bin"), os.environ["PATH"]])
+    peer = [["env", f"PATH={path}", python, script, "-m", model, "--shape-info", "0:1x3x224x224", "-s", "peer-ref"]]
+    yield Work("ResNet-18 on onnx-mlir, cold", "CheckONNXModel.py", [ours], peer, 0.9)
+    # A flag that changes no code, with a new value each time, so that the test side must compile.
+    changed, numbers = [*ours, "-t", ""], itertools.count(1)
+
+    def change() -> None:
+        changed[-1] = f"-O3 --tag=run{next(numbers)}"
+
+    yield Work("The same, new test flags", "CheckONNXModel.py", [changed], peer, 0.3, prepare=change)
+    yield Work("The same, repeated", "CheckONNXModel.py", [ours], peer, 0.1, prepare=lambda: None)
+
+
+def scale(_: Path) -> Iterator[Work]:
+    """Ten times the work, against checkmodel itself."""
+    tenth = "a tenth of it"
+    yield Work("A suite of 2,000", tenth, small_suite(2000), small_suite(200), 10.5)
+    for title, extra in (("", ["-t", "-O1"]), (", simulated", ["-a", "--maccel=NNPA"])):
+        long, short = (
+            [[*CHECK, chain(f"long{n}.onnx", ["Sin", "Cos"] * (n // 2 - 1) + ["Tanh"] * 2, [8]), *extra]]
+            for n in (50_000, 5_000)
+        )
+        yield Work(f"50,000 nodes{title}", tenth, long, short, 10.5)
+    heavy, light = ([[*CHECK, chain(f"heavy{n}.onnx", ["MatMul"] * n, [1, 2048])]] for n in (60, 6))
+    yield Work("1 GB of weights", tenth, heavy, light, 10.5)
+
+
+WORKLOADS = {
+    "checks": checks,
+    "suite": suite,
+    "compare": compare,
+    "start-up": start_up,
+    "diagnosis": diagnosis,
+    "onnx-mlir": onnx_mlir,
+    "scale": scale,
+}

@@ -1,0 +1,104 @@
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, need
+from hypothesis import HealthCheck, settings
+
+from checkmodel.files import locked
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+REAL_ONNX_MLIR = os.environ.get("ONNX_MLIR_HOME")
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test has its own folder and cache, and sees no onnx-mlir unless it asks for one."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("CHECKMODEL_CACHE_DIR", str(tmp_path / "cache"))
+    for name in ("ONNX_MLIR_HOME", "ONNX_MLIR_FLAGS", "CHECKMODEL_BACKEND", "NO_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    folders = [folder for folder in os.environ["PATH"].split(os.pathsep) if not shutil.which("onnx-mlir", path=folder)]
+    monkeypatch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), *folders]))
+
+
+@pytest.fixture
+def standin(tmp_path, monkeypatch):
+    """ONNX_MLIR_HOME, set to an install of the stand-in for onnx-mlir."""
+    need(shutil.which("cc"), "a C compiler")
+    home = tmp_path / "standin"
+    (home / "bin").mkdir(parents=True)
+    (home / "lib").mkdir()
+    shutil.copy(ROOT / "tests/standin/runtime.c", home / "lib/libcruntime.c")
+    source = (ROOT / "tests/standin/compiler.py").read_text()
+    (home / "bin/onnx-mlir").write_text(f"#!{sys.executable}\n{source}")
+    (home / "bin/onnx-mlir").chmod(0o755)
+    monkeypatch.setenv("ONNX_MLIR_HOME", str(home))
+    return home
+
+
+@pytest.fixture
+def real_onnx_mlir(monkeypatch):
+    if not REAL_ONNX_MLIR:
+        pytest.skip("needs a real onnx-mlir in ONNX_MLIR_HOME; no registry has one")
+    monkeypatch.setenv("ONNX_MLIR_HOME", REAL_ONNX_MLIR)
+
+
+@pytest.fixture(scope="session")
+def kept(request):
+    """Gives a folder by name that `make` fills once for each checkout."""
+
+    def folder(name, make):
+        path = request.config.cache.mkdir(name)
+        with locked(path):
+            if not (path / "done").exists():
+                try:
+                    make(path)
+                except (subprocess.CalledProcessError, OSError) as error:
+                    need(False, f"{name} ({error})")
+                (path / "done").touch()
+        return path
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(request):
+    """Gives the path of a trained model by name, downloaded once for each checkout."""
+    sys.path.insert(0, str(ROOT / "scripts"))
+    import get_models
+
+    folder = request.config.cache.mkdir("models")
+
+    def path(name):
+        with locked(folder):
+            try:
+                return get_models.get(name, folder)
+            except Exception as error:
+                need(False, f"{name} from Hugging Face ({type(error).__name__})")
+
+    return path
+
+
+@pytest.fixture
+def sources(tmp_path):
+    """A copy of what the package is built from."""
+    copy = tmp_path / "sources"
+    shutil.copytree(ROOT / "checkmodel", copy / "checkmodel", ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    return copy
+
+
+@pytest.fixture
+def wheel(sources):
+    subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", "dist", sources], check=True)
+    return next(Path("dist").absolute().glob("*.whl"))

@@ -1,0 +1,171 @@
+"""A stand-in for onnx-mlir: its command line and C ABI, for a few element-wise operators. It is not the compiler.
+
+Its --standin-* flags make it misbehave on purpose.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from checkmodel.graph import model as model_file
+from checkmodel.graph.signature import signature_of
+
+TYPE_NAMES = {1: "f32", 7: "i64", 8: "string", 9: "i1"}
+FORMULAS = {
+    "Add": "a + b",
+    "Mul": "a * b",
+    "Sub": "a - b",
+    "Neg": "-a",
+    "Relu": "a > 0 ? a : 0",
+    "Abs": "a > 0 ? a : -a",
+}
+KNOWN = r"O[0-3]|maccel|march|EmitObj|EmitZHighIR|config-file|store-constants-to-file|standin-\w+"
+
+
+def read_flags(model, words):
+    flags = os.environ.get("ONNX_MLIR_FLAGS", "").split() + words
+    config = Path(
+        next((flag.split("=")[1] for flag in flags if "config-file=" in flag), model.parent / "omconfig.json")
+    )
+    flags = (json.loads(config.read_text()).get("compile_options", []) if config.exists() else []) + flags
+    for flag in flags:
+        if not re.fullmatch(KNOWN, flag.lstrip("-").split("=")[0]):
+            print(f"onnx-mlir: Unknown command line argument '{flag}'.", file=sys.stderr)
+            sys.exit(13)
+    return dict(flag.lstrip("-").partition("=")[::2] for flag in flags)
+
+
+def read_model(path):
+    """Inputs and outputs as (name, type, dims), nodes as (operator, inputs, output, name), and the weights."""
+    if path.suffix == ".mlir":
+        text = path.read_text()
+        inputs = [
+            (name, 1, [int(size.replace("?", "-1")) for size in dims.split("x")])
+            for name, dims in re.findall(r"(%arg\d+): tensor<(\S+?)xf32>", text)
+        ]
+        nodes = [
+            (op, operands.split(", "), out, out)
+            for out, op, operands in re.findall(r'(%\d+) = "onnx\.(\w+)"\((.*?)\)', text)
+        ]
+        return inputs, [(nodes[-1][2], 1, inputs[0][2])], nodes, {}
+    model = model_file.load(path, path.parent)
+    graph = model.proto.graph
+    inputs, outputs = (
+        [
+            (port.name, port.element_type, [size if isinstance(size, int) else -1 for size in port.dims or ()])
+            for port in ports
+        ]
+        for ports in (signature_of(graph).inputs, signature_of(graph).outputs)
+    )
+    nodes = [(node.op_type, list(node.input), node.output[0], node.name) for node in graph.node]
+    return inputs, outputs, nodes, {tensor.name: model.read(tensor).numpy().ravel() for tensor in graph.initializer}
+
+
+def misbehave(how):
+    if how == "crash":
+        print("Assertion `stand-in' failed.", flush=True)
+        os.abort()
+    elif how == "hang":
+        subprocess.Popen(["sleep", "600"])
+        Path("hanging").touch()
+        time.sleep(600)
+    elif how == "flood":
+        for _ in range(300):
+            os.write(1, b"\xff\xfe\x1b[2J" * 200_000)
+    elif how == "error":
+        print("error: the stand-in gives up", file=sys.stderr)
+        sys.exit(14)
+
+
+def c_source(inputs, outputs, nodes, weights, flags, base):
+    def signature(ports):
+        return json.dumps(
+            json.dumps([{"type": TYPE_NAMES[kind], "dims": dims, "name": name} for name, kind, dims in ports])
+        )
+
+    names = {name: f"in->items[{position}]" for position, (name, _, _) in enumerate(inputs)}
+    lines, offset = [], 0
+    for name, values in weights.items():
+        names[name] = f"weight{len(lines)}"
+        if "store-constants-to-file" in flags:
+            with Path(f"{base}.constants.bin").open("ab") as stream:
+                stream.write(values.tobytes())
+            lines.append(f"Tensor *{names[name]} = stored_weight({offset}, {values.size});")
+            offset += values.nbytes
+        else:
+            numbers = ", ".join(repr(float(value)) for value in values)
+            lines.append(f"Tensor *{names[name]} = weight((float[]){{{numbers}}}, {values.size});")
+    trouble = {
+        "crash": "*(volatile int *)0 = 1;",
+        "hang": "for (;;) sleep(1);",
+        "kill": "raise(SIGKILL);",
+        "error": "errno = EINVAL; return 0;",
+    }
+    for operator, operands, output, _ in nodes:
+        if operator == flags.get("standin-op", operator):
+            lines.append(trouble.get(flags.get("standin-run"), ""))
+        first, last = names[operands[0]], names[operands[-1]]
+        names[output] = f"value{len(lines)}"
+        if operator == "Identity":
+            lines.append(f"Tensor *{names[output]} = {first};")
+        elif operator == "Not":
+            lines.append(f"Tensor *{names[output]} = invert({first});")
+        elif operator in FORMULAS:
+            formula = FORMULAS[operator] + " + 1" * (flags.get("standin-wrong") == operator)
+            lines.append(f"ELEMENTWISE({names[output]}, {first}, {last}, {formula})")
+        else:
+            print(f"error: failed to legalize operation 'onnx.{operator}'", file=sys.stderr)
+            sys.exit(14)
+    results = ", ".join(f"view({names[name]})" for name, _, _ in outputs)
+    runtime = (Path(sys.argv[0]).resolve().parent.parent / "lib/libcruntime.c").read_text()
+    return f"""{runtime}
+        const char *omInputSignature(const char *entry) {{ return {signature(inputs)}; }}
+        const char *omOutputSignature(const char *entry) {{ return {signature(outputs)}; }}
+        List *run_main_graph(List *in) {{
+            {" ".join(lines)}
+            return omTensorListCreate((Tensor *[]){{{results}}}, {len(outputs)});
+        }}"""
+
+
+def main(words):
+    if words == ["--version"]:
+        print("onnx-mlir version 0.0.0-standin")
+        return 0
+    model, base = Path(words[0]), words[-1]
+    flags = read_flags(model, words[1:-2])
+    with Path(sys.argv[0]).parent.with_name("calls.log").open("a") as log:
+        print(*words[1:-2], file=log)
+    if model.stat().st_nlink > 1:
+        return 19
+    inputs, outputs, nodes, weights = read_model(model)
+    if "standin-op" not in flags or any(node[0] == flags["standin-op"] for node in nodes):
+        misbehave(flags.get("standin-compile"))
+    if "standin-warn" in flags:
+        print("Warning: the stand-in is uneasy")
+    on_z = flags.get("march") in ("z16", "z17")
+    if "EmitZHighIR" in flags:
+        dialects = ["zhigh" if on_z and node[0] in ("Add", "Mul") else "onnx" for node in nodes]
+        lines = [
+            f'%0 = "{dialect}.{node[0]}"(%1) {{onnx_node_name = "{node[3]}"}}\n'
+            for dialect, node in zip(dialects, nodes, strict=True)
+        ]
+        Path(f"{base}.onnx.mlir").write_text("".join(lines))
+        return 0
+    if "EmitObj" in flags:
+        Path(f"{base}.o").touch()
+        return 0
+    if on_z and "standin-z" not in flags:
+        print(
+            "/usr/bin/ld: model.o: Relocations in generic ELF (EM: 22)\ncollect2: error: ld returned 1", file=sys.stderr
+        )
+        return 12
+    command = [os.environ.get("STANDIN_CC", "cc"), "-shared", "-fPIC", "-xc", "-", "-o", f"{base}.so"]
+    return subprocess.run(command, input=c_source(inputs, outputs, nodes, weights, flags, base), text=True).returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

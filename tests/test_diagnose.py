@@ -1,0 +1,286 @@
+"""--diagnose: the guilty flags and nodes, the kind, and the reproducer."""
+
+import json
+import random
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from bugs import AFTER, BEFORE, BUGS, model_with, weights_of
+from helpers import ADD, COMMAND, EXAMPLE, floats, parse, run, save, save_data, wait_until
+from hypothesis import given
+from hypothesis import strategies as st
+
+from checkmodel import check
+from checkmodel.diagnose.search import minimise
+from checkmodel.execution.runner import Runner
+
+
+def blamed(result):
+    return [(set(culprit.nodes), culprit.kind) for culprit in result.diagnosis.culprits]
+
+
+@pytest.mark.parametrize("name", BUGS)
+def test_reported_bugs_get_their_pass_nodes_workaround_and_reproducer(name):
+    bug, model = BUGS[name], save(model_with(name))
+    done = run("-m", model, "--diagnose", "--reproducer", "repro")
+    (culprit,), workaround = done.json["diagnosis"]["culprits"], done.json["diagnosis"]["workaround"]
+    assert done.code == bug.exit_code
+    assert (set(culprit["nodes"]), culprit["flags"], culprit["level"], culprit["minimal"]) == (
+        bug.nodes,
+        bug.passes,
+        bug.level,
+        True,
+    )
+    assert culprit["kind"] == ("wrong-code" if bug.exit_code == 1 else "build-failure")
+    assert run("-m", model, "-t", f"-O3 {workaround}").code == 0
+
+    moved = Path(shutil.move(culprit["reproducer"], "moved elsewhere")).absolute()
+    model.unlink()
+    assert subprocess.run([moved / "run.sh"], cwd="/", capture_output=True).returncode == bug.exit_code
+    onnx.checker.check_model(str(moved / "model.onnx"))
+    assert (
+        bug.passes[0] in (moved / "README.md").read_text() and "opset_import" in (moved / "model.onnxtext").read_text()
+    )
+    assert run("-m", moved, "--golden", moved / "test_data_set_0", "-t", "-O0").code == 0
+
+
+def test_a_second_culprit_of_another_kind_is_found_and_no_candidate_runs_twice(monkeypatch):
+    first, second = BUGS["double-qdq"], BUGS["relu-clip"]
+    body = first.body + "\n" + second.body.replace("(a)", "(b)").replace("b = ", "c = ")
+    model = parse(f"(float[8,8] x) => (float[8,8] c) {{ {BEFORE}{body} }}", 19, {**weights_of(first), **second.weights})
+    runs, original = [], Runner.run
+
+    def counted(self, request):
+        runs.append((request.model.path.name, repr(request.backend.settings())))
+        return original(self, request)
+
+    monkeypatch.setattr(Runner, "run", counted)
+    result = check(model, diagnose=True)
+    assert blamed(result) == [(second.nodes, "build-failure"), (first.nodes, "wrong-code")]
+    assert set(result.diagnosis.workaround.removeprefix("--disable=").split(",")) == {*first.passes, *second.passes}
+    candidates = [entry for entry in runs if entry[0] != "model.onnx"]
+    assert len(candidates) == len(set(candidates)) > 10
+
+
+def enclosed(kind, bug):
+    inner = f"p = Sin(v)\n a = Add(p, outer)\n {bug.body}\n r = Cos(b)"
+    node = {
+        "If": (
+            f"v = Abs(x) z = If(yes) <then_branch = t () => (float[8,8] r) {{ {inner} }}, else_branch = e () "
+            f"=> (float[8,8] s) {{ s = Neg(v) }}>"
+        ),
+        "Loop": (
+            f"z = Loop(three, yes, x) <body = l (int64 i, bool go, float[8,8] v) => (bool on, float[8,8] r) {{ "
+            f"on = Identity(go) {inner} }}>"
+        ),
+        "Scan": (
+            f"z = Scan(x, steps) <num_scan_inputs = 1, body = s (float[8,8] v, float[8,8] u) => (float[8,8] q) {{ "
+            f"{inner} q = Add(r, u) }}>"
+        ),
+        "function": f"z = local.F(x, outer, {', '.join(bug.weights)})",
+    }[kind]
+    function = (
+        f'<domain: "local", opset_import: ["" : {bug.opset}]> F (v, outer, {", ".join(bug.weights)}) => (r) {{ '
+        f"{inner} }}"
+    )
+    text = (
+        f"(float[8,8] x, bool yes) => (float[8,8] y) <int64 three = {{3}}> {{ "
+        f"outer = MatMul(x, w1) {node} y = Exp(z) }}"
+    )
+    return parse(text, bug.opset, {**weights_of(bug), "steps": floats(2, 8, 8)}, function if kind == "function" else "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("If", "layer-norm"), ("Loop", "layer-norm"), ("Scan", "layer-norm"), ("function", "relu-clip")]
+)
+def test_it_reaches_into_bodies(kind, name):
+    result = check(enclosed(kind, BUGS[name]), diagnose=True, reproducer="repro", input_value="yes:val1")
+    (culprit,) = result.diagnosis.culprits
+    assert (set(culprit.nodes), culprit.inside, culprit.minimal) == (
+        BUGS[name].nodes,
+        ["z"],
+        True,
+    ) and culprit.reproducer
+
+
+def test_an_error_that_names_the_optimisers_own_values_still_reduces_fully():
+    # microsoft/onnxruntime#32105, which needs the value_info, and is worded otherwise once MatMul and Add are fused.
+    text = """(float[8,8] x, int64[1,3] s) => (float[2,4,8] y) <int64[1] three = {3}, float[2,4,8] data> {
+        a = Tanh(x) shape = Reshape(s, three) data = Reshape(a, shape)
+        product = MatMul(data, w) y = Add(product, b) }"""
+    model = parse(text, opset=21, weights={"w": floats(8, 8), "b": floats(8)}, ir_version=10)
+    result = check(model, inputs=[floats(8, 8), np.array([[2, 4, 8]])], diagnose=True)
+    assert blamed(result) == [({"shape", "data"}, "build-failure")]
+
+
+def test_unnamed_nodes_get_stable_names():
+    model = model_with("relu-clip")
+    for node in model.graph.node:
+        node.name = ""
+    assert blamed(check(model, diagnose=True)) == [({"Relu_3", "Clip_4"}, "build-failure")]
+
+
+CHAIN = "(float[2,3] x) => (float[2,3] y) { a = Add(x, x) b = Mul(a, x) c = Neg(b) d = Abs(c) y = Sub(d, x) }"
+
+
+@pytest.mark.parametrize("trouble", ["compile=crash", "compile=error", "run=crash", "run=hang"])
+def test_crashes_errors_and_hangs_are_reduced(standin, trouble):
+    flags = f"-O2 --standin-warn --standin-{trouble}"
+    result = check(parse(CHAIN), ref="--standin-op=Neg", extra=flags, timeout=4, diagnose=True)
+    assert blamed(result) == [({"c"}, "build-failure")] and result.diagnosis.culprits[0].flags == [
+        f"--standin-{trouble}"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "kind"),
+    [("layer-norm", "mismatch", "reference-wrong"), ("relu-clip", "reference-failed", "build-failure")],
+)
+def test_a_guilty_reference(name, status, kind):
+    result = check(model_with(name), ref="-O3", test="-O0", diagnose=True, reproducer="repro")
+    assert (result.status, blamed(result), result.diagnosis.workaround) == (status, [(BUGS[name].nodes, kind)], None)
+    assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == result.exit_code
+
+
+def test_with_only_a_golden_it_finds_a_side_to_trust_or_says_why_not():
+    model = save(model_with("layer-norm"))
+    run("-m", model, "-s", "golden")
+    assert blamed(check(model, golden="golden", diagnose=True)) == [(BUGS["layer-norm"].nodes, "wrong-code")]
+    x = floats(2, 3)
+    wrong = check(save(ADD), golden=save_data("wrong", [x], [x]), diagnose=True)
+    assert blamed(wrong) == [(set(), "reference-wrong")] and "no side to record" in wrong.diagnosis.notes[0]
+
+
+def test_rounding_is_called_rounding_with_a_tolerance_that_passes():
+    w, x = floats(32, 32, scale=0.2), floats(16, 32)
+    steps = " ".join(f"m{step} = MatMul(h{step}, w) h{step + 1} = Tanh(m{step})" for step in range(12))
+    model, state = parse(f"(float[16,32] h0) => (float[16,32] h12) {{ {steps} }}", weights={"w": w}), x.astype(float)
+    for _ in range(12):
+        state = np.tanh(state @ w)
+    data = {"inputs": [x], "golden": [state.astype(np.float32)], "rtol": 1e-6}
+    result = check(model, atol=1e-9, diagnose=True, **data)
+    assert (result.status, blamed(result)) == ("mismatch", [(set(), "rounding")])
+    assert result.diagnosis.justified_atol < 1e-4 and check(model, atol=result.diagnosis.justified_atol, **data).passed
+
+
+def test_random_results_are_called_nondeterministic():
+    model = parse("(float[64] x) => (float[64] y) { noise = RandomUniformLike(x) y = Add(x, noise) }")
+    assert blamed(check(model, diagnose=True)) == [({"noise"}, "nondeterministic")]
+
+
+def test_nnpa_gets_a_ranking_and_a_verified_cpu_set():
+    words = ("-m", EXAMPLE, "--rtol", 0, "--atol", 0.004)
+    done = run(*words, "-a", "--maccel=NNPA", "--diagnose")
+    diagnosis = done.json["diagnosis"]
+    assert done.code == 1 and (diagnosis["culprits"][0]["kind"], diagnosis["culprits"][0]["flags"]) == (
+        "precision-loss",
+        ["--maccel=NNPA"],
+    )
+    assert diagnosis["workaround"] == "--config-file=check-repro/nnpa.json"
+    assert len(json.loads(Path("check-repro/nnpa.json").read_text())["nnpa_ops_config"]) == len(
+        diagnosis["keep_on_cpu"]
+    )
+    assert all(0 <= entry["own"] < 0.01 for entry in diagnosis["node_errors"] if entry["operator"] == "Conv")
+    again = run(*words, "-a", f"--maccel=NNPA {diagnosis['workaround']}", "--seed", 5)
+    assert again.code == 0 and set(diagnosis["keep_on_cpu"]) <= set(again.json["test"]["accelerator"]["nodes_off"])
+
+
+def test_shape_information_does_not_reach_the_parts():
+    flags = "--maccel=NNPA --shapeInformation=0:2x3x32x32"
+    errors = check(EXAMPLE, extra=flags, rtol=0, atol=0.004, diagnose=True).diagnosis.node_errors
+    assert sum(entry.operator == "Conv" and entry.own is not None for entry in errors) == 6
+
+
+def test_a_quantised_model_is_ranked_not_reduced():
+    weights = {
+        "w1": floats(8, 8),
+        "w2": floats(8, 8),
+        "fine": np.float32(0.002),
+        "coarse": np.float32(0.05),
+        "zero": np.int8(0),
+    }
+    plain = "(float[8,8] x) => (float[8,8] y) { a = MatMul(x, w1) y = MatMul(a, w2) }"
+    quantised = """(float[8,8] x) => (float[8,8] y) {
+        q1 = QuantizeLinear(x, fine, zero) d1 = DequantizeLinear(q1, fine, zero) a = MatMul(d1, w1)
+        q2 = QuantizeLinear(a, coarse, zero) d2 = DequantizeLinear(q2, coarse, zero) y = MatMul(d2, w2) }"""
+    (culprit,) = check(
+        parse(plain, weights=weights), test="-O0", test_model=parse(quantised, weights=weights), diagnose=True
+    ).diagnosis.culprits
+    assert (culprit.kind, culprit.nodes) == ("precision-loss", ["y", "a"])
+
+
+def test_at_the_budget_it_gives_what_it_has():
+    result = check(model_with("layer-norm"), diagnose=True, budget=1e-6, reproducer="repro")
+    (culprit,) = result.diagnosis.culprits
+    assert (
+        result.status == "mismatch"
+        and not culprit.minimal
+        and culprit.reproducer
+        and "budget" in result.diagnosis.notes[0]
+    )
+
+
+def test_ctrl_c_gives_what_it_has_and_keeps_the_verdict(standin):
+    flags = "-O1 --standin-wrong=Neg"
+    process = subprocess.Popen(
+        [*COMMAND, "-m", save(CHAIN), "-t", flags, "--diagnose", "--json", "r.json"], stdout=subprocess.DEVNULL
+    )
+    wait_until(lambda: (standin / "calls.log").exists() and len((standin / "calls.log").read_text().splitlines()) >= 4)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 1
+    diagnosis = json.loads(Path("r.json").read_text())["diagnosis"]
+    assert not diagnosis["culprits"][0]["minimal"] and diagnosis["notes"] == ["it was interrupted"]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_fault_planted_in_a_random_graph_is_found(seed):
+    dice, lines, values = random.Random(seed), [], ["x"]
+    for number in range(dice.randint(10, 40)):
+        operator = dice.choice(["Add", "Sub", "Tanh", "Sin", "MatMul", "Transpose", "Softsign"])
+        second = {"Add": dice.choice(values), "Sub": "w", "MatMul": "w"}.get(operator)
+        lines.append([f"v{number}", operator, ", ".join(filter(None, [dice.choice(values[-3:]), second]))])
+        values.append(f"v{number}")
+    read = {name for line in lines for name in line[2].split(", ")}
+    outputs = ", ".join(f"float[4,4] {name}" for name in values if name not in read)
+
+    def model():
+        body = " ".join(f"{name} = {operator}({operands})" for name, operator, operands in lines)
+        return parse(f"(float[4,4] x) => ({outputs}) {{ {body} }}", weights={"w": floats(4, 4, scale=0.5)})
+
+    sound, victim = model(), dice.choice(lines)
+    if seed % 2:
+        victim[1] = "Mul" if "," in victim[2] else "Cos"
+    else:  # a node too many, under a name that the sound model lacks
+        lines.insert(lines.index(victim), ["inner", *victim[1:]])
+        victim[1:] = ["Cos", "inner"]
+    result = check(
+        sound, test_model=model(), test="-O0", input_value="0:min-1max1", rtol=1e-3, atol=1e-4, diagnose=True
+    )
+    assert blamed(result) == [({victim[0]}, "wrong-code")]
+
+
+@given(st.integers(1, 200), st.data())
+def test_minimise_finds_exactly_the_needed_items_in_few_tests(size, data):
+    needed, tests = data.draw(st.sets(st.integers(0, size - 1), max_size=4)), []
+    assert minimise(list(range(size)), lambda chosen: not tests.append(chosen) and needed <= set(chosen)) == sorted(
+        needed
+    )
+    assert len(tests) <= 1 + 16 * len(needed)
+
+
+def test_a_pass_is_not_diagnosed():
+    assert (
+        check(
+            parse(
+                f"(float[8,8] x) => (float[8,8] y) {{ {BEFORE} b = Neg(a) {AFTER} }}",
+                weights=weights_of(BUGS["layer-norm"]),
+            ),
+            diagnose=True,
+        ).diagnosis
+        is None
+    )

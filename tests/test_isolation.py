@@ -1,0 +1,220 @@
+"""Compilers that crash, hang or flood, and checks that are killed, crowded or out of room."""
+
+import contextlib
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import struct
+import subprocess
+import time
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ADD, COMMAND, ENDLESS, marked_processes, need, run, save, saved, wait_until
+from numpy.lib import format as npy_format
+
+from checkmodel.ports import Signature
+from checkmodel.results import Side
+from checkmodel.tensors import saved as saved_references
+from checkmodel.tensors.tensor import to_value
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts the command so that all its descendants can be found, and checks that none is left."""
+    marker = f"checkmodel-test-{tmp_path.name}-{os.getpid()}"
+    (tmp_path / "tmp").mkdir()
+
+    def popen(*words):
+        variables = {**os.environ, "MARKER": marker, "TMPDIR": str(tmp_path / "tmp")}
+        return subprocess.Popen(
+            [*COMMAND, *map(str, words)], env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        )
+
+    yield popen
+    wait_until(lambda: not marked_processes(marker) and not list((tmp_path / "tmp").glob("checkmodel-*/*")), 20)
+
+
+@pytest.mark.parametrize(
+    ("flag", "stage", "symptom", "words"),
+    [
+        ("--standin-compile=error", "compile", "error", "the stand-in gives up"),
+        ("--standin-compile=crash", "compile", "crash", "Assertion `stand-in' failed"),
+        ("--standin-run=error", "run", "error", "Invalid argument"),
+        ("--standin-run=crash", "run", "crash", "SIGSEGV"),
+        ("--standin-run=kill", "run", "crash", "out of memory"),
+    ],
+)
+def test_a_failure_is_a_result(standin, flag, stage, symptom, words):
+    done = run("-m", save(ADD), f"-t={flag}")
+    assert (done.code, *(done.json["failure"][key] for key in ("side", "stage", "symptom"))) == (
+        3,
+        "test",
+        stage,
+        symptom,
+    )
+    assert words in done.out
+
+
+@pytest.mark.parametrize("stage", ["compile", "run"])
+def test_a_hang_ends_at_the_deadline_with_all_its_children(standin, start, stage):
+    assert start("-m", save(ADD), f"-t=--standin-{stage}=hang", "--timeout", 5, "--json", "r.json").wait() == 3
+    failure = json.loads(Path("r.json").read_text())["failure"]
+    assert (failure["stage"], failure["symptom"]) == (stage, "timeout")
+
+
+def test_a_compiler_that_hangs_whatever_it_is_asked_leaves_no_child(standin, start):
+    (standin / "bin/onnx-mlir").write_text("#!/bin/sh\nsleep 600 &\nsleep 600\n")
+    assert start("-m", save(ADD), "--timeout", 1).wait() == 5
+
+
+def test_a_real_runtime_that_never_ends(start):
+    assert start("-m", save(ENDLESS), "--timeout", 3).wait() == 5
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_no_child_outlives_a_signal(standin, start, number):
+    process = start("-m", save(ADD), "-r=--standin-run=hang", "-t=--standin-compile=hang", "--json", "r.json")
+    wait_until(Path("hanging").exists)
+    process.send_signal(number)
+    errors = process.communicate()[1].decode()
+    if number != signal.SIGKILL:
+        assert process.returncode == 128 + number and errors.endswith("checkmodel: error: interrupted\n")
+        assert json.loads(Path("r.json").read_text())["status"] == "error"
+
+
+def test_debug_shows_a_compilers_output_while_it_runs(standin, start):
+    process = start("-m", save(ADD), "-t=--standin-warn --standin-run=hang", "-l", "debug")
+    assert any(line == b"[test] Warning: the stand-in is uneasy\n" for line in process.stderr)
+    process.terminate()
+    assert process.wait() == 143
+
+
+@pytest.mark.parametrize("level", ["info", "debug"])
+def test_a_flood_of_bad_bytes_harms_nothing(standin, level):
+    done = run("-m", save(ADD), "-t=--standin-compile=flood", "-l", level)
+    assert done.code == 0 and "\x1b" not in done.err and len(done.err) < 10**7
+
+
+def test_checks_killed_at_random_moments_leave_nothing_half_written(standin, start):
+    model, dice = save("(float[300000] x) => (float[300000] y) <float one = {1}> { y = Add(x, one) }"), random.Random(0)
+    began = time.monotonic()
+    assert run("-m", model).code == 0
+    whole = time.monotonic() - began
+    for seed in range(8):
+        process = start("-m", model, "--seed", seed, "-t", f"-O{seed % 4}")
+        time.sleep(dice.uniform(0.2, 1) * whole)
+        process.kill()
+        process.wait()
+        assert run("-m", model, "--skip-ref", "--backend", "ort", "--atol", 0, "--rtol", 0).code == 0
+    assert [run("-m", model, "--seed", 3, "-t", flag).code for flag in ("-O2", "--standin-wrong=Add")] == [0, 1]
+
+
+@pytest.mark.parametrize("renames", range(4))
+def test_a_save_that_dies_at_any_rename_leaves_one_whole_reference(renames):
+    def write(number, outputs):
+        values = {f"y{index}": to_value(np.int64(number)) for index in range(outputs)}
+        saved_references.save(
+            Path("ref"), ("m", ""), Side("ort"), Signature((), ()), [({"x": to_value(np.int64(number))}, values)]
+        )
+
+    write(1, outputs=3)
+    if (child := os.fork()) == 0:
+        calls, replace = iter(range(100)), Path.replace
+        Path.replace = lambda *paths: os._exit(0) if next(calls) == renames else replace(*paths)
+        write(2, outputs=2)
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    data = saved_references.load(Path("ref"))
+    assert [int(entry.value.numpy()) for entry in data.trials[0]] == (
+        [2] * 3 if renames else [1] * 4
+    ) and not data.edited
+    write(3, outputs=1)
+    assert sorted(path.name for path in Path("ref").iterdir()) == ["checkmodel.json", "input_0.pb", "output_0.pb"]
+
+
+def test_eight_checks_share_one_folder_and_one_cache(standin, start):
+    model = save(ADD)
+    processes = [
+        start("-m", model, "--seed", seed, "-t", "--standin-wrong=Add" if seed % 2 else "-O3") for seed in range(8)
+    ]
+    assert [process.wait() for process in processes] == [0, 1] * 4
+    assert np.array_equal(saved("output_0"), saved("input_0") + 1)
+    assert len((standin / "calls.log").read_text().splitlines()) == 3
+
+
+@contextlib.contextmanager
+def small_disk(kilobytes):
+    Path("disk").mkdir()
+    mounted = (
+        os.geteuid() == 0
+        and subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={kilobytes}k", "tmpfs", "disk"]).returncode == 0
+    )
+    if not mounted:
+        pytest.skip("needs the right to mount a small file system")
+    try:
+        yield Path("disk").absolute()
+    finally:
+        subprocess.run(["umount", "-l", "disk"], check=True)
+
+
+def test_a_full_disk_is_named_and_loses_nothing():
+    model = save("(float[n] x) => (float[n] y) { y = Exp(x) }")
+    with small_disk(256) as disk:
+        assert run("-m", model, "-s", disk / "ref").code == 0
+        big = ("-m", model, "--shape-info", "0:200000")
+        run(*big, "-s", disk / "ref").refuses("No space left", disk / "ref")
+        assert run("-m", model, "-s", disk / "ref", "--skip-ref").code == 0
+        run(*big, env={**os.environ, "TMPDIR": str(disk)}).refuses("No space left")
+        uncached = run(*big, "--cache-dir", disk / "cache")
+        assert uncached.code == 0 and "not-saved" in uncached.warnings
+
+
+def test_a_report_that_cannot_be_written_is_an_error():
+    need(Path("/dev/full").exists(), "/dev/full")
+    done = run("-m", save(ADD), "--junit", "/dev/full")
+    done.refuses("/dev/full", "No space left")
+
+
+def capped(*words):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+        resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+
+    return run(*words, preexec_fn=cap, env={**os.environ, "OPENBLAS_NUM_THREADS": "1"})
+
+
+def test_a_terabyte_input_is_refused_and_the_limit_can_be_moved(monkeypatch):
+    capped("-m", save("(float[1000000,250000] x) => (y) { y = Relu(x) }")).refuses("'x'", "CHECKMODEL_MAX_INPUT_BYTES")
+    monkeypatch.setenv("CHECKMODEL_MAX_INPUT_BYTES", "10")
+    run("-m", save(ADD)).refuses("limit of 10 bytes")
+
+
+def test_headers_that_lie_are_refused():
+    with Path("lie.npy").open("wb") as stream:
+        npy_format.write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": (2**38,)})
+    capped("compare", "lie.npy", "lie.npy").refuses("lie.npy", "header promises")
+    Path("lie.pb").write_bytes(b"\x08\x80\x80\x80\x80\x80\x08\x10\x01\x4a\x04" + struct.pack("<f", 1))
+    capped("compare", "lie.pb", "lie.pb").refuses("lie.pb", "holds 4")
+
+
+def test_an_archive_that_expands_without_end_is_refused():
+    with (
+        zipfile.ZipFile("bomb.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+        archive.open("x.npy", "w", force_zip64=True) as stream,
+    ):
+        npy_format.write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": (300 * 2**20,)})
+        for _ in range(1200):
+            stream.write(bytes(2**20))
+    shutil.copy("bomb.npz", "other.npz")
+    capped("compare", "bomb.npz", "other.npz").refuses("bomb.npz", "CHECKMODEL_MAX_UNPACKED_BYTES")
+
+
+def test_a_model_that_needs_too_much_memory_is_reported_as_that():
+    done = capped("-m", save("(float[1] x) => (y) <int64[1] s = {2000000000}> { y = Expand(x, s) }"))
+    assert done.code == 5 and "out of memory" in done.json["failure"]["message"]

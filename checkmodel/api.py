@@ -16,10 +16,10 @@ from checkmodel.checking.files import compare_entries
 from checkmodel.checking.models import label_of
 from checkmodel.compare.outputs import Rules, compare_outputs
 from checkmodel.errors import UsageError, describe_os_error
-from checkmodel.execution.guard import scratch_folder
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.files import write_text
+from checkmodel.guard import scratch_folder
 from checkmodel.records import Record, Summary
 from checkmodel.report import json_file, terminal
 from checkmodel.results import Result

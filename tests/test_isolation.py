@@ -29,14 +29,17 @@ def start(tmp_path):
     """Starts the command so that all its descendants can be found, and checks that none is left."""
     marker = f"checkmodel-test-{tmp_path.name}-{os.getpid()}"
     (tmp_path / "tmp").mkdir()
+    started = []
 
     def popen(*words):
         variables = {**os.environ, "MARKER": marker, "TMPDIR": str(tmp_path / "tmp")}
-        return subprocess.Popen(
-            [*COMMAND, *map(str, words)], env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
-        )
+        command = [*COMMAND, *map(str, words)]
+        started.append(subprocess.Popen(command, env=variables, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE))
+        return started[-1]
 
     yield popen
+    for process in started:
+        process.kill()  # only a test that failed leaves one
     wait_until(lambda: not marked_processes(marker) and not list((tmp_path / "tmp").glob("checkmodel-*/*")), 20)
 
 
@@ -73,6 +76,14 @@ def test_a_compiler_that_hangs_whatever_it_is_asked_leaves_no_child(standin, sta
     assert start("-m", save(ADD), "--timeout", 1).wait() == 5
 
 
+def test_a_compiler_that_hangs_when_asked_its_version_does_not_outlive_a_sigkill(standin, start):
+    (standin / "bin/onnx-mlir").write_text("#!/bin/sh\nsleep 0.5\ntouch hanging\nsleep 600\n")
+    process = start("-m", save(ADD))
+    wait_until(Path("hanging").exists)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+
+
 def test_a_real_runtime_that_never_ends(start):
     assert start("-m", save(ENDLESS), "--timeout", 3).wait() == 5
 
@@ -86,6 +97,30 @@ def test_no_child_outlives_a_signal(standin, start, number):
     if number != signal.SIGKILL:
         assert process.returncode == 128 + number and errors.endswith("checkmodel: error: interrupted\n")
         assert json.loads(Path("r.json").read_text())["status"] == "error"
+
+
+@pytest.mark.parametrize("words", [("-m", "model.onnx", "-r=--standin-compile=hang"), ("suite", "suite.yaml")])
+def test_a_signal_that_lands_on_another_thread_is_not_lost(standin, start, words):
+    save(ADD)
+    Path("suite.yaml").write_text("cases: [{model: model.onnx, ref: --standin-compile=hang}]")
+    process = start(*words)
+    wait_until(Path("hanging").exists)
+    wait_until(lambda: len(list(Path("cache").glob("*/entries/*/files/model.so"))) == 1)
+    time.sleep(2)  # until the test side has run, and the main thread only waits
+    # Linux offers a signal first to the thread whose number it was sent to.
+    os.kill(max(int(task.name) for task in Path(f"/proc/{process.pid}/task").iterdir()), signal.SIGTERM)
+    assert process.wait(60) == 143
+
+
+def test_a_signal_that_lands_in_a_finaliser_is_not_lost():
+    Path("inputs.py").write_text(
+        "import signal, time\n"
+        "class Doomed:\n"
+        "    def __del__(self): signal.raise_signal(signal.SIGTERM)\n"
+        "Doomed()\n"
+        "time.sleep(30)\n"
+    )
+    assert run("-m", save(ADD), "--load-ref-from-numpy", "inputs.py").code == 143
 
 
 def test_debug_shows_a_compilers_output_while_it_runs(standin, start):

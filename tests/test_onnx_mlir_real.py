@@ -10,7 +10,7 @@ from helpers import ADD, EXAMPLE, floats, parse, run, save
 from checkmodel import check, host
 from checkmodel.nnpa.settings import keep_on_cpu_json
 
-pytestmark = pytest.mark.usefixtures("real_onnx_mlir")
+pytestmark = [pytest.mark.usefixtures("real_onnx_mlir"), pytest.mark.timeout(1800)]
 HEAVY = ("Conv", "MatMul", "Gemm", "Softmax", "Pool", "pool", "conv", "logits")
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Protocol
 
-from checkmodel import host
+from checkmodel import guard, host
 from checkmodel.errors import UsageError
 from checkmodel.graph.model import Model
 from checkmodel.ports import Shape
@@ -122,6 +122,7 @@ def package_folder(module: str) -> Path | None:
 
 def probe(*command: str) -> list[str]:
     """The lines that a quick question to a tool prints; none if it does not answer in time."""
+    guard.start()
     with tempfile.TemporaryFile() as answer:
         try:
             quiet = subprocess.DEVNULL
@@ -129,12 +130,14 @@ def probe(*command: str) -> list[str]:
         except OSError as error:
             raise UsageError(f"cannot start {command[0]}: {error.strerror}") from None
         try:
+            guard.track(process.pid, alive=True)
             process.wait(_PATIENCE)
         except subprocess.TimeoutExpired:
             return []
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+            guard.track(process.pid, alive=False)
             process.wait()
         answer.seek(0)
         return answer.read(4096).decode(errors="replace").strip().splitlines()

@@ -58,7 +58,20 @@ def _interrupt(number: int, _frame: object) -> None:
     raise Interrupted(number)
 
 
+def _repeat_lost_interrupt(lost: sys.UnraisableHookArgs) -> None:
+    """Python drops an exception that is raised in a finaliser, and a signal may land in one."""
+    if not isinstance(lost.exc_value, Interrupted):
+        sys.__unraisablehook__(lost)
+        return
+    import threading
+
+    again = threading.Timer(0.05, os.kill, (os.getpid(), lost.exc_value.signal))
+    again.daemon = True
+    again.start()
+
+
 def run() -> NoReturn:
+    sys.unraisablehook = _repeat_lost_interrupt
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
             signal.signal(number, _interrupt)

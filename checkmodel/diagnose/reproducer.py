@@ -22,12 +22,12 @@ from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.lab import Build, Lab
 from checkmodel.diagnose.symptoms import signature_of
 from checkmodel.errors import UsageError
-from checkmodel.execution.guard import scratch_folder
 from checkmodel.files import unique_name
 from checkmodel.graph import native, walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import port_of
 from checkmodel.graph.writing import write_copy
+from checkmodel.guard import scratch_folder
 from checkmodel.results import Result
 from checkmodel.spec import Case, Flags, PerOutput
 from checkmodel.tensors import external, pb_files

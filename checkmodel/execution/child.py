@@ -11,11 +11,13 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from checkmodel import guard
 from checkmodel.errors import StageFailure, UsageError
-from checkmodel.execution import guard
 
 _HEAD_BYTES, _TAIL_BYTES = 2**18, 2**16
-_POLL_SECONDS = 0.1
+# No wait may be endless: Python handles signals in the main thread, and does not wake it for one that
+# reached another thread, or that came just before it fell asleep.
+POLL_SECONDS = 0.1
 
 Listener = Callable[[bytes], bytes]
 
@@ -83,9 +85,9 @@ class Child:
                 raise TimeoutError
             if not self._selector.get_map():
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    self.process.wait(_POLL_SECONDS)
+                    self.process.wait(POLL_SECONDS)
             else:
-                self._pump(log, _POLL_SECONDS)
+                self._pump(log, POLL_SECONDS)
             if self.process.poll() is not None and b"\n" not in self._replies:
                 self.kill()  # what it left running may hold the pipes open
                 self.drain(log)

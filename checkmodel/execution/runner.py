@@ -15,10 +15,11 @@ from checkmodel.backends.base import Backend, Program
 from checkmodel.errors import StageFailure, describe_os_error
 from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache
-from checkmodel.execution.guard import scratch_folder
+from checkmodel.execution.child import POLL_SECONDS
 from checkmodel.execution.processes import Processes
 from checkmodel.files import value_digest
 from checkmodel.graph.model import Model
+from checkmodel.guard import scratch_folder
 from checkmodel.results import Accelerator, Failure, Notice, from_plain, to_plain
 from checkmodel.tensors import wire
 from checkmodel.tensors.tensor import Tensor, Values, values_digest
@@ -194,7 +195,8 @@ class Background(threading.Thread):
             self._result = error
 
     def result(self) -> Outcome:
-        self.join()
+        while self.is_alive():
+            self.join(POLL_SECONDS)
         if isinstance(self._result, BaseException):
             raise self._result
         return self._result

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from checkmodel import api
+from checkmodel.execution.child import POLL_SECONDS
 from checkmodel.execution.processes import Cancelled
 from checkmodel.execution.runner import Runner
 from checkmodel.results import Result
@@ -42,5 +43,11 @@ def run_locally(tasks: Sequence[Task], runner: Runner, jobs: int) -> Iterator[tu
 
     for _ in range(min(jobs, len(tasks))):
         threading.Thread(target=work, daemon=True).start()
-    for _ in tasks:
-        yield finished.get()
+    left = len(tasks)
+    while left:
+        try:
+            done = finished.get(timeout=POLL_SECONDS)
+        except queue.Empty:
+            continue
+        left -= 1
+        yield done

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from checkmodel.backends.flags import named_paths
-from checkmodel.execution.guard import scratch_folder
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.files import atomic_file
 from checkmodel.graph.model import external_locations
+from checkmodel.guard import scratch_folder
 from checkmodel.results import Result, from_plain
 from checkmodel.spec import Case
 from checkmodel.suite.local import run_case

@@ -12,10 +12,10 @@ from typing import Any
 from checkmodel import host
 from checkmodel.errors import UsageError
 from checkmodel.execution.cache import Cache, default_folder
-from checkmodel.execution.guard import scratch_folder
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.files import value_digest
+from checkmodel.guard import scratch_folder
 from checkmodel.records import Record, Run, Summary
 from checkmodel.report import json_file
 from checkmodel.results import Result

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -13,15 +12,13 @@ from typing import Any
 from checkmodel import options
 from checkmodel.checking.check import Evidence, run_check
 from checkmodel.checking.files import compare_entries
-from checkmodel.checking.models import label_of
 from checkmodel.compare.outputs import Rules, compare_outputs
 from checkmodel.errors import UsageError, describe_os_error
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
-from checkmodel.files import write_text
 from checkmodel.guard import scratch_folder
-from checkmodel.records import Record, Summary
-from checkmodel.report import json_file, terminal
+from checkmodel.report import terminal
+from checkmodel.report.writing import write_reports
 from checkmodel.results import Result
 from checkmodel.spec import Case
 from checkmodel.tensors import datasets
@@ -63,37 +60,6 @@ def _command(case: Case, result: Result) -> str | None:
             case = replace(case, ref_backend=result.reference.backend)
     arguments = options.to_arguments(replace(case, diagnose=False, reproducer=None, budget=Case.budget))
     return None if arguments is None else shlex.join(["checkmodel", *arguments])
-
-
-def error_result(error: BaseException, model: Any = None) -> Result:
-    """What went wrong outside any backend, as a result."""
-    label = "" if model is None else label_of(model)
-    if isinstance(error, UsageError):
-        return Result("error", label, message=str(error))
-    if isinstance(error, OSError):
-        return Result("error", label, message=describe_os_error(error))
-    if isinstance(error, MemoryError):
-        return Result("error", label, message=f"out of memory: {error}")
-    if isinstance(error, KeyboardInterrupt):
-        return Result("error", label, message="interrupted")
-    return Result("error", label, message=f"a bug in checkmodel: {type(error).__name__}: {error}", internal_error=True)
-
-
-def write_reports(result: Result, case: Case) -> None:
-    """JSON comes last, so that it is never green beside a report that could not be written."""
-    summary = Summary([Record.of_check(result)])
-    if case.junit:
-        from checkmodel.report import junit
-
-        junit.write(summary, case.junit)
-    if case.html:
-        from checkmodel.report import html
-
-        html.write(summary, case.html)
-    if case.json and str(case.json) == "-":
-        sys.stdout.write(json_file.dumps(result))
-    elif case.json:
-        write_text(case.json, json_file.dumps(result))
 
 
 def _converted(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -76,6 +76,10 @@ class Case:
     log_level: str = "info"
 
 
+def label_of(source: Any) -> str:
+    return str(source) if isinstance(source, (str, Path)) else "model in memory"
+
+
 DEFAULT_RTOL = 0.05
 DEFAULT_ATOL = 0.01
 DEFAULT_REFERENCE_FOLDER = Path("check-ref")

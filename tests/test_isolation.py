@@ -123,6 +123,18 @@ def test_a_signal_that_lands_in_a_finaliser_is_not_lost():
     assert run("-m", save(ADD), "--load-ref-from-numpy", "inputs.py").code == 143
 
 
+@pytest.mark.parametrize("disguise", ["raise", "raise ImportError"])
+def test_a_signal_that_breaks_numpys_import_still_replaces_a_green_report(monkeypatch, disguise):
+    assert run("-m", save(ADD), "--json", "r.json").code == 0
+    Path("standin").mkdir()
+    Path("standin/numpy.py").write_text(
+        f"import signal\ntry: signal.raise_signal(signal.SIGTERM)\nexcept BaseException: {disguise}\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", "standin")
+    assert run("-m", "model.onnx", "--json", "r.json").code == 143
+    assert json.loads(Path("r.json").read_text())["message"] == "interrupted"
+
+
 def test_debug_shows_a_compilers_output_while_it_runs(standin, start):
     process = start("-m", save(ADD), "-t=--standin-warn --standin-run=hang", "-l", "debug")
     assert any(line == b"[test] Warning: the stand-in is uneasy\n" for line in process.stderr)

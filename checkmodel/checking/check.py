@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from checkmodel.checking import verdict
-from checkmodel.checking.models import label_of
 from checkmodel.checking.plan import NoSignature, Plan, make_plan
 from checkmodel.checking.sides import summarise
 from checkmodel.compare.outputs import compare_outputs
 from checkmodel.execution import digests
 from checkmodel.execution.runner import Background, Outcome, Runner
 from checkmodel.results import Failure, Notice, OutputResult, Result, Side
-from checkmodel.spec import Case
+from checkmodel.spec import Case, label_of
 from checkmodel.tensors import saved
 from checkmodel.tensors.tensor import Values, describe
 

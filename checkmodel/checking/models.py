@@ -11,12 +11,9 @@ from checkmodel.errors import UsageError
 from checkmodel.graph import model as model_file
 from checkmodel.graph.model import Model
 from checkmodel.graph.writing import write_in_memory
+from checkmodel.spec import label_of
 
 _HUB_ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)/([^@]+)(?:@(.+))?")
-
-
-def label_of(source: Any) -> str:
-    return str(source) if isinstance(source, (str, Path)) else "model in memory"
 
 
 def open_model(source: Any, scratch: Path) -> Model:

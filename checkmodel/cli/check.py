@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from checkmodel import options
-from checkmodel.cli import parser
+from checkmodel.cli import interrupts, parser
 from checkmodel.cli.progress import ProgressLine
 from checkmodel.spec import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, Case
 from checkmodel.text import printable, printable_lines
@@ -64,24 +64,25 @@ def _report(arguments: Sequence[str], parse: Callable[[], Case], work: Callable[
     case = None
     try:
         case = parse()
-        result = work(case)
-        from checkmodel import api
+        with interrupts.undisguised():
+            result = work(case)
         from checkmodel.report import terminal
+        from checkmodel.report.writing import write_reports
 
         stream, brief = _text_stream(case), case.log_level not in ("debug", "info")
         if result.status == "error":
             print(f"checkmodel: error: {printable(result.message or '')}", file=sys.stderr)
         else:
             print(terminal.render(result, terminal.wants_colour(stream), brief), file=stream)
-        api.write_reports(result, case)
+        write_reports(result, case)
     except (Exception, KeyboardInterrupt) as error:
         case = case or _reports_asked_for(arguments)
         for field in ("junit", "html", "json"):
             if place := getattr(case, field):
-                from checkmodel import api
+                from checkmodel.report.writing import error_result, write_reports
 
                 with contextlib.suppress(OSError):  # the first error is the one to show
-                    api.write_reports(api.error_result(error, case.model), Case(**{field: place}))
+                    write_reports(error_result(error, case.model), Case(**{field: place}))
         raise
     return result.exit_code
 

@@ -11,7 +11,8 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from checkmodel.errors import Interrupted, UsageError, describe_os_error
+from checkmodel.cli import interrupts
+from checkmodel.errors import UsageError, describe_os_error
 from checkmodel.text import printable
 
 _COMMANDS = {
@@ -27,7 +28,8 @@ def main(arguments: Sequence[str]) -> int:
     named = bool(arguments) and arguments[0] in _COMMANDS
     module, function = (_COMMANDS[arguments[0]] if named else "check:check").split(":")
     try:
-        code: int = getattr(importlib.import_module(f"checkmodel.cli.{module}"), function)(arguments[named:])
+        with interrupts.undisguised():
+            code: int = getattr(importlib.import_module(f"checkmodel.cli.{module}"), function)(arguments[named:])
         sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
         return _fail("interrupted", 128 + getattr(interrupt, "signal", signal.SIGINT))
@@ -54,27 +56,8 @@ def _fail(message: str, code: int) -> int:
     return code
 
 
-def _interrupt(number: int, _frame: object) -> None:
-    raise Interrupted(number)
-
-
-def _repeat_lost_interrupt(lost: sys.UnraisableHookArgs) -> None:
-    """Python drops an exception that is raised in a finaliser, and a signal may land in one."""
-    if not isinstance(lost.exc_value, Interrupted):
-        sys.__unraisablehook__(lost)
-        return
-    import threading
-
-    again = threading.Timer(0.05, os.kill, (os.getpid(), lost.exc_value.signal))
-    again.daemon = True
-    again.start()
-
-
 def run() -> NoReturn:
-    sys.unraisablehook = _repeat_lost_interrupt
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means it
-            signal.signal(number, _interrupt)
+    interrupts.install()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", line_buffering=True)

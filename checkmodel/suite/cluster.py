@@ -13,11 +13,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from checkmodel import api, host
+from checkmodel import host
 from checkmodel.backends.base import install_hint
 from checkmodel.errors import UsageError
 from checkmodel.execution.processes import Cancelled, Processes
 from checkmodel.files import unique_name
+from checkmodel.report.writing import error_result, write_reports
 from checkmodel.results import Result
 from checkmodel.suite import parcels
 from checkmodel.suite.tasks import Task
@@ -119,7 +120,7 @@ class Cluster:
                 try:
                     running[self._submit(task, woken)] = (task, self._usable)
                 except (UsageError, OSError) as error:
-                    yield task, api.error_result(error, task.case.model)
+                    yield task, error_result(error, task.case.model)
             woken.wait(_ROLL_CALL_SECONDS)
             woken.clear()
             if time.monotonic() >= next_roll_call:
@@ -158,11 +159,11 @@ class Cluster:
             return _failure(task, f"{type(error).__name__}: {error}") if future.status == "error" else None
         try:
             result = parcels.unpack(task.case, answer)
-            api.write_reports(result, task.case)
+            write_reports(result, task.case)
         except OSError as error:
-            return api.error_result(error, task.case.model)
+            return error_result(error, task.case.model)
         return result
 
 
 def _failure(task: Task, cause: str) -> Result:
-    return api.error_result(UsageError(f"the Dask cluster could not run it: {cause}"), task.case.model)
+    return error_result(UsageError(f"the Dask cluster could not run it: {cause}"), task.case.model)

@@ -10,6 +10,7 @@ from checkmodel import api
 from checkmodel.execution.child import POLL_SECONDS
 from checkmodel.execution.processes import Cancelled
 from checkmodel.execution.runner import Runner
+from checkmodel.report.writing import error_result, write_reports
 from checkmodel.results import Result
 from checkmodel.spec import Case
 from checkmodel.suite.tasks import Task
@@ -19,9 +20,9 @@ def run_case(case: Case, runner: Runner) -> Result:
     """Whatever goes wrong costs only this case."""
     try:
         result = api.execute(case, runner, pictures=True)
-        api.write_reports(result, case)
+        write_reports(result, case)
     except Exception as error:
-        return api.error_result(error, case.model)
+        return error_result(error, case.model)
     return result
 
 

@@ -1,0 +1,47 @@
+"""Writing the reports that a check asks for, however it ended.
+
+Nothing here needs NumPy: an interrupt may have left it half imported, and it cannot be imported twice.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from checkmodel.errors import UsageError, describe_os_error
+from checkmodel.files import write_text
+from checkmodel.records import Record, Summary
+from checkmodel.report import json_file
+from checkmodel.results import Result
+from checkmodel.spec import Case, label_of
+
+
+def error_result(error: BaseException, model: Any = None) -> Result:
+    """What went wrong outside any backend, as a result."""
+    label = "" if model is None else label_of(model)
+    if isinstance(error, UsageError):
+        return Result("error", label, message=str(error))
+    if isinstance(error, OSError):
+        return Result("error", label, message=describe_os_error(error))
+    if isinstance(error, MemoryError):
+        return Result("error", label, message=f"out of memory: {error}")
+    if isinstance(error, KeyboardInterrupt):
+        return Result("error", label, message="interrupted")
+    return Result("error", label, message=f"a bug in checkmodel: {type(error).__name__}: {error}", internal_error=True)
+
+
+def write_reports(result: Result, case: Case) -> None:
+    """JSON comes last, so that it is never green beside a report that could not be written."""
+    summary = Summary([Record.of_check(result)])
+    if case.junit:
+        from checkmodel.report import junit
+
+        junit.write(summary, case.junit)
+    if case.html:
+        from checkmodel.report import html
+
+        html.write(summary, case.html)
+    if case.json and str(case.json) == "-":
+        sys.stdout.write(json_file.dumps(result))
+    elif case.json:
+        write_text(case.json, json_file.dumps(result))

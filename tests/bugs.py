@@ -61,6 +61,33 @@ BUGS = {
         "-O1",
         3,
     ),
+    "widening-scale": Bug(  # microsoft/onnxruntime#31980
+        """column = ReduceMax <axes = [1]> (a)
+           square = Pow(column, two)
+           variance = ReduceMean <axes = [-1]> (square)
+           padded = Add(variance, epsilon)
+           deviation = Sqrt(padded)
+           normal = Div(column, deviation)
+           b = Mul(normal, gamma)""",
+        17,
+        {"two": np.float32(2), "epsilon": np.float32(1e-5), "gamma": 1 + floats(8, scale=0.1)},
+        {"square", "variance", "padded", "deviation", "normal", "b"},
+        ["SimplifiedLayerNormFusion"],
+        "-O2",
+        3,
+    ),
+    "idle-cast": Bug(  # microsoft/onnxruntime#32416: it fails to load, but inside a body it fails to run
+        """same = Cast <to = 1> (a)
+           divisor = Exp(a)
+           inverse = Div(unit, divisor)
+           b = Mul(inverse, same)""",
+        17,
+        {"unit": np.float32(1)},
+        {"same", "inverse", "b"},
+        ["CastElimination"],
+        "-O1",
+        3,
+    ),
 }
 BEFORE = "mixed = MatMul(x, w1)\n a = Tanh(mixed)\n"
 AFTER = "\n turned = MatMul(b, w2)\n y = Softsign(turned)\n other = Cos(mixed)"

@@ -1,5 +1,6 @@
 """--diagnose: the guilty flags and nodes, the kind, and the reproducer."""
 
+import itertools
 import json
 import random
 import shutil
@@ -16,8 +17,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checkmodel import check
+from checkmodel.backends.ort import OrtBackend
 from checkmodel.diagnose.search import minimise
+from checkmodel.errors import StageFailure
 from checkmodel.execution.runner import Runner
+from checkmodel.graph import walk
 
 
 def blamed(result):
@@ -96,7 +100,11 @@ def enclosed(kind, bug):
 
 
 @pytest.mark.parametrize(
-    ("kind", "name"), [("If", "layer-norm"), ("Loop", "layer-norm"), ("Scan", "layer-norm"), ("function", "relu-clip")]
+    ("kind", "name"),
+    [
+        *itertools.product(("If", "Loop", "Scan"), ("layer-norm", "widening-scale", "idle-cast")),
+        ("function", "relu-clip"),
+    ],
 )
 def test_it_reaches_into_bodies(kind, name):
     result = check(enclosed(kind, BUGS[name]), diagnose=True, reproducer="repro", input_value="yes:val1")
@@ -106,6 +114,26 @@ def test_it_reaches_into_bodies(kind, name):
         ["z"],
         True,
     ) and culprit.reproducer
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_fault_in_having_a_body_is_not_blamed_on_its_nodes(monkeypatch, depth):
+    def nesting(graph):
+        return max((1 + nesting(body) for node in graph.node for body in walk.bodies(node)), default=0)
+
+    def standin_compile(self, job):
+        if "-O0" not in self.flags and nesting(job.model.proto.graph) >= depth:
+            raise StageFailure("the stand-in compiles no such body")
+        return real_compile(self, job)
+
+    real_compile = OrtBackend.compile
+    monkeypatch.setattr(OrtBackend, "compile", standin_compile)
+    model = parse("""(float[2] x, bool yes) => (float[2] z) {
+        z = If(yes) <else_branch = e () => (float[2] s) { s = Neg(x) }, then_branch = t () => (float[2] r) {
+            p = Sin(x)
+            r = If(yes) <then_branch = u () => (float[2] a) { a = Cos(p) },
+                         else_branch = v () => (float[2] b) { b = Abs(p) }> }> }""")
+    assert blamed(check(model, diagnose=True, input_value="yes:val1")) == [({"r"}, "build-failure")]
 
 
 def test_an_error_that_names_the_optimisers_own_values_still_reduces_fully():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,27 @@ from checkmodel.tensors.tensor import Tensor, Value, Values
 _MOST_ITERATIONS = 64
 
 
-def openings(lab: Lab, outer: Specimen, piece: Piece, node: pb.NodeProto) -> Iterator[Specimen]:
+class Opening(NamedTuple):
+    specimen: Specimen
+    body_values: set[str]  # those that were a body's; none for a call
+
+
+def idle_body(lab: Lab, like: Specimen) -> Piece | None:
+    """A body that does nothing. If that fails too, the fault is in having one, and not in its nodes."""
+    source, value = like.trusted.model, Tensor.from_numpy(np.ones(2, np.float32))
+    proto = pb.ModelProto(ir_version=source.ir_version, opset_import=source.opset_import)
+    proto.graph.name = "idle"
+    proto.graph.node.add(op_type="Identity", name="idle/copy", input=["idle/x"], output=["idle/y"])
+    proto.graph.input.add(name="idle/x", type=type_of(value))
+    proto.graph.output.add(name="idle/y", type=type_of(value))
+    try:
+        specimen = Specimen(lab, like.recorder, proto, proto, {"idle/x": value}).enclosing({"idle/y"})
+    except Unrecordable:
+        return None
+    return specimen.piece(specimen.units)
+
+
+def openings(lab: Lab, outer: Specimen, piece: Piece, node: pb.NodeProto) -> Iterator[Opening]:
     """The piece with `node` replaced by its insides: each branch, or each iteration in turn."""
     protos = [build.model().proto for build in dict.fromkeys((piece.trusted, piece.suspect))]
     twins = [
@@ -36,20 +57,22 @@ def openings(lab: Lab, outer: Specimen, piece: Piece, node: pb.NodeProto) -> Ite
             else outer.values.get(name)
         )
 
-    def specimen(opened: list[pb.ModelProto], more: Values) -> Specimen | None:
+    def opening(opened: list[tuple[pb.ModelProto, set[str]]], more: Values) -> Opening | None:
         inputs = {**piece.suspect.inputs, **piece.trusted.inputs, **more}
+        (trusted, trusted_values), (suspect, suspect_values) = opened[0], opened[-1]
         try:
-            return Specimen(lab, outer.recorder, opened[0], opened[-1], inputs, (*outer.inside, node.name))
+            specimen = Specimen(lab, outer.recorder, trusted, suspect, inputs, (*outer.inside, node.name))
         except Unrecordable:  # such as a branch that these inputs were never meant for
             return None
+        return Opening(specimen, trusted_values | suspect_values)
 
     if all(inline.function_of(twin, proto) for proto, twin in sites):
-        yield from filter(None, [specimen([_with_call_expanded(*site) for site in sites], {})])
+        yield from filter(None, [opening([(_with_call_expanded(*site), set()) for site in sites], {})])
     elif walk.operator(node) == "If":
         condition = value(node.input[0])
         taken = isinstance(condition, Tensor) and bool(condition.stored().any())
         for branch in ("then_branch", "else_branch")[:: 1 if taken else -1]:
-            yield from filter(None, [specimen([_with_body(*site, branch, []) for site in sites], {})])
+            yield from filter(None, [opening([_with_body(*site, branch, []) for site in sites], {})])
     elif walk.operator(node) in ("Loop", "Scan"):
         operands, results = [value(name) for name in node.input], None
         for iteration in range(_MOST_ITERATIONS):
@@ -57,11 +80,11 @@ def openings(lab: Lab, outer: Specimen, piece: Piece, node: pb.NodeProto) -> Ite
             if step is None:
                 return
             opened = [_with_body(*site, "body", step) for site in sites]
-            inner = specimen(opened, {_port(node, index): item for index, item in enumerate(step)})
+            inner = opening(opened, {_port(node, index): item for index, item in enumerate(step)})
             if inner is None:
                 return
             yield inner
-            results = [inner.values.get(info.name) for info in opened[0].graph.output]
+            results = [inner.specimen.values.get(info.name) for info in inner.specimen.trusted.model.graph.output]
 
 
 def _loop_step(
@@ -111,8 +134,13 @@ def _with_call_expanded(proto: pb.ModelProto, call: pb.NodeProto) -> pb.ModelPro
     return opened
 
 
-def _with_body(proto: pb.ModelProto, node: pb.NodeProto, attribute: str, step: Sequence[Value]) -> pb.ModelProto:
-    """A branch takes the node's place. One iteration of a loop ends the graph, with its own inputs and outputs."""
+def _with_body(
+    proto: pb.ModelProto, node: pb.NodeProto, attribute: str, step: Sequence[Value]
+) -> tuple[pb.ModelProto, set[str]]:
+    """The opened model, and the values that were the body's.
+
+    A branch takes the node's place. One iteration of a loop ends the graph, with its own inputs and outputs.
+    """
     body, opened = pb.GraphProto(), walk.copy_of(proto)
     body.CopyFrom(walk.attribute(node, attribute))
     graph, is_branch = opened.graph, attribute != "body"
@@ -148,4 +176,4 @@ def _with_body(proto: pb.ModelProto, node: pb.NodeProto, attribute: str, step: S
         for info, own in zip(graph.output, body.output, strict=True):
             if own.HasField("type"):
                 info.type.CopyFrom(own.type)
-    return opened
+    return opened, {*names.values(), *ends}

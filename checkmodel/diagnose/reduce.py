@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterator, Sequence
 
 from checkmodel.backends.base import Backend
 from checkmodel.diagnose import symptoms
-from checkmodel.diagnose.bodies import openings
+from checkmodel.diagnose.bodies import idle_body, openings
 from checkmodel.diagnose.classify import classify, is_convincing, provisional_kind
 from checkmodel.diagnose.findings import Finding, Findings
 from checkmodel.diagnose.flags import Guilt, find_flags, find_passes
@@ -117,13 +118,30 @@ class Hunt:
 
     def _look_inside(self, specimen: Specimen, finding: Finding, symptom: Symptom) -> list[Finding]:
         listed = self._findings.found
-        for node in finding.nodes:
-            for inner in openings(self._lab, specimen, finding.piece, node):
-                finding.minimal = False
-                if symptom(self._lab.observe(inner.piece(inner.units), finding.guilt.backend)):
-                    listed.remove(finding)
-                    if found := self.run(inner, symptom, finding.guilt):
-                        return found
-                    listed.append(finding)
+        for inner in self._failing_insides(specimen, finding, symptom):
+            listed.remove(finding)
+            if found := self.run(inner, symptom, finding.guilt):
+                return found
+            listed.append(finding)
         finding.minimal = True
         return []
+
+    def _failing_insides(self, outer: Specimen, finding: Finding, symptom: Symptom) -> Iterator[Specimen]:
+        lab, backend = self._lab, finding.guilt.backend
+
+        def fails(specimen: Specimen) -> bool:
+            return symptom(lab.observe(specimen.piece(specimen.units), backend))
+
+        @functools.cache
+        def bodies_work() -> bool:
+            idle = idle_body(lab, outer)
+            return idle is not None and not symptom(lab.observe(idle, backend))
+
+        for node in () if outer.in_body else finding.nodes:  # an enclosed piece holds no node of its own to open
+            for inner, body_values in openings(lab, outer, finding.piece, node):
+                finding.minimal = False
+                if fails(inner):
+                    yield inner
+                # Some faults change, or vanish, when their nodes leave the body.
+                elif body_values and fails(enclosed := inner.enclosing(body_values)) and bodies_work():
+                    yield enclosed

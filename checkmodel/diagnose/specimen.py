@@ -6,6 +6,7 @@ for a single model, and for two models whatever each needs for that value.
 
 from __future__ import annotations
 
+import copy
 import functools
 import time
 from collections import defaultdict, deque
@@ -16,12 +17,14 @@ from checkmodel.backends.base import Backend
 from checkmodel.diagnose.lab import Build, Lab, Piece
 from checkmodel.diagnose.symptoms import tight_rules, typical_size
 from checkmodel.graph import walk
-from checkmodel.graph.cut import Cutter
+from checkmodel.graph.cut import Cutter, enclose
 from checkmodel.graph.infer import Types
 from checkmodel.graph.signature import dims_of, open_orders, tensor_type, type_of
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, Values
+
+_CONDITION = "checkmodel/condition"
 
 
 class Unrecordable(Exception):
@@ -55,6 +58,7 @@ class Specimen:
         inside: tuple[str, ...] = (),
     ) -> None:
         self._lab, self.recorder, self.inside = lab, recorder, inside
+        self.in_body: Collection[str] = ()
         self.paired = suspect is not trusted
         self.trusted = Cutter(trusted)
         self.suspect = Cutter(suspect) if self.paired else self.trusted
@@ -70,6 +74,12 @@ class Specimen:
         self.values: Values = {**inputs, **self._record(inputs)}
         self.recording_seconds = time.monotonic() - started
         self.units = self.units_without(())
+
+    def enclosing(self, values: Collection[str]) -> Specimen:
+        """The same, but every piece computes these values inside a body."""
+        twin = copy.copy(self)
+        twin.in_body = values
+        return twin
 
     def _record(self, inputs: Values) -> Values:
         """Only the trusted side has everything exposed: on the suspect that would stop the fusions at fault."""
@@ -183,7 +193,8 @@ class Specimen:
         )
 
     def _build(self, cutter: Cutter, chosen: Collection[int], outputs: Sequence[str]) -> tuple[Build, pb.ModelProto]:
-        proto = cutter.cut(chosen, outputs, functools.partial(self._type, cutter), self._constant)
+        types = functools.partial(self._type, cutter)
+        proto = cutter.cut(chosen, outputs, types, self._constant)
         filled = {tensor.name for tensor in proto.graph.initializer}
         inputs = {
             info.name: _converted(self.values[info.name], info.type.tensor_type.elem_type)
@@ -191,6 +202,8 @@ class Specimen:
             if info.name in self.values and (info.name not in filled or info.name not in cutter.producer)
         }
         like = self._lab.plan.model if cutter is self.trusted else self._lab.plan.test_model
+        if self.in_body and (enclosed := enclose(proto, self.in_body, _CONDITION, types)):
+            return Build(self._lab.write(enclosed, like), {**inputs, _CONDITION: Tensor.from_numpy(True)}), proto
         return Build(self._lab.write(proto, like), inputs), proto
 
     def _type(self, cutter: Cutter, name: str) -> pb.TypeProto:

@@ -17,8 +17,11 @@ from checkmodel.tensors.tensor import Value, Values, tensors_in
 
 TIGHT = 1e-4
 _EPSILONS = {"float64": 2.0**-52, "complex128": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
-_VARYING = re.compile(r"'[^']*'|\"[^\"]*\"|\{[^{}]*\}|\[[^\[\]]*\]|<[^<>]*>|\([^\s()]*\)|\S*([/0-9]|[a-z]_)\S*")
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_VARYING = re.compile(r"\{[^{}]*\}|\[[^\[\]]*\]|<[^<>]*>|\([^\s()]*\)|\S*([/0-9]|[a-z]_)\S*")
 _CAUSE = re.compile("error|assert|fatal|unreachable", re.IGNORECASE)
+# An error inside a body is reported through each node around it.
+_ENCLOSING = {"If", "Loop", "Scan"}
 
 
 @dataclass(frozen=True)
@@ -65,8 +68,9 @@ def signature_of(failure: Failure, names: Collection[str]) -> tuple[str, ...]:
         return failure.stage, failure.symptom
     # A tool's first line only says that it failed.
     cause = next(filter(_CAUSE.search, rest), "") if " exited with code " in first else ""
-    words = re.findall(r"[\w.]+", _VARYING.sub(" ", f"{first} {cause}"))
-    return (failure.stage, failure.symptom, *dict.fromkeys(word for word in words if word.rstrip(".") not in names))
+    steady = _VARYING.sub(" ", _QUOTED.sub(" ", f"{first} {cause}"))
+    words = set(re.findall(r"[\w.]+", steady)) - _ENCLOSING
+    return (failure.stage, failure.symptom, *sorted(word for word in words if word.rstrip(".") not in names))
 
 
 def epsilon(dtype: DType) -> float:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from checkmodel.graph import walk
+from checkmodel.graph import inline, walk
+from checkmodel.graph.signature import tensor_type
 from checkmodel.tensors.protos import pb
 
 
@@ -81,3 +82,39 @@ class Cutter:
         if source.functions and any(node.domain for node in walk.nested_nodes(graph.node)):
             part.functions.extend(source.functions)
         return part
+
+
+def enclose(
+    part: pb.ModelProto, owned: Collection[str], condition: str, type_of: Callable[[str], pb.TypeProto]
+) -> pb.ModelProto | None:
+    """The part, with all that makes the `owned` values inside an If. None if that would hold nothing.
+
+    Both branches are alike, and `condition` is a new input, so that no compiler can fold the If away.
+    """
+    graph = part.graph
+    inner = [index for index, node in enumerate(graph.node) if any(name in owned for name in node.output)]
+    if not inner:
+        return None
+    before, nodes, after = graph.node[: inner[0]], graph.node[inner[0] : inner[-1] + 1], graph.node[inner[-1] + 1 :]
+    wanted = {name for node in after for name in walk.reads(node)} | {info.name for info in graph.output}
+    made = [name for node in nodes for name in node.output if name]
+    results = [name for name in made if name in wanted]
+    private = {tensor.name for tensor in graph.initializer if tensor.name in owned and tensor.name not in wanted}
+    private.update(set(made) - wanted)
+    body = pb.GraphProto(
+        name="body",
+        node=nodes,
+        initializer=[tensor for tensor in graph.initializer if tensor.name in private],
+        value_info=[info for info in graph.value_info if info.name in private],
+        output=[pb.ValueInfoProto(name=name, type=type_of(name)) for name in results],
+    )
+    inline.rename_graph(body, lambda name: f"{name}/inner" if name in results else name)
+    branch = pb.NodeProto(op_type="If", name=f"{condition}/If", input=[condition], output=results)
+    for name in ("then_branch", "else_branch"):
+        branch.attribute.add(name=name, type=pb.AttributeProto.GRAPH, g=body)
+    enclosed = walk.copy_of(part)
+    walk.replace_items(enclosed.graph.node, [*before, branch, *after])
+    walk.replace_items(enclosed.graph.initializer, (item for item in graph.initializer if item.name not in private))
+    walk.replace_items(enclosed.graph.value_info, (item for item in graph.value_info if item.name not in private))
+    enclosed.graph.input.add(name=condition, type=tensor_type(pb.TensorProto.BOOL, ()))
+    return enclosed

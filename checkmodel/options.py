@@ -61,7 +61,7 @@ def _number(value: Any, positive: bool = False) -> float:
     return number
 
 
-def _seconds(value: Any) -> float:
+def seconds(value: Any) -> float:
     return _number(value, positive=True)
 
 
@@ -116,6 +116,13 @@ def _log_level(value: Any) -> str:
     return str(value).lower()
 
 
+def read(convert: Callable[[Any], Any], value: Any, where: str) -> Any:
+    try:
+        return convert(value)
+    except ValueError as error:
+        raise UsageError(f"{where}: {error}") from None
+
+
 class Option(NamedTuple):
     field: str
     spellings: tuple[str, ...]
@@ -132,10 +139,7 @@ class Option(NamedTuple):
         return self.convert in (tolerance, _groups, _codes)
 
     def read(self, value: Any, where: str | None = None) -> Any:
-        try:
-            return self.convert(value)
-        except ValueError as error:
-            raise UsageError(f"{where or self.long}: {error}") from None
+        return read(self.convert, value, where or self.long)
 
 
 def _option(spellings: str, convert: Callable[[Any], Any], metavar: str, text: str, field: str = "") -> Option:
@@ -159,7 +163,7 @@ SECTIONS = {
         _option("--test-backend", _text, "NAME", "the test side's backend"),
         _option("--ref-compiler", _text, "PATH", "an onnx-mlir home or binary, a C compiler, or for ort a Python"),
         _option("--test-compiler", _text, "PATH", "the same for the test side"),
-        _option("--timeout", _seconds, "SECONDS", "deadline for each compile and each run (default 3600)"),
+        _option("--timeout", seconds, "SECONDS", "deadline for each compile and each run (default 3600)"),
     ),
     "inputs": (
         _option("--shape-info", _text, "SPEC", "dynamic sizes: 0:1x3x224x224, input_ids:1x16 or batch:4"),
@@ -193,7 +197,7 @@ SECTIONS = {
     ),
     "diagnosis": (
         _option("--diagnose", switch, "", "after a failure, find the guilty flags and nodes"),
-        _option("--budget", _seconds, "SECONDS", "time for the diagnosis (default 600)"),
+        _option("--budget", seconds, "SECONDS", "time for the diagnosis (default 600)"),
         _option("--reproducer", path, "DIR", "where reproducers go (default check-repro)"),
     ),
     "reports": (

@@ -30,6 +30,7 @@ class Label:
     row: str = ""  # its place in the report's grid
     column: str = ""
     reason: str | None = None  # why it is skipped, or expected to fail
+    definition: str = ""  # a digest of what was asked, by which --rerun-failed knows that a result is out of date
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,12 @@ def test_a_cluster_that_loses_a_worker_gives_the_results_of_a_local_run(cluster)
     )
     assert run("-m", "zoo", "--skip-ref", "-s", "kept").code == 0
 
+    (first,) = Path("remote/reproducers").glob("*/1/README.md")
+    first.write_text("my notes")
+    assert run(*command[len(COMMAND) :], "--rerun-failed").code == 1
+    second = Path(cases("remote")["models/bug.onnx"]["diagnosis"]["culprits"][0]["reproducer"])
+    assert first.read_text() == "my notes" and second.name == "2" and (second / "run.sh").is_file()
+
 
 def test_no_worker_is_an_error_and_an_interrupt_stops_remote_children(cluster):
     save(ENDLESS)

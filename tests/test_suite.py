@@ -234,6 +234,26 @@ def test_failures_are_diagnosed_as_they_occur_and_only_they_are_rerun():
     )
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "edited"),
+    [
+        ("xfail: known", "seed: 42", False),
+        ("atol: 100", "atol: 0.01", False),
+        ("test: -O0", "test: -O1", False),
+        ("seed: 42", "seed: 42", True),
+    ],
+)
+def test_a_rerun_keeps_no_result_of_a_case_that_has_changed(before, after, edited):
+    save(ADD, "same.onnx")
+    save(ADD if edited else model_with("layer-norm"))
+    assert suite(f"cases: [same.onnx, {{model: model.onnx, {before}}}]").code == 0
+    if edited:
+        save(model_with("layer-norm"))
+    again = suite(f"cases: [same.onnx, {{model: model.onnx, {after}}}]", "--rerun-failed")
+    assert (again.code, outcomes()) == (1, {"same.onnx": "passed", "model.onnx": "failed"})
+    assert "kept from the earlier run: 1 case" in again.out
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_run_keeps_what_it_has_and_is_not_green(number):
     save(ADD, "a.onnx")

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 from checkmodel import options
 from checkmodel.cli import parser
 from checkmodel.cli.progress import ProgressLine
-from checkmodel.errors import UsageError
-from checkmodel.text import printable
+from checkmodel.text import count, printable
 
 if TYPE_CHECKING:
     from checkmodel.records import Record, Summary
@@ -26,19 +25,15 @@ def suite(arguments: Sequence[str]) -> int:
     from checkmodel.suite.session import Request, Session
     from checkmodel.suite.tasks import parse_shard
 
-    try:
-        jobs = None if given.jobs is None else options.whole(1, 1024)(given.jobs)
-    except ValueError as error:
-        raise UsageError(f"-j: {error}") from None
     request = Request(
         config=given.config,
         out=given.out,
-        jobs=jobs,
+        jobs=None if given.jobs is None else options.read(options.whole(1, 1024), given.jobs, "-j"),
         shard=parse_shard(given.shard),
         patterns=tuple(given.select or ()),
         rerun_failed=given.rerun_failed,
         scheduler=None if given.list else given.scheduler,
-        worker_wait=options.OPTIONS["timeout"].read(given.worker_wait, "--worker-wait"),
+        worker_wait=options.read(options.seconds, given.worker_wait, "--worker-wait"),
         overrides=parser.option_values(given),
     )
     talkative = request.overrides.get("log_level", "info") in ("debug", "info")
@@ -66,6 +61,8 @@ def suite(arguments: Sequence[str]) -> int:
         summary = session.run(on_record)
         progress("suite", "")
         progress.say("", sys.stdout)
+        if session.kept:
+            print(f"Not run again, but kept from the earlier run: {count(session.kept, 'case')}")
         return _conclude(summary, request.out)
 
 

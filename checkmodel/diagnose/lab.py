@@ -64,6 +64,7 @@ class Lab:
         self._cache = Cache(folder / "cache")  # candidates would crowd real builds out of the user's cache
         self._seen: dict[Hashable, Observation] = {}
         self._backends: dict[Hashable, Backend | None] = {}
+        self._passes: dict[str, list[str]] = {}
 
     def step(self, text: str) -> None:
         self._step = text
@@ -119,8 +120,10 @@ class Lab:
         return outcome
 
     def passes_of(self, backend: Backend, piece: Piece) -> list[str]:
-        description = self.runner.describe(self._request(backend, piece.suspect.model(), [], None)).description
-        return list(description["passes"]) if description else []
+        if not self._passes.get(key := repr(backend.settings())):
+            description = self.runner.describe(self._request(backend, piece.suspect.model(), [], None)).description
+            self._passes[key] = description["passes"] if description else []
+        return self._passes[key]
 
     def observe(self, piece: Piece, backend: Backend) -> Observation:
         """What the suspect's form of the piece does on this backend."""

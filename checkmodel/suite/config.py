@@ -112,7 +112,7 @@ def _case_value(key: str, item: Item) -> Any:
     if key == "exclude":
         return [entry.text(key) for entry in item.items()]
     if key == "allow-unsupported":
-        return options.OPTIONS["diagnose"].read(item.text(key), f"{item.where}: {key}")
+        return options.read(options.switch, item.text(key), f"{item.where}: {key}")
     text = item.text(key)
     if key != "name" and text.lower() in ("true", "yes", "on"):
         raise item.error(f"{key} needs a reason, such as `{key}: onnxruntime issue 30513`")

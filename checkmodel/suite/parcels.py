@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel.backends.flags import named_paths
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
-from checkmodel.files import atomic_file
-from checkmodel.graph.model import external_locations
+from checkmodel.files import atomic_file, write_text
 from checkmodel.guard import scratch_folder
 from checkmodel.results import Result, from_plain
 from checkmodel.spec import Case
+from checkmodel.suite import needs
 from checkmodel.suite.local import run_case
 from checkmodel.tensors import saved
 
-_READ = ("model", "test_model", "inputs", "golden", "load_ref", "load_ref_from_numpy")
 _WRITTEN = ("reproducer", "save_ref")
-_FLAGS = ("ref", "test", "extra")
 _THIS_MACHINE_ONLY: dict[str, Any] = dict.fromkeys(
     ("cache_dir", "cache_ref_model", "cache_test_model", "json", "junit", "html")
 )
@@ -34,12 +30,11 @@ class Parcel(NamedTuple):
     case: Case
     places: dict[str, str]  # each path as the case spells it, and its absolute form
     files: Files
+    taken: list[str]  # names in the folder for reproducers, which those that come back must not replace
 
 
-def _contents(path: Path) -> Iterator[tuple[Path, tuple[bytes, int]]]:
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        if file.is_file():
-            yield file, (file.read_bytes(), file.stat().st_mode & 0o777)
+def _contents(file: Path) -> tuple[bytes, int]:
+    return file.read_bytes(), file.stat().st_mode & 0o777
 
 
 def _absolute(path: str | Path) -> str:
@@ -47,18 +42,10 @@ def _absolute(path: str | Path) -> str:
 
 
 def pack(case: Case) -> Parcel:
-    named = [value for name in _READ if isinstance(value := getattr(case, name), Path)]
-    named += [path for name in _FLAGS for _, path in named_paths(getattr(case, name) or ()) if path.is_file()]
-    needed = [*named, *([case.save_ref] if case.skip_ref and case.save_ref else [])]
-    for model in (case.model, case.test_model):
-        if isinstance(model, Path) and model.is_file():
-            locations = external_locations(model) if model.suffix == ".onnx" else set()
-            needed += [model.parent / name for name in ("omconfig.json", *locations)]
-    places = {
-        str(path): _absolute(path) for path in (*named, *filter(None, (getattr(case, name) for name in _WRITTEN)))
-    }
-    files = {_absolute(file): contents for path in needed for file, contents in _contents(path)}
-    return Parcel(replace(case, **_THIS_MACHINE_ONLY), places, files)
+    named = (*needs.named_by(case), *filter(None, (getattr(case, name) for name in _WRITTEN)))
+    files = {_absolute(file): _contents(file) for file in needs.read_by(case)}
+    taken = [path.name for path in case.reproducer.glob("*")] if case.reproducer else []
+    return Parcel(replace(case, **_THIS_MACHINE_ONLY), {str(path): _absolute(path) for path in named}, files, taken)
 
 
 def _write(files: Files, root: str) -> None:
@@ -80,14 +67,21 @@ def run_parcel(parcel: Parcel, processes: Processes) -> tuple[dict[str, Any], di
 
         case = parcel.case
         changes: dict[str, Any] = {
-            name: Path(there[str(value)]) for name in _READ + _WRITTEN if isinstance(value := getattr(case, name), Path)
+            name: Path(there[str(value)])
+            for name in needs.PATH_FIELDS + _WRITTEN
+            if isinstance(value := getattr(case, name), Path)
         }
-        changes.update({name: tuple(map(moved, value)) for name in _FLAGS if (value := getattr(case, name))})
+        changes.update({name: tuple(map(moved, value)) for name in needs.FLAG_FIELDS if (value := getattr(case, name))})
+        placeholders = [changes["reproducer"] / name for name in parcel.taken]
+        for path in placeholders:
+            write_text(path, "")
         text = json.dumps(run_case(replace(case, **changes), Runner(processes)).to_json())
+        for path in placeholders:
+            path.unlink()
         for spelling in sorted(there, key=lambda name: -len(there[name])):
             text = text.replace(json.dumps(there[spelling])[1:-1], json.dumps(spelling)[1:-1])
         written = {
-            name: {f"/{file.relative_to(changes[name])}": contents for file, contents in _contents(changes[name])}
+            name: {f"/{file.relative_to(changes[name])}": _contents(file) for file in needs.files_in(changes[name])}
             for name in _WRITTEN
             if name in changes and not (name == "save_ref" and case.skip_ref)
         }

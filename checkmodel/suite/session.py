@@ -63,18 +63,21 @@ class Session:
         self._selection = value_digest(sorted(task.label.name for task in selected))[:16]
         self.tasks = [task for task in selected if tasks.in_shard(task, *request.shard)]
         self._spool = Spool(self._scratch / "records.jsonl")
+        self.kept = 0  # results that --rerun-failed took over
 
     def run(self, on_record: Callable[[Record, int], None]) -> Summary:
         """`on_record` also gets the number of cases that are left. The reports are written however this ends."""
         if self._config.host not in (None, self._arch):
             raise UsageError(f"{self._request.config} is for an {self._config.host} machine, and this is {self._arch}")
+        self.tasks = [task if task.skip else task.defined() for task in self.tasks]
         positions = {task.label.name: position for position, task in enumerate(self.tasks)}
-        for record in self._kept_records():
-            if record.label.name in positions:
-                self._spool.add(positions[record.label.name], record)
+        earlier = {(record.label.name, record.label.definition): record for record in self._earlier_records()}
         for position, task in enumerate(self.tasks):
             if task.skip:
                 self._spool.add(position, task.skipped())
+            elif task.label.definition and (kept := earlier.get((task.label.name, task.label.definition))):
+                self._spool.add(position, kept)
+                self.kept += 1
         pending = [self._placed(task) for position, task in enumerate(self.tasks) if position not in self._spool]
         # From here on no earlier green report can pass for this run's, even after a SIGKILL.
         merge.write_all(self.summary(), self._request.out)
@@ -87,14 +90,15 @@ class Session:
             merge.write_all(self.summary(), self._request.out)
         return self.summary()
 
-    def _kept_records(self) -> list[Record]:
+    def _earlier_records(self) -> list[Record]:
+        """Those that --rerun-failed may keep."""
         if not self._request.rerun_failed:
             return []
         if not (self._request.out / "results.json").is_file():
             raise UsageError(f"--rerun-failed: there is no {self._request.out / 'results.json'} to start from")
         records = json_file.read_summary(self._request.out)[0]
         same_run = [record for record in records if record.key[:2] == (self._config.name, self._arch)]
-        return [record for record in same_run if record.expected and record.label.outcome != "skipped"]
+        return [record for record in same_run if record.expected]
 
     def _placed(self, task: Task) -> Task:
         case = task.case

@@ -21,11 +21,12 @@ from checkmodel.files import value_digest
 from checkmodel.records import Label, Record
 from checkmodel.results import Result
 from checkmodel.spec import Case
-from checkmodel.suite import sources
+from checkmodel.suite import needs, sources
 from checkmodel.suite.config import AXES, Config, Layer, overlay
 from checkmodel.suite.sources import Found
 
 _DROPPED_BY_GOLDEN = (*options.EXCLUDED_BY_GOLDEN, *options.DRAWING)
+_BESIDE_THE_VERDICT = ("diagnose", "budget", "reproducer", "timeout", "cache_dir", "no_cache")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,16 @@ class Task:
     def slug(self) -> str:
         """A folder name of its own."""
         return f"{re.sub(r'[^A-Za-z0-9_]+', '-', self.label.name).strip('-')[-60:]}-{value_digest(self.label.name)[:8]}"
+
+    def defined(self) -> Task:
+        """With its label's `definition`. That stays empty if its files cannot be read."""
+        asked = replace(self.case, **{name: getattr(Case, name) for name in _BESIDE_THE_VERDICT})
+        try:
+            stamps = [((status := file.stat()).st_size, status.st_mtime_ns) for file in needs.read_by(self.case)]
+        except (UsageError, OSError):
+            return self
+        digest = value_digest([options.to_arguments(asked), self.xfail, self.allow_unsupported, stamps])
+        return replace(self, label=replace(self.label, definition=digest[:16]))
 
     def record(self, result: Result) -> Record:
         if result.failure and result.failure.unsupported and result.status != "inconclusive":

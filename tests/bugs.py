@@ -16,7 +16,11 @@ class Bug(NamedTuple):
     nodes: set
     passes: list
     level: str
-    exit_code: int
+    error: tuple | None = None  # the stage and words of the message; None for wrong values
+
+    @property
+    def exit_code(self):
+        return 3 if self.error else 1
 
 
 BUGS = {
@@ -30,7 +34,6 @@ BUGS = {
         {"q1", "d1", "q2", "b"},
         ["DoubleQDQPairsRemover"],
         "-O1",
-        1,
     ),
     "layer-norm": Bug(  # microsoft/onnxruntime#30513
         """mean = ReduceMean <axes = [-1], keepdims = 0> (a)
@@ -47,7 +50,6 @@ BUGS = {
         {"mean", "centred", "square", "variance", "padded", "deviation", "normal", "scaled", "b"},
         ["LayerNormFusionL1"],
         "-O1",
-        1,
     ),
     "relu-clip": Bug(  # microsoft/onnxruntime#11836
         """wide = Cast <to = 11> (a)
@@ -59,7 +61,7 @@ BUGS = {
         {"positive", "clipped"},
         ["FuseReluClip"],
         "-O1",
-        3,
+        ("load", "Unexpected data type for Clip"),
     ),
     "widening-scale": Bug(  # microsoft/onnxruntime#31980
         """column = ReduceMax <axes = [1]> (a)
@@ -74,7 +76,7 @@ BUGS = {
         {"square", "variance", "padded", "deviation", "normal", "b"},
         ["SimplifiedLayerNormFusion"],
         "-O2",
-        3,
+        ("run", "while running SimplifiedLayerNormalization"),
     ),
     "idle-cast": Bug(  # microsoft/onnxruntime#32416: it fails to load, but inside a body it fails to run
         """same = Cast <to = 1> (a)
@@ -86,7 +88,7 @@ BUGS = {
         {"same", "inverse", "b"},
         ["CastElimination"],
         "-O1",
-        3,
+        ("load", "Node input 'same' is not a graph input"),
     ),
 }
 BEFORE = "mixed = MatMul(x, w1)\n a = Tanh(mixed)\n"

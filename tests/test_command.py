@@ -46,9 +46,10 @@ def test_the_tightest_atol_passes_and_a_little_less_does_not():
 def test_reported_bugs_are_caught(name):
     done = run("-m", save(model_with(name)))
     assert done.code == BUGS[name].exit_code
-    if done.code == 3:
-        assert [done.json["failure"][key] for key in ("side", "stage", "symptom")] == ["test", "load", "error"]
-        assert "Unexpected data type for Clip" in done.out
+    if BUGS[name].error:
+        stage, message = BUGS[name].error
+        assert [done.json["failure"][key] for key in ("side", "stage", "symptom")] == ["test", stage, "error"]
+        assert message in done.out
 
 
 def test_a_failing_reference_outranks_whatever_the_test_did():

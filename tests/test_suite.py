@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from bugs import model_with
-from helpers import ADD, COMMAND, ENDLESS, ROOT, cases, floats, run, save, save_data
+from helpers import ADD, COMMAND, ENDLESS, ROOT, cases, floats, marked_processes, run, save, save_data
 
 from checkmodel import UsageError
 from checkmodel.suite import config, tasks
@@ -232,6 +232,19 @@ def test_failures_are_diagnosed_as_they_occur_and_only_they_are_rerun():
         and set(outcomes().values()) == {"passed"}
         and len(outcomes()) == 2
     )
+
+
+def test_diagnosed_cases_share_their_workers(tmp_path):
+    save(model_with("layer-norm"))
+    Path("suite.yaml").write_text(
+        json.dumps({"cases": [{"model": "model.onnx", "name": f"seed-{seed}", "seed": seed} for seed in range(12)]})
+    )
+    marker = f"marked-{tmp_path}"
+    command, environment = [*COMMAND, "suite", "suite.yaml", "-j", "1", "--diagnose"], {**os.environ, "MARK": marker}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
+        counts = [len(marked_processes(marker)) for line in process.stdout if b"wrong-code" in line]
+    assert len(counts) == 12
+    assert 4 <= max(counts) <= 6  # the coordinator, its guard, and one or two workers of each kind
 
 
 @pytest.mark.parametrize(

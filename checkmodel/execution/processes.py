@@ -102,7 +102,10 @@ class Processes:
         return self._start([python, str(_WORKER), loader], True, variables)
 
     def warm_up(self, loader: str) -> None:
-        """Start a worker now, so that it has done its imports by the time that it is needed."""
+        """Start a worker now, unless one is idle, so that it has done its imports by the time that it is needed."""
+        with self._lock:
+            if self._idle[sys.executable, loader]:
+                return
         child = self._start_worker(sys.executable, loader)
         with self._lock:
             self._idle[sys.executable, loader].append((child, False))

@@ -165,6 +165,30 @@ def test_crashes_errors_and_hangs_are_reduced(standin, trouble):
     ]
 
 
+@pytest.mark.parametrize("trouble", ["compile=crash", "run=error"])
+def test_a_flag_that_breaks_every_model_blames_no_node(standin, trouble):
+    result = check(parse(CHAIN), extra=f"--standin-{trouble}", diagnose=True, reproducer="repro")
+    (culprit,) = result.diagnosis.culprits
+    assert (culprit.nodes, culprit.flags, culprit.minimal) == ([], [f"--standin-{trouble}"], True)
+    assert len(onnx.load("repro/1/model.onnx").graph.node) == 1
+    assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == 3
+
+
+def test_a_guilty_identity_is_still_blamed(standin):
+    model = parse(CHAIN.replace("Neg", "Identity"))
+    result = check(model, ref="--standin-op=Identity", extra="--standin-compile=crash", diagnose=True)
+    assert blamed(result) == [({"c"}, "build-failure")]
+
+
+@pytest.mark.parametrize("paired", [False, True])
+def test_an_opset_that_the_test_side_refuses_blames_no_node(paired):
+    future = parse(CHAIN, opset=onnx.defs.onnx_opset_version())
+    sides = {"test_model": future} if paired else {"ref_backend": "reference"}
+    result = check(parse(CHAIN) if paired else future, diagnose=True, reproducer="repro", **sides)
+    assert blamed(result) == [(set(), "build-failure")] and "no node is guilty" in result.diagnosis.notes[0]
+    assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == result.exit_code
+
+
 @pytest.mark.parametrize(
     ("name", "status", "kind"),
     [("layer-norm", "mismatch", "reference-wrong"), ("relu-clip", "reference-failed", "build-failure")],
@@ -199,6 +223,13 @@ def test_rounding_is_called_rounding_with_a_tolerance_that_passes():
 def test_random_results_are_called_nondeterministic():
     model = parse("(float[64] x) => (float[64] y) { noise = RandomUniformLike(x) y = Add(x, noise) }")
     assert blamed(check(model, diagnose=True)) == [({"noise"}, "nondeterministic")]
+
+
+@pytest.mark.parametrize("draw", ["RandomUniformLike <seed = 1.0> (x)", "Dropout <seed = 1> (x, half, yes)"])
+def test_another_generator_is_not_called_wrong_code(draw):
+    text = f"(float[64] x) => (float[64] y) {{ noise = {draw} y = Add(x, noise) }}"
+    model = parse(text, weights={"half": np.float32(0.5), "yes": np.True_})
+    assert blamed(check(model, ref_backend="reference", diagnose=True)) == [({"noise"}, "undetermined")]
 
 
 def test_nnpa_gets_a_ranking_and_a_verified_cpu_set():

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from checkmodel import options
 from checkmodel.cli import parser
 from checkmodel.cli.progress import ProgressLine
-from checkmodel.text import count, printable
+from checkmodel.text import count, listing, printable
 
 if TYPE_CHECKING:
     from checkmodel.records import Record, Summary
@@ -88,7 +88,8 @@ def _line(record: Record, place: str = "") -> str:
 
     culprits = record.result.diagnosis.culprits if record.result.diagnosis else []
     blame = "".join(
-        f"; {' '.join([item.kind, *item.flags])} at {', '.join(item.nodes[:3]) or 'no node'}" for item in culprits
+        f"; {' '.join([item.kind, *item.flags])}" + (f" at {listing(item.nodes, most=3)}" if item.nodes else "")
+        for item in culprits
     )
     text = f"{words.record_status(record):<12} {record.label.name}{place}: {words.record_headline(record)}{blame}"
     return terminal.paint("" if record.expected else "red", text, terminal.wants_colour(sys.stdout))

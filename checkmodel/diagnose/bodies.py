@@ -23,21 +23,6 @@ class Opening(NamedTuple):
     body_values: set[str]  # those that were a body's; none for a call
 
 
-def idle_body(lab: Lab, like: Specimen) -> Piece | None:
-    """A body that does nothing. If that fails too, the fault is in having one, and not in its nodes."""
-    source, value = like.trusted.model, Tensor.from_numpy(np.ones(2, np.float32))
-    proto = pb.ModelProto(ir_version=source.ir_version, opset_import=source.opset_import)
-    proto.graph.name = "idle"
-    proto.graph.node.add(op_type="Identity", name="idle/copy", input=["idle/x"], output=["idle/y"])
-    proto.graph.input.add(name="idle/x", type=type_of(value))
-    proto.graph.output.add(name="idle/y", type=type_of(value))
-    try:
-        specimen = Specimen(lab, like.recorder, proto, proto, {"idle/x": value}).enclosing({"idle/y"})
-    except Unrecordable:
-        return None
-    return specimen.piece(specimen.units)
-
-
 def openings(lab: Lab, outer: Specimen, piece: Piece, node: pb.NodeProto) -> Iterator[Opening]:
     """The piece with `node` replaced by its insides: each branch, or each iteration in turn."""
     protos = [build.model().proto for build in dict.fromkeys((piece.trusted, piece.suspect))]

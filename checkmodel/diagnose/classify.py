@@ -114,11 +114,18 @@ def classify(lab: Lab, piece: Piece, observation: Observation, models_differ: bo
     kind = _most_serious(kinds)
     if kind.name == "wrong-code" and not models_differ and _within_one_step(piece, observation):
         return Kind("precision-loss", f"no value is off by more than one quantisation step. {kind.evidence}")
-    if kind.name in ("wrong-code", "reference-wrong") and not models_differ and may_be_a_flip(piece, observation):
-        return Kind(
-            "undetermined", f"so few elements differ that rounding may have crossed a threshold. {kind.evidence}"
-        )
+    if kind.name in ("wrong-code", "reference-wrong") and not models_differ and (doubt := _doubt(piece, observation)):
+        return Kind("undetermined", f"{doubt}. {kind.evidence}")
     return kind
+
+
+def _doubt(piece: Piece, observation: Observation) -> str | None:
+    """Why two right implementations might be this far apart."""
+    if walk.has_seeded_nodes(piece.suspect.model().proto):
+        return "it draws random numbers, and ONNX leaves the generator to each backend"
+    if may_be_a_flip(piece, observation):
+        return "so few elements differ that rounding may have crossed a threshold"
+    return None
 
 
 def _most_serious(kinds: Sequence[Kind]) -> Kind:

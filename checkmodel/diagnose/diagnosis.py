@@ -11,6 +11,7 @@ from pathlib import Path
 from checkmodel.checking.check import Evidence
 from checkmodel.diagnose import precision, spread, symptoms
 from checkmodel.diagnose.classify import Kind, classify
+from checkmodel.diagnose.controls import failing_idle_model
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.flags import Guilt, find_flags, find_workaround
 from checkmodel.diagnose.inquiry import Inquiry
@@ -133,10 +134,15 @@ def _reduce(inquiry: Inquiry, specimen: Specimen) -> None:
     if failure and failure.symptom == "timeout":
         # Each candidate that hangs costs a whole deadline, so judge by how long the sound side took.
         lab.timeout = min(lab.timeout, 2 + 10 * specimen.recording_seconds)
+    symptom = symptom_of(overall.observation)
+    idle = failing_idle_model(lab, specimen, overall.guilt.backend, symptom) if failure else None
     hunt = Hunt(lab, inquiry.findings, inquiry.suspect, specimen.recorder)
-    found = hunt.run(specimen, symptom_of(overall.observation), overall.guilt)
+    found = [] if idle else hunt.run(specimen, symptom, overall.guilt)
     lab.timeout = inquiry.plan.case.timeout
-    if not found:
+    if idle:
+        overall.piece, overall.observation, overall.minimal = idle, lab.observe(idle, overall.guilt.backend), True
+        inquiry.findings.notes.append("no node is guilty: a trivial model with the same opsets fails the same way")
+    elif not found:
         inquiry.findings.notes.append("no nodes are named: no part of the graph fails the way that the whole does")
         if not overall.kind.evidence:
             overall.kind = classify(lab, inquiry.whole, overall.observation)

@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from checkmodel.backends.base import Backend
 from checkmodel.diagnose import symptoms
-from checkmodel.diagnose.bodies import idle_body, openings
+from checkmodel.diagnose.bodies import openings
 from checkmodel.diagnose.classify import classify, is_convincing, provisional_kind
+from checkmodel.diagnose.controls import idle_body
 from checkmodel.diagnose.findings import Finding, Findings
 from checkmodel.diagnose.flags import Guilt, find_flags, find_passes
 from checkmodel.diagnose.lab import Lab

@@ -125,6 +125,11 @@ def unseeded_random_nodes(model: pb.ModelProto) -> list[pb.NodeProto]:
     return [node for node in all_nodes(model) if operator(node) in RANDOM_OPERATORS and attribute(node, "seed") is None]
 
 
+def has_seeded_nodes(model: pb.ModelProto) -> bool:
+    drawing = RANDOM_OPERATORS | {"Dropout"}
+    return any(operator(node) in drawing and attribute(node, "seed") is not None for node in all_nodes(model))
+
+
 def copy_of(model: pb.ModelProto) -> pb.ModelProto:
     copy = pb.ModelProto()
     copy.CopyFrom(model)

@@ -136,6 +136,22 @@ def test_a_fault_in_having_a_body_is_not_blamed_on_its_nodes(monkeypatch, depth)
     assert blamed(check(model, diagnose=True, input_value="yes:val1")) == [({"r"}, "build-failure")]
 
 
+def test_the_scan_of_opset_8_is_blamed_whole(monkeypatch):
+    def standin_compile(self, job):
+        if "-O0" not in self.flags and any(node.op_type == "Scan" for node in job.model.proto.graph.node):
+            raise StageFailure("the stand-in compiles no Scan")
+        return real_compile(self, job)
+
+    real_compile = OrtBackend.compile
+    monkeypatch.setattr(OrtBackend, "compile", standin_compile)
+    text = """(float[1,2] start, float[1,3,2] x) => (float[1,2] y) {
+        total = Scan <num_scan_inputs = 1, body = b (float[2] s, float[2] v) => (float[2] t) { t = Add(s, v) }>
+                     (, start, x)
+        y = Neg(total) }"""
+    result = check(parse(text, opset=8), diagnose=True)
+    assert (blamed(result), result.diagnosis.notes) == ([({"total"}, "build-failure")], [])
+
+
 def test_an_error_that_names_the_optimisers_own_values_still_reduces_fully():
     # microsoft/onnxruntime#32105, which needs the value_info, and is worded otherwise once MatMul and Add are fused.
     text = """(float[8,8] x, int64[1,3] s) => (float[2,4,8] y) <int64[1] three = {3}, float[2,4,8] data> {

@@ -87,6 +87,8 @@ def _loop_step(
 def _scan_step(
     node: pb.NodeProto, operands: list[Value], results: list[Value] | None, iteration: int
 ) -> list[Value] | None:
+    if len(operands) != len(walk.attribute(node, "body").input):
+        return None  # opset 8's Scan, which also takes lengths, and runs a batch of sequences
     scanned = walk.attribute(node, "num_scan_inputs")
     step = (results or operands)[: len(operands) - scanned]
     axes, backwards = (

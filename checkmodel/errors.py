@@ -30,3 +30,14 @@ def describe_os_error(error: OSError) -> str:
     cause = error.strerror or str(error)
     path = error.filename2 or error.filename
     return f"{path}: {cause}" if path else cause
+
+
+def describe_error(error: BaseException) -> str | None:
+    """The one line for an error that users can meet; None for a bug in checkmodel."""
+    if isinstance(error, UsageError):
+        return str(error)
+    if isinstance(error, OSError):
+        return describe_os_error(error)
+    if isinstance(error, MemoryError):
+        return f"out of memory: {error}"
+    return "interrupted" if isinstance(error, KeyboardInterrupt) else None

@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 Dim = int | str | None
 Shape = tuple[int, ...]
+
+
+def static_sizes(dims: Sequence[Dim] | None) -> list[int] | None:
+    """The sizes, if the rank and every one of them is known."""
+    sizes = [size for size in dims or () if isinstance(size, int)]
+    return sizes if dims is not None and len(sizes) == len(dims) else None
+
+
+def has_dynamic_size(dims: Sequence[Dim] | None) -> bool:
+    return dims is not None and static_sizes(dims) is None
 
 
 @dataclass(frozen=True)

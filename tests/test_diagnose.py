@@ -116,18 +116,24 @@ def test_it_reaches_into_bodies(kind, name):
     ) and culprit.reproducer
 
 
+def refuse_to_optimise(monkeypatch, is_refused):
+    """Make the ort backend a stand-in for a compiler that fails on some graphs above -O0."""
+
+    def standin_compile(self, job):
+        if "-O0" not in self.flags and is_refused(job.model.proto.graph):
+            raise StageFailure("the stand-in compiles no such graph")
+        return real_compile(self, job)
+
+    real_compile = OrtBackend.compile
+    monkeypatch.setattr(OrtBackend, "compile", standin_compile)
+
+
 @pytest.mark.parametrize("depth", [1, 2])
 def test_a_fault_in_having_a_body_is_not_blamed_on_its_nodes(monkeypatch, depth):
     def nesting(graph):
         return max((1 + nesting(body) for node in graph.node for body in walk.bodies(node)), default=0)
 
-    def standin_compile(self, job):
-        if "-O0" not in self.flags and nesting(job.model.proto.graph) >= depth:
-            raise StageFailure("the stand-in compiles no such body")
-        return real_compile(self, job)
-
-    real_compile = OrtBackend.compile
-    monkeypatch.setattr(OrtBackend, "compile", standin_compile)
+    refuse_to_optimise(monkeypatch, lambda graph: nesting(graph) >= depth)
     model = parse("""(float[2] x, bool yes) => (float[2] z) {
         z = If(yes) <else_branch = e () => (float[2] s) { s = Neg(x) }, then_branch = t () => (float[2] r) {
             p = Sin(x)
@@ -137,13 +143,7 @@ def test_a_fault_in_having_a_body_is_not_blamed_on_its_nodes(monkeypatch, depth)
 
 
 def test_the_scan_of_opset_8_is_blamed_whole(monkeypatch):
-    def standin_compile(self, job):
-        if "-O0" not in self.flags and any(node.op_type == "Scan" for node in job.model.proto.graph.node):
-            raise StageFailure("the stand-in compiles no Scan")
-        return real_compile(self, job)
-
-    real_compile = OrtBackend.compile
-    monkeypatch.setattr(OrtBackend, "compile", standin_compile)
+    refuse_to_optimise(monkeypatch, lambda graph: any(node.op_type == "Scan" for node in graph.node))
     text = """(float[1,2] start, float[1,3,2] x) => (float[1,2] y) {
         total = Scan <num_scan_inputs = 1, body = b (float[2] s, float[2] v) => (float[2] t) { t = Add(s, v) }>
                      (, start, x)

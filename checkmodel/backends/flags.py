@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from checkmodel import host
-from checkmodel.backends.base import Job
+from checkmodel.backends.base import Backend, Job
 from checkmodel.errors import StageFailure, UsageError
 from checkmodel.files import unique_name
 from checkmodel.results import Notice
@@ -59,13 +59,15 @@ def wants_nnpa(flags: Sequence[str]) -> bool:
     return any(flag.name == "maccel" and "NNPA" in (flag.value or "").upper() for flag in parse(flags, ["maccel"]))
 
 
-def assumed_march(flags: Sequence[str]) -> tuple[str, Notice] | None:
-    """The --march to add, where NNPA is asked for without one: onnx-mlir would then make no NNPA code."""
+def assume_march(backend: Backend) -> None:
+    """Add a --march where NNPA is asked for without one: onnx-mlir would then make no NNPA code."""
+    flags = backend.hidden_flags + backend.flags
     if not wants_nnpa(flags) or last_value(flags, "march") or last_value(flags, "mcpu"):
-        return None
+        return
     flag = f"--march={host.z_level() if host.arch() == 's390x' else 'z16'}"
-    return flag, Notice(
-        "march-assumed", f"--maccel=NNPA makes no NNPA code without a machine level, so {flag} was added"
+    backend.flags += (flag,)
+    backend.warnings.append(
+        Notice("march-assumed", f"--maccel=NNPA makes no NNPA code without a machine level, so {flag} was added")
     )
 
 

@@ -80,9 +80,7 @@ class OnnxMlirBackend(Backend):
         self._config = read_json(config) if config else {}
         from_file = tuple(word for option in self._config.get("compile_options", ()) for word in option.split())
         self.hidden_flags = from_variable + from_file
-        if assumed := flag_reader.assumed_march(self.hidden_flags + self.flags):
-            self.flags += (assumed[0],)
-            self.warnings.append(assumed[1])
+        flag_reader.assume_march(self)
         if self._implicit_config and not from_file:
             self.warnings.append(Notice("hidden-flags", f"onnx-mlir also reads {beside}"))
         self._effective = self.hidden_flags + self.flags

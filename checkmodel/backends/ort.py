@@ -76,9 +76,7 @@ class OrtBackend(Backend):
         config_file = flag_reader.last_value(self.flags, "config-file")
         config = nnpa.read_config(Path(config_file)) if config_file else nnpa.Config()
         self.hidden_flags = tuple(word for option in config.compile_options for word in option.split())
-        if assumed := flag_reader.assumed_march(self.hidden_flags + self.flags):
-            self.flags += (assumed[0],)
-            self.warnings.append(assumed[1])
+        flag_reader.assume_march(self)
         values = self._read_flags()
         self.shape_information = values.get("shapeInformation")
         self._nnpa = self._nnpa_settings(values, config)

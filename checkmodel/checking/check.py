@@ -11,6 +11,7 @@ from checkmodel.checking.sides import summarise
 from checkmodel.compare.outputs import compare_outputs
 from checkmodel.execution import digests
 from checkmodel.execution.runner import Background, Outcome, Runner
+from checkmodel.ports import has_dynamic_size
 from checkmodel.results import Failure, Notice, OutputResult, Result, Side
 from checkmodel.spec import Case, label_of
 from checkmodel.tensors import saved
@@ -104,9 +105,7 @@ def _with_advice(failure: Failure, plan: Plan) -> Failure:
     if failure.stage != "run" or failure.symptom != "error" or not plan.feed.drawn or not plan.signature.inputs:
         return failure
     values = plan.feed.sets[0]
-    dynamic = [
-        port.name for port in plan.signature.inputs if not all(isinstance(size, int) for size in port.dims or ())
-    ]
+    dynamic = [port.name for port in plan.signature.inputs if has_dynamic_size(port.dims)]
     shapes = ",".join(f"{name}:{describe(values[name]).partition('[')[2][:-1]}" for name in dynamic)
     sizes = f"their sizes with --shape-info (now {shapes}), " if dynamic else ""
     advice = f"The inputs were generated. Set {sizes}their values with --input-value, or give them with --inputs."

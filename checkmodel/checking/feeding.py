@@ -16,7 +16,7 @@ from checkmodel.graph.usage import Usage
 from checkmodel.inputs import given, grammar
 from checkmodel.inputs.generate import Recipe, generate
 from checkmodel.inputs.shapes import choose_shapes
-from checkmodel.ports import Shape, Signature
+from checkmodel.ports import Shape, Signature, has_dynamic_size
 from checkmodel.results import InputSummary, Notice
 from checkmodel.spec import Case
 from checkmodel.tensors import datasets, saved
@@ -75,7 +75,7 @@ def choose_inputs(
     ):
         more = grammar.parse_shapes(text, signature.inputs, option)
         hints = grammar.ShapeHints(hints.by_input | more.by_input, hints.by_symbol | more.by_symbol)
-    dynamic = any(not isinstance(size, int) for port in signature.inputs for size in port.dims or ())
+    dynamic = any(has_dynamic_size(port.dims) for port in signature.inputs)
     choose = functools.partial(choose_shapes, signature.inputs, hints)
     shapes = fitting_shapes(model, signature.inputs, choose) if dynamic and model.outline is not None else choose({})
     recipe = recipe_for(case, model, signature, shapes)

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from checkmodel.cli import interrupts
-from checkmodel.errors import UsageError, describe_os_error
+from checkmodel.errors import describe_error
 from checkmodel.text import printable
 
 _COMMANDS = {
@@ -33,16 +33,12 @@ def main(arguments: Sequence[str]) -> int:
         sys.stdout.flush()
     except KeyboardInterrupt as interrupt:
         return _fail("interrupted", 128 + getattr(interrupt, "signal", signal.SIGINT))
-    except UsageError as error:
-        return _fail(str(error), 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 128 + signal.SIGPIPE
-    except OSError as error:
-        return _fail(describe_os_error(error), 2)
-    except MemoryError as error:
-        return _fail(f"out of memory: {error}", 2)
-    except Exception:
+    except Exception as error:
+        if (message := describe_error(error)) is not None:
+            return _fail(message, 2)
         import traceback
 
         traceback.print_exc()

@@ -12,7 +12,7 @@ from checkmodel.backends import flags as flag_reader
 from checkmodel.backends.base import Backend
 from checkmodel.diagnose.lab import Lab, Piece
 from checkmodel.diagnose.search import minimise
-from checkmodel.diagnose.symptoms import Symptom
+from checkmodel.diagnose.symptoms import Symptom, mismatches
 from checkmodel.spec import Flags
 
 # Disabling one of these often cures a fault only because it prepares the ground for the guilty pass.
@@ -105,7 +105,7 @@ def find_workaround(
     def candidates() -> Iterator[Flags]:
         yield _disabling(suspect, passes)
         if passes:
-            yield _disabling(suspect, find_passes(lab, whole, suspect, lambda seen: seen.mismatches, passes))
+            yield _disabling(suspect, find_passes(lab, whole, suspect, mismatches, passes))
         guilty = [flag for entry in guilt for flag in entry.flags if flag not in suspect.levels]
         yield tuple(dict.fromkeys(filter(None, map(_negation, guilty))))
         lowest = min((suspect.levels.index(entry.level) for entry in guilt if entry.level), default=0)

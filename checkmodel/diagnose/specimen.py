@@ -20,6 +20,7 @@ from checkmodel.graph import walk
 from checkmodel.graph.cut import Cutter, enclose
 from checkmodel.graph.infer import Types
 from checkmodel.graph.signature import dims_of, open_orders, tensor_type, type_of
+from checkmodel.ports import has_dynamic_size
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, Values
@@ -63,9 +64,7 @@ class Specimen:
         self.trusted = Cutter(trusted)
         self.suspect = Cutter(suspect) if self.paired else self.trusted
         self._types = functools.cache(lambda cutter: Types(cutter.model))
-        self._dynamic = any(
-            not isinstance(size, int) for info in trusted.graph.input for size in dims_of(info.type) or ()
-        )
+        self._dynamic = any(has_dynamic_size(dims_of(info.type)) for info in trusted.graph.input)
         self._size_of = functools.cache(lambda name: typical_size(self.values[name]))
         self._constant = functools.cache(self._store_constant)
         for cutter in (self.trusted, self.suspect):

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from checkmodel.graph import walk
 from checkmodel.graph.usage import Usage, Use
-from checkmodel.ports import Domain, Port, Shape
+from checkmodel.ports import Domain, Port, Shape, static_sizes
 from checkmodel.tensors import dtypes
 
 _REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
@@ -74,9 +74,7 @@ class _Rules:
         return rule(self, use) if rule else _FIXED_DOMAINS.get(key)
 
     def _data_dims(self, use: Use) -> list[int] | None:
-        dims = self._usage.dims(use.node.input[0])
-        sizes = [size for size in dims or () if isinstance(size, int)]
-        return sizes if dims is not None and len(sizes) == len(dims) else None
+        return static_sizes(self._usage.dims(use.node.input[0]))
 
     def _index_into(self, table: str, *axes: int) -> Domain:
         return Domain("index", 0, max(1, min(self._usage.size(table, axis) or 1 for axis in axes)) - 1)
@@ -124,9 +122,8 @@ class _Rules:
         return Domain("mask", mask=True) if is_inverted else None
 
     def _declared_shape(self, use: Use) -> Domain | None:
-        dims = self._usage.declared_dims(use.node.output[0])
-        sizes = tuple(size for size in dims or () if isinstance(size, int))
-        fits = use.whole and dims and len(sizes) == len(dims) and self._length in (None, len(sizes))
+        sizes = tuple(static_sizes(self._usage.declared_dims(use.node.output[0])) or ())
+        fits = use.whole and sizes and self._length in (None, len(sizes))
         return Domain("shape", values=sizes) if fits else None
 
     def reshape(self, use: Use) -> Domain:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.usage import Usage, Use
-from checkmodel.ports import Port, Shape
+from checkmodel.ports import Port, Shape, has_dynamic_size
 
 # By the number of spatial axes: enough to survive a usual network's strides.
 _SPATIAL_SIZES = {1: 1024, 2: 224, 3: 32}
@@ -61,7 +61,7 @@ def _demanded_sizes(usage: Usage, ports: Sequence[Port]) -> Sizes:
     """Sizes by input and axis, from the weights that each input meets directly."""
     sizes: Sizes = {}
     for port in ports:
-        if port.dims is None or port.containers or all(isinstance(size, int) for size in port.dims):
+        if port.dims is None or port.containers or not has_dynamic_size(port.dims):
             continue
         for use in usage.uses(port.name):
             if usage.source(use.node.input[use.slot]) == port.name:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from checkmodel.graph import walk
 from checkmodel.nnpa.steps import Context, Step
-from checkmodel.ports import Dim
+from checkmodel.ports import Dim, static_sizes
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 
@@ -17,11 +17,6 @@ _LARGEST_AT_Z17 = (2097152, 1048576)  # the last dimension, and the one before i
 _DEFAULT_ACTIVATIONS = {"LSTM": [b"sigmoid", b"tanh", b"tanh"], "GRU": [b"sigmoid", b"tanh"]}
 
 Dims = tuple[Dim, ...]
-
-
-def _static(dims: Sequence[Dim]) -> list[int] | None:
-    sizes = [size for size in dims if isinstance(size, int)]
-    return sizes if len(sizes) == len(dims) else None
 
 
 class Legality:
@@ -60,7 +55,7 @@ class Legality:
         return self.same_shapes(node) or any(
             self._context.is_constant(node.input[slot])
             and self._dims(node, 1 - slot) == result
-            and _static(result) is not None
+            and static_sizes(result) is not None
             and self._fits(result)
             for slot in (0, 1)
         )
@@ -95,7 +90,7 @@ class Legality:
     def _window(self, node: pb.NodeProto, kernel: Sequence[Dim]) -> tuple[list[int], list[int], list[int]] | None:
         """Image size, kernel and strides, if NNPA can slide that window at all."""
         dims = self._dims(node, 0)
-        image, sizes = _static(dims[2:]), _static(kernel)
+        image, sizes = static_sizes(dims[2:]), static_sizes(kernel)
         if len(dims) != 4 or not image or not sizes or len(sizes) != 2 or not self._fits(dims):
             return None
         if max(sizes) > 64 or set(walk.attribute(node, "dilations", [1])) != {1}:
@@ -127,7 +122,7 @@ class Legality:
 
     def global_pool(self, node: pb.NodeProto) -> bool:
         dims = self._dims(node, 0)
-        image = _static(dims[2:])
+        image = static_sizes(dims[2:])
         return len(dims) == 4 and image is not None and max(image) <= 1024 and self._fits(dims)
 
     def mean(self, node: pb.NodeProto) -> bool:
@@ -140,8 +135,8 @@ class Legality:
         return kept and axes in ([-1], [len(self._dims(node, 0)) - 1]) and self._fits(self._dims(node, 0))
 
     def recurrent(self, node: pb.NodeProto) -> bool:
-        recurrence, is_lstm = _static(self._dims(node, 2)), node.op_type == "LSTM"
-        if not recurrence or _static(self._dims(node, 3)) is None or recurrence[-1] > (8192 if is_lstm else 10880):
+        recurrence, is_lstm = static_sizes(self._dims(node, 2)), node.op_type == "LSTM"
+        if not recurrence or static_sizes(self._dims(node, 3)) is None or recurrence[-1] > (8192 if is_lstm else 10880):
             return False
         usual = _DEFAULT_ACTIVATIONS[node.op_type] * recurrence[0]
         if [name.lower() for name in walk.attribute(node, "activations", usual)] != usual:
@@ -158,7 +153,7 @@ class Legality:
 def _as_rank_three(dims: Dims) -> Dims:
     if len(dims) <= 3:
         return dims
-    batch = _static(dims[:-2])
+    batch = static_sizes(dims[:-2])
     return (math.prod(batch) if batch else None, *dims[-2:])
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from checkmodel.nnpa.legality import Legality
 from checkmodel.nnpa.settings import Rule, Settings
 from checkmodel.nnpa.steps import Context, Flow, Step, other_operand
+from checkmodel.ports import static_sizes
 from checkmodel.tensors.protos import pb
 
 _LIGHT = ("Add", "Sub", "Mul", "Min", "Max", "Relu")
@@ -42,7 +43,7 @@ def place(steps: list[Step], graph: pb.GraphProto, context: Context, settings: S
             step.placed = _has_placed_neighbour(step, flow, context)
         elif step in allowed and step.operator in _SPELT_OUT_BETWEEN_CALLS and not step.placed:
             before, after = flow.producer.get(step.inputs[0]), flow.only_reader(step)
-            static = all(isinstance(size, int) for size in context.types.dims(step.inputs[0]) or (None,))
+            static = static_sizes(context.types.dims(step.inputs[0]))
             step.placed = bool(static and before and before.placed and after and after.placed)
     return steps
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from checkmodel.errors import UsageError, describe_os_error
+from checkmodel.errors import describe_error
 from checkmodel.files import write_text
 from checkmodel.records import Record, Summary
 from checkmodel.report import json_file
@@ -19,14 +19,8 @@ from checkmodel.spec import Case, label_of
 def error_result(error: BaseException, model: Any = None) -> Result:
     """What went wrong outside any backend, as a result."""
     label = "" if model is None else label_of(model)
-    if isinstance(error, UsageError):
-        return Result("error", label, message=str(error))
-    if isinstance(error, OSError):
-        return Result("error", label, message=describe_os_error(error))
-    if isinstance(error, MemoryError):
-        return Result("error", label, message=f"out of memory: {error}")
-    if isinstance(error, KeyboardInterrupt):
-        return Result("error", label, message="interrupted")
+    if (message := describe_error(error)) is not None:
+        return Result("error", label, message=message)
     return Result("error", label, message=f"a bug in checkmodel: {type(error).__name__}: {error}", internal_error=True)
 
 

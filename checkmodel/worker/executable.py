@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import subprocess
 from collections.abc import Callable
 from pathlib import Path
@@ -35,9 +34,8 @@ def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]]:
             raise StageFailure(f"the compiled program {describe_exit(status)}", "crash" if status < 0 else "error")
         outputs, file, offset = {}, OpenFile(target), 0
         for name, code, shape in options["outputs"]:
-            dtype = dtypes.of_code(code)
-            outputs[name] = Tensor(dtype, tuple(shape), Stored.at(file, offset))
-            offset += math.prod(shape) * dtype.storage.itemsize
+            outputs[name] = Tensor(dtypes.of_code(code), tuple(shape), Stored.at(file, offset))
+            offset += outputs[name].nbytes
         if offset != file.size:
             raise StageFailure(f"the compiled program wrote {file.size} bytes of outputs, not {offset}")
         return outputs

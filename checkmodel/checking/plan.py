@@ -112,7 +112,7 @@ def make_plan(case: Case, runner: Runner, scratch: Path) -> Plan:
         *feed.warnings,
     ]
     warnings += stored.warnings if stored else []
-    warnings += _random_warning(model) or _random_warning(test_model)
+    warnings += _random_warning(model) or ([] if test_model is model else _random_warning(test_model))
     if sides.reference and sides.reference.settings() == sides.test.settings():
         same = test_model is model or digests.of_model(model, cache) == digests.of_model(test_model, cache)
         warnings += [Notice("same-build", "both sides are the same build, so they can hardly differ")] * same

@@ -29,7 +29,7 @@ class Inquiry:
     def __init__(self, lab: Lab, evidence: Evidence) -> None:
         self.lab, self.plan, self.evidence, self.findings = lab, lab.plan, evidence, Findings()
         self.trial = next((output.trial for output in evidence.result.outputs if not output.passed), 0)
-        for model in (self.plan.model, self.plan.test_model):
+        for model in {self.plan.model, self.plan.test_model}:
             for node in walk.all_nodes(model.outline) if model.outline is not None else ():
                 lab.names.update((node.name, *node.input, *node.output))
         self.take_sides(swapped=evidence.reference.failure is not None)

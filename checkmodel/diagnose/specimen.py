@@ -67,7 +67,7 @@ class Specimen:
         self._dynamic = any(has_dynamic_size(dims_of(info.type)) for info in trusted.graph.input)
         self._size_of = functools.cache(lambda name: typical_size(self.values[name]))
         self._constant = functools.cache(self._store_constant)
-        for cutter in (self.trusted, self.suspect):
+        for cutter in {self.trusted, self.suspect}:
             lab.names.update(cutter.producer, cutter.declared, (node.name for node in cutter.nodes))
         started = time.monotonic()
         self.values: Values = {**inputs, **self._record(inputs)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from checkmodel.backends.base import Backend
@@ -59,13 +59,14 @@ def main_node(specimen: Specimen, unit: Unit) -> pb.NodeProto:
     return next((node for node in nodes if node.op_type in ("Conv", "MatMul", "Gemm")), nodes[-1])
 
 
-def _share(piece: Piece, observation: Observation, names: Collection[str]) -> float | None:
-    results = [result for result in observation.loose if result.name in names]
-    errors = [
-        (math.inf if result.max_abs is None else result.max_abs) / (typical_size(piece.expected[result.name]) or 1)
-        for result in results
-    ]
-    return min(max(errors), _UNBOUNDED) if errors else None
+def _shares(piece: Piece, observation: Observation, units: Iterable[Unit]) -> dict[Unit, float]:
+    """Each unit's worst error as a share of its output's size, where the piece exposes one."""
+    errors = {result.name: math.inf if result.max_abs is None else result.max_abs for result in observation.loose}
+    shares = {}
+    for unit in units:
+        if own := [errors[name] / (typical_size(piece.expected[name]) or 1) for name in unit.outputs if name in errors]:
+            shares[unit] = min(max(own), _UNBOUNDED)
+    return shares
 
 
 def _is_inexact(specimen: Specimen, unit: Unit) -> bool:
@@ -77,8 +78,8 @@ def own_errors(lab: Lab, specimen: Specimen, units: Sequence[Unit], backend: Bac
     for done, unit in enumerate(units):
         lab.step(f"measuring each node's own error: {done} of {len(units)}")
         piece = specimen.piece([unit]) if _is_inexact(specimen, unit) else None
-        if piece and piece.expected and (share := _share(piece, lab.observe(piece, backend), unit.outputs)) is not None:
-            into[unit] = share
+        if piece and piece.expected:
+            into.update(_shares(piece, lab.observe(piece, backend), [unit]))
 
 
 def accumulated_errors(
@@ -88,13 +89,7 @@ def accumulated_errors(
     lab.step("following the error along the graph")
     sampled = units[:: math.ceil(len(units) / _MOST_ENTRIES)]
     piece = specimen.piece(units, {name for unit in sampled for name in unit.outputs} - set(hidden))
-    by_name = {result.name: result for result in lab.observe(piece, backend).loose}
-    shares = {}
-    for unit in (unit for unit in sampled if _is_inexact(specimen, unit)):
-        seen = Observation(None, None, [by_name[name] for name in unit.outputs if name in by_name])
-        if (share := _share(piece, seen, unit.outputs)) is not None:
-            shares[unit] = share
-    return shares
+    return _shares(piece, lab.observe(piece, backend), (unit for unit in sampled if _is_inexact(specimen, unit)))
 
 
 def node_errors(

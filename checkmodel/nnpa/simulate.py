@@ -41,7 +41,7 @@ def simulate(model: Model, settings: Settings, shapes: Mapping[str, Sequence[Dim
     walk.replace_items(proto.graph.input, (info for info in proto.graph.input if info.name not in filled))
     names = list(dict.fromkeys(node.name for node in walk.all_nodes(proto) if node.op_type != "Constant"))
 
-    context = Context(model, walk.opset(proto), Types(proto))
+    context = Context(walk.opset(proto), Types(proto))
     weights = WeightFile.apart_from(model, folder)
     placed: set[str] = set()
     used_rules: set[Rule] = set()

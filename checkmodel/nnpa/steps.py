@@ -12,7 +12,6 @@ import numpy as np
 
 from checkmodel.graph import walk
 from checkmodel.graph.infer import Types
-from checkmodel.graph.model import Model
 from checkmodel.ports import Dim
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
@@ -45,7 +44,6 @@ class Step:
 class Context:
     """What all graphs of one model share."""
 
-    model: Model
     opset: int
     types: Types
     # Weights are read, folded and rounded one at a time, when they are written.

@@ -96,10 +96,11 @@ class _Expansion:
     def tasks(self, layers: list[Layer], models: list[Found]) -> Iterator[Task]:
         general = self.merged(layers, self._host_arch)
         varying = [axis for axis in AXES if len(general.get(axis, ())) > 1]
+        own_tolerances = functools.lru_cache(1)(Found.own_tolerances)  # read once for all of a model's variants
         for found, chosen in itertools.product(models, _combinations(general)):
             flags = chosen.get("test", (*chosen.get("ref", ()), *chosen["extra"]) if "extra" in chosen else ())
             arch = host.canonical_arch(last_value(flags, "target") or self._host_arch)
-            values = overlay(found.own_tolerances(), self.merged(layers, arch))
+            values = overlay(own_tolerances(found), self.merged(layers, arch))
             values = {key: value for key, value in values.items() if key not in AXES} | chosen | {"model": found.model}
             try:
                 case = self._case(values, found, layers[-1])
@@ -108,8 +109,9 @@ class _Expansion:
             name = values.get("name")
             row = f"{name}/{found.label}" if name and len(models) > 1 else name or found.label
             variant = ", ".join(_shown(chosen[axis]) for axis in varying)
-            unique = self._unique(f"{row} [{variant}]" if variant else row, f"{row} [{_column(case)}]")
-            label = Label(unique, "skipped", self._suite, self._host_arch, arch, row, _column(case))
+            column = _column(case)
+            unique = self._unique(f"{row} [{variant}]" if variant else row, f"{row} [{column}]")
+            label = Label(unique, "skipped", self._suite, self._host_arch, arch, row, column)
             yield Task(label, case, values.get("skip"), values.get("xfail"), values.get("allow-unsupported", False))
 
     def _case(self, values: dict[str, Any], found: Found, own: Layer) -> Case:

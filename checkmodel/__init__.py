@@ -9,9 +9,9 @@ from checkmodel.version import VERSION as __version__
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from checkmodel.api import assert_close, check
-    from checkmodel.backends.base import Backend, Job, Program
-    from checkmodel.errors import CheckFailed, StageFailure, UsageError
-    from checkmodel.results import Result
+    from checkmodel.backends.api import Backend, Job, Program
+    from checkmodel.values.errors import CheckFailed, StageFailure, UsageError
+    from checkmodel.values.results import Result
 
 __all__ = [
     "Backend",
@@ -28,9 +28,9 @@ __all__ = [
 
 _HOMES = {
     "api": ("check", "assert_close"),
-    "backends.base": ("Backend", "Job", "Program"),
-    "errors": ("CheckFailed", "StageFailure", "UsageError"),
-    "results": ("Result",),
+    "backends.api": ("Backend", "Job", "Program"),
+    "values.errors": ("CheckFailed", "StageFailure", "UsageError"),
+    "values.results": ("Result",),
 }
 
 

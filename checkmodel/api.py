@@ -9,20 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from checkmodel import options
 from checkmodel.checking.check import Evidence, run_check
-from checkmodel.checking.files import compare_entries
+from checkmodel.checking.stored_pair import compare_entries
 from checkmodel.compare.outputs import Rules, compare_outputs
-from checkmodel.errors import UsageError, describe_os_error
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
-from checkmodel.guard import scratch_folder
 from checkmodel.report import terminal
 from checkmodel.report.writing import write_reports
-from checkmodel.results import Result
-from checkmodel.spec import Case
+from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors import datasets
 from checkmodel.tensors.tensor import Tensor, to_value
+from checkmodel.values import options
+from checkmodel.values.case import Case
+from checkmodel.values.errors import UsageError, describe_os_error
+from checkmodel.values.results import Result
 
 _DIAGNOSED = ("mismatch", "test-failed", "reference-failed")
 
@@ -43,7 +43,7 @@ def execute(
             inspect(evidence)
         result = replace(evidence.result, command=_command(case, evidence.result))
         if (case.diagnose or case.reproducer) and result.status in _DIAGNOSED:
-            from checkmodel.diagnose.diagnosis import diagnose
+            from checkmodel.diagnose.run import diagnose
 
             result = replace(result, diagnosis=diagnose(evidence, runner, scratch))
     return replace(result, seconds=round(time.monotonic() - started, 3))

@@ -8,7 +8,7 @@ import pytest
 from helpers import ROOT, need
 from hypothesis import HealthCheck, settings
 
-from checkmodel.files import locked
+from checkmodel.system.files import locked
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 REAL_ONNX_MLIR = os.environ.get("ONNX_MLIR_HOME")

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 from checkmodel import assert_close
 from checkmodel.compare.outputs import Rules, compare_outputs
-from checkmodel.spec import PerOutput
 from checkmodel.tensors.tensor import to_value
+from checkmodel.values.case import PerOutput
 
 FLOATS = [np.float16, np.float32, np.float64, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn]
 TOLERANCES = st.sampled_from([0.0, 2.0**-20, 2.0**-4, 0.5, 1.0, 4.0])

@@ -17,11 +17,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from checkmodel import check
-from checkmodel.backends.ort import OrtBackend
-from checkmodel.diagnose.search import minimise
-from checkmodel.errors import StageFailure
+from checkmodel.backends.ort.backend import OrtBackend
+from checkmodel.diagnose.minimise import minimise
 from checkmodel.execution.runner import Runner
 from checkmodel.graph import walk
+from checkmodel.values.errors import StageFailure
 
 
 def blamed(result):

@@ -14,16 +14,17 @@ from helpers import ADD, floats, parse, save
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from checkmodel import UsageError, options
-from checkmodel.backends.ort import OrtBackend
+from checkmodel import UsageError
+from checkmodel.backends.ort.backend import OrtBackend
 from checkmodel.graph import model as model_file
 from checkmodel.inputs import grammar
 from checkmodel.inputs.generate import Recipe, generate
 from checkmodel.inputs.shapes import choose_shapes
-from checkmodel.ports import Port
-from checkmodel.suite import config, tasks
+from checkmodel.suite import suite_file, tasks
 from checkmodel.tensors import dtypes, numpy_files, pb_files, wire
 from checkmodel.tensors.tensor import Tensor, to_value, values_digest
+from checkmodel.values import options
+from checkmodel.values.ports import Port
 
 PORTS = [Port("x", 1, ("n", 3)), Port("ids:0", 7, (None,))]
 
@@ -228,7 +229,7 @@ def test_fuzzed_suites(data):
     save(ADD)
     Path("suite.yaml").write_bytes(data)
     try:
-        found = tasks.expand(config.load(Path("suite.yaml")), Path(), "amd64", {}, Path)
+        found = tasks.expand(suite_file.load(Path("suite.yaml")), Path(), "amd64", {}, Path)
         assert len({task.label.name for task in found}) == len(found)
     except UsageError as error:
         assert "suite.yaml" in str(error)

@@ -18,10 +18,10 @@ import pytest
 from helpers import ADD, COMMAND, ENDLESS, marked_processes, need, run, save, saved, wait_until
 from numpy.lib import format as npy_format
 
-from checkmodel.ports import Signature
-from checkmodel.results import Side
 from checkmodel.tensors import saved as saved_references
 from checkmodel.tensors.tensor import to_value
+from checkmodel.values.ports import Signature
+from checkmodel.values.results import Side
 
 
 @pytest.fixture

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from helpers import ADD, EXAMPLE, floats, parse, run, save
 
-from checkmodel import check, host
-from checkmodel.nnpa.settings import keep_on_cpu_json
+from checkmodel import check
+from checkmodel.nnpa.config import keep_on_cpu_json
+from checkmodel.system import host
 
 pytestmark = [pytest.mark.usefixtures("real_onnx_mlir"), pytest.mark.timeout(1800)]
 HEAVY = ("Conv", "MatMul", "Gemm", "Softmax", "Pool", "pool", "conv", "logits")

@@ -12,9 +12,9 @@ from bugs import model_with
 from helpers import ADD, EXAMPLE, ROOT, floats, parse, run
 
 import checkmodel
-from checkmodel import options
-from checkmodel.limits import Limit
-from checkmodel.spec import WARNING_CODES
+from checkmodel.system.limits import Limit
+from checkmodel.values import options
+from checkmodel.values.case import WARNING_CODES
 
 
 def test_installed_from_a_wheel_and_from_git_it_runs_the_main_job(sources, wheel):
@@ -39,7 +39,7 @@ def test_installed_from_a_wheel_and_from_git_it_runs_the_main_job(sources, wheel
             "html",
             command=["venv/bin/checkmodel"],
         )
-        assert done.code == 0 and list(Path("venv").rglob("c_harness.c"))
+        assert done.code == 0 and list(Path("venv").rglob("harness.c"))
         run("-m", EXAMPLE, "--backend", "iree", command=["venv/bin/checkmodel"]).refuses("[iree]")
         subprocess.run(["venv/bin/pip", "uninstall", "--quiet", "--yes", "onnx-checkmodel"], check=True)
 
@@ -79,7 +79,7 @@ def test_bad_arguments_raise():
 def test_the_manual_names_every_option_warning_and_limit_and_its_links_lead_somewhere():
     pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
     manual = "\n".join(page.read_text() for page in pages)
-    limits = [limit.variable for limit in vars(checkmodel.limits).values() if isinstance(limit, Limit)]
+    limits = [limit.variable for limit in vars(checkmodel.system.limits).values() if isinstance(limit, Limit)]
     assert [
         name
         for name in (*(option.long for option in options.OPTIONS.values()), *WARNING_CODES, *limits)

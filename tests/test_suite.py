@@ -12,7 +12,7 @@ from bugs import model_with
 from helpers import ADD, COMMAND, ENDLESS, ROOT, cases, floats, marked_processes, run, save, save_data
 
 from checkmodel import UsageError
-from checkmodel.suite import config, tasks
+from checkmodel.suite import suite_file, tasks
 
 
 def suite(text, *words, path="suite.yaml"):
@@ -23,7 +23,7 @@ def suite(text, *words, path="suite.yaml"):
 
 def expanded(data, arch="amd64"):
     Path("suite.yaml").write_bytes(data.encode() if isinstance(data, str) else data)
-    return tasks.expand(config.load(Path("suite.yaml")), Path(), arch, {}, Path)
+    return tasks.expand(suite_file.load(Path("suite.yaml")), Path(), arch, {}, Path)
 
 
 def outcomes(folder="check-results"):
@@ -284,7 +284,7 @@ def test_an_interrupted_run_keeps_what_it_has_and_is_not_green(number):
 def test_the_shipped_configs(standin):
     assert run("suite", ROOT / "configs/quick.yaml").code == 0
     for arch in ("amd64", "s390x", "ppc64le"):
-        found = tasks.expand(config.load(ROOT / f"configs/{arch}.yaml"), ROOT / "configs", arch, {}, Path)
+        found = tasks.expand(suite_file.load(ROOT / f"configs/{arch}.yaml"), ROOT / "configs", arch, {}, Path)
         assert {task.case.backend for task in found} == {"onnx-mlir"}
     without = {name: value for name, value in os.environ.items() if name != "ONNX_MLIR_HOME"}
     assert run("suite", ROOT / "configs/amd64.yaml", env=without).code == 1

@@ -6,19 +6,19 @@ import importlib
 import os
 import shutil
 
-from checkmodel import host
-from checkmodel.backends.base import Backend
-from checkmodel.errors import UsageError
-from checkmodel.results import Notice
-from checkmodel.text import suggestion
+from checkmodel.backends.api import Backend
+from checkmodel.system import host
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import Notice
+from checkmodel.values.text import suggestion
 
 ENTRY_POINT_GROUP = "checkmodel.backends"
 _BUILT_IN = {
-    "ort": "checkmodel.backends.ort:OrtBackend",
-    "onnx-mlir": "checkmodel.backends.onnx_mlir:OnnxMlirBackend",
-    "c": "checkmodel.backends.c:CBackend",
-    "iree": "checkmodel.backends.iree:IreeBackend",
-    "reference": "checkmodel.backends.reference:ReferenceBackend",
+    "ort": "checkmodel.backends.ort.backend:OrtBackend",
+    "onnx-mlir": "checkmodel.backends.onnx_mlir.backend:OnnxMlirBackend",
+    "c": "checkmodel.backends.c.backend:CBackend",
+    "iree": "checkmodel.backends.iree.backend:IreeBackend",
+    "reference": "checkmodel.backends.reference.backend:ReferenceBackend",
 }
 
 
@@ -52,7 +52,7 @@ def choose_auto(wants_nnpa: bool, onnx_mlir_implied: bool) -> tuple[str, Notice 
     if os.environ.get("ONNX_MLIR_HOME") or shutil.which("onnx-mlir") or onnx_mlir_implied:
         if on_z or not wants_nnpa or onnx_mlir_implied:
             return "onnx-mlir", None
-        from checkmodel.backends.onnx_mlir import locate
+        from checkmodel.backends.onnx_mlir.backend import locate
 
         locate(None)  # a broken install is an error, never a reason to fall back
         return "ort", Notice("backend-assumed", "only an IBM Z runs NNPA code, so ONNX Runtime is used, not onnx-mlir")

@@ -11,11 +11,11 @@ from checkmodel.checking.sides import summarise
 from checkmodel.compare.outputs import compare_outputs
 from checkmodel.execution import digests
 from checkmodel.execution.runner import Background, Outcome, Runner
-from checkmodel.ports import has_dynamic_size
-from checkmodel.results import Failure, Notice, OutputResult, Result, Side
-from checkmodel.spec import Case, label_of
 from checkmodel.tensors import saved
 from checkmodel.tensors.tensor import Values, describe
+from checkmodel.values.case import Case, label_of
+from checkmodel.values.ports import has_dynamic_size
+from checkmodel.values.results import Failure, Notice, OutputResult, Result, Side
 
 _PICTURES = 3
 

@@ -6,22 +6,22 @@ import functools
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from checkmodel import options
 from checkmodel.checking.stored import StoredReference
-from checkmodel.errors import UsageError
-from checkmodel.graph.domains import domains
 from checkmodel.graph.model import Model
 from checkmodel.graph.sizes import fitting_shapes
 from checkmodel.graph.usage import Usage
+from checkmodel.graph.valid_values import domains
 from checkmodel.inputs import given, grammar
 from checkmodel.inputs.generate import Recipe, generate
 from checkmodel.inputs.shapes import choose_shapes
-from checkmodel.ports import Shape, Signature, has_dynamic_size
-from checkmodel.results import InputSummary, Notice
-from checkmodel.spec import Case
 from checkmodel.tensors import datasets, saved
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Values, describe, tensors_in
+from checkmodel.values import options
+from checkmodel.values.case import Case
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import Shape, Signature, has_dynamic_size
+from checkmodel.values.results import InputSummary, Notice
 
 
 @dataclass(frozen=True)

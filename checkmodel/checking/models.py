@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends.base import install_hint
-from checkmodel.errors import UsageError
+from checkmodel.backends.api import install_hint
 from checkmodel.graph import model as model_file
 from checkmodel.graph.model import Model
 from checkmodel.graph.writing import write_in_memory
-from checkmodel.spec import label_of
+from checkmodel.values.case import label_of
+from checkmodel.values.errors import UsageError
 
 _HUB_ADDRESS = re.compile(r"hf://([^/@]+/[^/@]+)/([^@]+)(?:@(.+))?")
 

@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
-from checkmodel.backends.base import Backend
+from checkmodel.backends.api import Backend
 from checkmodel.checking import feeding
 from checkmodel.checking.feeding import Feed
 from checkmodel.checking.models import open_model
@@ -20,11 +20,11 @@ from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import open_orders, signature_of
 from checkmodel.graph.writing import with_pinned_random
-from checkmodel.ports import Port, Signature
-from checkmodel.results import Failure, Notice
-from checkmodel.spec import Case
 from checkmodel.tensors.tensor import Values
-from checkmodel.text import listing
+from checkmodel.values.case import Case
+from checkmodel.values.ports import Port, Signature
+from checkmodel.values.results import Failure, Notice
+from checkmodel.values.text import listing
 
 
 class NoSignature(Exception):

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from checkmodel.backends import registry
-from checkmodel.backends.base import Backend
-from checkmodel.backends.flags import wants_nnpa
+from checkmodel.backends.api import Backend
+from checkmodel.backends.dialect import wants_nnpa
 from checkmodel.execution.runner import Outcome
 from checkmodel.graph.model import Model
-from checkmodel.results import Notice, Side
-from checkmodel.spec import Case
+from checkmodel.values.case import Case
+from checkmodel.values.results import Notice, Side
 
 
 class Sides(NamedTuple):

@@ -7,15 +7,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from checkmodel.errors import UsageError
 from checkmodel.inputs import given
-from checkmodel.ports import Signature
-from checkmodel.results import Notice, Side
-from checkmodel.spec import DEFAULT_REFERENCE_FOLDER, Case
 from checkmodel.tensors import datasets, saved
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Values
-from checkmodel.text import listing
+from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, Case
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import Signature
+from checkmodel.values.results import Notice, Side
+from checkmodel.values.text import listing
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from checkmodel.results import Notice, OutputResult, Result, Side
+from checkmodel.values.results import Notice, OutputResult, Result, Side
 
 _TOO_NEW = re.compile(r"Opset \d+ is under development|Unsupported model IR version[^\n]*|opset \d+ is too new[^\n]*")
 

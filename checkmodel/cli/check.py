@@ -12,15 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from checkmodel import options
 from checkmodel.cli import interrupts, parser
 from checkmodel.cli.progress import ProgressLine
-from checkmodel.spec import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, Case
-from checkmodel.text import printable, printable_lines
+from checkmodel.values import options
+from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, Case
+from checkmodel.values.text import printable, printable_lines
 
 if TYPE_CHECKING:
     from checkmodel.checking.check import Evidence
-    from checkmodel.results import Result
+    from checkmodel.values.results import Result
 
 # What is heavy is imported inside the functions, so that --help is quick and workers start early.
 
@@ -42,7 +42,7 @@ def compare(arguments: Sequence[str]) -> int:
         return Case(**parser.option_values(namespace))
 
     def work(case: Case) -> Result:
-        from checkmodel.checking.files import compare_files
+        from checkmodel.checking.stored_pair import compare_files
 
         with ProgressLine() as progress:
             progress("outputs", "compare")
@@ -108,7 +108,7 @@ def _run_check(case: Case) -> Result:
         ProgressLine(case.log_level in ("debug", "info"), not debug) as progress,
     ):
         if _likely_runs_on_ort(case):
-            processes.warm_up("checkmodel.worker.ort")
+            processes.warm_up("checkmodel.backends.ort.loader")
         from checkmodel import api
         from checkmodel.execution.runner import Runner
 

@@ -8,7 +8,7 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from checkmodel.errors import Interrupted
+from checkmodel.values.errors import Interrupted
 
 _received: list[int] = []
 

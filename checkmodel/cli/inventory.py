@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from checkmodel import limits
 from checkmodel.cli import parser
-from checkmodel.errors import UsageError
-from checkmodel.text import byte_size, printable
+from checkmodel.system import limits
+from checkmodel.values.errors import UsageError
+from checkmodel.values.text import byte_size, printable
 
 
 def backends(arguments: Sequence[str]) -> int:

@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from checkmodel.cli import interrupts
-from checkmodel.errors import describe_error
-from checkmodel.text import printable
+from checkmodel.values.errors import describe_error
+from checkmodel.values.text import printable
 
 _COMMANDS = {
     "compare": "check:compare",

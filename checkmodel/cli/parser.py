@@ -6,9 +6,9 @@ import argparse
 from collections.abc import Iterable, Sequence
 from typing import Any, NoReturn
 
-from checkmodel import options
-from checkmodel.errors import UsageError
-from checkmodel.text import suggestion
+from checkmodel.values import options
+from checkmodel.values.errors import UsageError
+from checkmodel.values.text import suggestion
 from checkmodel.version import VERSION
 
 _DESCRIPTION = """\

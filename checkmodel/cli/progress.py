@@ -8,7 +8,7 @@ import threading
 import time
 from typing import TextIO
 
-from checkmodel.text import printable
+from checkmodel.values.text import printable
 
 _FIRST_SECONDS = {True: 0.7, False: 2.0}
 _REPEAT_SECONDS = {True: 0.2, False: 15.0}

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from checkmodel import options
 from checkmodel.cli import parser
 from checkmodel.cli.progress import ProgressLine
-from checkmodel.text import count, listing, printable
+from checkmodel.values import options
+from checkmodel.values.text import count, listing, printable
 
 if TYPE_CHECKING:
-    from checkmodel.records import Record, Summary
+    from checkmodel.values.records import Record, Summary
 
 _BAR_WIDTH = 24
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 
 from checkmodel.compare import picture, prepare
 from checkmodel.compare.tally import Tally, Tolerance
-from checkmodel.errors import UsageError
-from checkmodel.ports import OpenOrder
-from checkmodel.results import OutputResult
-from checkmodel.spec import DEFAULT_ATOL, DEFAULT_RTOL, Case, PerOutput
 from checkmodel.tensors.tensor import Tensor, Value, Values, describe, tensors_in
-from checkmodel.text import listing, round_up, suggestion
+from checkmodel.values.case import DEFAULT_ATOL, DEFAULT_RTOL, Case, PerOutput
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import OpenOrder
+from checkmodel.values.results import OutputResult
+from checkmodel.values.text import listing, round_up, suggestion
 
 Path = tuple[int | str, ...]
 

@@ -7,9 +7,9 @@ import math
 import numpy as np
 
 from checkmodel.compare.tally import CHUNK, Tolerance, careful_gaps, integer_gaps, widened
-from checkmodel.results import Picture
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor
+from checkmodel.values.results import Picture
 
 _EDGES = np.array([0.0, *(10.0**power for power in range(-4, 5)), 1e300])
 _MOST_ROWS, _MOST_COLUMNS = 16, 48

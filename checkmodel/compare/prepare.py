@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from checkmodel.errors import UsageError
-from checkmodel.ports import OpenOrder
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Values
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import OpenOrder
 
 
 def align(reference: Values, test: Values, order: OpenOrder) -> Values:

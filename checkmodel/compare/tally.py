@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from checkmodel.results import Element
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor
+from checkmodel.values.results import Element
 
 # The float64 temporaries of one chunk stay in the processor's cache.
 CHUNK = 2**15

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from checkmodel.diagnose.classify import Kind
-from checkmodel.diagnose.flags import Guilt
-from checkmodel.diagnose.lab import Piece
+from checkmodel.diagnose.experiments import Piece
+from checkmodel.diagnose.kinds import Kind
+from checkmodel.diagnose.steps.flags import Guilt
 from checkmodel.diagnose.symptoms import Observation
-from checkmodel.results import Culprit, NodeError
 from checkmodel.tensors.protos import pb
+from checkmodel.values.results import Culprit, NodeError
 
 
 @dataclass(eq=False)

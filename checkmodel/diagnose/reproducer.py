@@ -14,25 +14,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from checkmodel import options
-from checkmodel.backends import flags as flag_reader
-from checkmodel.backends.base import Backend
+from checkmodel.backends import dialect as flag_reader
+from checkmodel.backends.api import Backend
 from checkmodel.checking.check import run_check
+from checkmodel.diagnose.experiments import Build, Lab
 from checkmodel.diagnose.findings import Finding
-from checkmodel.diagnose.lab import Build, Lab
 from checkmodel.diagnose.symptoms import signature_of
-from checkmodel.errors import UsageError
-from checkmodel.files import unique_name
 from checkmodel.graph import native, walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import port_of
 from checkmodel.graph.writing import write_copy
-from checkmodel.guard import scratch_folder
-from checkmodel.results import Result
-from checkmodel.spec import Case, Flags, PerOutput
+from checkmodel.system.cleanup import scratch_folder
+from checkmodel.system.files import unique_name
 from checkmodel.tensors import external, pb_files
 from checkmodel.tensors.tensor import Values
-from checkmodel.text import printable, printable_lines
+from checkmodel.values import options
+from checkmodel.values.case import Case, Flags, PerOutput
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import Result
+from checkmodel.values.text import printable, printable_lines
 from checkmodel.version import VERSION
 
 _DATA = "test_data_set_0"

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from checkmodel.compare.outputs import Rules
-from checkmodel.ports import OpenOrder
-from checkmodel.results import Failure, OutputResult
-from checkmodel.spec import PerOutput
 from checkmodel.tensors.dtypes import DType
 from checkmodel.tensors.tensor import Value, Values, tensors_in
+from checkmodel.values.case import PerOutput
+from checkmodel.values.ports import OpenOrder
+from checkmodel.values.results import Failure, OutputResult
 
 TIGHT = 1e-4
 _EPSILONS = {"float64": 2.0**-52, "complex128": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}

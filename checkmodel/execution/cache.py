@@ -16,8 +16,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel import limits
-from checkmodel.files import file_digest, locked, unique_name, value_digest
+from checkmodel.system import limits
+from checkmodel.system.files import file_digest, locked, unique_name, value_digest
 
 _RECORD = "entry.json"
 _KEY = re.compile("[0-9a-f]{64}")

@@ -12,10 +12,10 @@ import time
 import weakref
 from pathlib import Path
 
-from checkmodel import host
 from checkmodel.execution.cache import Cache
-from checkmodel.files import file_digest, value_digest
 from checkmodel.graph.model import Model
+from checkmodel.system import host
+from checkmodel.system.files import file_digest, value_digest
 
 _WORTH_STORING_BYTES = 2**22
 _SETTLED_SECONDS = 2  # a younger file could change again within the clock's resolution

@@ -10,7 +10,7 @@ import os
 import sys
 import threading
 
-from checkmodel.text import printable_lines
+from checkmodel.values.text import printable_lines
 
 _LONGEST_LINE = 4096
 _MOST_BYTES = 2**24

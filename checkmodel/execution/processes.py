@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from checkmodel.errors import UsageError
-from checkmodel.execution.child import Child, Log, failure_of
 from checkmodel.execution.echo import Echo
-from checkmodel.host import describe_exit
+from checkmodel.system.child import Child, Log, failure_of
+from checkmodel.system.host import describe_exit
+from checkmodel.values.errors import UsageError
 
-_WORKER = Path(__file__).parent.parent / "worker" / "start.py"
+_WORKER = Path(__file__).with_name("start_worker.py")
 _REPLY_PREFIX = b'{"checkmodel":'
 
 
@@ -98,7 +98,7 @@ class Processes:
 
     def _start_worker(self, python: str, loader: str) -> Child:
         # BLAS threads are slow to start, and only the evaluator that computes with NumPy has a use for them.
-        variables = {} if loader.endswith(".reference") else {"OPENBLAS_NUM_THREADS": "1"}
+        variables = {} if loader.endswith(".reference.loader") else {"OPENBLAS_NUM_THREADS": "1"}
         return self._start([python, str(_WORKER), loader], True, variables)
 
     def warm_up(self, loader: str) -> None:

@@ -10,19 +10,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from checkmodel import host
-from checkmodel.backends.base import Backend, Program
-from checkmodel.errors import StageFailure, describe_os_error
+from checkmodel.backends.api import Backend, Program
 from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache
-from checkmodel.execution.child import POLL_SECONDS
 from checkmodel.execution.processes import Processes
-from checkmodel.files import value_digest
 from checkmodel.graph.model import Model
-from checkmodel.guard import scratch_folder
-from checkmodel.results import Accelerator, Failure, Notice, from_plain, to_plain
+from checkmodel.system import host
+from checkmodel.system.child import POLL_SECONDS
+from checkmodel.system.cleanup import scratch_folder
+from checkmodel.system.files import value_digest
 from checkmodel.tensors import wire
 from checkmodel.tensors.tensor import Tensor, Values, values_digest
+from checkmodel.values.errors import StageFailure, describe_os_error
+from checkmodel.values.results import Accelerator, Failure, Notice, from_plain, to_plain
 from checkmodel.version import VERSION
 
 _OUTPUTS = "outputs.json"

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 
 from checkmodel.graph import native, shape_values, walk
 from checkmodel.graph.signature import dims_of, tensor_type
-from checkmodel.ports import Dim
 from checkmodel.tensors import dtypes, external, pb_files
 from checkmodel.tensors.protos import pb
+from checkmodel.values.ports import Dim
 
 _LONGEST_VALUE = 64
 

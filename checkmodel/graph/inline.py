@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 
-from checkmodel.errors import UsageError
 from checkmodel.graph import walk
 from checkmodel.tensors.protos import pb
+from checkmodel.values.errors import UsageError
 
 _DEEPEST_CALL = 64
 

@@ -6,12 +6,12 @@ import importlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from checkmodel.errors import UsageError
-from checkmodel.files import naming
 from checkmodel.graph import walk
+from checkmodel.system.files import naming
 from checkmodel.tensors import external, outline, pb_files
 from checkmodel.tensors.protos import DecodeError, pb
 from checkmodel.tensors.tensor import SMALL_FILE_BYTES, OpenFile, Tensor
+from checkmodel.values.errors import UsageError
 
 SMALL_TENSOR_BYTES = 2048
 _GRAPH_FIELD, _INITIALISER_FIELD = 7, 5

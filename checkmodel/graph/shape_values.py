@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from checkmodel.graph import walk
-from checkmodel.ports import Dim
 from checkmodel.tensors.protos import pb
+from checkmodel.values.ports import Dim
 
 Vector = list[Dim]
 Dims = tuple[Dim, ...] | None

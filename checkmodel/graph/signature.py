@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from checkmodel.graph import walk
-from checkmodel.ports import Dim, OpenOrder, Port, Signature
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, tensors_in
+from checkmodel.values.ports import Dim, OpenOrder, Port, Signature
 
 _KEEPS_ORDER = ("Identity", "Cast", "Neg", "Abs", "Relu", "Sigmoid", "Tanh", "Exp", "Log", "Sqrt")
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.usage import Usage, Use
-from checkmodel.ports import Port, Shape, has_dynamic_size
+from checkmodel.values.ports import Port, Shape, has_dynamic_size
 
 # By the number of spatial axes: enough to survive a usual network's strides.
 _SPATIAL_SIZES = {1: 1024, 2: 224, 3: 32}

@@ -12,8 +12,8 @@ from checkmodel.graph.infer import Types
 from checkmodel.graph.inline import without_functions
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import dims_of, pin_inputs
-from checkmodel.ports import Dim, Shape
 from checkmodel.tensors.protos import pb
+from checkmodel.values.ports import Dim, Shape
 
 _KEEPS_SHAPE = ("Identity", "Cast", "DequantizeLinear", "QuantizeLinear")
 _KEEPS_ALL_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable
 from pathlib import Path
 
-from checkmodel.files import naming
 from checkmodel.graph import walk
 from checkmodel.graph.model import SMALL_TENSOR_BYTES, Model
+from checkmodel.system.files import naming
 from checkmodel.tensors import dtypes, external, outline, pb_files
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor

@@ -14,14 +14,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from checkmodel import limits
-from checkmodel.errors import UsageError
 from checkmodel.inputs.grammar import Fill
-from checkmodel.ports import Domain, Port, Shape
+from checkmodel.system import limits
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array, DType
 from checkmodel.tensors.tensor import CHUNK, Tensor, Value, Values
-from checkmodel.text import shape_text
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import Domain, Port, Shape
+from checkmodel.values.text import shape_text
 
 _CONTAINER_LENGTH = 3
 _MASK_NAME = re.compile(r"mask(?!ed_?lm)", re.IGNORECASE)

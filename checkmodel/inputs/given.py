@@ -6,12 +6,12 @@ import runpy
 from collections.abc import Sequence
 from pathlib import Path
 
-from checkmodel.errors import UsageError
-from checkmodel.ports import Port, Signature
 from checkmodel.tensors import datasets, dtypes
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Tensor, Value, Values, describe
-from checkmodel.text import listing, shape_text, suggestion
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import Port, Signature
+from checkmodel.values.text import listing, shape_text, suggestion
 
 
 def split_roles(entries: Sequence[Entry], signature: Signature, unknown: str) -> tuple[list[Entry], list[Entry]]:

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from checkmodel.errors import UsageError
-from checkmodel.ports import Port
 from checkmodel.tensors import dtypes
-from checkmodel.text import listing, shape_text, suggestion
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import Port
+from checkmodel.values.text import listing, shape_text, suggestion
 
 _INDICES = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
 _SIZES = re.compile(r"-?[0-9]{1,18}(?:x-?[0-9]{1,18})*")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 
-from checkmodel.errors import UsageError
 from checkmodel.inputs.grammar import ShapeHints
-from checkmodel.ports import Dim, Port, Shape
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import Dim, Port, Shape
 
 DEFAULT_SIZE = 16
 _BATCH = re.compile(r"batch.*|.*_batch(_size)?|bs|b", re.IGNORECASE)

@@ -6,8 +6,8 @@ import html
 import math
 from collections.abc import Collection, Sequence
 
-from checkmodel.results import NodeError, Picture
-from checkmodel.text import printable
+from checkmodel.values.results import NodeError, Picture
+from checkmodel.values.text import printable
 
 _WIDTH, _HEIGHT = 520, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 508, 34, 178

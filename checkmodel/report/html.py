@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from checkmodel.files import atomic_file, value_digest, write_text
-from checkmodel.records import OUTCOMES, Record, Summary
 from checkmodel.report import figures, words
-from checkmodel.text import printable_lines
+from checkmodel.system.files import atomic_file, value_digest, write_text
+from checkmodel.values.records import OUTCOMES, Record, Summary
+from checkmodel.values.text import printable_lines
 
 _FIGURES = "checkmodel-figures"
 _FIGURE_NAME = re.compile(r"[0-9a-f]{20}\.svg")

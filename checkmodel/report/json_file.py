@@ -6,10 +6,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from checkmodel.errors import UsageError
-from checkmodel.files import atomic_file
-from checkmodel.records import Record, Run, Summary
-from checkmodel.results import FORMAT, Result, from_plain, to_plain
+from checkmodel.system.files import atomic_file
+from checkmodel.values.errors import UsageError
+from checkmodel.values.records import Record, Run, Summary
+from checkmodel.values.results import FORMAT, Result, from_plain, to_plain
 
 
 def dumps(result: Result) -> str:

@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from checkmodel.files import atomic_file
-from checkmodel.records import Record, Summary
 from checkmodel.report import terminal, words
-from checkmodel.text import printable
+from checkmodel.system.files import atomic_file
+from checkmodel.values.records import Record, Summary
+from checkmodel.values.text import printable
 
 
 def _element_name(record: Record) -> str | None:

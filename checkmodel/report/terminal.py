@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 from typing import TextIO
 
 from checkmodel.report import words
-from checkmodel.results import Diagnosis, OutputResult, Result
-from checkmodel.text import listing, printable, printable_lines
+from checkmodel.values.results import Diagnosis, OutputResult, Result
+from checkmodel.values.text import listing, printable, printable_lines
 
 _COLOURS = {"red": "31", "green": "32", "yellow": "33", "dim": "2", "bold": "1"}
 _MOST_ROWS, _MOST_DETAILS, _MOST_RANKED = 20, 5, 8

@@ -6,9 +6,9 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from checkmodel.records import OUTCOMES, Record
-from checkmodel.results import Culprit, OutputResult, Result, Side
-from checkmodel.text import count, listing
+from checkmodel.values.records import OUTCOMES, Record
+from checkmodel.values.results import Culprit, OutputResult, Result, Side
+from checkmodel.values.text import count, listing
 
 OUTPUT_COLUMNS = ("output", "type", "result", "mismatched", "max abs", "max rel", "cosine", "tightest atol")
 _VERBS = {"error": "failed", "crash": "crashed", "timeout": "timed out"}

@@ -8,12 +8,12 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from checkmodel.errors import describe_error
-from checkmodel.files import write_text
-from checkmodel.records import Record, Summary
 from checkmodel.report import json_file
-from checkmodel.results import Result
-from checkmodel.spec import Case, label_of
+from checkmodel.system.files import write_text
+from checkmodel.values.case import Case, label_of
+from checkmodel.values.errors import describe_error
+from checkmodel.values.records import Record, Summary
+from checkmodel.values.results import Result
 
 
 def error_result(error: BaseException, model: Any = None) -> Result:

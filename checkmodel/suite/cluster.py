@@ -13,15 +13,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from checkmodel import host
-from checkmodel.backends.base import install_hint
-from checkmodel.errors import UsageError
+from checkmodel.backends.api import install_hint
 from checkmodel.execution.processes import Cancelled, Processes
-from checkmodel.files import unique_name
 from checkmodel.report.writing import error_result, write_reports
-from checkmodel.results import Result
 from checkmodel.suite import parcels
 from checkmodel.suite.tasks import Task
+from checkmodel.system import host
+from checkmodel.system.files import unique_name
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import Result
 from checkmodel.version import VERSION
 
 _ROLL_CALL_SECONDS = 1

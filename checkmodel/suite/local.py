@@ -7,13 +7,13 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from checkmodel import api
-from checkmodel.execution.child import POLL_SECONDS
 from checkmodel.execution.processes import Cancelled
 from checkmodel.execution.runner import Runner
 from checkmodel.report.writing import error_result, write_reports
-from checkmodel.results import Result
-from checkmodel.spec import Case
 from checkmodel.suite.tasks import Task
+from checkmodel.system.child import POLL_SECONDS
+from checkmodel.values.case import Case
+from checkmodel.values.results import Result
 
 
 def run_case(case: Case, runner: Runner) -> Result:

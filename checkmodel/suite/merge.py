@@ -6,10 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from checkmodel.errors import UsageError
-from checkmodel.records import Change, Record, Run, Summary
 from checkmodel.report import html, json_file, junit, words
-from checkmodel.text import count, listing
+from checkmodel.values.errors import UsageError
+from checkmodel.values.records import Change, Record, Run, Summary
+from checkmodel.values.text import count, listing
 
 _GROWTH = 2.0
 

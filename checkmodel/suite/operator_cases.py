@@ -9,15 +9,15 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends.base import package_version
-from checkmodel.errors import StageFailure, UsageError
+from checkmodel.backends.api import package_version
 from checkmodel.execution.cache import Cache
 from checkmodel.execution.processes import Processes
-from checkmodel.files import locked
 from checkmodel.graph.signature import port_of
+from checkmodel.system.files import locked
 from checkmodel.tensors import pb_files
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Value, to_value
+from checkmodel.values.errors import StageFailure, UsageError
 
 TOLERANCES = "data.json"
 _TIMEOUT = 3600

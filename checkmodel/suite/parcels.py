@@ -10,13 +10,13 @@ from typing import Any, NamedTuple
 
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
-from checkmodel.files import atomic_file, write_text
-from checkmodel.guard import scratch_folder
-from checkmodel.results import Result, from_plain
-from checkmodel.spec import Case
-from checkmodel.suite import needs
+from checkmodel.suite import case_files
 from checkmodel.suite.local import run_case
+from checkmodel.system.cleanup import scratch_folder
+from checkmodel.system.files import atomic_file, write_text
 from checkmodel.tensors import saved
+from checkmodel.values.case import Case
+from checkmodel.values.results import Result, from_plain
 
 _WRITTEN = ("reproducer", "save_ref")
 _THIS_MACHINE_ONLY: dict[str, Any] = dict.fromkeys(
@@ -42,8 +42,8 @@ def _absolute(path: str | Path) -> str:
 
 
 def pack(case: Case) -> Parcel:
-    named = (*needs.named_by(case), *filter(None, (getattr(case, name) for name in _WRITTEN)))
-    files = {_absolute(file): _contents(file) for file in needs.read_by(case)}
+    named = (*case_files.named_by(case), *filter(None, (getattr(case, name) for name in _WRITTEN)))
+    files = {_absolute(file): _contents(file) for file in case_files.read_by(case)}
     taken = [path.name for path in case.reproducer.glob("*")] if case.reproducer else []
     return Parcel(replace(case, **_THIS_MACHINE_ONLY), {str(path): _absolute(path) for path in named}, files, taken)
 
@@ -68,10 +68,12 @@ def run_parcel(parcel: Parcel, processes: Processes) -> tuple[dict[str, Any], di
         case = parcel.case
         changes: dict[str, Any] = {
             name: Path(there[str(value)])
-            for name in needs.PATH_FIELDS + _WRITTEN
+            for name in case_files.PATH_FIELDS + _WRITTEN
             if isinstance(value := getattr(case, name), Path)
         }
-        changes.update({name: tuple(map(moved, value)) for name in needs.FLAG_FIELDS if (value := getattr(case, name))})
+        changes.update(
+            {name: tuple(map(moved, value)) for name in case_files.FLAG_FIELDS if (value := getattr(case, name))}
+        )
         placeholders = [changes["reproducer"] / name for name in parcel.taken]
         for path in placeholders:
             write_text(path, "")
@@ -81,7 +83,9 @@ def run_parcel(parcel: Parcel, processes: Processes) -> tuple[dict[str, Any], di
         for spelling in sorted(there, key=lambda name: -len(there[name])):
             text = text.replace(json.dumps(there[spelling])[1:-1], json.dumps(spelling)[1:-1])
         written = {
-            name: {f"/{file.relative_to(changes[name])}": _contents(file) for file in needs.files_in(changes[name])}
+            name: {
+                f"/{file.relative_to(changes[name])}": _contents(file) for file in case_files.files_in(changes[name])
+            }
             for name in _WRITTEN
             if name in changes and not (name == "save_ref" and case.skip_ref)
         }

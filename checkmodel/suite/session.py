@@ -9,21 +9,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from checkmodel import host
-from checkmodel.errors import UsageError
 from checkmodel.execution.cache import Cache, default_folder
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
-from checkmodel.files import value_digest
-from checkmodel.guard import scratch_folder
-from checkmodel.records import Record, Run, Summary
 from checkmodel.report import json_file
-from checkmodel.results import Result
-from checkmodel.suite import config, merge, tasks
+from checkmodel.suite import merge, suite_file, tasks
 from checkmodel.suite.local import run_locally
 from checkmodel.suite.operator_cases import operator_folder
 from checkmodel.suite.spool import Spool
 from checkmodel.suite.tasks import Task
+from checkmodel.system import host
+from checkmodel.system.cleanup import scratch_folder
+from checkmodel.system.files import value_digest
+from checkmodel.values.errors import UsageError
+from checkmodel.values.records import Record, Run, Summary
+from checkmodel.values.results import Result
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Session:
     """Discovers and selects when it is made; `run` runs and reports."""
 
     def __init__(self, request: Request, stack: contextlib.ExitStack) -> None:
-        self._request, self._config = request, config.load(request.config)
+        self._request, self._config = request, suite_file.load(request.config)
         overrides = dict(request.overrides)
         self._scratch = stack.enter_context(scratch_folder())
         self._processes = stack.enter_context(Processes(echo=overrides.pop("log_level", None) == "debug"))

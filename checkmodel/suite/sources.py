@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel import options
-from checkmodel.errors import UsageError
-from checkmodel.suite.config import Source, beside
 from checkmodel.suite.operator_cases import TOLERANCES
+from checkmodel.suite.suite_file import Source, beside
+from checkmodel.values import options
+from checkmodel.values.errors import UsageError
 
 _OPERATORS = "onnx://"
 

@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from checkmodel.files import naming
-from checkmodel.records import Record
+from checkmodel.system.files import naming
+from checkmodel.values.records import Record
 
 
 class Spool:

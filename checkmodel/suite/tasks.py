@@ -14,16 +14,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from checkmodel import host, limits, options
-from checkmodel.backends.flags import last_value
-from checkmodel.errors import UsageError
-from checkmodel.files import value_digest
-from checkmodel.records import Label, Record
-from checkmodel.results import Result
-from checkmodel.spec import Case
-from checkmodel.suite import needs, sources
-from checkmodel.suite.config import AXES, Config, Layer, overlay
+from checkmodel.backends.dialect import last_value
+from checkmodel.suite import case_files, sources
 from checkmodel.suite.sources import Found
+from checkmodel.suite.suite_file import AXES, Config, Layer, overlay
+from checkmodel.system import host, limits
+from checkmodel.system.files import value_digest
+from checkmodel.values import options
+from checkmodel.values.case import Case
+from checkmodel.values.errors import UsageError
+from checkmodel.values.records import Label, Record
+from checkmodel.values.results import Result
 
 _DROPPED_BY_GOLDEN = (*options.EXCLUDED_BY_GOLDEN, *options.DRAWING)
 _BESIDE_THE_VERDICT = ("diagnose", "budget", "reproducer", "timeout", "cache_dir", "no_cache")
@@ -46,7 +47,7 @@ class Task:
         """With its label's `definition`. That stays empty if its files cannot be read."""
         asked = replace(self.case, **{name: getattr(Case, name) for name in _BESIDE_THE_VERDICT})
         try:
-            stamps = [((status := file.stat()).st_size, status.st_mtime_ns) for file in needs.read_by(self.case)]
+            stamps = [((status := file.stat()).st_size, status.st_mtime_ns) for file in case_files.read_by(self.case)]
         except (UsageError, OSError):
             return self
         digest = value_digest([options.to_arguments(asked), self.xfail, self.allow_unsupported, stamps])

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from checkmodel import limits
-from checkmodel.errors import UsageError
+from checkmodel.system import limits
 from checkmodel.tensors.external import reject_placeholder
+from checkmodel.values.errors import UsageError
 
 _MERGE, _NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"
 _NO_BREAK_SPACE = re.compile("^[ -]*([\\w-]+:)?\xa0", re.MULTILINE)  # where YAML needs a real one

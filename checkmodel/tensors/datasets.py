@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel.errors import UsageError
-from checkmodel.ports import Port, Signature
 from checkmodel.tensors import pb_files
 from checkmodel.tensors.tensor import Value, to_value
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import Port, Signature
 
 _SUFFIXES = (".pb", ".npy", ".npz")
 _NUMBERED = re.compile(r"(input|output|arr)_([0-9]+)")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from checkmodel.errors import UsageError
+from checkmodel.values.errors import UsageError
 
 Array = NDArray[Any]
 

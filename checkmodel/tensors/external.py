@@ -6,9 +6,9 @@ import math
 from pathlib import Path
 from typing import NamedTuple
 
-from checkmodel.errors import UsageError
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
+from checkmodel.values.errors import UsageError
 
 LFS_POINTER = b"version https://git-lfs"
 

@@ -14,11 +14,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy_format
 
-from checkmodel import limits
-from checkmodel.errors import UsageError
+from checkmodel.system import limits
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.external import reject_placeholder
 from checkmodel.tensors.tensor import OpenFile, Stored, Tensor
+from checkmodel.values.errors import UsageError
 
 _DAMAGE = (
     zipfile.BadZipFile,

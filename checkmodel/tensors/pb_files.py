@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from checkmodel.errors import UsageError
-from checkmodel.files import naming
+from checkmodel.system.files import naming
 from checkmodel.tensors import dtypes, external, outline
 from checkmodel.tensors.protos import DecodeError, pb
 from checkmodel.tensors.tensor import SMALL_FILE_BYTES, OpenFile, Stored, Tensor, Value, text_bytes
+from checkmodel.values.errors import UsageError
 
 LARGEST_INLINE_BYTES = 2**31 - 2**20
 _TYPED_FIELDS = {

@@ -15,13 +15,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from checkmodel.errors import UsageError
-from checkmodel.files import file_digest, locked, unique_name
-from checkmodel.ports import Signature
-from checkmodel.results import Side, from_plain, to_plain
+from checkmodel.system.files import file_digest, locked, unique_name
 from checkmodel.tensors import datasets, pb_files
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Values
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import Signature
+from checkmodel.values.results import Side, from_plain, to_plain
 
 MANIFEST = "checkmodel.json"
 _FORMAT = 1

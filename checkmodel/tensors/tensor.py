@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, Protocol, Union
 
 import numpy as np
 
-from checkmodel.errors import UsageError
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array, DType
-from checkmodel.text import shape_text
+from checkmodel.values.errors import UsageError
+from checkmodel.values.text import shape_text
 
 CHUNK = 2**20
 SMALL_FILE_BYTES = 2**18

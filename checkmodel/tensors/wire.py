@@ -12,10 +12,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from checkmodel.errors import UsageError
-from checkmodel.files import naming
+from checkmodel.system.files import naming
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.tensor import OpenFile, Stored, Tensor, Value, Values
+from checkmodel.values.errors import UsageError
 
 _MAX_RANK = 32
 

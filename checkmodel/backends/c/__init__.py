@@ -1,0 +1,1 @@
+"""ONNX to C with emx-onnx-cgen, then a C compiler."""

@@ -1,0 +1,1 @@
+"""onnx-mlir, through its command line and its C ABI."""

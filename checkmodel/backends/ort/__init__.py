@@ -1,0 +1,1 @@
+"""ONNX Runtime, and on it the NNPA simulation."""

@@ -1,0 +1,150 @@
+"""Runs a model on ONNX Runtime."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnxruntime
+
+from checkmodel.backends.ort import names as known_names
+from checkmodel.tensors import dtypes
+from checkmodel.tensors.tensor import Tensor, Value, Values, to_python
+from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.text import listing, suggestion
+
+_CPU = "CPUExecutionProvider"
+_LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
+_NO_FALLBACK = "session.disable_cpu_ep_fallback"
+_UNSUPPORTED = re.compile(
+    r"NOT_IMPLEMENTED|is under development|only \*guarantees\* support|Unsupported model IR version"
+    r"|is not a registered function/op|No Op registered for|is not currently registered or supported"
+)
+_NARROW = re.compile(r"tensor\((bfloat16|float[468]\w*|u?int[24])\)")
+
+
+@contextlib.contextmanager
+def _own_messages() -> Iterator[None]:
+    try:
+        yield
+    except (UsageError, StageFailure, MemoryError):
+        raise
+    except Exception as error:
+        message = str(error).strip()
+        if re.search("bad_alloc|Failed to allocate memory", message):
+            message = f"out of memory: {message}"
+        raise StageFailure(message, unsupported=bool(_UNSUPPORTED.search(message))) from None
+
+
+def _provider(wanted: str) -> str:
+    available = onnxruntime.get_available_providers()
+    for name in available:
+        if wanted.lower() in (name.lower(), name.lower().removesuffix("executionprovider")):
+            return str(name)
+    raise UsageError(f"--provider={wanted} is not in this ONNX Runtime, which has {listing(available)}")
+
+
+def describe(options: dict[str, Any]) -> dict[str, Any]:
+    return {"passes": known_names.passes(tuple(options["config"].items()))}
+
+
+def _session(options: dict[str, Any]) -> Any:
+    provider = _provider(options["provider"])
+    known_names.require_config_keys(options["config"])
+    for name in options["disable"]:
+        if name not in (known := describe(options)["passes"]):
+            version = onnxruntime.__version__
+            raise UsageError(f"--disable={name}: ONNX Runtime {version} has no such pass{suggestion(name, known)}")
+    settings = onnxruntime.SessionOptions()
+    settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[options["level"]])
+    settings.intra_op_num_threads = options["threads"]
+    settings.log_severity_level = 2
+    # Both sides share the cores, and a spinning thread would take them from the other.
+    defaults = {"session.intra_op.allow_spinning": "0", **({} if provider == _CPU else {_NO_FALLBACK: "1"})}
+    for key, value in {**defaults, **options["config"]}.items():
+        settings.add_session_config_entry(key, value)
+    # The seed is otherwise fixed when the process starts, and a reused worker would hide that a model is random.
+    onnxruntime.set_seed(int.from_bytes(os.urandom(3), "little"))
+    try:
+        session = onnxruntime.InferenceSession(
+            options["model"],
+            settings,
+            [provider],
+            disabled_optimizers=set(options["disable"]),
+            enable_fallback=0,
+        )
+    except Exception as error:
+        if provider != _CPU and re.search("fallback to CPU EP|disabled CPU EP fallback|disable fallback", str(error)):
+            raise UsageError(
+                f"--provider={provider} cannot take the whole model, which would fall back to the CPU"
+            ) from None
+        raise
+    session.disable_fallback()
+    if session.get_providers()[0] != provider:
+        raise UsageError(f"--provider={provider} did not start, and the model would fall back to the CPU")
+    return session
+
+
+def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]]:
+    with _own_messages():
+        session = _session(options)
+    names = [port.name for port in session.get_outputs()]
+    narrow = any(_NARROW.search(port.type) for port in (*session.get_inputs(), *session.get_outputs()))
+
+    def run(inputs: Values) -> dict[str, Any]:
+        if not names:
+            return {}
+        with _own_messages():
+            if narrow:
+                results = session.run_with_ort_values(names, {name: _to_ort(value) for name, value in inputs.items()})
+                return dict(zip(names, map(_from_ort, results), strict=True))
+            feeds = {name: _plain(value) for name, value in inputs.items()}
+            return dict(zip(names, map(_single_precision, session.run(names, feeds)), strict=True))
+
+    return run
+
+
+def _plain(value: Value) -> Any:
+    if isinstance(value, dict):
+        return {key: item.numpy().reshape(-1).tolist()[0] for key, item in value.items() if isinstance(item, Tensor)}
+    return to_python(value)
+
+
+def _single_precision(result: Any) -> Any:
+    """A map's float32 values arrive as Python floats."""
+    if isinstance(result, dict):
+        return {key: np.float32(item) if isinstance(item, float) else item for key, item in result.items()}
+    return [_single_precision(item) for item in result] if isinstance(result, list) else result
+
+
+# Through NumPy, ONNX Runtime returns wrong values for the types that NumPy lacks. These use raw memory.
+
+
+def _to_ort(value: Value) -> Any:
+    if not isinstance(value, Tensor) or value.dtype.kind == "string":
+        raise NotImplementedError("ONNX Runtime's Python API cannot mix narrow types with strings or containers")
+    if not value.dtype.ml_name:
+        return onnxruntime.OrtValue.ortvalue_from_numpy(value.numpy())
+    result = onnxruntime.OrtValue.ortvalue_from_shape_and_type(list(value.shape), value.dtype.code)
+    if raw := dtypes.pack(value.dtype, value.stored()):
+        ctypes.memmove(result.data_ptr(), raw, len(raw))
+    return result
+
+
+def _from_ort(result: Any) -> Any:
+    if not result.is_tensor():
+        raise NotImplementedError("ONNX Runtime's Python API cannot mix narrow types with containers")
+    dtype = dtypes.of_code(result.element_type())
+    if not dtype.ml_name:
+        return result.numpy().copy()
+    shape = tuple(result.shape())
+    size = int(np.prod(shape))
+    raw = ctypes.string_at(result.data_ptr(), dtypes.packed_size(dtype, size)) if size else b""
+    return Tensor(dtype, shape, dtypes.unpack(dtype, raw, size))

@@ -1,0 +1,68 @@
+"""The pass names and config keys of the loaded ONNX Runtime, which ignores any others in silence."""
+
+from __future__ import annotations
+
+import functools
+import mmap
+import os
+import re
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+import onnxruntime
+
+from checkmodel.values.errors import UsageError
+
+# Rewrite rules can be disabled by name, but the log does not list them.
+REWRITE_RULES = """
+    CastChainElimination CastElimination ClipQuantRewrite ConvAddFusion ConvBNFusion ConvMulFusion DivMulFusion
+    EliminateDropout EliminateIdentity EliminateSlice ExpandElimination FuseReluClip GemmSumFusion
+    GemmTransposeFusion LabelEncoderFusion MatMul_BatchNormalization_Fusion NoopElimination NotWhereFusion
+    Pad_Fusion PreShapeNodeElimination ReluQuantRewrite UnsqueezeElimination
+""".split()  # noqa: SIM905
+# These run whatever is disabled.
+_MANDATORY = ("CastFloat16Transformer", "MemcpyTransformer", "RemoveDuplicateCastTransformer")
+# A model of one Relu in opset 13, serialised: the worker's Python may have no onnx package.
+_PROBE_MODEL = bytes.fromhex(
+    "08073a270a0c0a0178120179220452656c751201675a090a017812040a02080162090a017912040a0208014202100d"
+)
+
+
+@functools.cache
+def passes(config: tuple[tuple[str, str], ...]) -> list[str]:
+    """Read from the log of a tiny session, because some passes exist only under some config."""
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level, settings.intra_op_num_threads = 1, 1
+    for key, value in config:
+        settings.add_session_config_entry(key, value)
+    standard_error = os.dup(2)
+    with tempfile.TemporaryFile() as log:
+        os.dup2(log.fileno(), 2)
+        try:
+            onnxruntime.InferenceSession(_PROBE_MODEL, settings, ["CPUExecutionProvider"])
+        finally:
+            os.dup2(standard_error, 2)
+            os.close(standard_error)
+        log.seek(0)
+        logged = re.findall(r"GraphTransformer (\S+) modified", log.read().decode(errors="replace"))
+    return [name for name in dict.fromkeys([*logged, *REWRITE_RULES]) if name not in _MANDATORY]
+
+
+@functools.cache
+def _library_mentions(key: str) -> bool:
+    for path in Path(onnxruntime.__file__).parent.glob("capi/*onnxruntime*.so*"):
+        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+            if contents.find(key.encode(errors="replace") + b"\0") >= 0:
+                return True
+    return False
+
+
+def require_config_keys(keys: Iterable[str]) -> None:
+    for key in keys:
+        # A provider's own keys are put together at run time, so they cannot be looked up.
+        known = re.match(r"ep\.\w+executionprovider\.", key) or (
+            re.match(r"(session|optimization|mlas|ep)\.\w", key) and _library_mentions(key)
+        )
+        if not known:
+            raise UsageError(f"--config={key}: ONNX Runtime {onnxruntime.__version__} has no such key")

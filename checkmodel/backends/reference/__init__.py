@@ -1,0 +1,1 @@
+"""onnx.reference: slow, but it shares no code with any compiler."""

@@ -1,0 +1,37 @@
+"""onnx.reference: slow, but it shares no code with any compiler."""
+
+from __future__ import annotations
+
+from checkmodel.backends.api import Backend, Job, Program, package_folder, package_version
+from checkmodel.graph.model import Model
+from checkmodel.values.errors import UsageError
+
+
+class ReferenceBackend(Backend):
+    name = "reference"
+    levels = ()
+    needs_output_types = has_builds = False
+
+    @classmethod
+    def status(cls) -> tuple[bool, str]:
+        package, version = package_folder("onnx"), package_version("onnx")
+        if package and (package / "reference").is_dir():
+            return True, f"onnx.reference {version}"
+        return False, f"onnx.reference needs onnx 1.13 or later, and this is {version}"
+
+    def configure(self, model: Model) -> None:
+        usable, explanation = self.status()
+        if not usable:
+            raise UsageError(explanation)
+        model.require_onnx()
+        for flag in self.flags:
+            if flag not in ("--float64", "-float64"):
+                raise UsageError(f"the reference backend does not understand {flag}; its only flag is --float64")
+        self.version = package_version("onnx") or ""
+
+    def fingerprint(self, job: Job) -> object:
+        return [self.version, package_version("numpy")]
+
+    def compile(self, job: Job) -> Program:
+        options = {"model": str(job.model.path), "float64": bool(self.flags)}
+        return Program("checkmodel.backends.reference.loader", options, fresh_process=False)

@@ -1,0 +1,169 @@
+"""A small set of nodes to keep on the CPU, so that a check with NNPA passes.
+
+Rounding errors add up almost linearly. So each candidate is moved to the CPU once, to measure what it
+contributes to the outputs' error; sets are chosen on those vectors; and only a promising set is run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from checkmodel.backends import dialect as flag_reader
+from checkmodel.backends.api import Backend
+from checkmodel.checking import feeding
+from checkmodel.checking.check import compare_trials
+from checkmodel.diagnose.experiments import Lab
+from checkmodel.diagnose.minimise import minimise
+from checkmodel.graph import walk
+from checkmodel.inputs.generate import generate
+from checkmodel.nnpa.config import keep_on_cpu_json, read_json
+from checkmodel.nnpa.simulation.placement import config_operator
+from checkmodel.system.files import value_digest
+from checkmodel.tensors.dtypes import Array
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in
+
+_SEARCH_SETS, _HELD_OUT_SETS = 3, 12
+_MARGIN = 0.9  # of the tolerance: a set that barely passes on one input fails on the next
+_MOST_MEASURED, _LARGEST_PREDICTED, _BEAM, _MOST_ELEMENTS = 48, 12, 24, 2**15
+_HEAVY = ("Conv", "MatMul", "Gemm", "LSTM", "GRU")
+_NOISE = 0.05
+
+
+class CpuSet(NamedTuple):
+    nodes: list[pb.NodeProto]
+    config: str
+    fresh_sets: int
+
+
+class _Trial(NamedTuple):
+    passed: bool
+    ratios: Array  # each float's signed error, as a share of what it may have
+
+    @property
+    def passes_well(self) -> bool:
+        return self.passed and float(np.abs(self.ratios).max(initial=0)) <= _MARGIN
+
+
+def _fresh_inputs(lab: Lab, number: int) -> list[Values]:
+    """Other seeds; or for inputs that the user gave, those with a little noise."""
+    plan, first = lab.plan, lab.plan.feed.sets[0]
+    if plan.feed.drawn:
+        recipe = feeding.recipe_for(plan.case, plan.model, plan.signature, feeding.shapes_of(first))
+        return [generate(recipe, (plan.case.seed + 1000 + offset) % 2**32, [0])[0][0] for offset in range(number)]
+    random = np.random.RandomState(plan.case.seed)
+
+    def noisy(value: Value) -> Value:
+        if not isinstance(value, Tensor) or value.dtype.kind != "float":
+            return value
+        numbers = value.numbers() * (1 + _NOISE * random.standard_normal(value.shape))
+        return Tensor(value.dtype, value.shape, value.dtype.encode(np.asarray(numbers)))
+
+    return [{name: noisy(value) for name, value in first.items()} for _ in range(number)]
+
+
+class _Search:
+    def __init__(self, lab: Lab, suspect: Backend, inputs: list[Values], expected: list[Values]) -> None:
+        self._lab, self._suspect, self._expected = lab, suspect, expected
+        plan = lab.plan
+        self._inputs = feeding.feed_for(replace(plan.feed, sets=inputs), plan.signature, plan.test_signature, "")
+        given = flag_reader.last_value(suspect.given_flags, "config-file")
+        self._base = read_json(Path(given)) if given else {}
+        self._names = [node.name for node in walk.all_nodes(plan.test_model.proto)]
+        self._trials: dict[tuple[frozenset[str], int], _Trial] = {}
+
+    def config(self, nodes: Sequence[pb.NodeProto]) -> str:
+        return keep_on_cpu_json([(config_operator(node.op_type), node.name) for node in nodes], self._names, self._base)
+
+    def trial(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Trial:
+        """With `nodes` on the CPU, on the first `sets` input sets."""
+        if (key := (frozenset(node.name for node in nodes), sets)) not in self._trials:
+            self._trials[key] = self._run(self.config(nodes), sets)
+        return self._trials[key]
+
+    def _run(self, config: str, sets: int) -> _Trial:
+        lab, expected = self._lab, self._expected[:sets]
+        path = lab.folder / f"{value_digest(config)[:16]}.json"
+        path.write_text(config)
+        backend = lab.variant(self._suspect, (*self._suspect.given_flags, f"--config-file={path}"))
+        outcome = lab.run(backend, lab.plan.test_model, self._inputs[:sets]) if backend else None
+        # With nothing left on NNPA, the check would be inconclusive.
+        if outcome is None or outcome.failure or not (outcome.accelerator and outcome.accelerator.nodes_on):
+            return _Trial(False, np.zeros(0))
+        results = compare_trials(lab.plan, expected, outcome.outputs)
+        parts = [np.zeros(0)]
+        for result in (result for result in results if result.reason in (None, "values") and not result.exact):
+            sides = (tensors_in(side[result.trial][result.name]) for side in (expected, outcome.outputs))
+            for reference, test in zip(*sides, strict=True):
+                left, right = (np.real(side.numbers()).astype(np.float64).ravel() for side in (reference, test))
+                with np.errstate(all="ignore"):
+                    ratios = (right - left) / ((result.atol or 0) + (result.rtol or 0) * np.abs(left))
+                parts.append(
+                    np.where(np.isfinite(left) & (left != right), np.nan_to_num(ratios, nan=1e6).clip(-1e6, 1e6), 0)
+                )
+        judged_as_is = lab.plan.rules.softmax_axis is None and not lab.plan.rules.orders
+        ratios = np.concatenate(parts).astype(np.float32)
+        passed = all(result.passed for result in results)
+        return _Trial(passed, ratios if judged_as_is or not passed else ratios * 0)
+
+
+def _predicted_sets(start: Array, effects: list[Array]) -> Iterator[tuple[int, ...]]:
+    """By beam search, the sets of each size that the measured effects say will pass."""
+    kept = np.argsort(-np.abs(start) - sum(map(np.abs, effects)))[:_MOST_ELEMENTS]
+    start, table = start[kept], np.stack(effects)[:, kept]
+    beam: list[tuple[int, ...]] = [()]
+    for _ in range(min(_LARGEST_PREDICTED, len(effects))):
+        scores = {}
+        for chosen in beam:
+            worst = np.abs(start - table[list(chosen)].sum(0) - table).max(1)
+            scores.update(
+                {
+                    tuple(sorted((*chosen, index))): float(worst[index])
+                    for index in range(len(effects))
+                    if index not in chosen
+                }
+            )
+        beam = sorted(scores, key=scores.__getitem__)[:_BEAM]
+        yield from (chosen for chosen in beam[:3] if scores[chosen] <= 1)
+
+
+def find_cpu_set(
+    lab: Lab, suspect: Backend, trusted: Backend, ranked: list[pb.NodeProto], expected: list[Values]
+) -> CpuSet | None:
+    """`ranked` are the placed nodes, the largest own error first; `expected` the check's reference outputs."""
+    lab.step("running fresh inputs")
+    fresh = _fresh_inputs(lab, _SEARCH_SETS + _HELD_OUT_SETS)
+    outcome = lab.run(trusted, lab.plan.model, fresh)
+    if outcome.failure:
+        return None
+    search = _Search(lab, suspect, lab.plan.feed.sets + fresh, expected + outcome.outputs)
+    few, everything = len(expected) + _SEARCH_SETS, len(expected) + len(fresh)
+
+    def found(nodes: list[pb.NodeProto]) -> CpuSet:
+        return CpuSet(nodes, search.config(nodes), len(fresh))
+
+    start = search.trial([], few).ratios
+    measured = ([node for node in ranked if node.op_type in _HEAVY] or ranked)[:_MOST_MEASURED]
+    effects = []
+    for done, node in enumerate(measured):
+        lab.step(f"moving one node at a time to the CPU: {done} of {len(measured)}")
+        ratios = search.trial([node], few).ratios
+        effects.append(start - ratios if ratios.shape == start.shape else np.zeros_like(start))
+    lab.step("verifying sets of nodes on the CPU")
+    for chosen in _predicted_sets(start, effects) if start.size and effects else ():
+        if search.trial(nodes := [measured[index] for index in chosen], everything).passes_well:
+            return found(nodes)
+
+    def holds(nodes: list[pb.NodeProto]) -> bool:
+        return bool(nodes) and search.trial(nodes, everything).passes_well
+
+    # The errors do not add up, as with an overflow, or many nodes must move. One has to stay on NNPA.
+    for most in (ranked[:size] for size in sorted({1, 4, 16, 64, len(ranked) - 1}) if size < len(ranked)):
+        if holds(most):
+            return found(minimise(most, holds))
+    return None

@@ -1,0 +1,166 @@
+"""Opening an If, a Loop, a Scan or a call, so that reduction can go on among the nodes inside."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from checkmodel.diagnose.experiments import Lab, Piece
+from checkmodel.diagnose.reduce.recording import Specimen, Unrecordable
+from checkmodel.graph import inline, walk
+from checkmodel.graph.names import name_nodes
+from checkmodel.graph.signature import dims_of, type_of
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Tensor, Value, Values
+
+_MOST_ITERATIONS = 64
+
+
+class Opening(NamedTuple):
+    specimen: Specimen
+    body_values: set[str]  # those that were a body's; none for a call
+
+
+def openings(lab: Lab, outer: Specimen, piece: Piece, node: pb.NodeProto) -> Iterator[Opening]:
+    """The piece with `node` replaced by its insides: each branch, or each iteration in turn."""
+    protos = [build.model().proto for build in dict.fromkeys((piece.trusted, piece.suspect))]
+    twins = [
+        next((n for n in proto.graph.node if n.output == node.output and n.op_type == node.op_type), None)
+        for proto in protos
+    ]
+    sites = [(proto, twin) for proto, twin in zip(protos, twins, strict=True) if twin is not None]
+    if len(sites) < len(protos):
+        return
+    constants = walk.constant_tensors(protos[0].graph)
+
+    def value(name: str) -> Value:
+        return (
+            piece.trusted.model().read(constants[name])
+            if name in constants and name not in outer.values
+            else outer.values.get(name)
+        )
+
+    def opening(opened: list[tuple[pb.ModelProto, set[str]]], more: Values) -> Opening | None:
+        inputs = {**piece.suspect.inputs, **piece.trusted.inputs, **more}
+        (trusted, trusted_values), (suspect, suspect_values) = opened[0], opened[-1]
+        try:
+            specimen = Specimen(lab, outer.recorder, trusted, suspect, inputs, (*outer.inside, node.name))
+        except Unrecordable:  # such as a branch that these inputs were never meant for
+            return None
+        return Opening(specimen, trusted_values | suspect_values)
+
+    if all(inline.function_of(twin, proto) for proto, twin in sites):
+        yield from filter(None, [opening([(_with_call_expanded(*site), set()) for site in sites], {})])
+    elif walk.operator(node) == "If":
+        condition = value(node.input[0])
+        taken = isinstance(condition, Tensor) and bool(condition.stored().any())
+        for branch in ("then_branch", "else_branch")[:: 1 if taken else -1]:
+            yield from filter(None, [opening([_with_body(*site, branch, []) for site in sites], {})])
+    elif walk.operator(node) in ("Loop", "Scan"):
+        operands, results = [value(name) for name in node.input], None
+        for iteration in range(_MOST_ITERATIONS):
+            step = (_loop_step if node.op_type == "Loop" else _scan_step)(node, operands, results, iteration)
+            if step is None:
+                return
+            opened = [_with_body(*site, "body", step) for site in sites]
+            inner = opening(opened, {_port(node, index): item for index, item in enumerate(step)})
+            if inner is None:
+                return
+            yield inner
+            results = [inner.specimen.values.get(info.name) for info in inner.specimen.trusted.model.graph.output]
+
+
+def _loop_step(
+    node: pb.NodeProto, operands: list[Value], results: list[Value] | None, iteration: int
+) -> list[Value] | None:
+    trips, condition, *carried = operands
+    if results is not None:
+        condition, carried = results[0] if node.input[1] else None, results[1 : 1 + len(carried)]
+    spent = isinstance(trips, Tensor) and iteration >= trips.stored().reshape(-1)[0]
+    if iteration and (spent or (isinstance(condition, Tensor) and not condition.stored().any())):
+        return None
+    return [Tensor.from_numpy(np.int64(iteration)), Tensor.from_numpy(True), *carried]
+
+
+def _scan_step(
+    node: pb.NodeProto, operands: list[Value], results: list[Value] | None, iteration: int
+) -> list[Value] | None:
+    if len(operands) != len(walk.attribute(node, "body").input):
+        return None  # opset 8's Scan, which also takes lengths, and runs a batch of sequences
+    scanned = walk.attribute(node, "num_scan_inputs")
+    step = (results or operands)[: len(operands) - scanned]
+    axes, backwards = (
+        walk.attribute(node, name, [0] * scanned) for name in ("scan_input_axes", "scan_input_directions")
+    )
+    for whole, axis, backward in zip(operands[-scanned:], axes, backwards, strict=True):
+        if not isinstance(whole, Tensor) or iteration >= whole.shape[axis]:
+            return None
+        part = np.asarray(np.take(whole.stored(), -1 - iteration if backward else iteration, axis))
+        step.append(Tensor(whole.dtype, part.shape, part))
+    return step
+
+
+def _port(node: pb.NodeProto, index: int) -> str:
+    return f"{node.output[0]}/input{index}"
+
+
+def _with_call_expanded(proto: pb.ModelProto, call: pb.NodeProto) -> pb.ModelProto:
+    function, opened = inline.function_of(call, proto), walk.copy_of(proto)
+    assert function
+    nodes = [
+        inner for node in proto.graph.node for inner in (inline.expand_call(call, function) if node == call else [node])
+    ]
+    walk.replace_items(opened.graph.node, nodes)
+    inline.import_function_opsets(opened)
+    if not any(inline.function_of(node, opened) for node in walk.nested_nodes(nodes)):
+        del opened.functions[:]
+    if len({node.name for node in nodes}) < len(nodes):
+        name_nodes(opened)
+    return opened
+
+
+def _with_body(
+    proto: pb.ModelProto, node: pb.NodeProto, attribute: str, step: Sequence[Value]
+) -> tuple[pb.ModelProto, set[str]]:
+    """The opened model, and the values that were the body's.
+
+    A branch takes the node's place. One iteration of a loop ends the graph, with its own inputs and outputs.
+    """
+    body, opened = pb.GraphProto(), walk.copy_of(proto)
+    body.CopyFrom(walk.attribute(node, attribute))
+    graph, is_branch = opened.graph, attribute != "body"
+    names = {name: f"{node.output[0]}/{name}" for name in walk.defined_names(body)}
+    names.update((info.name, _port(node, index)) for index, info in enumerate(body.input))
+    ends = list(node.output) if is_branch else [f"{node.output[0]}/output{index}" for index in range(len(body.output))]
+    made = {name for inner in body.node for name in inner.output}
+    copies = []
+    for info, end in zip(body.output, ends, strict=True):
+        if info.name in made and names[info.name] not in ends:
+            names[info.name] = end
+        else:
+            copies.append(
+                pb.NodeProto(
+                    op_type="Identity", name=f"{node.name}:{end}", input=[names.get(info.name, info.name)], output=[end]
+                )
+            )
+    inline.rename_graph(body, lambda name: names.get(name, name))
+    position = list(graph.node).index(node)
+    walk.replace_items(
+        graph.node, [*graph.node[:position], *body.node, *copies, *(graph.node[position + 1 :] if is_branch else [])]
+    )
+    graph.initializer.extend(body.initializer)
+    graph.value_info.extend(body.value_info)
+    opened.ir_version = max(opened.ir_version, 4)
+    if not is_branch:
+        for index, (info, value) in enumerate(zip(body.input, step, strict=True)):
+            typed = info.type.HasField("sequence_type") or (
+                isinstance(value, Tensor) and len(dims_of(info.type) or ()) == len(value.shape) > 0
+            )
+            graph.input.add(name=_port(node, index), type=info.type if typed else type_of(value))
+        walk.replace_items(graph.output, (pb.ValueInfoProto(name=end) for end in ends))
+        for info, own in zip(graph.output, body.output, strict=True):
+            if own.HasField("type"):
+                info.type.CopyFrom(own.type)
+    return opened, {*names.values(), *ends}

@@ -1,0 +1,250 @@
+"""A model, or two that should agree, with every value that the trusted side computes in it.
+
+It is reduced in units. A unit computes one recorded value from others that both graphs have: one node
+for a single model, and for two models whatever each needs for that value.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import time
+from collections import defaultdict, deque
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from checkmodel.backends.api import Backend
+from checkmodel.diagnose.experiments import Build, Lab, Piece
+from checkmodel.diagnose.symptoms import tight_rules, typical_size
+from checkmodel.graph import walk
+from checkmodel.graph.cut import Cutter, enclose
+from checkmodel.graph.infer import Types
+from checkmodel.graph.signature import dims_of, open_orders, tensor_type, type_of
+from checkmodel.tensors import dtypes
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Tensor, Value, Values
+from checkmodel.values.ports import has_dynamic_size
+
+_CONDITION = "checkmodel/condition"
+
+
+class Unrecordable(Exception):
+    """The trusted side could not run with every value exposed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Unit:
+    position: int
+    outputs: tuple[str, ...]
+    trusted: list[int]
+    suspect: list[int]
+
+
+def _converted(value: Value, element_type: int) -> Value:
+    """A float tensor in another float type: a converted model keeps its values' names."""
+    dtype = dtypes.BY_CODE.get(element_type)
+    if isinstance(value, Tensor) and dtype and dtype != value.dtype and dtype.kind == value.dtype.kind == "float":
+        return Tensor(dtype, value.shape, dtype.encode(value.numbers()))
+    return value
+
+
+class Specimen:
+    def __init__(
+        self,
+        lab: Lab,
+        recorder: Backend,
+        trusted: pb.ModelProto,
+        suspect: pb.ModelProto,
+        inputs: Values,
+        inside: tuple[str, ...] = (),
+    ) -> None:
+        self._lab, self.recorder, self.inside = lab, recorder, inside
+        self.in_body: Collection[str] = ()
+        self.paired = suspect is not trusted
+        self.trusted = Cutter(trusted)
+        self.suspect = Cutter(suspect) if self.paired else self.trusted
+        self._types = functools.cache(lambda cutter: Types(cutter.model))
+        self._dynamic = any(has_dynamic_size(dims_of(info.type)) for info in trusted.graph.input)
+        self._size_of = functools.cache(lambda name: typical_size(self.values[name]))
+        self._constant = functools.cache(self._store_constant)
+        for cutter in {self.trusted, self.suspect}:
+            lab.names.update(cutter.producer, cutter.declared, (node.name for node in cutter.nodes))
+        started = time.monotonic()
+        self.values: Values = {**inputs, **self._record(inputs)}
+        self.recording_seconds = time.monotonic() - started
+        self.units = self.units_without(())
+
+    def enclosing(self, values: Collection[str]) -> Specimen:
+        """The same, but every piece computes these values inside a body."""
+        twin = copy.copy(self)
+        twin.in_body = values
+        return twin
+
+    def _record(self, inputs: Values) -> Values:
+        """Only the trusted side has everything exposed: on the suspect that would stop the fusions at fault."""
+        proto = walk.copy_of(self.trusted.model)
+        known = {info.name for info in proto.graph.output} | self.trusted.literals
+        for name in (name for name in self.trusted.producer if name not in known):
+            kind = self.trusted.declared.get(name)
+            if kind is None and self.recorder.needs_output_types:
+                types = self._types(self.trusted)
+                if not types.element_type(name):
+                    continue
+                dims = types.dims(name)
+                kind = tensor_type(
+                    types.element_type(name), dims and [size if isinstance(size, int) else None for size in dims]
+                )
+            proto.graph.output.add(name=name, type=kind)
+        feeds = {info.name: inputs[info.name] for info in proto.graph.input if info.name in inputs}
+        outcome = self._lab.run(
+            self.recorder, self._lab.write(proto, self._lab.plan.model)(), [feeds], self._lab.plan.case.timeout
+        )
+        if outcome.failure:
+            raise Unrecordable(outcome.failure.message.splitlines()[0])
+        return outcome.outputs[0]
+
+    def _is_shared(self, name: str) -> bool:
+        value = self.values.get(name)
+        if name in self.trusted.literals or name in self.suspect.literals or name not in self.suspect.producer:
+            return False
+        if name in self._outputs:
+            return name in self.values
+        if not self.paired or not isinstance(value, Tensor):
+            return isinstance(value, Tensor) or (
+                isinstance(value, list) and all(isinstance(item, Tensor) for item in value)
+            )
+        types = self._types(self.suspect)
+        dtype, dims = dtypes.BY_CODE.get(types.element_type(name), value.dtype), types.dims(name)
+        same_shape = dims is None or (
+            len(dims) == len(value.shape)
+            and all(not isinstance(a, int) or a == b for a, b in zip(dims, value.shape, strict=True))
+        )
+        return same_shape and (dtype == value.dtype or dtype.kind == value.dtype.kind == "float")
+
+    @functools.cached_property
+    def _outputs(self) -> set[str]:
+        return {info.name for info in self.trusted.model.graph.output}
+
+    @functools.cached_property
+    def _shared(self) -> set[str]:
+        return set(filter(self._is_shared, self.trusted.producer))
+
+    def units_without(self, hidden: Collection[str]) -> list[Unit]:
+        """The units when nothing may be cut at the `hidden` values."""
+        edges, units = self._shared - set(hidden), []
+        for position, node in enumerate(self.trusted.nodes):
+            if outputs := tuple(name for name in node.output if name in edges):
+                cone = self.trusted.cone(outputs, edges)
+                units.append(Unit(position, outputs, cone, self.suspect.cone(outputs, edges) if self.paired else cone))
+        return units
+
+    @functools.cached_property
+    def _readers(self) -> dict[str, set[int]]:
+        readers = defaultdict(set)
+        for index, names in enumerate(self.suspect.reads):
+            for name in names:
+                readers[name].add(index)
+        return readers
+
+    def piece(self, units: Sequence[Unit], expose: str | Collection[str] = "edges") -> Piece:
+        """`expose`: "edges" for all that the rest of the graph would read, "ends" for the least, or names."""
+        units = sorted(units, key=lambda unit: unit.position)
+        chosen = {index for unit in units for index in unit.suspect}
+
+        def is_exposed(name: str) -> bool:
+            readers = self._readers.get(name, set())
+            if readers.isdisjoint(chosen):
+                return bool(readers) or name in self._outputs or self._is_first_output(name)
+            if expose == "ends":
+                return False
+            return name in self._outputs or (not readers <= chosen if expose == "edges" else name in expose)
+
+        outputs = [name for unit in units for name in unit.outputs if is_exposed(name)]
+        suspect, proto = self._build(self.suspect, chosen, outputs)
+        trusted = (
+            self._build(self.trusted, {i for unit in units for i in unit.trusted}, outputs)[0]
+            if self.paired
+            else suspect
+        )
+        expected = {name: self.values[name] for name in outputs}
+        orders = open_orders(proto.graph) + [
+            order for order in self._lab.plan.rules.orders if set(order.names) <= set(outputs)
+        ]
+        rules = replace(self._lab.plan.rules, orders=tuple(dict.fromkeys(orders)), softmax_axis=None)
+
+        def as_trusted(found: Values) -> Values:
+            return {
+                name: _converted(value, wanted.dtype.code)
+                if isinstance(wanted := expected.get(name), Tensor) and name not in self._outputs
+                else value
+                for name, value in found.items()
+            }
+
+        key = (self, frozenset(chosen), tuple(outputs))
+        tight = tight_rules(expected, self._size_of, rules.orders)
+        return Piece(key, trusted, suspect, expected, rules, tight, as_trusted)
+
+    def _is_first_output(self, name: str) -> bool:
+        """An unread first output is exposed, so that its node runs; an unread later one is only optional."""
+        node = self.suspect.nodes[self.suspect.producer[name]]
+        return name == next(filter(None, node.output)) and not any(
+            self._readers.get(other) or other in self._outputs for other in node.output
+        )
+
+    def _build(self, cutter: Cutter, chosen: Collection[int], outputs: Sequence[str]) -> tuple[Build, pb.ModelProto]:
+        types = functools.partial(self._type, cutter)
+        proto = cutter.cut(chosen, outputs, types, self._constant)
+        filled = {tensor.name for tensor in proto.graph.initializer}
+        inputs = {
+            info.name: _converted(self.values[info.name], info.type.tensor_type.elem_type)
+            for info in proto.graph.input
+            if info.name in self.values and (info.name not in filled or info.name not in cutter.producer)
+        }
+        like = self._lab.plan.model if cutter is self.trusted else self._lab.plan.test_model
+        if self.in_body and (enclosed := enclose(proto, self.in_body, _CONDITION, types)):
+            return Build(self._lab.write(enclosed, like), {**inputs, _CONDITION: Tensor.from_numpy(True)}), proto
+        return Build(self._lab.write(proto, like), inputs), proto
+
+    def _type(self, cutter: Cutter, name: str) -> pb.TypeProto:
+        """Fusions depend on types, so a cut edge keeps the one that it had, dynamic sizes included."""
+        declared, value = cutter.declared.get(name), self.values.get(name)
+        if declared is not None and (
+            name not in cutter.producer or not isinstance(value, Tensor) or dims_of(declared) is not None
+        ):
+            return declared
+        if not isinstance(value, Tensor) or not (self._dynamic or self.paired):
+            return type_of(value)
+        types = self._types(cutter)
+        dims = types.dims(name)
+        if dims is None or len(dims) != len(value.shape):
+            dims = (None,) * len(value.shape) if self._dynamic else value.shape
+        sizes = [None if isinstance(size, str) and not size.isidentifier() else size for size in dims]
+        return tensor_type(types.element_type(name) or value.dtype.code, sizes)
+
+    def _store_constant(self, name: str) -> pb.TensorProto | None:
+        value = self.values.get(name)
+        same_type = isinstance(value, Tensor) and (
+            not self.paired or self._types(self.suspect).element_type(name) in (0, value.dtype.code)
+        )
+        return self._lab.weights.add(name, value) if isinstance(value, Tensor) and same_type else None
+
+    def nearest_first(self, found: list[Unit], rest: list[Unit]) -> list[Unit]:
+        """A fault's nodes are nearly always connected, so look beside those that were found."""
+        touching = defaultdict(list)
+        for unit in rest:
+            for name in self._touched(unit):
+                touching[name].append(unit)
+        ordered: dict[Unit, None] = {}
+        pending = deque(found)
+        while pending:
+            for name in self._touched(pending.popleft()):
+                fresh = [unit for unit in reversed(touching.pop(name, [])) if unit not in ordered]
+                ordered.update(dict.fromkeys(fresh))
+                pending.extend(fresh)
+        return [*ordered, *(unit for unit in reversed(rest) if unit not in ordered)]
+
+    def _touched(self, unit: Unit) -> list[str]:
+        return [*(name for index in unit.suspect for name in self.suspect.reads[index]), *unit.outputs]
+
+    def nodes_of(self, units: Sequence[Unit]) -> list[pb.NodeProto]:
+        return [self.suspect.nodes[index] for index in sorted({index for unit in units for index in unit.suspect})]

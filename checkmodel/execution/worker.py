@@ -1,0 +1,76 @@
+"""The worker's loop: a JSON request on each line of standard input, and JSON replies on standard output.
+
+A loader is a module with `load(options)`, which returns a function from inputs to outputs, and perhaps
+`describe(options)`, which returns JSON.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import importlib
+import json
+import os
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from checkmodel.tensors import wire
+from checkmodel.tensors.tensor import Values, to_value
+from checkmodel.values.errors import StageFailure, UsageError, describe_os_error
+
+Reply = Callable[[dict[str, Any]], None]
+
+
+def serve(preload: list[str]) -> None:
+    requests = os.fdopen(os.dup(0))
+    replies = os.fdopen(os.dup(1), "w")
+    # Native code prints and reads freely, and must do neither on the protocol's streams.
+    os.dup2(2, 1)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    for name in preload:
+        with contextlib.suppress(ImportError):  # the first request reports it
+            importlib.import_module(name)
+
+    def reply(message: dict[str, Any]) -> None:
+        sys.stdout.flush()
+        replies.write("\n" + json.dumps({"checkmodel": message}) + "\n")
+        replies.flush()
+
+    for line in requests:
+        try:
+            reply({"done": _handle(json.loads(line), reply)})
+        except Exception as error:
+            reply(_explain(error))
+
+
+def _handle(request: dict[str, Any], reply: Reply) -> Any:
+    loader = importlib.import_module(request["loader"])
+    if "inputs" not in request:
+        return loader.describe(request["options"])
+    run = loader.load(request["options"])
+
+    def results() -> Iterator[Values]:
+        for inputs in wire.read(Path(request["inputs"])):
+            reply({"stage": "run"})
+            yield {name: to_value(value) for name, value in run(inputs).items()}
+
+    wire.write(Path(request["outputs"]), results())
+    return None
+
+
+def _explain(error: Exception) -> dict[str, Any]:
+    if isinstance(error, UsageError):
+        return {"usage": str(error)}
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return {"usage": describe_os_error(error)}
+    if isinstance(error, StageFailure):
+        return {"failure": [error.message, error.symptom, error.unsupported]}
+    if isinstance(error, MemoryError):
+        return {"failure": [f"out of memory: {error}", "error", False]}
+    message = "".join(traceback.format_exception_only(type(error), error)).strip()
+    if error.__cause__:
+        message += f" (caused by {type(error.__cause__).__name__}: {error.__cause__})"
+    return {"failure": [message[-20000:], "error", isinstance(error, NotImplementedError)]}

@@ -1,0 +1,107 @@
+"""The flags and the config file that steer NNPA, read as onnx-mlir reads them."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from checkmodel.values.errors import UsageError
+
+LEVELS = {"z16": 16, "arch14": 16, "z17": 17, "arch15": 17}
+QUANTISATION_FLAGS = ("nnpa-quant-dynamic", "nnpa-quant-op-types", "nnpa-cpu-dql", "nnpa-cpu-dql-scale")
+
+
+@dataclass(frozen=True)
+class Rule:
+    node_type: re.Pattern[str]
+    node_name: re.Pattern[str]
+    device: str
+    quantize: bool
+
+
+@dataclass(frozen=True)
+class Config:
+    compile_options: tuple[str, ...] = ()
+    rules: tuple[Rule, ...] = ()
+
+    def rule_for(self, operator: str, names: Sequence[str]) -> Rule | None:
+        """The first rule that matches a node, under any of the names that were folded into it."""
+        for rule in self.rules:
+            # A config that onnx-mlir saved has its own name for a folded pair, such as "bn1-conv1_0".
+            saved = len(names) > 1 and rule.node_name.pattern.rpartition("_")[0] == "-".join(reversed(names))
+            if rule.node_type.fullmatch(f"onnx.{operator}") and (saved or any(map(rule.node_name.fullmatch, names))):
+                return rule
+        return None
+
+
+@dataclass(frozen=True)
+class Settings:
+    level: int  # 16 or 17; 0 for a machine without NNPA
+    saturate: bool = True
+    config: Config = Config()
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        # onnx-mlir would skip it in silence, and the check would pass without its settings.
+        raise UsageError(f"--config-file: {path} does not exist") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"config file {path} is not valid JSON: {error}") from None
+    options = data.get("compile_options", []) if isinstance(data, dict) else None
+    if not isinstance(options, list) or not all(isinstance(option, str) for option in options):
+        raise UsageError(f"config file {path} must be an object, and its compile_options a list of strings")
+    return dict(data)
+
+
+def read_config(path: Path) -> Config:
+    data = read_json(path)
+    if unknown := data.keys() - {"compile_options", "nnpa_ops_config"}:
+        raise UsageError(f"config file {path}: the simulation does not know the key {min(unknown)!r}")
+    try:
+        rules = tuple(_rule(entry["pattern"]) for entry in data.get("nnpa_ops_config", []))
+    except (KeyError, TypeError, AttributeError, ValueError, re.error) as error:
+        cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
+        raise UsageError(f"config file {path}: bad nnpa_ops_config: {cause}") from None
+    return Config(tuple(data.get("compile_options", ())), rules)
+
+
+def _rule(pattern: Any) -> Rule:
+    match, rewrite = pattern["match"], pattern["rewrite"]
+    if unknown := (match.keys() - {"node_type", "onnx_node_name"}) | (rewrite.keys() - {"device", "quantize"}):
+        raise ValueError(f"the simulation does not know the key {min(unknown)!r}")
+    device = rewrite.get("device", "").lower()
+    if device not in ("cpu", "nnpa", ""):
+        raise ValueError(f"the device {device!r} is neither cpu nor nnpa")
+    names = re.compile(match.get("onnx_node_name", ".*"), re.DOTALL)
+    return Rule(re.compile(match["node_type"]), names, device, bool(rewrite.get("quantize")))
+
+
+def keep_on_cpu_json(nodes: Sequence[tuple[str, str]], all_names: Sequence[str], base: dict[str, Any]) -> str:
+    """The config `base`, with rules in front that keep each (operator, name) on the CPU."""
+    rules = [
+        {
+            "pattern": {
+                "match": {"node_type": f"onnx.{operator}", "onnx_node_name": _name_pattern(name, all_names)},
+                "rewrite": {"device": "cpu"},
+            }
+        }
+        for operator, name in nodes
+    ]
+    return json.dumps({**base, "nnpa_ops_config": [*rules, *base.get("nnpa_ops_config", [])]}, indent=2) + "\n"
+
+
+def _literal(name: str) -> str:
+    return re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", name)
+
+
+def _name_pattern(name: str, all_names: Sequence[str]) -> str:
+    """onnx-mlir renames what it rewrites, as in "bn1-conv1_0" or "pool_20". No other node may match."""
+    pattern = f"(.*-)?{_literal(name)}(-.*|_[0-9]+)?"
+    others = [_literal(other) for other in all_names if other != name and re.fullmatch(pattern, other)]
+    return f"(?!({'|'.join(others)})$){pattern}" if others else pattern

@@ -1,0 +1,146 @@
+"""A child process in a group of its own, with a deadline and a bounded log."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from checkmodel.system import cleanup
+from checkmodel.values.errors import StageFailure, UsageError
+
+_HEAD_BYTES, _TAIL_BYTES = 2**18, 2**16
+# No wait may be endless: Python handles signals in the main thread, and does not wake it for one that
+# reached another thread, or that came just before it fell asleep.
+POLL_SECONDS = 0.1
+
+Listener = Callable[[bytes], bytes]
+
+
+class Log:
+    """The start and the end of what a child printed. A compiler may print gigabytes."""
+
+    def __init__(self, listener: Listener | None = None) -> None:
+        self._head, self._tail, self._size = b"", b"", 0
+        self._listener, self._unshown = listener, b""
+
+    def add(self, data: bytes) -> None:
+        room = _HEAD_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail = (self._tail + data[room:])[-_TAIL_BYTES:]
+        self._size += len(data)
+        if self._listener:
+            self._unshown = self._listener(self._unshown + data)
+
+    def text(self) -> str:
+        if self._listener and self._unshown:
+            self._unshown = self._listener(self._unshown + b"\n")
+        lost = self._size - len(self._head) - len(self._tail)
+        gap = f"\n[{lost:,} bytes left out]\n".encode() if lost else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+class Child:
+    """With `interactive`, standard input and output carry a protocol, and only standard error is the log."""
+
+    def __init__(self, command: Sequence[str], interactive: bool, variables: dict[str, str]) -> None:
+        cleanup.start()
+        try:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE if interactive else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE if interactive else subprocess.STDOUT,
+                bufsize=0,
+                env={**os.environ, "ORT_DISABLE_TELEMETRY": "1", **variables},
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot start {command[0]}: {getattr(error, 'strerror', error)}") from None
+        cleanup.track(self.process.pid, alive=True)
+        self._selector = selectors.PollSelector()
+        for stream in filter(None, (self.process.stdout, self.process.stderr)):
+            self._selector.register(stream, selectors.EVENT_READ, interactive and stream is self.process.stdout)
+        self._replies = b""
+        self._lock = threading.Lock()
+        self._killed = False
+
+    def send(self, line: str) -> None:
+        assert self.process.stdin
+        rest = memoryview(line.encode() + b"\n")
+        with contextlib.suppress(BrokenPipeError):  # the next read reports how it died
+            while rest:
+                rest = rest[os.write(self.process.stdin.fileno(), rest) :]
+
+    def read_line(self, log: Log, deadline: float) -> bytes | None:
+        """The next line of the protocol, or None once the child has ended. Past the deadline: TimeoutError."""
+        while b"\n" not in self._replies:
+            if time.monotonic() > deadline:
+                self.kill()
+                raise TimeoutError
+            if not self._selector.get_map():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.process.wait(POLL_SECONDS)
+            else:
+                self._pump(log, POLL_SECONDS)
+            if self.process.poll() is not None and b"\n" not in self._replies:
+                self.kill()  # what it left running may hold the pipes open
+                self.drain(log)
+                if b"\n" not in self._replies:
+                    return None
+        line, _, self._replies = self._replies.partition(b"\n")
+        return line
+
+    def _pump(self, log: Log, timeout: float) -> bool:
+        events = self._selector.select(timeout)
+        for key, _ in events:
+            data = os.read(key.fd, 2**16)
+            if not data:
+                self._selector.unregister(key.fileobj)
+            elif key.data:
+                self._replies = self._replies[-(2**24) :] + data
+            else:
+                log.add(data)
+        return bool(events)
+
+    def drain(self, log: Log) -> None:
+        for _ in range(64):
+            if not self._pump(log, 0):
+                break
+
+    def kill(self) -> None:
+        """Kill the whole group. Any thread may call this."""
+        with self._lock:
+            if not self._killed:
+                self._killed = True
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    os.killpg(self.process.pid, signal.SIGKILL)
+                cleanup.track(self.process.pid, alive=False)
+
+    def close(self) -> None:
+        self.kill()
+        self.process.wait()
+        for stream in filter(None, (self.process.stdin, self.process.stdout, self.process.stderr)):
+            stream.close()
+
+
+def excerpt(output: str, most_lines: int = 30) -> str:
+    """Enough of a program's output to see its first error and its last words."""
+    lines = [line[:500] for line in output.strip().splitlines()]
+    if len(lines) > most_lines:
+        half = most_lines // 2
+        start = next((index for index, line in enumerate(lines[:-most_lines]) if "error" in line.lower()), 0)
+        lines = [*lines[start : start + half], "[...]", *lines[-half:]]
+    return "\n".join(lines)
+
+
+def failure_of(summary: str, log: Log, symptom: str, unsupported: bool = False) -> Exception:
+    message = f"{summary}\n{excerpt(log.text())}".strip()
+    if "No space left on device" in message:
+        return UsageError("No space left on device: a child process could not write its temporary files (see TMPDIR)")
+    return StageFailure(message, symptom, unsupported)

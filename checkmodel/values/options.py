@@ -1,0 +1,280 @@
+"""The options of a check: one table for the command line, suite files and Python."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from checkmodel.values.case import WARNING_CODES, Case, Flags, PerOutput
+from checkmodel.values.errors import UsageError
+from checkmodel.values.text import suggestion
+
+LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
+_MOST_TRIALS = 10_000
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, (str, os.PathLike)) or "\0" in str(value):
+        raise ValueError(f"expected text, not {str(value)[:60]!r}")
+    return str(value)
+
+
+def path(value: Any) -> Path:
+    if not _text(value):
+        raise ValueError("the path is empty")
+    return Path(os.path.expanduser(value))  # noqa: PTH111 - leaves an unknown ~name as it is
+
+
+def model(value: Any) -> Any:
+    is_address = isinstance(value, str) and re.match(r"(hf|onnx)://", value)
+    return value if is_address or hasattr(value, "SerializeToString") else path(value)
+
+
+def data(value: Any) -> Any:
+    return path(value) if isinstance(value, (str, os.PathLike)) else value
+
+
+def flags(value: Any) -> Flags:
+    return tuple(map(_text, value)) if isinstance(value, (list, tuple)) else tuple(shlex.split(_text(value)))
+
+
+def switch(value: Any) -> bool:
+    words = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+    if str(value).lower() not in words:
+        raise ValueError(f"{value!r} is neither true nor false")
+    return words[str(value).lower()]
+
+
+def _number(value: Any, positive: bool = False) -> float:
+    try:
+        number = float(value)
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"{value!r} is not a number") from None
+    if not math.isfinite(number) or number < 0 or (positive and not number) or isinstance(value, bool):
+        raise ValueError(f"{value} is not a finite number {'above 0' if positive else 'of 0 or more'}")
+    return number
+
+
+def seconds(value: Any) -> float:
+    return _number(value, positive=True)
+
+
+def whole(low: int, high: int) -> Callable[[Any], int]:
+    def convert(value: Any) -> int:
+        if not re.fullmatch(r"[-+]?[0-9]{1,20}", str(value).strip()) or not low <= int(value) <= high:
+            raise ValueError(f"{value!r} is not a whole number from {low} to {high}")
+        return int(value)
+
+    return convert
+
+
+def _seed(value: Any) -> int:
+    return whole(0, 2**32 - 1)(int(_number(value)))
+
+
+def _items(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def tolerance(value: Any) -> PerOutput:
+    """A number, NAME=number, a mapping by name, or a list of those."""
+    default, by_name = None, {}
+    for item in _items(value):
+        if isinstance(item, Mapping):
+            by_name.update({str(name): _number(number) for name, number in item.items()})
+        elif isinstance(item, str) and "=" in item:
+            name, _, number = item.rpartition("=")
+            by_name[name] = _number(number)
+        else:
+            default = _number(item)
+    return PerOutput(default, by_name)
+
+
+def _groups(value: Any) -> tuple[tuple[str, ...], ...]:
+    return tuple(
+        tuple(map(_text, item.split(",") if isinstance(item, str) else _items(item))) for item in _items(value)
+    )
+
+
+def _codes(value: Any) -> tuple[str, ...]:
+    codes = tuple(code.strip() for group in _groups(value) for code in group)
+    for code in codes:
+        if code not in WARNING_CODES:
+            raise ValueError(f"{code!r} is not a warning's code{suggestion(code, WARNING_CODES)}")
+    return codes
+
+
+def _log_level(value: Any) -> str:
+    if str(value).lower() not in LOG_LEVELS:
+        raise ValueError(f"{value!r} is not one of {', '.join(LOG_LEVELS)}")
+    return str(value).lower()
+
+
+def read(convert: Callable[[Any], Any], value: Any, where: str) -> Any:
+    try:
+        return convert(value)
+    except ValueError as error:
+        raise UsageError(f"{where}: {error}") from None
+
+
+class Option(NamedTuple):
+    field: str
+    spellings: tuple[str, ...]
+    convert: Callable[[Any], Any]
+    metavar: str
+    help: str
+
+    @property
+    def long(self) -> str:
+        return next(spelling for spelling in self.spellings if spelling.startswith("--"))
+
+    @property
+    def repeats(self) -> bool:
+        return self.convert in (tolerance, _groups, _codes)
+
+    def read(self, value: Any, where: str | None = None) -> Any:
+        return read(self.convert, value, where or self.long)
+
+
+def _option(spellings: str, convert: Callable[[Any], Any], metavar: str, text: str, field: str = "") -> Option:
+    names = tuple(spellings.split())
+    long = next(name for name in names if name.startswith("--"))
+    return Option(field or long[2:].replace("-", "_"), names, convert, metavar, text)
+
+
+# fmt: off
+SECTIONS = {
+    "model and flags": (
+        _option("-m --model", model, "MODEL", ".onnx, .onnxtext or .mlir file, or hf://owner/repo/path[@revision]"),
+        _option("-r --ref-compile-args", flags, "FLAGS", "reference flags (default -O0)", "ref"),
+        _option("-t --test-compile-args", flags, "FLAGS", "test flags (default -O3)", "test"),
+        _option("-a --additional-test-compile-args", flags, "FLAGS", "test flags: -r and then these", "extra"),
+        _option("--test-model", model, "MODEL", "the test side builds this model instead"),
+    ),
+    "backends": (
+        _option("--backend", _text, "NAME", "auto (default), ort, onnx-mlir, c, iree or reference"),
+        _option("--ref-backend", _text, "NAME", "the reference side's backend"),
+        _option("--test-backend", _text, "NAME", "the test side's backend"),
+        _option("--ref-compiler", _text, "PATH", "an onnx-mlir home or binary, a C compiler, or for ort a Python"),
+        _option("--test-compiler", _text, "PATH", "the same for the test side"),
+        _option("--timeout", seconds, "SECONDS", "deadline for each compile and each run (default 3600)"),
+    ),
+    "inputs": (
+        _option("--shape-info", _text, "SPEC", "dynamic sizes: 0:1x3x224x224, input_ids:1x16 or batch:4"),
+        _option("--input-value", _text, "SPEC", "values by input: 0:min-1max1, 1:val0, mask:soz-1"),
+        _option("--lower-bound", _text, "SPEC", "lowest random value by type: float32:-1,int64:0"),
+        _option("--upper-bound", _text, "SPEC", "highest random value by type"),
+        _option("--seed", _seed, "N", "seed of the random inputs (default 42)"),
+        _option("--trials", whole(1, _MOST_TRIALS), "N", "number of input sets (default 1)"),
+        _option("--inputs --inputs-from-arrays", data, "PATH", "an .npz, or a folder of .npy or input_N.pb files"),
+        _option("--load-ref", path, "PATH", "take the inputs, and only those, from a saved reference"),
+        _option("--load-ref-from-numpy", path, "FILE", "run this Python file and take its list `inputs`"),
+        _option("--golden", data, "PATH", "stored inputs and outputs are the reference"),
+        _option("--pin-random", switch, "", "give every random operator a seed, the same on both sides"),
+    ),
+    "comparison": (
+        _option("--rtol", tolerance, "[NAME=]R", "relative tolerance (default 0.05)"),
+        _option("--atol", tolerance, "[NAME=]A", "absolute tolerance (default 0.01)"),
+        _option("--int-atol", whole(0, 2**64 - 1), "N", "steps by which integers may differ (default 0)"),
+        _option("--unordered", _groups, "A[,B]", "these outputs may be permuted together along their last axis"),
+        _option("--verify-with-softmax", whole(-32, 32), "AXIS", "compare after a softmax along this axis"),
+        _option("--fail-on", _codes, "CODE[,CODE]", "these warnings make the check inconclusive"),
+    ),
+    "saved references and the cache": (
+        _option("-s --save-ref", path, "DIR", "where the reference is saved (default check-ref)"),
+        _option("--no-save-ref", switch, "", "do not save the reference"),
+        _option("--skip-ref", switch, "", "use the saved reference instead of running it"),
+        _option("--cache-dir", path, "DIR", "the cache (default CHECKMODEL_CACHE_DIR, or the user's cache folder)"),
+        _option("--no-cache", switch, "", "neither read nor write the cache"),
+        _option("--cache-ref-model", path, "DIR", "keep the reference side's builds here"),
+        _option("--cache-test-model", path, "DIR", "keep the test side's builds here"),
+    ),
+    "diagnosis": (
+        _option("--diagnose", switch, "", "after a failure, find the guilty flags and nodes"),
+        _option("--budget", seconds, "SECONDS", "time for the diagnosis (default 600)"),
+        _option("--reproducer", path, "DIR", "where reproducers go (default check-repro)"),
+    ),
+    "reports": (
+        _option("--json", path, "PATH", "write the result as JSON; - is standard output"),
+        _option("--junit", path, "PATH", "write JUnit XML"),
+        _option("--html", path, "DIR", "write an HTML report"),
+        _option("--print-input", switch, "", "print the inputs"),
+        _option("--print-output", switch, "", "print both sides' outputs"),
+        _option("-l --log-level", _log_level, "LEVEL", "debug shows children's output live; warning prints less"),
+    ),
+}
+# fmt: on
+OPTIONS = {option.field: option for section in SECTIONS.values() for option in section}
+BY_KEY = {
+    **{name[2:]: option for option in OPTIONS.values() for name in option.spellings if name.startswith("--")},
+    **{field: OPTIONS[field] for field in ("ref", "test", "extra")},
+}
+REPORT_FIELDS = frozenset(option.field for option in SECTIONS["reports"])
+
+DRAWING = ("seed", "input_value", "lower_bound", "upper_bound")
+GIVING = ("inputs", "load_ref", "load_ref_from_numpy")
+EXCLUSIVE = (
+    ("test", "extra"),
+    (*GIVING, "shape_info"),
+    ("save_ref", "no_save_ref"),
+)
+EXCLUDED_BY_GOLDEN = ("ref", "trials", "ref_backend", "ref_compiler", "skip_ref", "shape_info", "save_ref")
+
+
+def find(key: str) -> Option:
+    """The option that a suite key or a Python keyword names."""
+    spelling = key.replace("_", "-")
+    if spelling not in BY_KEY:
+        raise UsageError(f"unknown option {key!r}{suggestion(spelling, BY_KEY)}")
+    return BY_KEY[spelling]
+
+
+def is_set(case: Case, field: str) -> bool:
+    value, default = getattr(case, field), getattr(Case, field)
+    return value is not None if default is None else bool(value != default)
+
+
+def make_case(values: Mapping[str, Any]) -> Case:
+    """A case from converted values by field."""
+    case = Case(**values)
+    if case.extra == ():
+        case = replace(case, extra=None)
+    if case.model is None:
+        raise UsageError("no model to check: give one with -m (--help shows examples)")
+    pairs = [(first, second) for group in EXCLUSIVE for at, first in enumerate(group) for second in group[at + 1 :]]
+    for first, second in pairs + [("golden", field) for field in EXCLUDED_BY_GOLDEN]:
+        if is_set(case, first) and is_set(case, second):
+            raise UsageError(
+                f"{' and '.join('/'.join(OPTIONS[f].spellings[:2]) for f in (first, second))} exclude each other"
+            )
+    return case
+
+
+def to_arguments(case: Case) -> list[str] | None:
+    """The command line of a case, without its reports; None if it holds Python objects."""
+    words: list[str] = []
+    for field, option in OPTIONS.items():
+        if field in REPORT_FIELDS or not is_set(case, field):
+            continue
+        value, name = getattr(case, field), option.spellings[0]
+        if isinstance(value, bool):
+            words.append(name)
+        elif isinstance(value, PerOutput):
+            texts = [] if value.default is None else [repr(value.default)]
+            texts += [f"{output}={number!r}" for output, number in value.by_name.items()]
+            words += [word for text in texts for word in (name, text)]
+        elif option.convert is _groups:
+            words += [word for group in value for word in (name, ",".join(group))]
+        elif option.convert in (flags, _codes):
+            words += [name, shlex.join(value) if option.convert is flags else ",".join(value)]
+        elif isinstance(value, (str, Path, int, float)):
+            words += [name, str(value)]
+        else:
+            return None
+    return words

@@ -1,0 +1,233 @@
+"""What a check found, as plain values that convert to JSON and back."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import types
+import typing
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from checkmodel.values.errors import CheckFailed
+from checkmodel.values.text import count
+
+FORMAT = 1
+EXIT_CODES = {
+    "pass": 0,
+    "mismatch": 1,
+    "error": 2,
+    "test-failed": 3,
+    "inconclusive": 4,
+    "reference-failed": 5,
+}
+INTERNAL_ERROR = 70
+
+_Record = TypeVar("_Record")
+
+
+@dataclass(frozen=True)
+class Notice:
+    code: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Accelerator:
+    name: str
+    nodes_on: list[str]
+    nodes_off: list[str]
+
+    @property
+    def share(self) -> str:
+        return f"{len(self.nodes_on)} of {count(len(self.nodes_on) + len(self.nodes_off), 'node')}"
+
+
+@dataclass(frozen=True)
+class Side:
+    backend: str
+    version: str = ""
+    flags: list[str] = field(default_factory=list)
+    arch: str = ""
+    simulated: bool = False
+    emulated: bool = False
+    cached: bool = False
+    hidden_flags: list[str] = field(default_factory=list)
+    accelerator: Accelerator | None = None
+    source: str | None = None  # the folder, where stored outputs stand in for a run
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Failure:
+    side: str
+    stage: str
+    symptom: str
+    message: str
+    unsupported: bool = False
+
+
+@dataclass(frozen=True)
+class Element:
+    index: list[int | str]
+    reference: str
+    test: str
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Where an output's errors are, in multiples of the tolerance."""
+
+    histogram: list[int]  # exact; then a decade each from below 1e-4 to above 1e4; then non-finite
+    heat: list[list[float]]
+    rows: int
+    columns: int
+
+
+@dataclass(frozen=True)
+class OutputResult:
+    name: str
+    trial: int = 0
+    passed: bool = True
+    reason: str | None = None
+    mismatched: int = 0
+    total: int = 0
+    max_abs: float | None = None
+    max_rel: float | None = None
+    type: str = ""
+    detail: str | None = None
+    exact: bool = False  # integers, booleans and strings: --atol and --rtol do not apply
+    rtol: float | None = None
+    atol: float | None = None
+    tightest_atol: float | None = None
+    cosine: float | None = None
+    top1_agreement: float | None = None
+    nan_share: float = 0.0
+    vacuous: bool = False
+    worst: list[Element] = field(default_factory=list)
+    picture: Picture | None = None
+
+
+@dataclass(frozen=True)
+class InputSummary:
+    name: str
+    type: str
+    origin: str
+
+
+@dataclass(frozen=True)
+class Culprit:
+    nodes: list[str]
+    flags: list[str]
+    kind: str
+    minimal: bool
+    reproducer: str | None = None
+    level: str | None = None
+    operators: list[str] = field(default_factory=list)
+    inside: list[str] = field(default_factory=list)
+    evidence: str = ""
+
+
+@dataclass(frozen=True)
+class NodeError:
+    """Errors as a share of the largest reference value of the node's output."""
+
+    node: str
+    operator: str
+    own: float | None
+    accumulated: float | None
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    culprits: list[Culprit] = field(default_factory=list)
+    workaround: str | None = None
+    keep_on_cpu: list[str] = field(default_factory=list)
+    justified_atol: float | None = None
+    node_errors: list[NodeError] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    runs: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """The verdict of one check, with all that its reports show."""
+
+    status: str
+    model: str = ""
+    test_model: str | None = None
+    message: str | None = None  # why it is an error, or inconclusive
+    reference: Side | None = None
+    test: Side | None = None
+    inputs: list[InputSummary] = field(default_factory=list)
+    outputs: list[OutputResult] = field(default_factory=list)
+    failure: Failure | None = None
+    warnings: list[Notice] = field(default_factory=list)
+    diagnosis: Diagnosis | None = None
+    command: str | None = None
+    saved_reference: str | None = None
+    internal_error: bool = False
+    seconds: float = 0.0
+    report: str = field(default="", compare=False)  # the text for people; JSON leaves it out
+
+    @property
+    def passed(self) -> bool:
+        return self.status == "pass"
+
+    @property
+    def exit_code(self) -> int:
+        return INTERNAL_ERROR if self.internal_error else EXIT_CODES[self.status]
+
+    def __bool__(self) -> bool:
+        # Otherwise `assert check(...)` would always hold.
+        return self.passed
+
+    def __str__(self) -> str:
+        return self.report or f"{self.status}: {self.model}"
+
+    __repr__ = __str__
+
+    def raise_for_status(self) -> None:
+        """Raise an AssertionError that holds the report, unless the check passed."""
+        __tracebackhide__ = True
+        if not self.passed:
+            raise CheckFailed(str(self))
+
+    def to_json(self) -> dict[str, Any]:
+        return {"format": FORMAT, **{key: value for key, value in to_plain(self).items() if key != "report"}}
+
+
+def to_plain(value: Any) -> Any:
+    """Strict JSON's values: a number that is not finite becomes null."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, list):
+        return [to_plain(item) for item in value]
+    if dataclasses.is_dataclass(value):
+        return {entry.name: to_plain(getattr(value, entry.name)) for entry in dataclasses.fields(value)}
+    return value
+
+
+def from_plain(kind: type[_Record], data: Any) -> _Record:
+    """Rebuild a record. Unknown keys are skipped; a value of the wrong type is a TypeError."""
+    return typing.cast(_Record, _convert(kind, data))
+
+
+_field_types = functools.cache(typing.get_type_hints)
+
+
+def _convert(kind: Any, data: Any) -> Any:
+    origin = typing.get_origin(kind)
+    if origin in (types.UnionType, typing.Union):
+        choices = typing.get_args(kind)
+        return data if type(data) in choices else _convert(choices[0], data)
+    if origin is list and isinstance(data, list):
+        return [_convert(typing.get_args(kind)[0], item) for item in data]
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(data, dict):
+        known = _field_types(kind)
+        return kind(**{key: _convert(known[key], item) for key, item in data.items() if key in known})
+    if type(data) is kind or (kind is float and type(data) is int):
+        return data
+    raise TypeError(f"expected {getattr(kind, '__name__', kind)}, found {str(data)[:40]!r}")

@@ -1,1 +1,0 @@
-"""The child process that loads and runs models: one small loader for each backend."""

@@ -4,22 +4,39 @@ from __future__ import annotations
 
 import importlib
 
+from checkmodel import moved
 from checkmodel.version import VERSION as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from checkmodel.api import assert_close, check
-    from checkmodel.backends.api import Backend, Job, Program
+    from checkmodel.backends.api import Backend, Job, Reading
+    from checkmodel.backends.device import Device, NumberFormat
+    from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
+    from checkmodel.backends.program import Loaded, Program
+    from checkmodel.graph.model import Model
+    from checkmodel.tensors.tensor import Tensor
     from checkmodel.values.errors import CheckFailed, StageFailure, UsageError
-    from checkmodel.values.results import Result
+    from checkmodel.values.results import Accelerator, Notice, Result
 
 __all__ = [
+    "Accelerator",
     "Backend",
     "CheckFailed",
+    "Device",
+    "Dialect",
+    "Flag",
     "Job",
+    "Loaded",
+    "Model",
+    "Notice",
+    "NumberFormat",
+    "ParsedFlags",
     "Program",
+    "Reading",
     "Result",
     "StageFailure",
+    "Tensor",
     "UsageError",
     "__version__",
     "assert_close",
@@ -28,10 +45,17 @@ __all__ = [
 
 _HOMES = {
     "api": ("check", "assert_close"),
-    "backends.api": ("Backend", "Job", "Program"),
+    "backends.api": ("Backend", "Job", "Reading"),
+    "backends.device": ("Device", "NumberFormat"),
+    "backends.dialect": ("Dialect", "Flag", "ParsedFlags"),
+    "backends.program": ("Loaded", "Program"),
+    "graph.model": ("Model",),
+    "tensors.tensor": ("Tensor",),
     "values.errors": ("CheckFailed", "StageFailure", "UsageError"),
-    "values.results": ("Result",),
+    "values.results": ("Accelerator", "Notice", "Result"),
 }
+
+moved.install()
 
 
 def __getattr__(name: str) -> object:

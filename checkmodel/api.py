@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 import time
 from collections.abc import Callable, Mapping
@@ -9,13 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from checkmodel.backends.choice import AUTO
 from checkmodel.checking.check import Evidence, run_check
 from checkmodel.checking.stored_pair import compare_entries
 from checkmodel.compare.outputs import Rules, compare_outputs
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.report import terminal
-from checkmodel.report.writing import write_reports
+from checkmodel.report.writing import error_result, withdraw_reports, write_error_reports, write_reports
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors import datasets
 from checkmodel.tensors.tensor import Tensor, to_value
@@ -23,8 +25,9 @@ from checkmodel.values import options
 from checkmodel.values.case import Case
 from checkmodel.values.errors import UsageError, describe_os_error
 from checkmodel.values.results import Result
+from checkmodel.values.terms import Status
 
-_DIAGNOSED = ("mismatch", "test-failed", "reference-failed")
+_DIAGNOSED: tuple[Status, ...] = ("mismatch", "test-failed", "reference-failed")
 
 
 def execute(
@@ -50,7 +53,7 @@ def execute(
 
 
 def _command(case: Case, result: Result) -> str | None:
-    if case.backend in (None, "auto") and case.test_backend in (None, "auto") and result.test:
+    if case.backend in (None, AUTO) and case.test_backend in (None, AUTO) and result.test:
         case = replace(case, test_backend=None, backend=result.test.backend)
         if (
             result.reference
@@ -74,15 +77,23 @@ def check(model: Any, ref: Any = None, test: Any = None, extra: Any = None, **se
     or `shape_info="batch:4"`. `inputs` and `golden` also take dicts or lists of arrays. Nothing is printed,
     and nothing is written outside the cache unless a keyword asks for it. Bad input raises UsageError.
     """
-    case = options.make_case(_converted({"model": model, "ref": ref, "test": test, "extra": extra, **settings}))
-    if case.print_input or case.print_output:
-        raise UsageError("print_input and print_output are for the command; `check` prints nothing")
+    reports = Case()
+    for field in ("json", "junit", "html"):
+        with contextlib.suppress(UsageError):  # raised again below
+            reports = replace(reports, **_converted({field: settings.get(field)}))
+    withdraw_reports(reports)
     try:
+        case = options.make_case(_converted({"model": model, "ref": ref, "test": test, "extra": extra, **settings}))
+        if case.print_input or case.print_output:
+            raise UsageError("print_input and print_output are for the command; `check` prints nothing")
         with Processes(echo=case.log_level == "debug") as processes:
             result = execute(case, Runner(processes))
         write_reports(result, case)
-    except OSError as error:
-        raise UsageError(describe_os_error(error)) from error
+    except (Exception, KeyboardInterrupt) as error:
+        write_error_reports(error_result(error, model), reports)
+        if isinstance(error, OSError):
+            raise UsageError(describe_os_error(error)) from error
+        raise
     return replace(result, report=terminal.render(result))
 
 

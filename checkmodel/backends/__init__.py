@@ -1,1 +1,1 @@
-"""One module for each compiler: it identifies itself, reads its flags, and compiles."""
+"""One folder for each compiler, behind the seam of `api.py`. Nothing above knows a compiler or a flag by name."""

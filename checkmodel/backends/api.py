@@ -1,38 +1,31 @@
-"""What a backend is, and what the runner gives it to work with."""
+"""The seam: what a backend says about itself, and what the runner gives it to work with.
+
+Only `configure` and `compile` have no default. docs/plugins.md is the reference for the whole of it.
+"""
 
 from __future__ import annotations
 
 import abc
-import contextlib
-import functools
-import importlib.util
-import os
-import signal
-import subprocess
-import tempfile
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
+from checkmodel.backends.device import Device, NumberFormat
+from checkmodel.backends.dialect import Dialect, ParsedFlags
+from checkmodel.backends.program import Program
 from checkmodel.graph.model import Model
-from checkmodel.system import cleanup, host
+from checkmodel.system import host
 from checkmodel.values.case import Flags
-from checkmodel.values.errors import UsageError
+from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.ports import Shape
 from checkmodel.values.results import Accelerator, Notice
 
-_PATIENCE = 5  # seconds
 
+class Reading(NamedTuple):
+    """What a failure means. `words` are shown for a bad flag or too new a model, and as advice for a fault."""
 
-@dataclass(frozen=True)
-class Program:
-    """A compiled model: the module that loads it in a child process, and what to tell that module."""
-
-    loader: str
-    options: Mapping[str, Any] = field(default_factory=dict)
-    python: str | None = None
-    fresh_process: bool = True  # False lets one child serve many programs
+    meaning: Literal["fault", "bad-flag", "unsupported", "too-new"] = "fault"
+    words: str = ""
 
 
 class Job(Protocol):
@@ -44,8 +37,15 @@ class Job(Protocol):
     warnings: list[Notice]
     accelerator: Accelerator | None
 
+    @property
+    def fingerprint(self) -> object | None:
+        """The backend's own `fingerprint`, computed once."""
+
     def run(self, command: Sequence[str], name: str | None = None) -> str:
         """Run a tool under the deadline and return what it printed. A failure raises StageFailure."""
+
+    def describe(self, program: Program) -> Any:
+        """What the loader's `describe(options)` returns in a child process."""
 
     def cached(self, key: object, build: Callable[[Path], Any]) -> tuple[Path, Any]:
         """A folder that `build` filled and the JSON that it returned, now or for the same model and key."""
@@ -53,8 +53,12 @@ class Job(Protocol):
     def digest(self, path: Path) -> str:
         """A hash of the file's contents."""
 
-    def tool_digest(self, path: Path) -> str:
-        """A hash of a program, with the libraries that it loads and the tools that it names."""
+    def tool_digest(self, path: Path, mark: bytes = b"") -> str:
+        """A hash of a program, with the libraries that it loads and the tools that it names.
+
+        A script, or a binary in which the regular expression `mark` finds nothing, is a wrapper: it could run
+        anything. From then on this job keeps nothing for later runs, unless the user gave --compiler-id.
+        """
 
 
 class Backend(abc.ABC):
@@ -63,10 +67,12 @@ class Backend(abc.ABC):
     name: ClassVar[str]
     levels: ClassVar[Flags] = ("-O0", "-O1", "-O2", "-O3")  # the first and last are the default flags
     default_level: ClassVar[str] = "-O0"  # what the compiler does without a level
-    disable_flag: ClassVar[str | None] = None  # followed by names from the loader's `describe`, it turns passes off
+    disable_flag: ClassVar[str | None] = None  # followed by names of passes, it turns them off
+    flag_dialect: ClassVar[Dialect] = Dialect()
     takes_compiler: ClassVar[bool] = False
     needs_output_types: ClassVar[bool] = True
     has_builds: ClassVar[bool] = True  # whether `compile` leaves anything to cache
+    builds_for_fixed_shapes: ClassVar[bool] = False  # if so, it compiles once for each `job.shapes`
 
     def __init__(self, flags: Flags, compiler: str | None, model: Model) -> None:
         if compiler and not self.takes_compiler:
@@ -76,6 +82,7 @@ class Backend(abc.ABC):
         self.hidden_flags: Flags = ()
         self.variables: tuple[str, ...] = ()  # of the environment, which a reproducer must set again
         self.version = ""
+        self.compiler_file: Path | None = None  # reports name it by path and hash
         self.arch = host.arch()
         self.simulated = self.emulated = self.wants_accelerator = False
         self.shape_information: str | None = None  # input shapes that the flags fix
@@ -87,71 +94,42 @@ class Backend(abc.ABC):
         """Read `flags` and `compiler`, find the tools, and set `version`."""
 
     @abc.abstractmethod
-    def compile(self, job: Job) -> Program: ...
+    def compile(self, job: Job) -> Program:
+        """Build `job.model`, and say how to load it."""
 
     @classmethod
     def status(cls) -> tuple[bool, str]:
         """Whether it is usable here, with its version or how to get it."""
         return True, "from a plug-in"
 
+    @classmethod
+    def flags_in_dialect(cls, flags: Sequence[str]) -> ParsedFlags:
+        """Any flags, as this backend reads them."""
+        return cls.flag_dialect.parse(flags, cls.levels, cls.disable_flag)
+
     def settings(self) -> object:
-        """Equal for two sides that are the same build."""
+        """JSON that is equal for two sides that are the same build."""
         return [self.name, self.version, self.compiler, self.flags, self.hidden_flags]
 
     def fingerprint(self, job: Job) -> object | None:
-        """JSON for all else that decides the outputs: tools, files, variables. None: never cache them."""
+        """JSON for all else that decides the outputs: tools, files, variables.
+
+        None means that this cannot be known, so its outputs are never cached and --rerun-failed keeps no pass.
+        """
         return None
 
+    def read_failure(self, failure: StageFailure) -> Reading:
+        """Read the error itself, never the log around it: that also holds users' names and paths."""
+        return Reading()
 
-def package_version(distribution: str) -> str | None:
-    from importlib import metadata
+    def list_passes(self, job: Job) -> list[str]:
+        """The passes that can be turned off for this model. Where several would cure a fault, the first is blamed."""
+        return list(job.describe(self.compile(job))["passes"]) if self.disable_flag else []
 
-    try:
-        return metadata.version(distribution)
-    except metadata.PackageNotFoundError:
-        return None
+    def flags_to_disable(self, passes: Sequence[str]) -> Flags:
+        """Flags that, added to this side's own, turn those passes off."""
+        return (f"{self.disable_flag}{','.join(passes)}",)
 
-
-def package_folder(module: str) -> Path | None:
-    try:
-        spec = importlib.util.find_spec(module)
-    except ImportError:
-        return None
-    return Path(spec.origin).parent if spec and spec.origin else None
-
-
-def probe(*command: str) -> list[str]:
-    """The lines that a quick question to a tool prints; none if it does not answer in time."""
-    cleanup.start()
-    with tempfile.TemporaryFile() as answer:
-        try:
-            quiet = subprocess.DEVNULL
-            process = subprocess.Popen(command, stdin=quiet, stdout=answer, stderr=quiet, start_new_session=True)
-        except OSError as error:
-            raise UsageError(f"cannot start {command[0]}: {error.strerror}") from None
-        try:
-            cleanup.track(process.pid, alive=True)
-            process.wait(_PATIENCE)
-        except subprocess.TimeoutExpired:
-            return []
-        finally:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            cleanup.track(process.pid, alive=False)
-            process.wait()
-        answer.seek(0)
-        return answer.read(4096).decode(errors="replace").strip().splitlines()
-
-
-def first_line_of(program: str, question: str) -> str:
-    """A tool's answer to an option such as --version. It is asked again only when the file has changed."""
-    return _first_line(program, question, Path(program).stat().st_ctime_ns)
-
-
-@functools.lru_cache(maxsize=256)
-def _first_line(program: str, question: str, _changed: int) -> str:
-    return next(iter(probe(program, question)), "")
-
-
-def install_hint(extra: str) -> str:
-    return f"install checkmodel with its `{extra}` extra: pip install '.[{extra}]' in a checkout"
+    def describe_device(self) -> Device | None:
+        """The accelerator that the flags ask for, if any."""
+        return Device("an accelerator", NumberFormat("its number format")) if self.wants_accelerator else None

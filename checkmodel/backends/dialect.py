@@ -1,121 +1,138 @@
-"""Reading flags in LLVM's style: one dash or two, and a value after `=` or in the next word."""
+"""How a compiler spells its flags. Everything above `backends/` reads flags only in this parsed form."""
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
-from collections.abc import Collection, Iterator, Sequence
-from pathlib import Path
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from checkmodel.backends.api import Backend, Job
 from checkmodel.system import host
-from checkmodel.system.files import unique_name
 from checkmodel.values.case import Flags
-from checkmodel.values.errors import StageFailure, UsageError
-from checkmodel.values.results import Notice
-from checkmodel.values.text import printable_lines
-
-_REJECTED_FLAG = re.compile(
-    r"unknown command line argument|unrecognized (command[- ]line )?option|unknown (argument|option)|unsupported option"
-    r"|cannot find option named|too many positional arguments|for the -+\S+ option:|bad value .* for .-m"
-    r"|unrecognized argument|argument to .-O. should be",
-    re.IGNORECASE,
-)
-_WARNING = re.compile(r"\bwarning\b", re.IGNORECASE)
-_MOST_WARNINGS = 5
-_BUILT_WITH = re.compile(r"\.(h|inc|a|o|so[.0-9]*)$|^(as|ld|cc1)$")
-_MOST_LISTED = 50_000
 
 
-class Flag(NamedTuple):
-    name: str
-    value: str | None
+@dataclass(frozen=True)
+class Flag:
+    """One flag with its value. Its words only make sense together."""
+
     words: Flags
+    name: str  # without dashes; empty for a word that has none
+    value: str | None
+    level: str | None = None  # the backend's own spelling of the optimisation level that it sets
+    target: str | None = None  # the architecture that it makes the code run on
+    paths: tuple[str, ...] = ()  # of the files and folders that it reads, as they stand in its last word
+    holds_settings: bool = False  # its file holds more settings, so a suite looks for it beside the suite file
+    opposite: str | None = None  # a flag that undoes it
+    fixes_shapes: bool = False  # of the whole model's inputs, so it does not apply to a part of the model
+    disables_passes: bool = False
 
 
-def parse(flags: Sequence[str], valued: Collection[str] | None = None) -> Iterator[Flag]:
-    """`valued` names the flags that may take the next word. By default, any takes a word without a dash."""
-    words = list(reversed(flags))
-    while words:
-        word = words.pop()
-        name, equals, value = re.sub("^--?", "", word).partition("=")
-        takes_next = words and (not words[-1].startswith(("-", "@")) if valued is None else name in valued)
-        if not word.startswith("-"):
-            yield Flag("", word, (word,))
-        elif not equals and takes_next:
-            yield Flag(name, words[-1], (word, words.pop()))
-        else:
-            yield Flag(name, value if equals else None, (word,))
+@dataclass(frozen=True)
+class ParsedFlags:
+    flags: tuple[Flag, ...]
+
+    def __iter__(self) -> Iterator[Flag]:
+        return iter(self.flags)
+
+    def value_of(self, name: str) -> str | None:
+        """The last one wins, here and below."""
+        return next((flag.value for flag in reversed(self.flags) if flag.name == name), None)
+
+    @property
+    def level(self) -> str | None:
+        return next((flag.level for flag in reversed(self.flags) if flag.level), None)
+
+    @property
+    def target(self) -> str | None:
+        return next((flag.target for flag in reversed(self.flags) if flag.target), None)
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for flag in self.flags for path in flag.paths]
+
+    def words(self, wanted: Callable[[Flag], object]) -> Flags:
+        return tuple(word for flag in self.flags if wanted(flag) for word in flag.words)
+
+    def with_paths(self, move: Callable[[str], str], only_settings: bool = False) -> Flags:
+        """The words, with each path replaced by what `move` makes of it."""
+        words: list[str] = []
+        for flag in self.flags:
+            *leading, last = flag.words
+            for path in flag.paths if flag.holds_settings or not only_settings else ():
+                before, _, after = last.rpartition(path)
+                last = before + move(path) + after
+            words += [*leading, last]
+        return tuple(words)
 
 
-def last_value(flags: Sequence[str], name: str) -> str | None:
-    values = [flag.value for flag in parse(flags, [name]) if flag.name == name]
-    return values[-1] if values else None
+class Dialect:
+    """The common style: one dash or two, a value after `=` or in the next word, and `@FILE` for more flags.
 
+    A backend subclasses it to say what its own flags are. This one has to guess.
+    """
 
-def wants_nnpa(flags: Sequence[str]) -> bool:
-    return any(flag.name == "maccel" and "NNPA" in (flag.value or "").upper() for flag in parse(flags, ["maccel"]))
+    takes_value: Collection[str] | None = None  # flags whose value may be the next word; None: any, if it has no dash
+    forwards: Collection[str] = ("mllvm", "Xlinker", "Xclang")  # flags whose value is itself a flag
+    settings_flags: Collection[str] = ("config-file",)
+    shapes_flag: str | None = "shapeInformation"
+    target_flag: str | None = "target"
+    files_beside_model: Collection[str] = ()  # which the compiler reads without being told to
 
+    def parse(self, words: Sequence[str], levels: Flags = (), disable_flag: str | None = None) -> ParsedFlags:
+        disabling = disable_flag and disable_flag.strip("-=")
+        return ParsedFlags(
+            tuple(
+                replace(
+                    flag,
+                    level=self.level_of(flag, levels),
+                    target=host.canonical_arch(flag.value) if flag.value and flag.name == self.target_flag else None,
+                    paths=(settings,) if (settings := self._settings_file(flag)) else self.paths_in(flag),
+                    holds_settings=bool(settings),
+                    opposite=self.opposite_of(flag),
+                    fixes_shapes=flag.name == self.shapes_flag,
+                    disables_passes=bool(disabling and flag.words[0].lstrip("-").startswith(disabling)),
+                )
+                for flag in self._split(words, levels)
+            )
+        )
 
-def assume_march(backend: Backend) -> None:
-    """Add a --march where NNPA is asked for without one: onnx-mlir would then make no NNPA code."""
-    flags = backend.hidden_flags + backend.flags
-    if not wants_nnpa(flags) or last_value(flags, "march") or last_value(flags, "mcpu"):
-        return
-    flag = f"--march={host.z_level() if host.arch() == 's390x' else 'z16'}"
-    backend.flags += (flag,)
-    backend.warnings.append(
-        Notice("march-assumed", f"--maccel=NNPA makes no NNPA code without a machine level, so {flag} was added")
-    )
+    def level_of(self, flag: Flag, levels: Flags) -> str | None:
+        spellings = (flag.words[0], f"-{flag.words[0].lstrip('-')}") if flag.name else flag.words
+        return next((spelling for spelling in spellings if spelling in levels), None)
 
+    def paths_in(self, flag: Flag) -> tuple[str, ...]:
+        """Apart from a file of settings."""
+        value = flag.value or ""
+        return (value,) if os.path.isfile(value) and not re.fullmatch(r"[-+.0-9]+", value) else ()  # noqa: PTH113
 
-def named_paths(flags: Sequence[str]) -> Iterator[tuple[str, Path]]:
-    """Files and folders that flags name, each with its spelling, those inside @files included."""
-    words, seen = list(flags), set()
-    for word in words:
-        spellings = [word.removeprefix("@"), word.partition("=")[2], *word.split(",")[1:]]
-        spellings += re.findall(r"^-(?:[ILBT]|include|imacros|isystem|iquote)(.+)", word)
-        for spelling in spellings:
-            if spelling and spelling not in seen and os.path.exists(spelling):  # noqa: PTH110 - never raises
-                seen.add(spelling)
-                yield spelling, Path(spelling)
-                if word.startswith("@") and Path(spelling).is_file():
-                    words += Path(spelling).read_text(errors="replace").split()
+    def opposite_of(self, flag: Flag) -> str | None:
+        if len(flag.words) > 1:
+            return None
+        if switch := re.fullmatch(r"-([fm])(no-)?([\w-]+)", flag.words[0]):
+            return f"-{switch[1]}{'' if switch[2] else 'no-'}{switch[3]}"
+        setting = re.fullmatch(r"(--[\w-]+)(?:=true)?", flag.words[0])
+        return f"{setting[1]}=false" if setting else None
 
+    def _settings_file(self, flag: Flag) -> str | None:
+        if not flag.name and flag.words[0].startswith("@"):
+            return flag.words[0][1:]
+        return flag.value if flag.name in self.settings_flags else None
 
-def _stamps(folder: Path) -> object:
-    """When a folder's headers and libraries last changed. One that is too large to list never matches a key."""
-    paths = list(itertools.islice(folder.rglob("*"), _MOST_LISTED))
-    if len(paths) == _MOST_LISTED:
-        return unique_name("")
-    return sorted(
-        (str(path), path.stat().st_ctime_ns) for path in paths if _BUILT_WITH.search(path.name) and path.is_file()
-    )
+    def _split(self, flags: Sequence[str], levels: Flags) -> Iterator[Flag]:
+        words = list(reversed(flags))
+        while words:
+            word = words.pop()
+            name, equals, value = re.sub("^--?", "", word).partition("=")
+            if not word.startswith("-"):
+                yield Flag((word,), "", word)
+                continue
+            alone = Flag((word,), name, value if equals else None)
+            if words and not equals and not self.level_of(alone, levels) and self._takes(name, words[-1]):
+                yield Flag((word, words[-1]), name, words.pop())
+            else:
+                yield alone
 
-
-def surroundings(job: Job, flags: Sequence[str], variables: Sequence[str]) -> object:
-    """What flags depend on besides their own text, for a cache key."""
-    files = {spelling: job.digest(path) if path.is_file() else _stamps(path) for spelling, path in named_paths(flags)}
-    native = host.cpu() if any(re.search(r"=(native|host)\b", word) for word in flags) else None
-    return [files, native, {name: os.environ.get(name) for name in variables}]
-
-
-def run_compiler(job: Job, command: Sequence[str], name: str) -> list[str]:
-    """Run a compiler that is handed the user's flags, and return its warnings."""
-    try:
-        output = job.run(command, name)
-    except StageFailure as failure:
-        # A typo is the user's error: as a failed compile, an `xfail` would excuse it.
-        for line in printable_lines(failure.message):
-            if _REJECTED_FLAG.search(line):
-                raise UsageError(f"{name} does not understand a flag: {line.strip()}") from None
-        raise
-    found = list(dict.fromkeys(line.strip()[:400] for line in printable_lines(output) if _WARNING.search(line)))
-    more = [f"and {len(found) - _MOST_WARNINGS} more; -l debug shows them"] * (len(found) > _MOST_WARNINGS)
-    return found[:_MOST_WARNINGS] + more
-
-
-def replay_warnings(job: Job, warnings: Sequence[str]) -> None:
-    job.warnings += [Notice("compiler-warning", line) for line in warnings]
+    def _takes(self, name: str, following: str) -> bool:
+        if name in self.forwards or name == self.shapes_flag:
+            return True
+        return not following.startswith(("-", "@")) if self.takes_value is None else name in self.takes_value

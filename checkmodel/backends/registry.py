@@ -1,19 +1,22 @@
-"""Finding backends by name, and choosing one for `auto`."""
+"""Finding backends by name, and keeping a plug-in's errors to its own side."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib
-import os
-import shutil
+from collections.abc import Iterator
 
+from checkmodel.backends import choice
 from checkmodel.backends.api import Backend
-from checkmodel.system import host
-from checkmodel.values.errors import UsageError
-from checkmodel.values.results import Notice
+from checkmodel.backends.dialect import ParsedFlags
+from checkmodel.graph.model import Model
+from checkmodel.values.case import Flags
+from checkmodel.values.errors import StageFailure, UsageError, is_out_of_room
 from checkmodel.values.text import suggestion
 
 ENTRY_POINT_GROUP = "checkmodel.backends"
-_BUILT_IN = {
+BUILT_IN = {
     "ort": "checkmodel.backends.ort.backend:OrtBackend",
     "onnx-mlir": "checkmodel.backends.onnx_mlir.backend:OnnxMlirBackend",
     "c": "checkmodel.backends.c.backend:CBackend",
@@ -27,35 +30,75 @@ def available() -> dict[str, str]:
     from importlib import metadata
 
     plugins = {entry.name: entry.value for entry in metadata.entry_points(group=ENTRY_POINT_GROUP)}
-    return {**_BUILT_IN, **{name: target for name, target in plugins.items() if name not in _BUILT_IN}}
+    return {**BUILT_IN, **{name: target for name, target in plugins.items() if name not in BUILT_IN}}
 
 
+@functools.cache
 def find(name: str) -> type[Backend]:
-    known = _BUILT_IN if name in _BUILT_IN else available()
+    known = BUILT_IN if name in BUILT_IN else available()
     if name not in known:
         raise UsageError(f"there is no backend {name!r}{suggestion(name, known)} (`checkmodel backends` lists them)")
     module, _, attribute = known[name].partition(":")
     try:
         backend = getattr(importlib.import_module(module), attribute)
-    except Exception as error:
-        if name in _BUILT_IN:
+    except (Exception, SystemExit) as error:
+        if name in BUILT_IN:
             raise
         raise UsageError(f"the plug-in for backend {name!r} did not load: {type(error).__name__}: {error}") from None
     if not (isinstance(backend, type) and issubclass(backend, Backend)):
         raise UsageError(f"the plug-in for backend {name!r} is not a subclass of checkmodel.Backend")
+    if not isinstance(getattr(backend, "name", None), str):
+        raise UsageError(f"the plug-in for backend {name!r} has no `name`")
     return backend
 
 
-def choose_auto(wants_nnpa: bool, onnx_mlir_implied: bool) -> tuple[str, Notice | None]:
-    """One choice for both sides."""
-    on_z = host.arch() == "s390x"
-    if os.environ.get("ONNX_MLIR_HOME") or shutil.which("onnx-mlir") or onnx_mlir_implied:
-        if on_z or not wants_nnpa or onnx_mlir_implied:
-            return "onnx-mlir", None
-        from checkmodel.backends.onnx_mlir.backend import locate
+def is_plugin(kind: type[Backend]) -> bool:
+    return f"{kind.__module__}:{kind.__name__}" not in BUILT_IN.values()
 
-        locate(None)  # a broken install is an error, never a reason to fall back
-        return "ort", Notice("backend-assumed", "only an IBM Z runs NNPA code, so ONNX Runtime is used, not onnx-mlir")
-    if on_z and wants_nnpa:
-        raise UsageError("onnx-mlir was not found: set ONNX_MLIR_HOME. On an IBM Z, only --backend ort simulates NNPA")
-    return "ort", Notice("backend-assumed", "onnx-mlir was not found, so ONNX Runtime is used; --backend chooses")
+
+@contextlib.contextmanager
+def calling(kind: type[Backend]) -> Iterator[None]:
+    """Around a call of a backend. What a plug-in raises is its side's failure; what ours raise is our bug."""
+    try:
+        yield
+    except (UsageError, StageFailure):
+        raise
+    except (Exception, SystemExit) as error:
+        if not is_plugin(kind) or is_out_of_room(error):
+            raise
+        what = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {error!r}"
+        raise StageFailure(f"the {kind.name} plug-in {what}") from None
+
+
+def create(kind: type[Backend], flags: Flags, compiler: str | None, model: Model) -> Backend:
+    """A backend that has been asked once about itself, so that a plug-in which cannot answer fails here."""
+    with calling(kind):
+        backend = kind(flags, compiler, model)
+        backend.version = str(backend.version)
+        backend.flags_in_dialect(flags)
+        backend.describe_device()
+        backend.settings()
+    return backend
+
+
+def reader_of(name: str) -> type[Backend]:
+    """For those who read a side's flags before it runs. If its backend is missing, the side itself will say so."""
+    try:
+        return find(choice.flag_reader(name))
+    except UsageError:
+        return Backend
+
+
+def parse_flags(name: str, flags: Flags) -> ParsedFlags:
+    """If the backend's dialect raises, that side fails when it runs."""
+    with contextlib.suppress(StageFailure, UsageError), calling(kind := reader_of(name)):
+        return kind.flags_in_dialect(flags)
+    return Backend.flags_in_dialect(flags)
+
+
+def status_of(name: str) -> tuple[bool, str]:
+    try:
+        with calling(kind := find(name)):
+            return kind.status()
+    except (UsageError, StageFailure) as error:
+        return False, str(error)

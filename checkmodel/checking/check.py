@@ -6,16 +6,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from checkmodel.checking import verdict
-from checkmodel.checking.plan import NoSignature, Plan, make_plan
-from checkmodel.checking.sides import summarise
+from checkmodel.checking.plan import Plan, make_plan
+from checkmodel.checking.setup import set_up
+from checkmodel.checking.sides import SideFailed, summarise
 from checkmodel.compare.outputs import compare_outputs
 from checkmodel.execution import digests
 from checkmodel.execution.runner import Background, Outcome, Runner
 from checkmodel.tensors import saved
 from checkmodel.tensors.tensor import Values, describe
 from checkmodel.values.case import Case, label_of
+from checkmodel.values.errors import describe_os_error
 from checkmodel.values.ports import has_dynamic_size
 from checkmodel.values.results import Failure, Notice, OutputResult, Result, Side
+from checkmodel.values.terms import Role
 
 _PICTURES = 3
 
@@ -33,20 +36,21 @@ class Evidence:
 def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False) -> Evidence:
     result = Result("error", label_of(case.model), None if case.test_model is None else label_of(case.test_model))
     try:
-        plan = make_plan(case, runner, scratch)
-    except NoSignature as error:
-        sides = [
-            summarise(backend, Outcome()) if backend else None for backend in (error.sides.reference, error.sides.test)
-        ]
-        result = replace(result, reference=sides[0], test=sides[1], failure=error.failure)
-        return Evidence(verdict.decide(result, True, (), ()))
+        plan = make_plan(set_up(case, runner, scratch), runner)
+    except SideFailed as error:
+        reference_side, test_side = (error.side, None) if error.failure.side == "reference" else (None, error.side)
+        result = replace(result, reference=reference_side, test=test_side, failure=error.failure)
+        return Evidence(verdict.decide(result, verdict.Demands()))
 
-    reference, test, reference_side = _run_sides(plan, runner)
-    failure = _with_advice(reference.failure, plan) if reference.failure else test.failure
+    reference, test = _run_sides(plan, runner)
+    failure = _with_advice(reference.failure, plan) if reference.failure else _test_failure(plan, test)
     runner.progress("outputs", "compare")
-    outputs = [] if failure else compare_trials(plan, reference.outputs, test.outputs, _PICTURES * pictures)
+    outputs = [] if failure else compare_trials(plan, reference.outputs, test.outputs, _PICTURES if pictures else 0)
     runner.progress("outputs", "")
-    test_side = summarise(plan.sides.test, test)
+    reference_side = (
+        plan.stored.side if plan.stored else summarise(plan.sides.by_role()["reference"], reference, plan.cache)
+    )
+    test_side = summarise(plan.sides.test, test, plan.cache)
     saved_in, not_saved = _save(plan, reference, reference_side)
     warnings = [
         *plan.warnings,
@@ -54,8 +58,6 @@ def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False)
         *test.warnings,
         *not_saved,
         *verdict.output_warnings(outputs),
-    ]
-    warnings += [
         *verdict.side_warnings("reference", reference_side),
         *verdict.side_warnings("test", test_side),
     ]
@@ -69,20 +71,39 @@ def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False)
         warnings=list(dict.fromkeys(warnings)),
         saved_reference=saved_in,
     )
-    backends = {"reference": plan.sides.reference, "test": plan.sides.test}
-    accelerated = [role for role, backend in backends.items() if backend and backend.wants_accelerator]
-    return Evidence(verdict.decide(result, case.golden is None, accelerated, case.fail_on), plan, reference, test)
+    devices = {role: backend.describe_device() for role, backend in plan.sides.by_role().items()}
+    demands = verdict.Demands(
+        is_computed=case.golden is None,
+        devices={role: device.name for role, device in devices.items() if device},
+        fail_on=case.fail_on,
+    )
+    too_new = reference.reading.words if reference.reading.meaning == "too-new" else None
+    return Evidence(verdict.decide(result, demands, too_new), plan, reference, test)
 
 
-def _run_sides(plan: Plan, runner: Runner) -> tuple[Outcome, Outcome, Side]:
-    test_request, backend = plan.test_request(), plan.sides.reference
+def identities(case: Case, runner: Runner, scratch: Path) -> dict[Role, str | None]:
+    """The identity that a check would now report for each side that it runs."""
+    setup = set_up(case, runner, scratch)
+    return {role: runner.identify(setup.request(role, [])) for role in setup.sides.by_role()}
+
+
+def _run_sides(plan: Plan, runner: Runner) -> tuple[Outcome, Outcome]:
+    test_request = plan.request("test", plan.test_inputs)
     if plan.stored:
-        return Outcome(plan.stored.outputs), runner.run(test_request), plan.stored.side
-    assert backend
-    running = Background(lambda: runner.run(plan.reference_request(backend)))
-    test = runner.run(test_request)
-    reference = running.result()
-    return reference, test, summarise(backend, reference)
+        return Outcome(plan.stored.outputs), runner.run(test_request, identify=True)
+    request = plan.request("reference", plan.feed.sets, reuse_outputs=plan.outlives_check and not plan.is_random)
+    running = Background(lambda: runner.run(request, identify=True))
+    test = runner.run(test_request, identify=True)
+    return running.result(), test
+
+
+def _test_failure(plan: Plan, test: Outcome) -> Failure | None:
+    """A compiler that has just run this model supports it, whatever it says under other flags."""
+    reference, suspect = plan.sides.reference, plan.sides.test
+    same_compiler = reference and (reference.name, reference.compiler) == (suspect.name, suspect.compiler)
+    if test.failure and test.reading.meaning == "unsupported" and same_compiler and plan.test_model is plan.model:
+        return replace(test.failure, unsupported=False)
+    return test.failure
 
 
 def paired_outputs(plan: Plan, expected: Values, actual: Values) -> Values:
@@ -123,5 +144,15 @@ def _save(plan: Plan, reference: Outcome, side: Side) -> tuple[str | None, list[
         ):
             return None, [Notice("not-saved", f"the reference was not saved, because {case.save_ref} holds the inputs")]
     model = (plan.model.label, digests.of_model(plan.model, plan.cache))
-    saved.save(case.save_ref, model, side, plan.signature, list(zip(plan.feed.sets, reference.outputs, strict=True)))
+    try:
+        saved.save(
+            case.save_ref, model, side, plan.signature, list(zip(plan.feed.sets, reference.outputs, strict=True))
+        )
+    except OSError as error:
+        return None, [not_saved_warning(error)]
     return str(case.save_ref), []
+
+
+def not_saved_warning(error: OSError) -> Notice:
+    """The verdict stands without the saved reference."""
+    return Notice("not-saved", f"the reference was not saved: {describe_os_error(error)}")

@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from checkmodel.checking.stored import StoredReference
+from checkmodel.checking.stored import StoredReference, unread_data
 from checkmodel.graph.model import Model
 from checkmodel.graph.sizes import fitting_shapes
 from checkmodel.graph.usage import Usage
-from checkmodel.graph.valid_values import domains
+from checkmodel.graph.valid_values import valid_values
 from checkmodel.inputs import given, grammar
 from checkmodel.inputs.generate import Recipe, generate
 from checkmodel.inputs.shapes import choose_shapes
+from checkmodel.system.files import suffix_of
 from checkmodel.tensors import datasets, saved
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Values, describe, tensors_in
@@ -41,7 +43,7 @@ def recipe_for(case: Case, model: Model, signature: Signature, shapes: dict[str,
     return Recipe(
         ports=signature.inputs,
         shapes=shapes,
-        domains={} if model.outline is None else domains(Usage(model, shapes), signature.inputs, shapes),
+        valid_values={} if model.outline is None else valid_values(Usage(model, shapes), signature.inputs, shapes),
         fills=grammar.parse_fills(case.input_value, signature.inputs),
         lower=grammar.parse_bounds(case.lower_bound, "--lower-bound"),
         upper=grammar.parse_bounds(case.upper_bound, "--upper-bound"),
@@ -55,22 +57,22 @@ def shapes_of(values: Values) -> dict[str, Shape]:
 def choose_inputs(
     case: Case, model: Model, signature: Signature, stored: StoredReference | None, fixed_shapes: list[str]
 ) -> Feed:
-    """`fixed_shapes` are the sides' --shapeInformation, which the inputs must fit."""
+    """`fixed_shapes` are the shapes that the sides' flags fix, which the inputs must fit."""
     supplied = None if case.skip_ref else _supplied(case, signature)
     if stored and supplied is None:
         sets = [given.match_inputs(entries, signature, stored.source) for entries in stored.inputs]
         return Feed(sets, {}, warnings=_unused(case, (*options.DRAWING, *options.GIVING, "shape_info", "trials")))
     if supplied:
-        first = given.match_inputs(supplied[0], signature, supplied[1])
+        first = given.match_inputs(supplied.entries, signature, supplied.source)
         if stored and len(stored.outputs) > 1:
             raise UsageError(f"{stored.source} holds several trials, so it must use its own inputs")
         if case.trials == 1:
-            return Feed([first], {}, warnings=_unused(case, options.DRAWING))
+            return Feed([first], {}, warnings=[*supplied.warnings, *_unused(case, options.DRAWING)])
         rest, _ = generate(recipe_for(case, model, signature, shapes_of(first)), case.seed, range(1, case.trials))
-        return Feed([first, *rest], {})
+        return Feed([first, *rest], {}, warnings=supplied.warnings)
     hints = grammar.ShapeHints()
     for text, option in (
-        *((text, "--shapeInformation") for text in fixed_shapes),
+        *((text, "the shapes in the flags") for text in fixed_shapes),
         (case.shape_info, "--shape-info"),
     ):
         more = grammar.parse_shapes(text, signature.inputs, option)
@@ -82,18 +84,25 @@ def choose_inputs(
     return Feed(*generate(recipe, case.seed, range(case.trials)), drawn=True)
 
 
-def _supplied(case: Case, signature: Signature) -> tuple[list[Entry], str] | None:
+class _Supplied(NamedTuple):
+    entries: list[Entry]
+    source: str
+    warnings: list[Notice]
+
+
+def _supplied(case: Case, signature: Signature) -> _Supplied | None:
     place = case.inputs if case.load_ref is None else case.load_ref
     if case.load_ref_from_numpy:
-        return given.run_script(case.load_ref_from_numpy), str(case.load_ref_from_numpy)
+        return _Supplied(given.run_script(case.load_ref_from_numpy), str(case.load_ref_from_numpy), [])
     if isinstance(place, Path):
-        entries, *others = saved.load(place, signature).trials
+        data = saved.load(place, signature)
+        entries, *others = data.trials
         if others and not (place / saved.MANIFEST).exists():
             raise UsageError(f"{place} holds several data sets; name the one to take the inputs from")
-        if place.suffix in (".npy", ".pb") and len(signature.inputs) == 1:
+        if suffix_of(place) in (".npy", ".pb") and len(signature.inputs) == 1:
             entries = [entry._replace(name="", role="", position=0) for entry in entries]
-        return given.split_roles(entries, signature, unknown="input")[0], str(place)
-    return None if place is None else (datasets.from_python(place), "inputs")
+        return _Supplied(given.split_roles(entries, signature, unknown="input")[0], str(place), unread_data(data))
+    return None if place is None else _Supplied(datasets.from_python(place), "inputs", [])
 
 
 def _unused(case: Case, fields: tuple[str, ...]) -> list[Notice]:

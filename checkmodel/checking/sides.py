@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import os
-from pathlib import Path
 from typing import NamedTuple
 
-from checkmodel.backends import registry
+from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
-from checkmodel.backends.dialect import wants_nnpa
+from checkmodel.execution import digests
+from checkmodel.execution.cache import Cache
 from checkmodel.execution.runner import Outcome
 from checkmodel.graph.model import Model
-from checkmodel.values.case import Case
-from checkmodel.values.results import Notice, Side
+from checkmodel.values.case import Case, Flags
+from checkmodel.values.errors import StageFailure
+from checkmodel.values.results import Failure, Notice, Side
+from checkmodel.values.terms import Role
 
 
 class Sides(NamedTuple):
@@ -20,50 +21,63 @@ class Sides(NamedTuple):
     test: Backend
     warnings: list[Notice]
 
+    def by_role(self) -> dict[Role, Backend]:
+        return {"reference": self.reference, "test": self.test} if self.reference else {"test": self.test}
 
-def _is_onnx_mlir(compiler: str | None) -> bool:
-    return bool(compiler and ("onnx-mlir" in Path(compiler).name or Path(compiler, "bin", "onnx-mlir").exists()))
+
+class SideFailed(Exception):
+    """A side failed before the check had inputs: its plug-in raised, or a model that only it reads did not compile."""
+
+    def __init__(self, failure: Failure, side: Side) -> None:
+        self.failure, self.side = failure, side
 
 
 def configure_sides(case: Case, model: Model, test_model: Model) -> Sides:
-    stored = case.golden is not None or case.skip_ref
-    common = case.backend or os.environ.get("CHECKMODEL_BACKEND") or "auto"
-    ref_name, test_name = case.ref_backend or common, case.test_backend or common
-    warnings: list[Notice] = []
-    automatic = [
-        (compiler, flags)
-        for name, compiler, flags in (
-            (None if stored else ref_name, case.ref_compiler, case.ref or ()),
-            (
-                test_name,
-                case.test_compiler,
-                (*(case.ref or ()), *case.extra) if case.extra else case.test or (),
-            ),
-        )
-        if name == "auto"
-    ]
-    if automatic:
-        implied = test_model.outline is None or any(_is_onnx_mlir(compiler) for compiler, _ in automatic)
-        choice, notice = registry.choose_auto(any(wants_nnpa(flags) for _, flags in automatic), implied)
-        ref_name, test_name = (choice if name == "auto" else name for name in (ref_name, test_name))
-        warnings += filter(None, [notice])
+    ref_name, test_name, warnings = _backend_names(case, test_model)
     reference = None
-    if not stored:
+    if case.golden is None and not case.skip_ref:
         kind = registry.find(ref_name)
-        reference = kind(kind.levels[:1] if case.ref is None else case.ref, case.ref_compiler, model)
+        reference = _create("reference", kind, _reference_flags(case, kind), case.ref_compiler, model)
     kind = registry.find(test_name)
     if case.extra:
-        flags = (kind.levels[:1] if case.ref is None else case.ref) + case.extra
+        flags = _reference_flags(case, kind) + case.extra
     else:
         flags = kind.levels[-1:] if case.test is None else case.test
-    test = kind(flags, case.test_compiler, test_model)
+    test = _create("test", kind, flags, case.test_compiler, test_model)
     for side, folder, backend in (("ref", case.cache_ref_model, reference), ("test", case.cache_test_model, test)):
         if folder and not (backend and backend.has_builds):
             warnings.append(Notice("option-unused", f"--cache-{side}-model does nothing: that side builds no files"))
     return Sides(reference, test, warnings)
 
 
-def summarise(backend: Backend, outcome: Outcome) -> Side:
+def _backend_names(case: Case, test_model: Model) -> tuple[str, str, list[Notice]]:
+    ref_name, test_name = choice.names_for(case)
+    open_sides = []
+    if ref_name == choice.AUTO and case.golden is None and not case.skip_ref:
+        open_sides.append((case.ref_compiler, case.ref or ()))
+    if test_name == choice.AUTO:
+        open_sides.append((case.test_compiler, (*(case.ref or ()), *case.extra) if case.extra else case.test or ()))
+    if not open_sides:
+        return ref_name, test_name, []
+    chosen, notice = choice.choose_auto(open_sides, is_onnx=test_model.outline is not None)
+    ref_name, test_name = (chosen if name == choice.AUTO else name for name in (ref_name, test_name))
+    return ref_name, test_name, [notice] if notice else []
+
+
+def _reference_flags(case: Case, kind: type[Backend]) -> Flags:
+    return kind.levels[:1] if case.ref is None else case.ref
+
+
+def _create(role: Role, kind: type[Backend], flags: Flags, compiler: str | None, model: Model) -> Backend:
+    try:
+        return registry.create(kind, flags, compiler, model)
+    except StageFailure as error:
+        failure = Failure(role, "compile", error.symptom, error.message, error.unsupported)
+        raise SideFailed(failure, Side(kind.name, flags=list(flags))) from None
+
+
+def summarise(backend: Backend, outcome: Outcome, cache: Cache) -> Side:
+    file = backend.compiler_file
     return Side(
         backend=backend.name,
         version=backend.version,
@@ -75,4 +89,7 @@ def summarise(backend: Backend, outcome: Outcome) -> Side:
         hidden_flags=list(backend.hidden_flags),
         accelerator=outcome.accelerator,
         seconds=round(outcome.seconds, 3),
+        compiler=str(file) if file else None,
+        compiler_sha256=digests.of_file(file, cache) if file and file.is_file() else None,
+        identity=outcome.identity,
     )

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from checkmodel.inputs import given
-from checkmodel.tensors import datasets, saved
+from checkmodel.tensors import datasets, layout, saved
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Values
-from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, Case
+from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, Case, PerOutput
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Signature
 from checkmodel.values.results import Notice, Side
@@ -25,6 +25,14 @@ class StoredReference:
     outputs: list[Values]
     side: Side
     warnings: list[Notice]
+    rtol: PerOutput  # what the data itself asks for
+    atol: PerOutput
+
+
+def unread_data(data: saved.DataSet) -> list[Notice]:
+    """A reference that checkmodel saved in the same folder is no part of the user's data."""
+    paths = [path for path in data.unread if layout.looks_like_data(path) and not (path / saved.MANIFEST).exists()]
+    return [Notice("unread-files", f"data that was not read: {listing(map(str, paths))}")] if paths else []
 
 
 def load_stored(case: Case, signature: Signature, model_digest: Callable[[], str]) -> StoredReference | None:
@@ -38,11 +46,16 @@ def load_stored(case: Case, signature: Signature, model_digest: Callable[[], str
         data = saved.load(place, signature) if isinstance(place, Path) else saved.DataSet([datasets.from_python(place)])
     except UsageError as error:
         raise UsageError(f"{source.split()[0]} {error}") from None
-    side, warnings = Side("golden", source=str(place) if isinstance(place, Path) else None), []
+    side = Side("golden", source=str(place) if isinstance(place, Path) else None)
+    asked = layout.tolerances_for(place) if isinstance(place, Path) else layout.Tolerances({}, [])
+    warnings = [*unread_data(data), *asked.warnings]
     if manifest := data.manifest:
         side = replace(manifest.side, source=str(place), cached=True, seconds=0.0)
-        doubts = [f"was saved for another model, {manifest.model}"] * (manifest.model_sha256 != model_digest())
-        doubts += [f"has changed since it was saved: {listing(data.edited)}"] * bool(data.edited)
+        doubts = []
+        if manifest.model_sha256 != model_digest():
+            doubts.append(f"was saved for another model, {manifest.model}")
+        if data.edited:
+            doubts.append(f"has changed since it was saved: {listing(data.edited)}")
         if doubts and case.skip_ref:
             raise UsageError(f"{source} {doubts[0]}; run once without --skip-ref")
         if case.ref is not None and list(case.ref) != side.flags[: len(case.ref)]:
@@ -50,7 +63,8 @@ def load_stored(case: Case, signature: Signature, model_digest: Callable[[], str
         warnings += [Notice("reference-differs", f"{place} {doubt}") for doubt in doubts]
     split = [given.split_roles(entries, signature, unknown="output") for entries in data.trials]
     names = [port.name for port in signature.outputs]
-    outputs = [datasets.pair_names(entries, names, source) for _, entries in split]
+    outputs = [datasets.pair_names(datasets.without_old_names(entries, names), names, source) for _, entries in split]
     if not all(outputs):
         raise UsageError(f"{source} holds no outputs to compare with")
-    return StoredReference(source, [entries for entries, _ in split], outputs, side, warnings)
+    rtol, atol = (asked.by_option.get(option, PerOutput()) for option in ("rtol", "atol"))
+    return StoredReference(source, [entries for entries, _ in split], outputs, side, warnings, rtol, atol)

@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from checkmodel.values.results import Notice, OutputResult, Result, Side
+from checkmodel.values.terms import Role, Vacuity
 
-_TOO_NEW = re.compile(r"Opset \d+ is under development|Unsupported model IR version[^\n]*|opset \d+ is too new[^\n]*")
+_VACUITIES: dict[Vacuity, str] = {
+    "empty": "it is empty, so no value was compared",
+    "infinite": "the reference has no finite value",
+    "zeros": "an output of all zeros would have passed",
+    "constant": "it is so flat that a constant would have passed",
+}
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a pass needs besides outputs that agree."""
+
+    is_computed: bool = True  # a reference that was run, and not supplied, must give something to compare
+    devices: Mapping[Role, str] = field(default_factory=dict)  # each must get a node
+    fail_on: Sequence[str] = ()
 
 
 def _by_name(outputs: Sequence[OutputResult]) -> dict[str, list[OutputResult]]:
@@ -22,56 +36,64 @@ def _by_name(outputs: Sequence[OutputResult]) -> dict[str, list[OutputResult]]:
 
 def output_warnings(outputs: Sequence[OutputResult]) -> Iterator[Notice]:
     for name, trials in _by_name(outputs).items():
-        if all(trial.vacuous for trial in trials):
-            advice = "other inputs" if trials[0].exact else "a smaller --atol, or a larger --input-value"
-            yield Notice("vacuous", f"{name}: an output of all zeros would have passed; try {advice}")
+        if all(trial.vacuous for trial in trials) and (vacuity := trials[0].vacuity):
+            within_tolerance = vacuity in ("zeros", "constant") and not trials[0].exact
+            advice = "a smaller tolerance, or a larger --input-value" if within_tolerance else "other inputs"
+            yield Notice("vacuous", f"{name}: {_VACUITIES[vacuity]}; try {advice}")
         if share := max(trial.nan_share for trial in trials):
             yield Notice("nan", f"{name}: {100 * share:.3g}% of the reference is NaN")
+        if any(trial.softmax_skipped for trial in trials):
+            message = f"{name} is compared without --verify-with-softmax, because that axis has one element"
+            yield Notice("option-unused", message)
 
 
-def side_warnings(role: str, side: Side) -> Iterator[Notice]:
-    if side.simulated:
-        placed = side.accelerator
-        share = f": it took {placed.share}" if placed else ""
-        yield Notice("simulated", f"the {role} side is a simulation of NNPA's number format, not hardware{share}")
+def side_warnings(role: Role, side: Side) -> Iterator[Notice]:
+    if side.simulated and (placed := side.accelerator):
+        what = f"a simulation of {placed.name}'s number format"
+        yield Notice("simulated", f"the {role} side is {what}, not hardware: it took {placed.share}")
+    elif side.simulated:
+        yield Notice("simulated", f"the {role} side is a simulation, not hardware")
     if side.hidden_flags:
         yield Notice("hidden-flags", f"the {role} side also gets {shlex.join(side.hidden_flags)}")
 
 
-def decide(result: Result, computed: bool, accelerated: Sequence[str], fail_on: Sequence[str]) -> Result:
-    """`computed`: the reference was run, not supplied. `accelerated`: the sides that ask for an accelerator."""
-    failure = result.failure
-    idle = [reason for role in accelerated if (reason := _idle(role, getattr(result, role)))]
+def decide(result: Result, demands: Demands, too_new: str | None = None) -> Result:
+    """`too_new` is the reference's complaint, if the model's opset or IR version is beyond it."""
+    failure, idle = result.failure, list(_idle_devices(result, demands))
+    if too_new is not None and result.reference:
+        backend = f"{result.reference.backend} {result.reference.version}"
+        message = f"model {result.model} has too new an opset or IR version for {backend}: {too_new}"
+        return replace(result, status="error", message=message)
     if failure and failure.side == "reference":
-        if too_new := _TOO_NEW.search(failure.message):
-            backend = result.reference
-            message = f"model {result.model} has too new an opset or IR version"
-            message += f" for {backend.backend} {backend.version}" if backend else ""
-            return replace(result, status="error", message=f"{message}: {too_new.group()}")
         return replace(result, status="reference-failed")
-    if failure:
+    if failure and failure.unsupported and result.test and result.test.accelerator and idle:
         # A compiler that placed nothing has answered, even where its target cannot be linked or run.
-        answered = failure.unsupported and result.test and result.test.accelerator and idle
-        return (
-            replace(result, status="inconclusive", message=idle[-1])
-            if answered
-            else replace(result, status="test-failed")
-        )
+        return replace(result, status="inconclusive", message=idle[-1])
+    if failure:
+        return replace(result, status="test-failed")
     if not all(output.passed for output in result.outputs):
         return replace(result, status="mismatch")
-    reasons = idle
-    if not result.outputs or (computed and not any(output.total for output in result.outputs)):
-        reasons.append(
-            "nothing was compared: " + ("every output is empty" if result.outputs else "there are no outputs")
-        )
+    reason = next(iter([*idle, *_doubts(result, demands)]), None)
+    return replace(result, status="inconclusive", message=reason) if reason else replace(result, status="pass")
+
+
+def _idle_devices(result: Result, demands: Demands) -> Iterator[str]:
+    for role, device in demands.devices.items():
+        side = result.reference if role == "reference" else result.test
+        if side is None or side.accelerator is None:
+            yield f"the {role} side asks for {device}, and the compiler did not say what it placed there"
+        elif not side.accelerator.nodes_on:
+            yield f"the {role} side asks for {side.accelerator.name}, but no node was placed on it"
+
+
+def _doubts(result: Result, demands: Demands) -> Iterator[str]:
+    if not result.outputs:
+        yield "nothing was compared: there are no outputs"
+    elif demands.is_computed and not any(output.total for output in result.outputs):
+        yield "nothing was compared: every output is empty"
     for name, trials in _by_name(result.outputs).items():
-        if computed and all(trial.nan_share == 1 for trial in trials):
-            reasons.append(f"the reference's {name} is all NaN; choose valid inputs with --input-value or --inputs")
-    reasons += [f"--fail-on {notice.code}: {notice.message}" for notice in result.warnings if notice.code in fail_on]
-    return replace(result, status="inconclusive", message=reasons[0]) if reasons else replace(result, status="pass")
-
-
-def _idle(role: str, side: Side | None) -> str | None:
-    if side is None or side.accelerator is None:
-        return f"the {role} side asks for NNPA, and the compiler did not say what it placed there"
-    return None if side.accelerator.nodes_on else f"the {role} side asks for NNPA, but no node was placed on it"
+        if demands.is_computed and all(trial.nan_share == 1 for trial in trials):
+            yield f"the reference's {name} is all NaN; choose valid inputs with --input-value or --inputs"
+    for notice in result.warnings:
+        if notice.code in demands.fail_on:
+            yield f"--fail-on {notice.code}: {notice.message}"

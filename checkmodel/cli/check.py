@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from checkmodel.cli import interrupts, parser
 from checkmodel.cli.progress import ProgressLine
@@ -64,42 +61,32 @@ def _report(arguments: Sequence[str], parse: Callable[[], Case], work: Callable[
     case = None
     try:
         case = parse()
+        if case.json or case.junit or case.html:
+            from checkmodel.report.writing import withdraw_reports
+
+            withdraw_reports(case)
         with interrupts.undisguised():
             result = work(case)
-        from checkmodel.report import terminal
-        from checkmodel.report.writing import write_reports
+        from checkmodel.report import terminal, writing
 
         stream, brief = _text_stream(case), case.log_level not in ("debug", "info")
         if result.status == "error":
             print(f"checkmodel: error: {printable(result.message or '')}", file=sys.stderr)
         else:
             print(terminal.render(result, terminal.wants_colour(stream), brief), file=stream)
-        write_reports(result, case)
+        writing.write_reports(result, case)
     except (Exception, KeyboardInterrupt) as error:
-        case = case or _reports_asked_for(arguments)
-        for field in ("junit", "html", "json"):
-            if place := getattr(case, field):
-                from checkmodel.report.writing import error_result, write_reports
+        from checkmodel.report import writing
 
-                with contextlib.suppress(OSError):  # the first error is the one to show
-                    write_reports(error_result(error, case.model), Case(**{field: place}))
+        paths: dict[str, Any] = {name: parser.path_in(arguments, f"--{name}") for name in ("json", "junit", "html")}
+        case = case or Case(**paths)
+        writing.write_error_reports(writing.error_result(error, case.model), case)
         raise
     return result.exit_code
 
 
-def _reports_asked_for(arguments: Sequence[str]) -> Case:
-    """From a command line that did not parse, so that no earlier green report is left in place."""
-    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    pairs = itertools.pairwise(words)
-    found = {
-        name[2:]: value
-        for name, value in pairs
-        if name in ("--json", "--junit", "--html") and value[:2] not in ("", "--")
-    }
-    return Case(**{field: options.path(value) for field, value in found.items()})  # type: ignore[arg-type]
-
-
 def _run_check(case: Case) -> Result:
+    from checkmodel.backends.choice import likely_worker
     from checkmodel.execution.processes import Processes
 
     debug = case.log_level == "debug"
@@ -107,8 +94,8 @@ def _run_check(case: Case) -> Result:
         Processes(echo=debug) as processes,
         ProgressLine(case.log_level in ("debug", "info"), not debug) as progress,
     ):
-        if _likely_runs_on_ort(case):
-            processes.warm_up("checkmodel.backends.ort.loader")
+        if worker := likely_worker(case):
+            processes.warm_up(worker)
         from checkmodel import api
         from checkmodel.execution.runner import Runner
 
@@ -120,25 +107,15 @@ def _run_check(case: Case) -> Result:
         return api.execute(case, Runner(processes, progress), inspect=inspect, save_in=default)
 
 
-def _likely_runs_on_ort(case: Case) -> bool:
-    backend = case.test_backend or case.backend or os.environ.get("CHECKMODEL_BACKEND") or "auto"
-    return not case.test_compiler and (backend == "ort" or (backend == "auto" and "ONNX_MLIR_HOME" not in os.environ))
-
-
 def _printed_values(case: Case, evidence: Evidence) -> list[str]:
     from checkmodel.tensors.tensor import describe, to_python
 
     groups = [("input", evidence.plan.feed.sets)] if case.print_input and evidence.plan else []
     if case.print_output:
         groups += [("reference output", evidence.reference.outputs), ("test output", evidence.test.outputs)]
-    return [
-        "\n".join(
-            printable_lines(
-                f"{title} {name}{f' (trial {trial})' * (len(sets) > 1)}: {describe(value)}\n{to_python(value)}"
-            )
-        )
-        + "\n"
-        for title, sets in groups
-        for trial, values in enumerate(sets)
-        for name, value in values.items()
-    ]
+    texts = []
+    for title, sets in groups:
+        for trial, values in enumerate(sets):
+            which = f" (trial {trial})" if len(sets) > 1 else ""
+            texts += [f"{title} {name}{which}: {describe(value)}\n{to_python(value)}" for name, value in values.items()]
+    return ["\n".join(printable_lines(text)) + "\n" for text in texts]

@@ -6,25 +6,21 @@ from collections.abc import Sequence
 
 from checkmodel.cli import parser
 from checkmodel.system import limits
-from checkmodel.values.errors import UsageError
 from checkmodel.values.text import byte_size, printable
 
 
 def backends(arguments: Sequence[str]) -> int:
     parser.Parser("backends", "Show which backends are usable here, and how to get the rest.").read(arguments)
-    from checkmodel.backends import registry
+    from checkmodel.backends import choice, registry
     from checkmodel.report.terminal import table
 
     rows = []
     for name in registry.available():
-        try:
-            usable, explanation = registry.find(name).status()
-        except UsageError as error:
-            usable, explanation = False, str(error)
+        usable, explanation = registry.status_of(name)
         first, *more = explanation.split("\n")
         rows += [(name, "usable" if usable else "missing", first), *(("", "", line) for line in more)]
     print("\n".join(line.rstrip() for line in table(rows)))
-    print(f"\n--backend auto means {registry.choose_auto(False, False)[0]} here.")
+    print(f"\n--backend auto means {choice.choose_auto()[0]} here.")
     return 0
 
 
@@ -38,10 +34,8 @@ def cache(arguments: Sequence[str]) -> int:
     if namespace.clear:
         store.clear()
     print(f"folder   {printable(str(store.folder))}")
-    print(f"entries  {len(entries):,}{' removed' * namespace.clear}")
-    print(
-        f"size     {size} freed"
-        if namespace.clear
-        else f"size     {size} of at most {byte_size(limits.CACHE_BYTES.value)}"
-    )
+    if namespace.clear:
+        print(f"entries  {len(entries):,} removed\nsize     {size} freed")
+    else:
+        print(f"entries  {len(entries):,}\nsize     {size} of at most {byte_size(limits.CACHE_BYTES.value)}")
     return 0

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 from checkmodel.values import options
+from checkmodel.values.case import DEFAULT_RESULTS_FOLDER
 from checkmodel.values.errors import UsageError
 from checkmodel.values.text import suggestion
 from checkmodel.version import VERSION
@@ -44,7 +47,7 @@ _COMPARE_FIELDS = (
     "junit",
     "html",
 )
-_SUITE_FIELDS = ("diagnose", "budget", "timeout", "cache_dir", "no_cache", "log_level")
+_SUITE_FIELDS = ("diagnose", "budget", "timeout", "compiler_id", "cache_dir", "no_cache", "log_level")
 
 
 class Parser(argparse.ArgumentParser):
@@ -91,6 +94,13 @@ class Parser(argparse.ArgumentParser):
         return namespace
 
 
+def path_in(arguments: Sequence[str], option: str) -> Path | None:
+    """From a command line that may not parse, so that even then no earlier green report is left in place."""
+    words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    values = [value for name, value in itertools.pairwise(words) if name == option and value[:2] not in ("", "--")]
+    return options.path(values[-1]) if values else None
+
+
 def option_values(namespace: argparse.Namespace) -> dict[str, Any]:
     given = ((option, getattr(namespace, field, None)) for field, option in options.OPTIONS.items())
     return {option.field: option.read(value) for option, value in given if value is not None}
@@ -123,7 +133,7 @@ def suite_parser() -> Parser:
         "--out",
         metavar="DIR",
         type=options.path,
-        default="check-results",
+        default=DEFAULT_RESULTS_FOLDER,
         help="for the reports (default check-results)",
     )
     add("-j", "--jobs", metavar="N", help="cases at a time (default: one for each core)")
@@ -136,7 +146,7 @@ def suite_parser() -> Parser:
         help="run only cases whose name contains or matches this",
     )
     add("--list", action="store_true", help="print the cases' names, and run nothing")
-    add("--rerun-failed", action="store_true", help="keep the good results in --out, and run the rest")
+    add("--rerun-failed", action="store_true", help="keep the good results in --out that still hold, and run the rest")
     add("--scheduler", metavar="ADDRESS", help="run the cases on this Dask cluster")
     add(
         "--worker-wait",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import contextlib
 import sys
 from collections import Counter
@@ -11,39 +12,42 @@ from typing import TYPE_CHECKING
 
 from checkmodel.cli import parser
 from checkmodel.cli.progress import ProgressLine
+from checkmodel.report import terminal, words
+from checkmodel.suite import merge
+from checkmodel.suite.command import SuiteCommand, parse_shard
+from checkmodel.suite.results_folder import withdrawn_results, write_all
 from checkmodel.values import options
+from checkmodel.values.case import DEFAULT_RESULTS_FOLDER
+from checkmodel.values.errors import UsageError
+from checkmodel.values.records import Record, Summary
+from checkmodel.values.terms import CaseOutcome
 from checkmodel.values.text import count, listing, printable
 
 if TYPE_CHECKING:
-    from checkmodel.values.records import Record, Summary
+    from checkmodel.suite.session import Session
 
-_BAR_WIDTH = 24
+_BAR_WIDTH, _MOST_NOTES = 24, 20
 
 
 def suite(arguments: Sequence[str]) -> int:
-    given = parser.suite_parser().read(arguments)
-    from checkmodel.suite.session import Request, Session
-    from checkmodel.suite.tasks import parse_shard
-
-    request = Request(
-        config=given.config,
-        out=given.out,
-        jobs=None if given.jobs is None else options.read(options.whole(1, 1024), given.jobs, "-j"),
-        shard=parse_shard(given.shard),
-        patterns=tuple(given.select or ()),
-        rerun_failed=given.rerun_failed,
-        scheduler=None if given.list else given.scheduler,
-        worker_wait=options.read(options.seconds, given.worker_wait, "--worker-wait"),
-        overrides=parser.option_values(given),
-    )
-    talkative = request.overrides.get("log_level", "info") in ("debug", "info")
     with contextlib.ExitStack() as stack:
-        progress = stack.enter_context(ProgressLine(talkative and not given.list))
+        try:
+            command = _suite_command(parser.suite_parser().read(arguments))
+        except UsageError:
+            if "--list" in arguments:
+                raise
+            out = parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER
+            with withdrawn_results(out, "suite", keep_cases="--rerun-failed" in arguments):
+                raise
+        talkative = command.overrides.get("log_level", "info") in ("debug", "info")
+        progress = stack.enter_context(ProgressLine(talkative and not command.only_list))
         progress("suite", "finding the cases")
-        session = Session(request, stack)
-        if given.list:
-            sys.stdout.writelines(printable(task.label.name) + "\n" for task in session.tasks)
+        if command.only_list:
+            sys.stdout.writelines(printable(task.label.name) + "\n" for task in _session(command, stack).tasks)
             return 0
+        with withdrawn_results(command.out, str(command.suite_file), keep_cases=command.rerun_failed) as earlier:
+            session = _session(command, stack)
+            session.prepare(earlier)
         total, red = len(session.tasks), 0
 
         def show(left: int) -> None:
@@ -52,7 +56,8 @@ def suite(arguments: Sequence[str]) -> int:
 
         def on_record(record: Record, left: int) -> None:
             nonlocal red
-            red += not record.expected
+            if not record.expected:
+                red += 1
             if not record.expected or (talkative and not sys.stdout.isatty()):
                 progress.say(_line(record), sys.stdout)
             show(left)
@@ -61,31 +66,57 @@ def suite(arguments: Sequence[str]) -> int:
         summary = session.run(on_record)
         progress("suite", "")
         progress.say("", sys.stdout)
+        for record in session.carried:
+            print(_line(record, ", in the earlier run"))
         if session.kept:
             print(f"Not run again, but kept from the earlier run: {count(session.kept, 'case')}")
-        return _conclude(summary, request.out)
+        return _conclude(summary, command.out)
+
+
+def _suite_command(given: argparse.Namespace) -> SuiteCommand:
+    return SuiteCommand(
+        suite_file=given.config,
+        out=given.out,
+        jobs=None if given.jobs is None else options.read(options.whole(1, 1024), given.jobs, "-j"),
+        shard=parse_shard(given.shard),
+        patterns=tuple(given.select or ()),
+        only_list=given.list,
+        rerun_failed=given.rerun_failed,
+        scheduler=None if given.list else given.scheduler,
+        worker_wait=options.read(options.seconds, given.worker_wait, "--worker-wait"),
+        overrides=parser.option_values(given),
+    )
+
+
+def _session(command: SuiteCommand, stack: contextlib.ExitStack) -> Session:
+    from checkmodel.suite.session import Session  # which takes a while, so the old reports go first
+
+    return Session(command, stack)
 
 
 def report(arguments: Sequence[str]) -> int:
-    given = parser.report_parser().read(arguments)
-    from checkmodel.report.terminal import table
-    from checkmodel.suite import merge
-
-    summary = merge.merge(given.results, given.baseline, given.require_arch.split(",") if given.require_arch else ())
-    merge.write_all(summary, given.out)
+    try:
+        given = parser.report_parser().read(arguments)
+    except UsageError:
+        if (out := parser.path_in(arguments, "--out")) is None:
+            raise
+        with withdrawn_results(out, "report", keep_cases=True):
+            raise
+    summary = merge.merge(given.results, given.baseline, (given.require_arch or "").split(","), given.out)
+    write_all(summary, given.out)
     for record in summary.records:
         if not record.expected:
             print(_line(record, f" on {record.label.arch}"))
     if summary.changes is not None:
-        print("Against the baseline:" + " nothing has changed" * (not summary.changes))
-        for line in table([(change.kind, change.arch, change.name, change.detail) for change in summary.changes], "  "):
+        print("Against the baseline:" if summary.changes else "Against the baseline: nothing has changed")
+        for line in terminal.table(
+            [(change.kind, change.arch, change.name, change.detail) for change in summary.changes], "  "
+        ):
             print(line.rstrip())
     return _conclude(summary, given.out)
 
 
 def _line(record: Record, place: str = "") -> str:
-    from checkmodel.report import terminal, words
-
     culprits = record.result.diagnosis.culprits if record.result.diagnosis else []
     blame = "".join(
         f"; {' '.join([item.kind, *item.flags])}" + (f" at {listing(item.nodes, most=3)}" if item.nodes else "")
@@ -96,16 +127,20 @@ def _line(record: Record, place: str = "") -> str:
 
 
 def _conclude(summary: Summary, out: Path) -> int:
-    from checkmodel.report import terminal, words
-
-    outcomes: Counter[str] = Counter()
+    outcomes: Counter[CaseOutcome] = Counter()
     warnings: Counter[str] = Counter()
+    unread: dict[str, None] = {}
     green = not summary.problems
     for record in summary.records:
         outcomes[record.label.outcome] += 1
         warnings.update({notice.code for notice in record.result.warnings})
+        unread.update((notice.message, None) for notice in record.result.warnings if notice.code == "unread-files")
         green &= record.expected
-    lines = [("red", problem) for problem in summary.problems]
+    notes = [*summary.left_out, *unread]
+    lines = [("yellow", f"left out: {note}") for note in notes[:_MOST_NOTES]]
+    if len(notes) > _MOST_NOTES:
+        lines.append(("yellow", f"left out: {len(notes) - _MOST_NOTES:,} more, which results.json lists"))
+    lines += [("red", problem) for problem in summary.problems]
     if warnings:
         lines.append(
             ("yellow", "cases with warnings: " + ", ".join(f"{number:,} {code}" for code, number in warnings.items()))

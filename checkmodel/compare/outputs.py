@@ -13,6 +13,7 @@ from checkmodel.values.case import DEFAULT_ATOL, DEFAULT_RTOL, Case, PerOutput
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import OpenOrder
 from checkmodel.values.results import OutputResult
+from checkmodel.values.terms import Reason
 from checkmodel.values.text import listing, round_up, suggestion
 
 Path = tuple[int | str, ...]
@@ -54,7 +55,7 @@ class Rules:
 
 
 class _Unlike(Exception):
-    def __init__(self, reason: str, path: Path, reference: str, test: str) -> None:
+    def __init__(self, reason: Reason, path: Path, reference: str, test: str) -> None:
         self.reason = reason
         self.detail = f"{f'at {list(path)}, ' if path else ''}the reference has {reference} and the test has {test}"
 
@@ -77,7 +78,8 @@ def compare_outputs(
             result = _compare(name, reference[name], test[name], rules, pictures > 0)
             pictures -= result.picture is not None
         else:
-            reason, lacking = ("missing", "test") if name in reference else ("extra", "reference")
+            reason: Reason = "missing" if name in reference else "extra"
+            lacking = "test" if name in reference else "reference"
             found = describe(reference.get(name, test.get(name)))
             result = OutputResult(
                 name, passed=False, reason=reason, type=found, detail=f"the {lacking} has no such output"
@@ -102,7 +104,7 @@ def _pairs(reference: Value, test: Value, path: Path) -> Iterator[tuple[Tensor, 
         for key, item in reference.items():
             yield from _pairs(item, test[key], (*path, key))
     elif reference is not None or test is not None:
-        reason = "missing" if test is None else "extra" if reference is None else "dtype"
+        reason: Reason = "missing" if test is None else "extra" if reference is None else "dtype"
         raise _Unlike(reason, path, describe(reference), describe(test))
 
 
@@ -114,13 +116,13 @@ def _compare(name: str, reference: Value, test: Value, rules: Rules, with_pictur
     except _Unlike as unlike:
         total = sum(tensor.size for tensor in tensors_in(reference))
         return replace(result, passed=False, reason=unlike.reason, detail=unlike.detail, total=total)
-    tally, drawn = Tally(tolerance), None
+    tally, drawn, softmax_skipped = Tally(tolerance), None, False
     for left, right, path in pairs:
         if rules.softmax_axis is not None and prepare.has_axis(left, rules.softmax_axis):
-            left, right = (
-                prepare.softmax(left, rules.softmax_axis),
-                prepare.softmax(right, rules.softmax_axis),
-            )
+            if left.shape[rules.softmax_axis] == 1:  # a softmax would turn any value into 1
+                softmax_skipped = True
+            else:
+                left, right = prepare.softmax(left, rules.softmax_axis), prepare.softmax(right, rules.softmax_axis)
         tally.add(left, right, path)
         if with_picture and tally.mismatched and drawn is None:
             drawn = picture.draw(left, right, tolerance)
@@ -139,7 +141,9 @@ def _compare(name: str, reference: Value, test: Value, rules: Rules, with_pictur
         cosine=tally.cosine,
         top1_agreement=tally.rows_agreeing / tally.rows if tally.rows else None,
         nan_share=tally.nans / max(tally.total, 1),
-        vacuous=tally.total > 0 and tally.zeros_would_pass,
+        vacuous=tally.vacuity is not None,
+        vacuity=tally.vacuity,
+        softmax_skipped=softmax_skipped,
         worst=[element for _, element in tally.worst],
         picture=drawn,
     )

@@ -11,6 +11,7 @@ import numpy as np
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor
 from checkmodel.values.results import Element
+from checkmodel.values.terms import Vacuity
 
 # The float64 temporaries of one chunk stay in the processor's cache.
 CHUNK = 2**15
@@ -59,7 +60,10 @@ class Tally:
     max_rel: float = 0.0
     needed_atol: float = 0.0
     nans: int = 0
+    infinities: int = 0
     zeros_would_pass: bool = True
+    passing_constants: tuple[float, float] | None = (-math.inf, math.inf)  # the range that every element accepts
+    first_string: str | None = None
     inexact: bool = False
     rows: int = 0
     rows_agreeing: int = 0
@@ -71,6 +75,22 @@ class Tally:
         mixed, reference, test = self.products
         norm = math.sqrt(reference) * math.sqrt(test)
         return max(-1.0, min(1.0, mixed / norm)) if 0 < norm < math.inf else None
+
+    @property
+    def vacuity(self) -> Vacuity | None:
+        """Why agreeing with this reference proves little, if it does."""
+        if not self.total:
+            return "empty"
+        if self.infinities and self.infinities + self.nans == self.total:
+            return "infinite"
+        if self.zeros_would_pass:
+            return "zeros"
+        return "constant" if self.passing_constants and self.total > 1 else None
+
+    def _narrow_constants(self, low: float, high: float) -> None:
+        if self.passing_constants:
+            low, high = max(low, self.passing_constants[0]), min(high, self.passing_constants[1])
+            self.passing_constants = (low, high) if low <= high else None
 
     def add(self, reference: Tensor, test: Tensor, path: tuple[int | str, ...] = ()) -> None:
         """Compare two tensors of one type and shape. `path` leads to them inside a sequence or map."""
@@ -102,6 +122,11 @@ class Tally:
         reference[:], test[:] = left, right
         products = _products(reference, test)
         ordinary = products[1] + products[2] < _HUGE and rtol < _HUGE and left.dtype.kind == "f"
+        if self.passing_constants and left.dtype.kind == "f" and (ordinary or np.isfinite(reference).all()):
+            slack = np.add(np.multiply(np.abs(reference, out=spare), rtol, out=spare), atol, out=spare)
+            self._narrow_constants(float((reference - slack).max()), float((reference + slack).min()))
+        else:
+            self.passing_constants = None
         if ordinary:  # every value is finite and modest
             gap, magnitude, scale = Gaps(
                 np.abs(np.subtract(test, reference, out=test), out=test), np.abs(reference, out=reference)
@@ -113,6 +138,7 @@ class Tally:
             finite = np.isfinite(reference) & np.isfinite(test)
             products = _products(reference[finite], test[finite])
             self.nans += int(np.count_nonzero(np.isnan(reference)))
+            self.infinities += int(np.count_nonzero(np.isinf(reference) & ~np.isnan(reference)))
             self.zeros_would_pass &= bool(np.isfinite(reference).all())
             largest_gap = float((gap / scale).max())
             needed = float(np.where(np.isinf(gap), np.inf, (gap - rtol * magnitude) / scale).max())
@@ -130,19 +156,24 @@ class Tally:
         return self._failures(failed, np.fmax(np.divide(gap, allowed if atol else scale, out=gap), 5e-324, out=gap))
 
     def _integers(self, left: Array, right: Array) -> Array | None:
-        steps = np.uint64(min(self.tolerance.int_atol, 2**64 - 1))
+        steps = np.uint64(0 if left.dtype == bool else min(self.tolerance.int_atol, 2**64 - 1))
         if self.zeros_would_pass:
-            self.zeros_would_pass = bool(integer_gaps(left, np.zeros_like(left)).max() <= steps * (left.dtype != bool))
+            self.zeros_would_pass = bool(integer_gaps(left, np.zeros_like(left)).max() <= steps)
+        if self.passing_constants:
+            self._narrow_constants(int(left.max()) - int(steps), int(left.min()) + int(steps))
         if np.array_equal(left, right):
             return None
         gap = integer_gaps(left, right)
         self.max_abs = max(self.max_abs, float(gap.max()))
         magnitude = np.abs(left.astype(np.float64))
         self._note_relative(gap / magnitude, magnitude)
-        return self._failures(gap > (np.uint64(0) if left.dtype == bool else steps), gap.astype(np.float64))
+        return self._failures(gap > steps, gap.astype(np.float64))
 
     def _strings(self, left: Array, right: Array) -> Array | None:
         self.zeros_would_pass = False
+        self.first_string = left[0] if self.first_string is None else self.first_string
+        if self.passing_constants and any(text != self.first_string for text in left):
+            self.passing_constants = None
         return self._failures(np.asarray(left != right, bool), np.ones(len(left)))
 
     def _failures(self, failed: Array, severity: Array) -> Array | None:

@@ -1,149 +1,200 @@
-"""Running candidates within the budget, and never the same one twice."""
+"""All that a step may do: run candidates within the budget, and never the same one twice."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import time
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from checkmodel.backends import dialect as flag_reader
-from checkmodel.backends import registry
+from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
+from checkmodel.checking.check import run_check
 from checkmodel.checking.plan import Plan
-from checkmodel.compare.outputs import Rules, compare_outputs
-from checkmodel.diagnose.symptoms import Observation, signature_of
+from checkmodel.compare.outputs import compare_outputs
+from checkmodel.diagnose.candidates import Candidate
+from checkmodel.diagnose.observations import Observation, signature_of
 from checkmodel.execution.cache import Cache
-from checkmodel.execution.runner import Outcome, Request, Runner
+from checkmodel.execution.job import Request
+from checkmodel.execution.runner import Outcome, Runner
+from checkmodel.graph import walk
 from checkmodel.graph.model import Model
+from checkmodel.graph.names import named_copy
 from checkmodel.graph.writing import WeightFile, write_outline
+from checkmodel.system.cleanup import scratch_folder
+from checkmodel.system.files import value_digest, write_text
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Values
-from checkmodel.values.case import Flags
-from checkmodel.values.errors import UsageError
-from checkmodel.values.results import Failure
+from checkmodel.tensors.tensor import Tensor, Values
+from checkmodel.values.case import Case, Flags
+from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.results import Failure, Result
 
 
 class OutOfTime(Exception):
     """The budget is spent."""
 
 
-@dataclass(frozen=True, eq=False)
-class Build:
-    """A model, and the inputs to run it on."""
-
-    model: Callable[[], Model]  # written only if it is run
-    inputs: Values
-
-
-@dataclass(frozen=True, eq=False)
-class Piece:
-    """A candidate: the whole model or a part, in the form that each side builds."""
-
-    key: Hashable
-    trusted: Build
-    suspect: Build
-    expected: Values
-    rules: Rules  # the user's tolerances
-    tight: Rules
-    convert: Callable[[Values], Values]  # the suspect's outputs, in the names and types of `expected`
-
-
-class Lab:
+class Experiments:
     def __init__(self, plan: Plan, runner: Runner, folder: Path) -> None:
-        self.plan, self.folder, self.processes = plan, folder, runner.processes
-        self.weights = WeightFile(folder, "diagnosis.weights")
-        self.deadline = time.monotonic() + plan.case.budget
-        self.timeout = plan.case.timeout
-        self.names: set[str] = set()  # of nodes and values, which error messages are compared without
-        self.runs = 0
-        self.runner = Runner(runner.processes)
-        self._progress, self._step = runner.progress, ""
+        self._plan, self._folder = plan, folder
+        self._runner, self._progress = Runner(runner.processes), runner.progress
+        self._deadline, self._timeout = time.monotonic() + plan.case.budget, plan.case.timeout
+        self._weights = WeightFile(folder, "diagnosis.weights")
         self._cache = Cache(folder / "cache")  # candidates would crowd real builds out of the user's cache
+        self._runs, self._activity = 0, ""
+        self._names: set[str] = set()
         self._seen: dict[Hashable, Observation] = {}
         self._backends: dict[Hashable, Backend | None] = {}
-        self._passes: dict[str, list[str]] = {}
+        self._passes: dict[Hashable, list[str]] = {}
+        for model in {plan.model, plan.test_model}:
+            for node in walk.all_nodes(model.outline) if model.outline is not None else ():
+                self.learn_names((node.name, *node.input, *node.output))
 
-    def step(self, text: str) -> None:
-        self._step = text
-        self._progress("diagnosis", text and f"{text}, {self.runs} runs so far")
+    # Time and progress.
+
+    @property
+    def runs(self) -> int:
+        return self._runs
+
+    @property
+    def budget(self) -> float:
+        return self._plan.case.budget
+
+    def announce(self, activity: str) -> None:
+        self._activity = activity
+        self._progress("diagnosis", activity and f"{activity}, {self._runs} runs so far")
+
+    @contextlib.contextmanager
+    def calling_it_a_hang_after(self, seconds: float | None) -> Iterator[None]:
+        before = self._timeout
+        self._timeout = min(before, seconds or before)
+        try:
+            yield
+        finally:
+            self._timeout = before
+
+    def allow_at_least(self, seconds: float) -> None:
+        self._deadline = max(self._deadline, time.monotonic() + seconds)
+
+    # Backends.
 
     def backend(self, name: str, flags: Flags, compiler: str | None = None) -> Backend | None:
         """None if it is not installed, or refuses these flags."""
         if (key := (name, flags, compiler)) not in self._backends:
             try:
-                self._backends[key] = registry.find(name)(flags, compiler, self.plan.test_model)
-            except UsageError:
+                self._backends[key] = registry.create(registry.find(name), flags, compiler, self._plan.test_model)
+            except (UsageError, StageFailure):
                 self._backends[key] = None
         return self._backends[key]
 
     def variant(self, like: Backend, flags: Flags) -> Backend | None:
         return like if flags == like.given_flags else self.backend(like.name, flags, like.compiler)
 
-    def is_whole(self, model: Model) -> bool:
-        return model is self.plan.model or model is self.plan.test_model
-
     def suited_to(self, model: Model, backend: Backend) -> Backend:
-        """--shapeInformation speaks of the whole model's inputs. A part has those shapes in its types instead."""
-        if self.is_whole(model) or not backend.shape_information:
+        """Without flags that fix the whole model's shapes, if this is a part. It has them in its types instead."""
+        if self._is_whole(model) or not backend.shape_information:
             return backend
-        flags = flag_reader.parse(backend.given_flags, ["shapeInformation"])
-        kept = tuple(word for flag in flags if flag.name != "shapeInformation" for word in flag.words)
+        kept = backend.flags_in_dialect(backend.given_flags).words(lambda flag: not flag.fixes_shapes)
         return self.variant(backend, kept) or backend
+
+    def warm_up_oracle(self) -> None:
+        if self.backend(*choice.ORACLE):
+            self._runner.processes.warm_up(choice.ORACLE_WORKER)
+
+    # Files. All candidates share one file of weights.
+
+    def adopt(self, model: Model) -> pb.ModelProto:
+        """A copy to cut, in which every node has a name."""
+        proto = named_copy(model.proto)
+        self._weights.adopt(proto, model)
+        return proto
+
+    def constant(self, name: str, value: Tensor) -> pb.TensorProto:
+        return self._weights.add(name, value)
 
     def write(self, proto: pb.ModelProto, like: Model) -> Callable[[], Model]:
         @functools.cache
         def model() -> Model:
             name = hashlib.sha256(proto.SerializeToString()).hexdigest()[:16]
-            return write_outline(proto, self.folder / f"{name}.onnx", like)
+            return write_outline(proto, self._folder / f"{name}.onnx", like)
 
         return model
 
-    def _request(self, backend: Backend, model: Model, inputs: list[Values], timeout: float | None) -> Request:
-        left = self.deadline - time.monotonic()
-        if left <= 0:
-            raise OutOfTime
-        self.runs += 1
-        self.step(self._step)
-        timeout, builds = min(timeout or self.timeout, left), None if self.is_whole(model) else self._cache
-        return Request("test", self.suited_to(model, backend), model, inputs, timeout, self.plan.cache, builds)
+    def save_file(self, name: str, text: str) -> Path:
+        write_text(path := self._folder / value_digest(text)[:16] / Path(name).name, text)
+        return path
+
+    # Running.
 
     def run(self, backend: Backend, model: Model, inputs: list[Values], timeout: float | None = None) -> Outcome:
+        request = self._request(backend, model, inputs, timeout)
+        self._runs += 1
+        self.announce(self._activity)
         try:
-            outcome = self.runner.run(self._request(backend, model, inputs, timeout))
+            outcome = self._runner.run(request)
         except UsageError as error:  # flags that make no sense apart, or for this part
             return Outcome(failure=Failure("test", "compile", "error", str(error), unsupported=True))
-        if outcome.failure and outcome.failure.symptom == "timeout" and time.monotonic() >= self.deadline:
+        if outcome.failure and outcome.failure.symptom == "timeout" and time.monotonic() >= self._deadline:
             raise OutOfTime
         return outcome
 
-    def passes_of(self, backend: Backend, piece: Piece) -> list[str]:
-        if not self._passes.get(key := repr(backend.settings())):
-            description = self.runner.describe(self._request(backend, piece.suspect.model(), [], None)).description
-            self._passes[key] = description["passes"] if description else []
-        return self._passes[key]
-
-    def observe(self, piece: Piece, backend: Backend) -> Observation:
-        """What the suspect's form of the piece does on this backend."""
-        if (key := self._key(piece, backend)) not in self._seen:
-            self.remember(piece, backend, self.run(backend, piece.suspect.model(), [piece.suspect.inputs]))
+    def observe(self, candidate: Candidate, backend: Backend) -> Observation:
+        """What the suspect's form of the candidate does on this backend."""
+        if (key := self._key(candidate, backend)) not in self._seen:
+            self.remember(candidate, backend, self.run(backend, candidate.suspect.model(), [candidate.suspect.inputs]))
         return self._seen[key]
 
-    def remember(self, piece: Piece, backend: Backend, outcome: Outcome) -> Observation:
-        observation = self._seen[self._key(piece, backend)] = self.judge(piece, outcome)
+    def remember(self, candidate: Candidate, backend: Backend, outcome: Outcome) -> Observation:
+        observation = self._seen[self._key(candidate, backend)] = self.judge(candidate, outcome)
         return observation
 
-    @staticmethod
-    def _key(piece: Piece, backend: Backend) -> Hashable:
-        return piece.key, repr(backend.settings())
-
-    def judge(self, piece: Piece, outcome: Outcome) -> Observation:
+    def judge(self, candidate: Candidate, outcome: Outcome) -> Observation:
         if outcome.failure:
-            return Observation(outcome.failure, signature_of(outcome.failure, self.names))
-        outputs = piece.convert(outcome.outputs[0])
-        loose, tight = (compare_outputs(piece.expected, outputs, rules) for rules in (piece.rules, piece.tight))
+            return Observation(outcome.failure, self.signature(outcome.failure))
+        outputs, expected = candidate.convert(outcome.outputs[0]), candidate.expected
+        loose, tight = (compare_outputs(expected, outputs, rules) for rules in (candidate.rules, candidate.tight))
         failing = not all(result.passed for result in loose + tight)
-        # Outputs hold files open, so only those that a classification may want are kept.
+        # Outputs hold files open, so only those that a judgement may want are kept.
         return Observation(None, None, loose, tight, outputs if failing else {})
+
+    def passes_of(self, backend: Backend, candidate: Candidate) -> list[str]:
+        if (key := self._key(candidate, backend)) not in self._passes:
+            model, inputs = candidate.suspect.model(), [candidate.suspect.inputs]
+            self._passes[key] = self._runner.passes(self._request(backend, model, inputs, None))
+        return self._passes[key]
+
+    def check(self, case: Case) -> Result:
+        """A whole check, uncached, in the time that is left."""
+        timeout = min(case.timeout, max(self._deadline - time.monotonic(), 0.1))
+        with scratch_folder() as scratch:
+            return run_check(replace(case, no_cache=True, timeout=timeout), self._runner, scratch).result
+
+    def learn_names(self, names: Iterable[str]) -> None:
+        """Of nodes and values. Error messages are compared without them."""
+        self._names.update(names)
+
+    def signature(self, failure: Failure) -> tuple[str, ...]:
+        return signature_of(failure, self._names)
+
+    def _request(self, backend: Backend, model: Model, inputs: list[Values], timeout: float | None) -> Request:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise OutOfTime
+        like = self._plan.request("test", inputs)
+        return replace(
+            like,
+            backend=self.suited_to(model, backend),
+            model=model,
+            timeout=min(timeout or self._timeout, left),
+            caches=like.caches._replace(builds=like.caches.main if self._is_whole(model) else self._cache),
+        )
+
+    def _is_whole(self, model: Model) -> bool:
+        return model is self._plan.model or model is self._plan.test_model
+
+    @staticmethod
+    def _key(candidate: Candidate, backend: Backend) -> Hashable:
+        return candidate.key, repr(backend.settings())

@@ -1,4 +1,4 @@
-"""A small set of nodes to keep on the CPU, so that a check with NNPA passes.
+"""A small set of nodes to keep on the CPU, so that a check with a narrow device passes.
 
 Rounding errors add up almost linearly. So each candidate is moved to the CPU once, to measure what it
 contributes to the outputs' error; sets are chosen on those vectors; and only a promising set is run.
@@ -8,22 +8,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from checkmodel.backends import dialect as flag_reader
 from checkmodel.backends.api import Backend
+from checkmodel.backends.device import Device
 from checkmodel.checking import feeding
 from checkmodel.checking.check import compare_trials
-from checkmodel.diagnose.experiments import Lab
+from checkmodel.checking.plan import Plan
+from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.minimise import minimise
-from checkmodel.graph import walk
+from checkmodel.diagnose.problem import Problem
 from checkmodel.inputs.generate import generate
-from checkmodel.nnpa.config import keep_on_cpu_json, read_json
-from checkmodel.nnpa.simulation.placement import config_operator
-from checkmodel.system.files import value_digest
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in
@@ -35,9 +32,8 @@ _HEAVY = ("Conv", "MatMul", "Gemm", "LSTM", "GRU")
 _NOISE = 0.05
 
 
-class CpuSet(NamedTuple):
+class KeptOff(NamedTuple):
     nodes: list[pb.NodeProto]
-    config: str
     fresh_sets: int
 
 
@@ -50,9 +46,9 @@ class _Trial(NamedTuple):
         return self.passed and float(np.abs(self.ratios).max(initial=0)) <= _MARGIN
 
 
-def _fresh_inputs(lab: Lab, number: int) -> list[Values]:
+def _fresh_inputs(plan: Plan, number: int) -> list[Values]:
     """Other seeds; or for inputs that the user gave, those with a little noise."""
-    plan, first = lab.plan, lab.plan.feed.sets[0]
+    first = plan.feed.sets[0]
     if plan.feed.drawn:
         recipe = feeding.recipe_for(plan.case, plan.model, plan.signature, feeding.shapes_of(first))
         return [generate(recipe, (plan.case.seed + 1000 + offset) % 2**32, [0])[0][0] for offset in range(number)]
@@ -68,34 +64,29 @@ def _fresh_inputs(lab: Lab, number: int) -> list[Values]:
 
 
 class _Search:
-    def __init__(self, lab: Lab, suspect: Backend, inputs: list[Values], expected: list[Values]) -> None:
-        self._lab, self._suspect, self._expected = lab, suspect, expected
-        plan = lab.plan
+    def __init__(
+        self, experiments: Experiments, problem: Problem, device: Device, inputs: list[Values], expected: list[Values]
+    ) -> None:
+        self._experiments, self._plan, self._suspect = experiments, problem.plan, problem.suspect
+        self._device, self._expected, plan = device, expected, problem.plan
         self._inputs = feeding.feed_for(replace(plan.feed, sets=inputs), plan.signature, plan.test_signature, "")
-        given = flag_reader.last_value(suspect.given_flags, "config-file")
-        self._base = read_json(Path(given)) if given else {}
-        self._names = [node.name for node in walk.all_nodes(plan.test_model.proto)]
         self._trials: dict[tuple[frozenset[str], int], _Trial] = {}
-
-    def config(self, nodes: Sequence[pb.NodeProto]) -> str:
-        return keep_on_cpu_json([(config_operator(node.op_type), node.name) for node in nodes], self._names, self._base)
 
     def trial(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Trial:
         """With `nodes` on the CPU, on the first `sets` input sets."""
         if (key := (frozenset(node.name for node in nodes), sets)) not in self._trials:
-            self._trials[key] = self._run(self.config(nodes), sets)
+            self._trials[key] = self._run(nodes, sets)
         return self._trials[key]
 
-    def _run(self, config: str, sets: int) -> _Trial:
-        lab, expected = self._lab, self._expected[:sets]
-        path = lab.folder / f"{value_digest(config)[:16]}.json"
-        path.write_text(config)
-        backend = lab.variant(self._suspect, (*self._suspect.given_flags, f"--config-file={path}"))
-        outcome = lab.run(backend, lab.plan.test_model, self._inputs[:sets]) if backend else None
-        # With nothing left on NNPA, the check would be inconclusive.
+    def _run(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Trial:
+        experiments, plan, expected = self._experiments, self._plan, self._expected[:sets]
+        added = self._device.keep_off(nodes, plan.test_model, experiments.save_file) or ()
+        backend = experiments.variant(self._suspect, (*self._suspect.given_flags, *added))
+        outcome = experiments.run(backend, plan.test_model, self._inputs[:sets]) if backend else None
+        # With nothing left on the device, the check would be inconclusive.
         if outcome is None or outcome.failure or not (outcome.accelerator and outcome.accelerator.nodes_on):
             return _Trial(False, np.zeros(0))
-        results = compare_trials(lab.plan, expected, outcome.outputs)
+        results = compare_trials(plan, expected, outcome.outputs)
         parts = [np.zeros(0)]
         for result in (result for result in results if result.reason in (None, "values") and not result.exact):
             sides = (tensors_in(side[result.trial][result.name]) for side in (expected, outcome.outputs))
@@ -106,7 +97,7 @@ class _Search:
                 parts.append(
                     np.where(np.isfinite(left) & (left != right), np.nan_to_num(ratios, nan=1e6).clip(-1e6, 1e6), 0)
                 )
-        judged_as_is = lab.plan.rules.softmax_axis is None and not lab.plan.rules.orders
+        judged_as_is = plan.rules.softmax_axis is None and not plan.rules.orders
         ratios = np.concatenate(parts).astype(np.float32)
         passed = all(result.passed for result in results)
         return _Trial(passed, ratios if judged_as_is or not passed else ratios * 0)
@@ -132,38 +123,36 @@ def _predicted_sets(start: Array, effects: list[Array]) -> Iterator[tuple[int, .
         yield from (chosen for chosen in beam[:3] if scores[chosen] <= 1)
 
 
-def find_cpu_set(
-    lab: Lab, suspect: Backend, trusted: Backend, ranked: list[pb.NodeProto], expected: list[Values]
-) -> CpuSet | None:
-    """`ranked` are the placed nodes, the largest own error first; `expected` the check's reference outputs."""
-    lab.step("running fresh inputs")
-    fresh = _fresh_inputs(lab, _SEARCH_SETS + _HELD_OUT_SETS)
-    outcome = lab.run(trusted, lab.plan.model, fresh)
+def find_nodes_to_keep_off(
+    experiments: Experiments, problem: Problem, device: Device, trusted: Backend, ranked: list[pb.NodeProto]
+) -> KeptOff | None:
+    """`ranked` are the placed nodes, the largest own error first."""
+    plan, expected = problem.plan, problem.reference_outputs
+    experiments.announce("running fresh inputs")
+    fresh = _fresh_inputs(plan, _SEARCH_SETS + _HELD_OUT_SETS)
+    outcome = experiments.run(trusted, plan.model, fresh)
     if outcome.failure:
         return None
-    search = _Search(lab, suspect, lab.plan.feed.sets + fresh, expected + outcome.outputs)
+    search = _Search(experiments, problem, device, plan.feed.sets + fresh, expected + outcome.outputs)
     few, everything = len(expected) + _SEARCH_SETS, len(expected) + len(fresh)
-
-    def found(nodes: list[pb.NodeProto]) -> CpuSet:
-        return CpuSet(nodes, search.config(nodes), len(fresh))
 
     start = search.trial([], few).ratios
     measured = ([node for node in ranked if node.op_type in _HEAVY] or ranked)[:_MOST_MEASURED]
     effects = []
     for done, node in enumerate(measured):
-        lab.step(f"moving one node at a time to the CPU: {done} of {len(measured)}")
+        experiments.announce(f"moving one node at a time to the CPU: {done} of {len(measured)}")
         ratios = search.trial([node], few).ratios
         effects.append(start - ratios if ratios.shape == start.shape else np.zeros_like(start))
-    lab.step("verifying sets of nodes on the CPU")
+    experiments.announce("verifying sets of nodes on the CPU")
     for chosen in _predicted_sets(start, effects) if start.size and effects else ():
         if search.trial(nodes := [measured[index] for index in chosen], everything).passes_well:
-            return found(nodes)
+            return KeptOff(nodes, len(fresh))
 
     def holds(nodes: list[pb.NodeProto]) -> bool:
         return bool(nodes) and search.trial(nodes, everything).passes_well
 
-    # The errors do not add up, as with an overflow, or many nodes must move. One has to stay on NNPA.
+    # The errors do not add up, as with an overflow, or many nodes must move. One has to stay on the device.
     for most in (ranked[:size] for size in sorted({1, 4, 16, 64, len(ranked) - 1}) if size < len(ranked)):
         if holds(most):
-            return found(minimise(most, holds))
+            return KeptOff(minimise(most, holds), len(fresh))
     return None

@@ -10,12 +10,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from checkmodel.backends.choice import EXACT_ORACLE, ORACLE, ORACLE_TITLE, Choice
 from checkmodel.compare.outputs import Rules, compare_outputs
-from checkmodel.diagnose.experiments import Lab, Piece
-from checkmodel.diagnose.symptoms import Observation, epsilon, typical_size
+from checkmodel.diagnose.candidates import Candidate
+from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.observations import Observation, epsilon, typical_size
 from checkmodel.graph import walk
 from checkmodel.tensors.tensor import Values, tensors_in
 from checkmodel.values.case import PerOutput
+from checkmodel.values.terms import Kind
 from checkmodel.values.text import round_up
 
 _NEAR, _FAR = 16, 100  # in yardsticks
@@ -27,8 +30,8 @@ _THRESHOLDS = (
 )
 
 
-class Kind(NamedTuple):
-    name: str
+class Judgement(NamedTuple):
+    kind: Kind
     evidence: str
     justified_atol: float | None = None
 
@@ -43,33 +46,33 @@ def distance(first: Values, second: Values, name: str, rules: Rules) -> float:
     return 0.0 if result and result.passed else (result and result.max_abs) or math.inf
 
 
-def share_of_size(piece: Piece, observation: Observation) -> float:
+def share_of_size(candidate: Candidate, observation: Observation) -> float:
     """The worst error as a share of its output's size."""
     shares = [
-        (result.max_abs or math.inf) / (typical_size(piece.expected.get(result.name)) or 1e-30)
+        (result.max_abs or math.inf) / (typical_size(candidate.expected.get(result.name)) or 1e-30)
         for result in (*observation.loose, *observation.tight)
         if not result.passed
     ]
     return max(shares, default=0.0)
 
 
-def may_be_a_flip(piece: Piece, observation: Observation) -> bool:
+def may_be_a_flip(candidate: Candidate, observation: Observation) -> bool:
     """Whether rounding in one node may just have crossed a threshold in another, for a few elements."""
-    nodes = [node for node in piece.suspect.model().proto.graph.node if node.op_type != "Constant"]
+    nodes = [node for node in candidate.suspect.model().proto.graph.node if node.op_type != "Constant"]
     failing = [result for result in observation.tight if not result.passed]
     few = all(result.reason == "values" and result.mismatched <= 0.01 * result.total for result in failing)
     return few and len(nodes) > 1 and any(node.op_type in _THRESHOLDS for node in nodes)
 
 
-def is_convincing(piece: Piece, observation: Observation) -> bool:
+def is_convincing(candidate: Candidate, observation: Observation) -> bool:
     return observation.mismatches or (
-        share_of_size(piece, observation) >= _CLEARLY_WRONG and not may_be_a_flip(piece, observation)
+        share_of_size(candidate, observation) >= _CLEARLY_WRONG and not may_be_a_flip(candidate, observation)
     )
 
 
-def _within_one_step(piece: Piece, observation: Observation) -> bool:
-    """Whether the piece quantises, and no value is off by more than its finest step."""
-    model = piece.suspect.model()
+def _within_one_step(candidate: Candidate, observation: Observation) -> bool:
+    """Whether the candidate quantises, and no value is off by more than its finest step."""
+    model = candidate.suspect.model()
     constants = walk.constant_tensors(model.proto.graph)
     scales = [node.input[1] for node in model.proto.graph.node if node.op_type == "QuantizeLinear"]
     if not scales or len(model.proto.graph.node) < 3 or not all(name in constants for name in scales):
@@ -79,67 +82,79 @@ def _within_one_step(piece: Piece, observation: Observation) -> bool:
     return all((result.max_abs or math.inf) <= (1 if result.exact else 1.01 * step) for result in failing)
 
 
-def _evaluate(lab: Lab, piece: Piece, flags: tuple[str, ...]) -> Values | str:
-    """The outputs of onnx.reference, or why there are none."""
-    backend = lab.backend("reference", flags)
+def _evaluate(experiments: Experiments, candidate: Candidate, oracle: Choice) -> Values | str:
+    """The oracle's outputs, or why there are none."""
+    backend = experiments.backend(*oracle)
     if backend is None:
         return "it is not available"
     # It is slow on large models, and must not spend the whole budget.
-    outcome = lab.run(backend, piece.trusted.model(), [piece.trusted.inputs], lab.plan.case.budget / 4)
+    outcome = experiments.run(backend, candidate.trusted.model(), [candidate.trusted.inputs], experiments.budget / 4)
     return outcome.failure.message.splitlines()[0][:200] if outcome.failure else outcome.outputs[0]
 
 
-def provisional_kind(observation: Observation) -> Kind:
+def first_judgement(observation: Observation) -> Judgement:
     """What is known without evaluating anything."""
     if failure := observation.failure:
-        return Kind("build-failure", f"{failure.symptom} at the {failure.stage} stage")
-    return Kind("undetermined", "")
+        return Judgement("build-failure", f"{failure.symptom} at the {failure.stage} stage")
+    return Judgement("undetermined", "")
 
 
-def classify(lab: Lab, piece: Piece, observation: Observation, models_differ: bool = False) -> Kind:
+def classify(
+    experiments: Experiments, candidate: Candidate, observation: Observation, models_differ: bool = False
+) -> Judgement:
     if observation.failure:
-        return provisional_kind(observation)
-    lab.step("evaluating in float64")
-    single = _evaluate(lab, piece, ())
+        return first_judgement(observation)
+    experiments.announce("evaluating in float64")
+    single = _evaluate(experiments, candidate, ORACLE)
     if isinstance(single, str):
-        if models_differ and share_of_size(piece, observation) >= _CLEARLY_WRONG:
-            return Kind("wrong-code", "the two models differ here, and so do their results")
-        return Kind("undetermined", f"onnx.reference cannot evaluate it: {single}")
-    double = _evaluate(lab, piece, ("--float64",))
-    exact, oracle = (single, "onnx.reference") if isinstance(double, str) else (double, "a float64 evaluation")
-    kinds = [
-        _classify_output(piece, observation, name, exact, single, oracle, models_differ)
+        if models_differ and share_of_size(candidate, observation) >= _CLEARLY_WRONG:
+            return Judgement("wrong-code", "the two models differ here, and so do their results")
+        return Judgement("undetermined", f"{ORACLE_TITLE} cannot evaluate it: {single}")
+    double = _evaluate(experiments, candidate, EXACT_ORACLE)
+    exact, oracle = (single, ORACLE_TITLE) if isinstance(double, str) else (double, "a float64 evaluation")
+    judgements = [
+        _classify_output(candidate, observation, name, exact, single, oracle, models_differ)
         for name in observation.failing_names
     ]
-    kind = _most_serious(kinds)
-    if kind.name == "wrong-code" and not models_differ and _within_one_step(piece, observation):
-        return Kind("precision-loss", f"no value is off by more than one quantisation step. {kind.evidence}")
-    if kind.name in ("wrong-code", "reference-wrong") and not models_differ and (doubt := _doubt(piece, observation)):
-        return Kind("undetermined", f"{doubt}. {kind.evidence}")
-    return kind
+    worst = _most_serious(judgements)
+    if worst.kind == "wrong-code" and not models_differ and _within_one_step(candidate, observation):
+        return Judgement("precision-loss", f"no value is off by more than one quantisation step. {worst.evidence}")
+    if (
+        worst.kind in ("wrong-code", "reference-wrong")
+        and not models_differ
+        and (doubt := _doubt(candidate, observation))
+    ):
+        return Judgement("undetermined", f"{doubt}. {worst.evidence}")
+    return worst
 
 
-def _doubt(piece: Piece, observation: Observation) -> str | None:
+def _doubt(candidate: Candidate, observation: Observation) -> str | None:
     """Why two right implementations might be this far apart."""
-    if walk.has_seeded_nodes(piece.suspect.model().proto):
+    if walk.has_seeded_nodes(candidate.suspect.model().proto):
         return "it draws random numbers, and ONNX leaves the generator to each backend"
-    if may_be_a_flip(piece, observation):
+    if may_be_a_flip(candidate, observation):
         return "so few elements differ that rounding may have crossed a threshold"
     return None
 
 
-def _most_serious(kinds: Sequence[Kind]) -> Kind:
-    order = ("wrong-code", "reference-wrong", "undetermined", "rounding")
-    return min(kinds, key=lambda kind: (order.index(kind.name), -(kind.justified_atol or 0)))
+def _most_serious(judgements: Sequence[Judgement]) -> Judgement:
+    order: tuple[Kind, ...] = ("wrong-code", "reference-wrong", "undetermined", "rounding")
+    return min(judgements, key=lambda found: (order.index(found.kind), -(found.justified_atol or 0)))
 
 
 def _classify_output(
-    piece: Piece, observation: Observation, name: str, exact: Values, single: Values, oracle: str, models_differ: bool
-) -> Kind:
-    if name not in exact or name not in observation.outputs or name not in piece.expected:
-        return Kind("undetermined", f"only one side has the output {name}")
+    candidate: Candidate,
+    observation: Observation,
+    name: str,
+    exact: Values,
+    single: Values,
+    oracle: str,
+    models_differ: bool,
+) -> Judgement:
+    if name not in exact or name not in observation.outputs or name not in candidate.expected:
+        return Judgement("undetermined", f"only one side has the output {name}")
     suspect, trusted, yardstick = (
-        distance(exact, side, name, piece.rules) for side in (observation.outputs, piece.expected, single)
+        distance(exact, side, name, candidate.rules) for side in (observation.outputs, candidate.expected, single)
     )
     size = typical_size(exact[name])
     floor = max(
@@ -147,15 +162,15 @@ def _classify_output(
     )
     evidence = f"In {name}, the test is {suspect:.2g} from {oracle} and the reference {trusted:.2g}"
     if math.isinf(yardstick):
-        return Kind("undetermined", f"{evidence}, but float32 itself overflows or is undefined here.")
+        return Judgement("undetermined", f"{evidence}, but float32 itself overflows or is undefined here.")
     yardstick = max(yardstick, floor)
     evidence += f"; rounding explains about {yardstick:.2g}." if yardstick else "."
     if max(suspect, trusted) <= _NEAR * yardstick:
-        return Kind("rounding", evidence, round_up(max(4 * yardstick, suspect + trusted)))
+        return Judgement("rounding", evidence, round_up(max(4 * yardstick, suspect + trusted)))
     # A small error under new flags may be an approximation that they ask for.
     far = max(_FAR * yardstick, 0 if models_differ or not floor else _CLEARLY_WRONG * size)
     if trusted <= _NEAR * yardstick and suspect > far:
-        return Kind("wrong-code", evidence)
+        return Judgement("wrong-code", evidence)
     if suspect <= _NEAR * yardstick and trusted > far:
-        return Kind("reference-wrong", evidence)
-    return Kind("undetermined", evidence)
+        return Judgement("reference-wrong", evidence)
+    return Judgement("undetermined", evidence)

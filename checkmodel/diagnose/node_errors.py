@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from checkmodel.backends.api import Backend
-from checkmodel.diagnose.experiments import Lab, Piece
-from checkmodel.diagnose.reduce.recording import Specimen, Unit
-from checkmodel.diagnose.symptoms import Observation, typical_size
+from checkmodel.backends.device import NumberFormat
+from checkmodel.diagnose.candidates import Candidate
+from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.observations import Observation, typical_size
+from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
@@ -21,17 +22,14 @@ _UNBOUNDED = 1e9  # stands for NaN and infinity, which JSON lacks
 _QUANTISING = ("Quantize", "QLinear", "Integer", "MatMulNBits", "QGemm", "QAttention")
 
 
-class Format(NamedTuple):
-    name: str
-    worst_share: float  # of an output's size: the most that it explains for one node
+_HALVES = {
+    dtypes.FLOAT16.code: NumberFormat("float16", 0.05),
+    dtypes.BY_NAME["bfloat16"].code: NumberFormat("bfloat16", 0.25),
+}
+_QUANTISED = NumberFormat("quantisation", 0.75)
 
 
-DLFLOAT16 = Format("DLFloat16", 0.05)
-_HALVES = {dtypes.FLOAT16.code: Format("float16", 0.05), dtypes.BY_NAME["bfloat16"].code: Format("bfloat16", 0.25)}
-_QUANTISED = Format("quantisation", 0.75)
-
-
-def _formats(model: pb.ModelProto) -> set[Format]:
+def _formats(model: pb.ModelProto) -> set[NumberFormat]:
     nodes = list(walk.all_nodes(model))
     codes = {tensor.data_type for tensor in walk.all_tensors(model)}
     codes.update(walk.attribute(node, "to") for node in nodes if node.op_type == "Cast")
@@ -41,63 +39,79 @@ def _formats(model: pb.ModelProto) -> set[Format]:
     return {_HALVES[code] for code in codes if code in _HALVES} | ({_QUANTISED} if quantised else set())
 
 
-def narrower_format(trusted: pb.ModelProto, suspect: pb.ModelProto) -> Format | None:
+def narrower_format(recording: Recording) -> NumberFormat | None:
     """A number format that only the suspect model computes in."""
-    return max(_formats(suspect) - _formats(trusted), key=lambda found: found.worst_share, default=None)
+    if not recording.paired:
+        return None
+    return max(
+        _formats(recording.suspect.model) - _formats(recording.trusted.model),
+        key=lambda found: found.worst_share,
+        default=None,
+    )
 
 
-def fused_units(specimen: Specimen) -> list[Unit]:
+def fused_units(recording: Recording) -> list[Unit]:
     """Units in which a Conv keeps its BatchNormalization, since compilers fold the two before they round."""
-    nodes, producer = specimen.suspect.nodes, specimen.suspect.producer
+    nodes, producer = recording.suspect.nodes, recording.suspect.producer
     folded = [node.input[0] for node in nodes if node.op_type == "BatchNormalization" and node.input[0] in producer]
-    return specimen.units_without([name for name in folded if nodes[producer[name]].op_type == "Conv"])
+    return recording.units_without([name for name in folded if nodes[producer[name]].op_type == "Conv"])
 
 
-def main_node(specimen: Specimen, unit: Unit) -> pb.NodeProto:
+def main_node(recording: Recording, unit: Unit) -> pb.NodeProto:
     """The node that a unit is known by: the trusted model's own, and a Conv rather than what is folded into it."""
-    nodes = [specimen.trusted.nodes[index] for index in unit.trusted]
+    nodes = [recording.trusted.nodes[index] for index in unit.trusted]
     return next((node for node in nodes if node.op_type in ("Conv", "MatMul", "Gemm")), nodes[-1])
 
 
-def _shares(piece: Piece, observation: Observation, units: Iterable[Unit]) -> dict[Unit, float]:
-    """Each unit's worst error as a share of its output's size, where the piece exposes one."""
+def shares(candidate: Candidate, observation: Observation, units: Iterable[Unit]) -> dict[Unit, float]:
+    """Each unit's worst error as a share of its output's size, where the candidate exposes one."""
     errors = {result.name: math.inf if result.max_abs is None else result.max_abs for result in observation.loose}
-    shares = {}
+    found = {}
     for unit in units:
-        if own := [errors[name] / (typical_size(piece.expected[name]) or 1) for name in unit.outputs if name in errors]:
-            shares[unit] = min(max(own), _UNBOUNDED)
-    return shares
+        if own := [
+            errors[name] / (typical_size(candidate.expected[name]) or 1) for name in unit.outputs if name in errors
+        ]:
+            found[unit] = min(max(own), _UNBOUNDED)
+    return found
 
 
-def _is_inexact(specimen: Specimen, unit: Unit) -> bool:
-    return any(tensor.dtype.inexact for name in unit.outputs for tensor in tensors_in(specimen.values[name]))
+def _is_inexact(recording: Recording, unit: Unit) -> bool:
+    return any(tensor.dtype.inexact for name in unit.outputs for tensor in tensors_in(recording.values[name]))
 
 
-def own_errors(lab: Lab, specimen: Specimen, units: Sequence[Unit], backend: Backend, into: dict[Unit, float]) -> None:
+def own_errors(
+    experiments: Experiments, recording: Recording, units: Sequence[Unit], backend: Backend
+) -> Iterator[tuple[Unit, float]]:
     """Run each unit alone on the trusted side's values."""
     for done, unit in enumerate(units):
-        lab.step(f"measuring each node's own error: {done} of {len(units)}")
-        piece = specimen.piece([unit]) if _is_inexact(specimen, unit) else None
-        if piece and piece.expected:
-            into.update(_shares(piece, lab.observe(piece, backend), [unit]))
+        experiments.announce(f"measuring each node's own error: {done} of {len(units)}")
+        candidate = recording.candidate([unit]) if _is_inexact(recording, unit) else None
+        if candidate and candidate.expected:
+            yield from shares(candidate, experiments.observe(candidate, backend), [unit]).items()
 
 
 def accumulated_errors(
-    lab: Lab, specimen: Specimen, units: Sequence[Unit], backend: Backend, hidden: Collection[str] = ()
+    experiments: Experiments,
+    recording: Recording,
+    units: Sequence[Unit],
+    backend: Backend,
+    hidden: Collection[str] = (),
 ) -> dict[Unit, float]:
     """Run the whole graph with every value exposed, apart from those inside a fusion that is at fault."""
-    lab.step("following the error along the graph")
+    experiments.announce("following the error along the graph")
     sampled = units[:: math.ceil(len(units) / _MOST_ENTRIES)]
-    piece = specimen.piece(units, {name for unit in sampled for name in unit.outputs} - set(hidden))
-    return _shares(piece, lab.observe(piece, backend), (unit for unit in sampled if _is_inexact(specimen, unit)))
+    candidate = recording.candidate(units, {name for unit in sampled for name in unit.outputs} - set(hidden))
+    return shares(
+        candidate, experiments.observe(candidate, backend), (unit for unit in sampled if _is_inexact(recording, unit))
+    )
 
 
 def node_errors(
-    specimen: Specimen, units: Sequence[Unit], own: dict[Unit, float], accumulated: dict[Unit, float]
+    recording: Recording, units: Sequence[Unit], own: dict[Unit, float], accumulated: dict[Unit, float]
 ) -> list[NodeError]:
     """In the graph's order. A long graph is thinned to the worst node of each stretch."""
     entries = [
-        NodeError((node := main_node(specimen, unit)).name, node.op_type, own.get(unit), accumulated.get(unit))
+        NodeError((node := main_node(recording, unit)).name, node.op_type, own.get(unit), accumulated.get(unit))
         for unit in units
         if unit in own or unit in accumulated
     ]

@@ -9,22 +9,19 @@ import platform
 import re
 import shlex
 import shutil
-import time
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from checkmodel.backends import dialect as flag_reader
 from checkmodel.backends.api import Backend
-from checkmodel.checking.check import run_check
-from checkmodel.diagnose.experiments import Build, Lab
+from checkmodel.diagnose.candidates import Build
+from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Finding
-from checkmodel.diagnose.symptoms import signature_of
+from checkmodel.diagnose.problem import Problem
 from checkmodel.graph import native, walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import port_of
 from checkmodel.graph.writing import write_copy
-from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import unique_name
 from checkmodel.tensors import external, pb_files
 from checkmodel.tensors.tensor import Values
@@ -32,6 +29,7 @@ from checkmodel.values import options
 from checkmodel.values.case import Case, Flags, PerOutput
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Result
+from checkmodel.values.terms import KIND_MEANINGS
 from checkmodel.values.text import printable, printable_lines
 from checkmodel.version import VERSION
 
@@ -42,86 +40,86 @@ _LARGEST_PRINTED_BYTES = 2**18
 def free_paths(folder: Path, stem: str = "", suffix: str = "") -> Iterator[Path]:
     """folder/1, folder/2... or folder/nnpa.json, folder/nnpa-2.json...: nothing that is there is replaced."""
     for number in itertools.count(1):
-        yield folder / (f"{stem}{f'-{number}' * (number > 1)}{suffix}" if stem else str(number))
+        name = f"{stem}-{number}" if number > 1 else stem
+        yield folder / (name + suffix if stem else str(number))
 
 
 class _Writer:
-    def __init__(self, lab: Lab, finding: Finding, other: Backend | None, swapped: bool, folder: Path) -> None:
-        self._lab, self._finding, self._folder = lab, finding, folder
-        piece = finding.piece
-        guilty = lab.suited_to(piece.suspect.model(), finding.guilt.backend)
-        other = lab.suited_to(piece.trusted.model(), other) if other else None
+    def __init__(self, experiments: Experiments, problem: Problem, finding: Finding, folder: Path) -> None:
+        self._plan, self._finding, self._folder = problem.plan, finding, folder
+        candidate, swapped = finding.candidate, problem.swapped
+        guilty = experiments.suited_to(candidate.suspect.model(), finding.guilt.backend)
+        other = experiments.suited_to(candidate.trusted.model(), problem.other) if problem.other else None
         self._reference, self._test = (guilty, other) if swapped and other else (other, guilty)
-        self._builds = (piece.suspect, piece.trusted) if swapped else (piece.trusted, piece.suspect)
-        self._paired = piece.suspect.model() is not piece.trusted.model()
+        self._sides = [side for side in (self._reference, self._test) if side]
+        self._copies: dict[str, Path] = {}
+        self._builds = (candidate.suspect, candidate.trusted) if swapped else (candidate.trusted, candidate.suspect)
+        self._paired = candidate.suspect.model() is not candidate.trusted.model()
         self._names = [
             f"{stem}{'.mlir' if build.model().outline is None else '.onnx'}"
             for stem, build in zip(("model", "test-model"), self._builds, strict=True)
         ]
 
     def write_files(self) -> None:
-        for name, build in list(zip(self._names, self._builds, strict=True))[: 1 + self._paired]:
-            _write_model(build.model(), self._folder / name)
+        _write_model(self._builds[0].model(), self._folder / self._names[0])
+        if self._paired:
+            _write_model(self._builds[1].model(), self._folder / self._names[1])
         (self._folder / _DATA).mkdir()
         _write_data(self._folder / _DATA, "input", self._builds[0], self._builds[0].inputs)
-        _write_data(self._folder / _DATA, "output", self._builds[0], self._finding.piece.expected)
-        hidden_config = self._lab.plan.model.origin.with_name("omconfig.json")
-        if hidden_config.is_file() and any(side and side.name == "onnx-mlir" for side in (self._reference, self._test)):
-            shutil.copyfile(hidden_config, self._folder / hidden_config.name)
+        _write_data(self._folder / _DATA, "output", self._builds[0], self._finding.candidate.expected)
+        for side in self._sides:
+            for name in side.flag_dialect.files_beside_model:
+                if (source := self._plan.model.origin.with_name(name)).is_file():
+                    shutil.copyfile(source, self._folder / name)
+            for path in side.flags_in_dialect(side.given_flags).paths:
+                if path not in self._copies and Path(path).is_file():
+                    self._copies[path] = Path("files", f"{len(self._copies)}-{Path(path).name}")
+                    (self._folder / "files").mkdir(exist_ok=True)
+                    shutil.copyfile(path, self._folder / self._copies[path])
 
-    def _portable(self, flags: Flags, base: Path) -> Flags:
-        """The flags, with the files that they name copied in."""
-        for number, (spelling, path) in enumerate(flag_reader.named_paths(flags)):
-            if path.is_file():
-                name = Path("files", f"{number}-{path.name}")
-                (self._folder / "files").mkdir(exist_ok=True)
-                shutil.copyfile(path, self._folder / name)
-                flags = tuple(
-                    flag.removesuffix(spelling) + str(base / name) if flag.endswith(spelling) else flag
-                    for flag in flags
-                )
-        return flags
+    def _portable(self, side: Backend, base: Path) -> Flags:
+        """The side's flags, naming the copies of their files. A folder stays where it is."""
+        flags = side.flags_in_dialect(side.given_flags)
+        return flags.with_paths(
+            lambda path: str(base / self._copies[path] if path in self._copies else Path(path).absolute())
+        )
 
     def case(self, base: Path) -> Case:
         assert self._test
-        piece, original = self._finding.piece, self._lab.plan.case
+        candidate, original = self._finding.candidate, self._plan.case
         rules = (
-            piece.tight
+            candidate.tight
             if self._finding.observation.deviates and not self._finding.observation.mismatches
-            else piece.rules
+            else candidate.rules
         )
         rtol, atol = (
-            PerOutput(limits.default, {name: limits.by_name[name] for name in piece.expected if name in limits.by_name})
+            PerOutput(
+                limits.default, {name: limits.by_name[name] for name in candidate.expected if name in limits.by_name}
+            )
             for limits in (rules.rtol, rules.atol)
         )
         case = Case(
             model=base / self._names[0],
             test_model=base / self._names[1] if self._paired else None,
-            test=self._portable(self._test.given_flags, base),
+            test=self._portable(self._test, base),
             test_backend=self._test.name,
             test_compiler=_absolute(self._test.compiler),
             timeout=original.timeout,
             rtol=rtol,
             atol=atol,
             int_atol=rules.int_atol,
-            unordered=tuple(group for group in original.unordered if set(group) <= piece.expected.keys()),
+            unordered=tuple(group for group in original.unordered if set(group) <= candidate.expected.keys()),
             verify_with_softmax=rules.softmax_axis,
             no_save_ref=True,
         )
         if self._reference is None:
             return replace(case, golden=base / _DATA)
-        flags, compiler = self._portable(self._reference.given_flags, base), _absolute(self._reference.compiler)
+        flags, compiler = self._portable(self._reference, base), _absolute(self._reference.compiler)
         return replace(case, ref=flags, ref_backend=self._reference.name, ref_compiler=compiler, inputs=base / _DATA)
 
     def write_script(self) -> str:
         command = shlex.join(["checkmodel", *(options.to_arguments(self.case(Path())) or ())])
-        variables = {
-            name: os.environ[name]
-            for side in (self._reference, self._test)
-            if side
-            for name in side.variables
-            if name in os.environ
-        }
+        variables = {name: os.environ[name] for side in self._sides for name in side.variables if name in os.environ}
         exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
         script = self._folder / "run.sh"
         script.write_bytes(os.fsencode(f'#!/bin/sh\ncd "$(dirname "$0")" || exit 2\n{exports}exec {command} "$@"\n'))
@@ -162,15 +160,17 @@ def _code(text: str) -> str:
 
 def _summary(finding: Finding, result: Result, command: str) -> str:
     culprit = finding.culprit()
-    lines = [f"# Reproducer: {culprit.kind}", ""]
+    lines = [f"# Reproducer: {culprit.kind}", "", f"That means that {KIND_MEANINGS[culprit.kind]}.", ""]
     lines.append(f"- Guilty flags or passes: {', '.join(map(_code, culprit.flags)) or 'none'}")
     nodes = [
         _code(f"{name} ({operator})") for name, operator in zip(culprit.nodes[:40], culprit.operators, strict=False)
     ]
-    lines.append(f"- Nodes{'' if culprit.minimal else ' (not minimal)'}: {', '.join(nodes) or 'the whole model'}")
+    lines.append(f"- Nodes{'' if culprit.minimal else ' (not minimal)'}: {', '.join(nodes) or 'none in particular'}")
     for role, side in (("Reference", result.reference), ("Test", result.test)):
         if side:
-            how = " (a simulation, not hardware)" * side.simulated + " (emulated)" * side.emulated
+            how = " (a simulation, not hardware)" if side.simulated else " (emulated)" if side.emulated else ""
+            if side.compiler:
+                how += f", {_code(side.compiler)} with SHA-256 {side.compiler_sha256}"
             lines.append(
                 f"- {role}: {_code(' '.join([side.backend, side.version, *side.flags, side.arch]).strip())}{how}"
             )
@@ -195,28 +195,26 @@ def _summary(finding: Finding, result: Result, command: str) -> str:
     )
 
 
-def write_reproducer(lab: Lab, finding: Finding, other: Backend | None, swapped: bool, root: Path) -> str | None:
-    """`other` is the side that is not at fault; None for stored outputs. None if it does not fail the same way."""
-    lab.step("checking the reproducer")
+def write_reproducer(experiments: Experiments, problem: Problem, finding: Finding, root: Path) -> str | None:
+    """The new folder under `root`; None if what it holds does not fail the same way."""
+    experiments.announce("checking the reproducer")
     root.mkdir(parents=True, exist_ok=True)
     staged = root.absolute() / unique_name(".checkmodel-part-")
     staged.mkdir()
     try:
-        writer = _Writer(lab, finding, other, swapped, staged)
+        writer = _Writer(experiments, problem, finding, staged)
         writer.write_files()
         command, case = writer.write_script(), writer.case(staged)
         failure = finding.observation.failure
-        timeout = min(case.timeout, max(lab.deadline - time.monotonic(), 0.1))
-        with scratch_folder() as scratch:
-            result = run_check(replace(case, no_cache=True, timeout=timeout), lab.runner, scratch).result
+        result = experiments.check(case)
         if failure is None:
             same = result.status == "mismatch"
         else:
             again = result.failure
             same = bool(
                 again
-                and (again.side == "reference") == swapped
-                and signature_of(again, lab.names) == finding.observation.signature
+                and (again.side == "reference") == problem.swapped
+                and experiments.signature(again) == finding.observation.signature
             )
         if not same:
             return None

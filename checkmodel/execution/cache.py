@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from checkmodel.system import limits
 from checkmodel.system.files import file_digest, locked, unique_name, value_digest
 
+_ROOT = "checkmodel-cache-1"
 _RECORD = "entry.json"
 _KEY = re.compile("[0-9a-f]{64}")
 _STAGED = "staged-"
@@ -38,10 +39,14 @@ def default_folder() -> Path:
     return Path(user_cache_dir("checkmodel"))
 
 
+def holds_cache(folder: Path) -> bool:
+    return (folder / _ROOT).is_dir()
+
+
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
-        self._root = self.folder / "checkmodel-cache-1"
+        self._root = self.folder / _ROOT
         self._entries, self._work = self._root / "entries", self._root / "work"
 
     def get(self, key: str, target: Path | None = None) -> Hit | None:

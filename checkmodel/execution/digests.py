@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import hashlib
 import mmap
 import os
 import re
-import subprocess
+import shutil
+import sys
 import threading
 import time
 import weakref
 from pathlib import Path
+from typing import NamedTuple
 
 from checkmodel.execution.cache import Cache
 from checkmodel.graph.model import Model
-from checkmodel.system import host
+from checkmodel.system import host, probes
 from checkmodel.system.files import file_digest, value_digest
 
 _WORTH_STORING_BYTES = 2**22
@@ -22,6 +26,7 @@ _SETTLED_SECONDS = 2  # a younger file could change again within the clock's res
 _BACK_END_TOOLS = rb"/(?:opt|llc|ld|lld|ld\.lld|cc|gcc|c\+\+|g\+\+|clang|clang\+\+)(?:-[0-9]+)?\x00"
 
 _known_files: dict[str, str] = {}
+_file_locks: dict[str, threading.Lock] = {}
 _known_models: weakref.WeakKeyDictionary[Model, str] = weakref.WeakKeyDictionary()
 _model_locks: weakref.WeakKeyDictionary[Model, threading.Lock] = weakref.WeakKeyDictionary()
 
@@ -33,13 +38,14 @@ def of_file(path: Path, cache: Cache) -> str:
     if status.st_size < _WORTH_STORING_BYTES or time.time() - status.st_ctime < _SETTLED_SECONDS:
         return file_digest(path)
     key = value_digest(["digest", os.uname().nodename, str(path.resolve()), stamp])
-    if key not in _known_files:
-        hit = cache.get(key)
-        _known_files[key] = hit.info if hit else file_digest(path)
-        if not hit:
-            with contextlib.suppress(OSError):
-                cache.put(key, _known_files[key])
-    return _known_files[key]
+    with _file_locks.setdefault(key, threading.Lock()):  # both sides ask at once
+        if key not in _known_files:
+            hit = cache.get(key)
+            _known_files[key] = hit.info if hit else file_digest(path)
+            if not hit:
+                with contextlib.suppress(OSError):
+                    cache.put(key, _known_files[key])
+        return _known_files[key]
 
 
 def of_model(model: Model, cache: Cache) -> str:
@@ -50,33 +56,63 @@ def of_model(model: Model, cache: Cache) -> str:
         return _known_models[model]
 
 
-def of_tool(path: Path, cache: Cache, depth: int = 0) -> str:
-    """A program, its shared libraries, and the programs that it names: a wrapper's target, a compiler's linker."""
+class Tool(NamedTuple):
+    digest: str
+    wrapper: Path | None  # it, or a tool that it names, if that could run anything
+
+
+def of_tool(path: Path, cache: Cache, mark: bytes = b"", depth: int = 0) -> Tool:
+    """A program, its shared libraries, and the programs that it names: a script's target, a compiler's linker."""
     own = of_file(path, cache)
-    key = value_digest(["needs", own, str(path), os.environ.get("LD_LIBRARY_PATH"), os.uname().nodename, host.arch()])
+    place = [str(path), os.environ.get("LD_LIBRARY_PATH"), os.uname().nodename, host.arch()]
+    key = value_digest(["inspection", of_own_code(), own, mark.hex(), place])
     hit = cache.get(key)
-    libraries, tools = hit.info if hit else _needs(path)
+    found = _Inspection(*hit.info) if hit else _inspect(path, mark)
     if not hit:
         with contextlib.suppress(OSError):
-            cache.put(key, [libraries, tools])
-    parts = [of_file(Path(name), cache) for name in libraries if Path(name).is_file()]
-    if depth < 2:
-        parts += [of_tool(Path(name), cache, depth + 1) for name in tools if os.path.isfile(name)]  # noqa: PTH113
-    return value_digest([own, parts])
+            cache.put(key, found)
+    libraries = [of_file(Path(name), cache) for name in found.libraries if Path(name).is_file()]
+    named = filter(os.path.isfile, found.tools if depth < 2 else ())
+    tools = [of_tool(Path(name), cache, depth=depth + 1) for name in named]
+    wrapper = path if found.is_wrapper else next(filter(None, (tool.wrapper for tool in tools)), None)
+    return Tool(value_digest([own, libraries, [tool.digest for tool in tools]]), wrapper)
 
 
-def _needs(path: Path) -> tuple[list[str], list[str]]:
+class _Inspection(NamedTuple):
+    is_wrapper: bool
+    libraries: list[str]
+    tools: list[str]
+
+
+def _inspect(path: Path, mark: bytes) -> _Inspection:
     if not path.stat().st_size:
-        return [], []
+        return _Inspection(True, [], [])
     with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-        if contents[:2] == b"#!":
+        if contents[:4] != b"\x7fELF":
             words = map(os.fsdecode, re.findall(rb"/[\w./+-]+", contents[: 2**16].partition(b"\n")[2]))
-            return [], sorted({word for word in words if os.access(word, os.X_OK)})
+            return _Inspection(True, [], sorted({word for word in words if os.access(word, os.X_OK)}))
+        is_wrapper = not re.search(mark, contents)
         ends = [match.end() - 1 for match in re.finditer(_BACK_END_TOOLS, contents)]
         named = {os.fsdecode(contents[max(0, end - 1024) : end].rpartition(b"\0")[2]) for end in ends}
-    try:
-        listing = subprocess.run(["ldd", str(path)], capture_output=True, timeout=60, stdin=subprocess.DEVNULL).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        listing = b""
-    libraries = [os.fsdecode(name) for name in re.findall(rb"=> (/.*) \(0x", listing)]
-    return libraries, sorted(name for name in named if name.startswith("/"))
+    listing = probes.ask("ldd", str(path), patience=60) if shutil.which("ldd") else []
+    libraries = re.findall(r"=> (/.*) \(0x", "\n".join(listing))
+    return _Inspection(is_wrapper, libraries, sorted(name for name in named if name.startswith("/")))
+
+
+@functools.cache
+def of_own_code() -> str:
+    """checkmodel's source. Its version is not enough: a checkout changes under one number."""
+    digest = hashlib.sha256()
+    for folder, folders, names in os.walk(Path(__file__).parent.parent):
+        folders[:] = sorted(set(folders) - {"__pycache__"})
+        for name in sorted(names):
+            if name.endswith((".py", ".c")):
+                digest.update(Path(folder, name).read_bytes())
+    return digest.hexdigest()
+
+
+def of_class(kind: type, cache: Cache) -> list[str]:
+    """The modules that define a plug-in's class and its bases."""
+    modules = [sys.modules.get(base.__module__) for base in kind.__mro__]
+    files = filter(None, (getattr(module, "__file__", None) for module in modules))
+    return [of_file(Path(name), cache) for name in files if Path(name).is_file()]

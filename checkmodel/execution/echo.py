@@ -36,7 +36,9 @@ class Echo:
                 lines = printable_lines(data[:end].decode(errors="replace"))
                 text = "".join(f"[{label}] {line[:_LONGEST_LINE]}\n" for line in lines)
                 self._room -= end
-                self._stream.write((text + "[the rest of the output is not shown]\n" * (self._room <= 0)).encode())
+                if self._room <= 0:
+                    text += "[the rest of the output is not shown]\n"
+                self._stream.write(text.encode())
                 self._stream.flush()
         return data[end:]
 

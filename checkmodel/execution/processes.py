@@ -11,13 +11,17 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from checkmodel.backends.program import Program
 from checkmodel.execution.echo import Echo
-from checkmodel.system.child import Child, Log, failure_of
+from checkmodel.system import probes
+from checkmodel.system.child import Child, Log, with_excerpt
 from checkmodel.system.host import describe_exit
-from checkmodel.values.errors import UsageError
+from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.terms import Stage
 
 _WORKER = Path(__file__).with_name("start_worker.py")
 _REPLY_PREFIX = b'{"checkmodel":'
@@ -27,12 +31,18 @@ class Cancelled(BaseException):
     """The run was stopped from another thread. Like KeyboardInterrupt, it is no error."""
 
 
+class _Worker(NamedTuple):
+    child: Child
+    settings: str | None  # of the programs that it has served; None while it is new
+
+
 class Processes:
     def __init__(self, echo: bool = False) -> None:
+        probes.forget()
         self._echo = Echo() if echo else None
         self._lock = threading.Lock()
         self._alive: set[Child] = set()
-        self._idle: dict[tuple[str, str], list[tuple[Child, bool]]] = defaultdict(list)
+        self._idle: dict[tuple[str | None, str], list[_Worker]] = defaultdict(list)
         self._closed = False
 
     def __enter__(self) -> Processes:
@@ -48,7 +58,7 @@ class Processes:
             self._closed = True
             alive, idle = (
                 list(self._alive),
-                [child for children in self._idle.values() for child, _ in children],
+                [worker.child for workers in self._idle.values() for worker in workers],
             )
             self._idle.clear()
         for child in alive:
@@ -86,82 +96,92 @@ class Processes:
         try:
             child.read_line(log, time.monotonic() + timeout)
         except TimeoutError:
-            raise failure_of(f"{name} did not finish in {timeout:g} s", log, "timeout") from None
+            message = with_excerpt(f"{name} did not finish in {timeout:g} s", log.text())
+            raise StageFailure(message, "timeout", tool=name, output=log.text()) from None
         finally:
             self._retire(child)
         self.require_open()
         if status := child.process.returncode:
             # A wrapper script reports its command's signal as 128 and more.
             crashed = status < 0 or status - 128 in (4, 6, 7, 8, 9, 11)
-            raise failure_of(f"{name} {describe_exit(status)}", log, "crash" if crashed else "error")
+            message = with_excerpt(f"{name} {describe_exit(status)}", log.text())
+            raise StageFailure(message, "crash" if crashed else "error", tool=name, exit_code=status, output=log.text())
         return log.text()
 
-    def _start_worker(self, python: str, loader: str) -> Child:
-        # BLAS threads are slow to start, and only the evaluator that computes with NumPy has a use for them.
-        variables = {} if loader.endswith(".reference.loader") else {"OPENBLAS_NUM_THREADS": "1"}
-        return self._start([python, str(_WORKER), loader], True, variables)
+    def _start_worker(self, program: Program) -> _Worker:
+        variables = {} if program.computes_with_numpy else {"OPENBLAS_NUM_THREADS": "1"}
+        child = self._start([program.python or sys.executable, str(_WORKER), program.loader], True, variables)
+        return _Worker(child, None)
 
-    def warm_up(self, loader: str) -> None:
+    def warm_up(self, program: Program) -> None:
         """Start a worker now, unless one is idle, so that it has done its imports by the time that it is needed."""
         with self._lock:
-            if self._idle[sys.executable, loader]:
+            if self._idle[program.python, program.loader]:
                 return
-        child = self._start_worker(sys.executable, loader)
+        worker = self._start_worker(program)
         with self._lock:
-            self._idle[sys.executable, loader].append((child, False))
+            self._idle[program.python, program.loader].append(worker)
+
+    def _idle_worker(self, program: Program) -> _Worker | None:
+        """One that is new, or has only served programs with the same settings."""
+        with self._lock:
+            idle = self._idle[program.python, program.loader]
+            for wanted in (program.process_settings, None):
+                if worker := next((worker for worker in reversed(idle) if worker.settings == wanted), None):
+                    idle.remove(worker)
+                    return worker
+            # A new one takes the place of the longest idle, or a suite of many settings would pile them up.
+            spare = idle.pop(0) if len(idle) > 1 else None
+        if spare:
+            self._retire(spare.child)
+        return None
 
     @contextlib.contextmanager
-    def _worker(self, key: tuple[str, str], fresh: bool) -> Iterator[tuple[Child, bool]]:
-        with self._lock:
-            idle = self._idle[key].pop() if self._idle[key] and not fresh else None
-        child, used = idle or (self._start_worker(*key), False)
+    def _worker(self, program: Program) -> Iterator[_Worker]:
+        worker = (None if program.fresh_process else self._idle_worker(program)) or self._start_worker(program)
         try:
-            yield child, used
+            yield worker
         except BaseException:
-            self._retire(child)
+            self._retire(worker.child)
             raise
         with self._lock:
-            keep = not fresh and not self._closed and child.process.poll() is None
+            keep = not program.fresh_process and not self._closed and worker.child.process.poll() is None
             if keep:
-                self._idle[key].append((child, True))
+                self._idle[program.python, program.loader].append(_Worker(worker.child, program.process_settings))
         if not keep:
-            self._retire(child)
+            self._retire(worker.child)
 
     def ask(
-        self,
-        request: dict[str, Any],
-        python: str | None,
-        fresh: bool,
-        label: str,
-        timeout: float,
-        on_stage: Callable[[str], None],
+        self, program: Program, files: dict[str, str], label: str, timeout: float, on_stage: Callable[[Stage], None]
     ) -> Any:
-        """Send a worker one request. Each stage that it reports gets the whole `timeout`."""
-        log = self._log(label, f"{request['loader']} {json.dumps(request['options'])}")
+        """Have a worker run the program on `files`, or without any describe it. Each stage gets the whole `timeout`."""
+        request = {"loader": program.loader, "options": dict(program.options), **files}
+        log = self._log(label, f"{program.loader} {json.dumps(request['options'])}")
         on_stage("load")
-        with self._worker((python or sys.executable, request["loader"]), fresh) as (child, used):
+        with self._worker(program) as worker:
             try:
-                reply = self._converse(child, request, log, timeout, on_stage)
+                reply = self._converse(worker.child, request, log, timeout, on_stage)
             except TimeoutError:
-                raise failure_of(f"no answer in {timeout:g} s", log, "timeout") from None
+                raise StageFailure(with_excerpt(f"no answer in {timeout:g} s", log.text()), "timeout") from None
         self.require_open()
-        if reply is None and used:
+        if reply is None and worker.settings is not None:
             # An earlier model may have corrupted that worker, and this one must not take the blame.
-            return self.ask(request, python, True, label, timeout, on_stage)
+            return self.ask(replace(program, fresh_process=True), files, label, timeout, on_stage)
         if reply is None:
-            raise failure_of(f"the process {describe_exit(child.process.returncode)}", log, "crash")
+            ending = describe_exit(worker.child.process.returncode)
+            raise StageFailure(with_excerpt(f"the process {ending}", log.text()), "crash")
         if "usage" in reply:
             raise UsageError(reply["usage"])
         if "failure" in reply:
-            message, symptom, unsupported = reply["failure"]
+            error, symptom, unsupported = reply["failure"]
             # A runtime that raises an error has usually logged the same words.
-            repeats = message[-60:] in log.text()
-            raise failure_of(message, Log() if repeats else log, symptom, unsupported)
+            logged = "" if error[-60:] in log.text() else log.text()
+            raise StageFailure(with_excerpt(error, logged), symptom, unsupported, output=error)
         return reply["done"]
 
     @staticmethod
     def _converse(
-        child: Child, request: dict[str, Any], log: Log, timeout: float, on_stage: Callable[[str], None]
+        child: Child, request: dict[str, Any], log: Log, timeout: float, on_stage: Callable[[Stage], None]
     ) -> dict[str, Any] | None:
         child.send(json.dumps(request))
         deadline = time.monotonic() + timeout

@@ -7,7 +7,6 @@ A loader is a module with `load(options)`, which returns a function from inputs 
 from __future__ import annotations
 
 import contextlib
-import errno
 import importlib
 import json
 import os
@@ -17,9 +16,10 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from checkmodel.backends.program import Loaded
 from checkmodel.tensors import wire
 from checkmodel.tensors.tensor import Values, to_value
-from checkmodel.values.errors import StageFailure, UsageError, describe_os_error
+from checkmodel.values.errors import StageFailure, UsageError, describe_os_error, is_out_of_room
 
 Reply = Callable[[dict[str, Any]], None]
 
@@ -31,7 +31,7 @@ def serve(preload: list[str]) -> None:
     os.dup2(2, 1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     for name in preload:
-        with contextlib.suppress(ImportError):  # the first request reports it
+        with contextlib.suppress(Exception):  # the first request reports it
             importlib.import_module(name)
 
     def reply(message: dict[str, Any]) -> None:
@@ -50,7 +50,8 @@ def _handle(request: dict[str, Any], reply: Reply) -> Any:
     loader = importlib.import_module(request["loader"])
     if "inputs" not in request:
         return loader.describe(request["options"])
-    run = loader.load(request["options"])
+    loaded = loader.load(request["options"])
+    run = loaded.run if isinstance(loaded, Loaded) else loaded
 
     def results() -> Iterator[Values]:
         for inputs in wire.read(Path(request["inputs"])):
@@ -58,13 +59,13 @@ def _handle(request: dict[str, Any], reply: Reply) -> Any:
             yield {name: to_value(value) for name, value in run(inputs).items()}
 
     wire.write(Path(request["outputs"]), results())
-    return None
+    return [loaded.device, loaded.nodes_on, loaded.nodes_off] if isinstance(loaded, Loaded) else None
 
 
 def _explain(error: Exception) -> dict[str, Any]:
     if isinstance(error, UsageError):
         return {"usage": str(error)}
-    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if isinstance(error, OSError) and is_out_of_room(error):
         return {"usage": describe_os_error(error)}
     if isinstance(error, StageFailure):
         return {"failure": [error.message, error.symptom, error.unsupported]}

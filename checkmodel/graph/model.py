@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import importlib
+import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from checkmodel.graph import walk
-from checkmodel.system.files import naming
+from checkmodel.system.files import is_utf8, naming, suffix_of
 from checkmodel.tensors import external, outline, pb_files
 from checkmodel.tensors.protos import DecodeError, pb
 from checkmodel.tensors.tensor import SMALL_FILE_BYTES, OpenFile, Tensor
@@ -15,6 +16,7 @@ from checkmodel.values.errors import UsageError
 
 SMALL_TENSOR_BYTES = 2048
 _GRAPH_FIELD, _INITIALISER_FIELD = 7, 5
+_ORT_FORMAT = b"ORTM"
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +56,24 @@ class Model:
 
 
 def load(path: Path, scratch: Path, label: str | None = None) -> Model:
-    """Read and check a model. One in text form is converted into the folder `scratch`."""
+    """Read and check a model. One that backends could not open as it is goes into the folder `scratch`."""
     label = label or str(path)
     external.reject_placeholder(path, "model")
     origin = path = path.absolute()
-    if path.suffix == ".mlir":
-        return Model(path, label, origin, None)
-    if path.suffix in (".onnxtext", ".onnxtxt"):
+    if suffix_of(path) == ".mlir":  # its compiler goes by the extension
+        return Model(path if path.suffix == ".mlir" else _copy(path, scratch / "model.mlir"), label, origin, None)
+    with path.open("rb") as stream:
+        if stream.read(8)[4:] == _ORT_FORMAT:
+            raise UsageError(
+                f"model {label} is in ONNX Runtime's own .ort format, which is already optimised and is not ONNX; "
+                "give the .onnx file that it was converted from"
+            )
+    if suffix_of(path) in (".onnxtext", ".onnxtxt"):
         path = _convert_text(path, scratch, label)
+    elif not is_utf8(path):  # which ONNX Runtime and onnx cannot open
+        for location in external_locations(origin):
+            _copy(external.locate(origin, location, 0), scratch / location)
+        path = _copy(origin, scratch / "model.onnx")
     try:
         proto = _read_outline(OpenFile(path))
     except DecodeError:
@@ -85,8 +97,13 @@ def external_locations(path: Path) -> set[str]:
         tensors = filter(external.is_external, walk.all_tensors(_read_outline(OpenFile(path))))
     except DecodeError:
         return set()  # `load` reports it
-    locations = {external.extent_of(tensor).location for tensor in tensors} - {path.name}
+    locations = {external.extent_of(tensor).location for tensor in tensors} - {outline.own_location(path)}
     return {location for location in locations if not external.escapes(location)}
+
+
+def _copy(source: Path, target: Path) -> Path:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return shutil.copyfile(source, target)
 
 
 def _convert_text(path: Path, scratch: Path, label: str) -> Path:

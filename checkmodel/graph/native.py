@@ -8,6 +8,7 @@ import importlib.machinery
 import importlib.util
 import sys
 import threading
+from types import ModuleType
 from typing import Any
 
 from checkmodel.tensors.protos import pb
@@ -16,16 +17,42 @@ _NAME = "onnx.onnx_cpp2py_export"
 _lock = threading.Lock()
 
 
-@functools.cache
+class _HandOver:
+    """Gives a later `import onnx` the extension that is already loaded, since it cannot be initialised twice.
+
+    Leaving it in `sys.modules` would not do: only an import makes it an attribute of its package.
+    """
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
+        loader: Any = self
+        return importlib.machinery.ModuleSpec(name, loader, origin=self._module.__file__) if name == _NAME else None
+
+    def create_module(self, _: object) -> ModuleType:
+        return self._module
+
+    def exec_module(self, _: object) -> None:
+        sys.meta_path.remove(self)
+
+
 def _extension() -> Any:
     with _lock:
-        package = None if "onnx" in sys.modules or _NAME in sys.modules else importlib.util.find_spec("onnx")
-        spec = package and importlib.machinery.PathFinder.find_spec(_NAME, package.submodule_search_locations)
-        if spec and spec.loader:
-            # Under its own name, so that a later `import onnx` does not initialise it a second time.
-            sys.modules[_NAME] = module = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-        return sys.modules.get(_NAME) or importlib.import_module(_NAME)
+        return _load()
+
+
+@functools.cache
+def _load() -> ModuleType:
+    package = None if "onnx" in sys.modules else importlib.util.find_spec("onnx")
+    spec = package and importlib.machinery.PathFinder.find_spec(_NAME, package.submodule_search_locations)
+    if not spec or not spec.loader:
+        return importlib.import_module(_NAME)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    sys.modules.pop(_NAME, None)
+    sys.meta_path.insert(0, _HandOver(module))
+    return module
 
 
 def infer_shapes(model: pb.ModelProto) -> pb.ModelProto:

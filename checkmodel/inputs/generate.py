@@ -20,7 +20,7 @@ from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array, DType
 from checkmodel.tensors.tensor import CHUNK, Tensor, Value, Values
 from checkmodel.values.errors import UsageError
-from checkmodel.values.ports import Domain, Port, Shape
+from checkmodel.values.ports import Port, Shape, ValidValues
 from checkmodel.values.text import shape_text
 
 _CONTAINER_LENGTH = 3
@@ -41,7 +41,7 @@ class Recipe:
 
     ports: Sequence[Port]
     shapes: Mapping[str, Shape]
-    domains: Mapping[str, Domain]
+    valid_values: Mapping[str, ValidValues]
     fills: Mapping[str, Fill]
     lower: Mapping[str, float]
     upper: Mapping[str, float]
@@ -96,20 +96,20 @@ class _Draw:
         high = recipe.upper.get(dtype.name) if fill.high is None else fill.high
         chosen = low is not None or high is not None
         numbers, origin = self._plain(port, dtype, math.prod(shape), low, high, inclusive=fill != Fill())
-        domain = None if port.name in recipe.fills else self._domain(port, dtype, chosen)
+        valid = None if port.name in recipe.fills else self._valid_values(port, dtype, chosen)
         if fill.ones is not None:
             numbers, origin = self._rows_of_ones(shape, fill.ones), "ones, then zeros"
-        elif domain and domain.mask:
+        elif valid and valid.mask:
             numbers, origin = self._rows_of_ones(shape, None), "mask"
-        elif domain and domain.values is not None:
+        elif valid and valid.values is not None:
             if port.dims and len(port.dims) == 1 and not isinstance(port.dims[0], int):
-                shape = (len(domain.values),)
+                shape = (len(valid.values),)
             numbers, origin = (
-                np.resize(np.array(domain.values), math.prod(shape)),
-                f"{domain.role} {list(domain.values)}",
+                np.resize(np.array(valid.values), math.prod(shape)),
+                f"{valid.role} {list(valid.values)}",
             )
-        elif domain:
-            numbers, origin = self._within(domain, dtype, numbers, origin)
+        elif valid:
+            numbers, origin = self._within(valid, dtype, numbers, origin)
         self.origins[port.name] = origin
         if dtype.kind == "string":
             return Tensor.from_numpy(numbers.astype(str).reshape(shape))
@@ -144,34 +144,34 @@ class _Draw:
 
         return _in_chunks(size, working, uniform), "random" if dtype.kind == "bool" else origin
 
-    def _domain(self, port: Port, dtype: DType, bounds_chosen: bool) -> Domain | None:
+    def _valid_values(self, port: Port, dtype: DType, bounds_chosen: bool) -> ValidValues | None:
         """What the graph demands, or else what the input's name suggests."""
-        domain = self._recipe.domains.get(port.name)
-        if dtype.kind == "string" or (bounds_chosen and domain is None):
+        valid = self._recipe.valid_values.get(port.name)
+        if dtype.kind == "string" or (bounds_chosen and valid is None):
             return None
-        if domain:
-            return None if bounds_chosen and domain.mask else domain
+        if valid:
+            return None if bounds_chosen and valid.mask else valid
         if _MASK_NAME.search(port.name):
-            return Domain("mask", mask=True)
+            return ValidValues("mask", mask=True)
         longest = min((shape[1] for shape in self._recipe.shapes.values() if len(shape) > 1), default=0)
         if _LENGTH_NAME.search(port.name) and dtype.kind == "int" and longest and len(port.dims or ()) <= 1:
-            return Domain("sequence length", (longest + 1) // 2, longest)
+            return ValidValues("sequence length", (longest + 1) // 2, longest)
         return None
 
-    def _within(self, domain: Domain, dtype: DType, numbers: Array, origin: str) -> tuple[Array, str]:
-        if dtype.kind == "int" and domain.high is not None:
-            domain = replace(domain, high=min(domain.high, dtype.integer_range()[1]))
-        low, high = domain.low, domain.high
+    def _within(self, valid: ValidValues, dtype: DType, numbers: Array, origin: str) -> tuple[Array, str]:
+        if dtype.kind == "int" and valid.high is not None:
+            valid = replace(valid, high=min(valid.high, dtype.integer_range()[1]))
+        low, high = valid.low, valid.high
         if low is not None and high is not None and numbers.size and (numbers.min() < low or numbers.max() > high):
-            whole = not dtype.inexact or domain.role == "index"
+            whole = not dtype.inexact or valid.role == "index"
             size = numbers.size
             numbers = (
                 self._spare.randint(int(low), int(high) + 1, size) if whole else self._spare.uniform(low, high, size)
             )
-            if domain.role == "sequence length":
+            if valid.role == "sequence length":
                 numbers[0] = high  # so that every step runs at least once
-            origin = f"{domain.role} in [{low:g}, {high:g}]"
-        if domain.nonzero and not numbers.all():
+            origin = f"{valid.role} in [{low:g}, {high:g}]"
+        if valid.nonzero and not numbers.all():
             numbers[numbers == 0] = 1
             origin += ", not 0"
         return numbers, origin

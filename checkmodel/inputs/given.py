@@ -31,10 +31,8 @@ def split_roles(entries: Sequence[Entry], signature: Signature, unknown: str) ->
 
 def match_inputs(entries: Sequence[Entry], signature: Signature, source: str) -> Values:
     ports = {port.name: port for port in signature.inputs + signature.defaulted}
-    if all(entry.position is not None and entry.name not in ports for entry in entries):
-        # Numbered files often carry the names of some earlier form of the model.
-        entries = [entry._replace(name="") for entry in entries]
-    given = datasets.pair_names(entries, [port.name for port in signature.inputs], source)
+    names = [port.name for port in signature.inputs]
+    given = datasets.pair_names(datasets.without_old_names(entries, names, ports), names, source)
     for name in given:
         if name not in ports:
             hint = suggestion(name, ports) or f"; its inputs are {listing(ports) or 'none'}"

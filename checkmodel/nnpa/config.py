@@ -11,8 +11,12 @@ from typing import Any
 
 from checkmodel.values.errors import UsageError
 
+FLAG = "config-file"
+OLDER_FLAGS = ("nnpa-load-config-file", "nnpa-load-device-placement-file")  # until March 2026, and September 2025
 LEVELS = {"z16": 16, "arch14": 16, "z17": 17, "arch15": 17}
 QUANTISATION_FLAGS = ("nnpa-quant-dynamic", "nnpa-quant-op-types", "nnpa-cpu-dql", "nnpa-cpu-dql-scale")
+_TENSOR_KEYS = {"inputs", "outputs"}
+_COMPILER_NAMES = {"GlobalAveragePool": "ReduceMeanV13", "ReduceMean": "ReduceMeanV13", "MaxPool": "MaxPoolSingleOut"}
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Rule:
     node_name: re.Pattern[str]
     device: str
     quantize: bool
+    describes_tensors: bool = False  # which the simulation does not evaluate
 
 
 @dataclass(frozen=True)
@@ -45,12 +50,17 @@ class Settings:
     config: Config = Config()
 
 
+def operator_name(operator: str) -> str:
+    """What onnx-mlir calls the operator by the time that it reads the config."""
+    return _COMPILER_NAMES.get(operator, operator)
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
         data = json.loads(path.read_bytes())
     except FileNotFoundError:
         # onnx-mlir would skip it in silence, and the check would pass without its settings.
-        raise UsageError(f"--config-file: {path} does not exist") from None
+        raise UsageError(f"config file {path} does not exist") from None
     except (ValueError, RecursionError) as error:
         raise UsageError(f"config file {path} is not valid JSON: {error}") from None
     options = data.get("compile_options", []) if isinstance(data, dict) else None
@@ -59,8 +69,7 @@ def read_json(path: Path) -> dict[str, Any]:
     return dict(data)
 
 
-def read_config(path: Path) -> Config:
-    data = read_json(path)
+def parse_config(data: dict[str, Any], path: Path) -> Config:
     if unknown := data.keys() - {"compile_options", "nnpa_ops_config"}:
         raise UsageError(f"config file {path}: the simulation does not know the key {min(unknown)!r}")
     try:
@@ -73,27 +82,35 @@ def read_config(path: Path) -> Config:
 
 def _rule(pattern: Any) -> Rule:
     match, rewrite = pattern["match"], pattern["rewrite"]
-    if unknown := (match.keys() - {"node_type", "onnx_node_name"}) | (rewrite.keys() - {"device", "quantize"}):
+    unknown = (match.keys() - {"node_type", "onnx_node_name", *_TENSOR_KEYS}) | (
+        rewrite.keys() - {"device", "quantize"}
+    )
+    if unknown:
         raise ValueError(f"the simulation does not know the key {min(unknown)!r}")
+    # Newer compilers save each node's tensors beside its name. Without a name, the tensors would have to choose.
+    describes_tensors = any(match.get(key) for key in _TENSOR_KEYS)
+    if describes_tensors and re.search(r"[*+?|\[{]", match.get("onnx_node_name", ".*")):
+        raise ValueError("the simulation cannot choose nodes by their inputs or outputs; give each one's name")
     device = rewrite.get("device", "").lower()
     if device not in ("cpu", "nnpa", ""):
         raise ValueError(f"the device {device!r} is neither cpu nor nnpa")
     names = re.compile(match.get("onnx_node_name", ".*"), re.DOTALL)
-    return Rule(re.compile(match["node_type"]), names, device, bool(rewrite.get("quantize")))
+    return Rule(re.compile(match["node_type"]), names, device, bool(rewrite.get("quantize")), describes_tensors)
 
 
-def keep_on_cpu_json(nodes: Sequence[tuple[str, str]], all_names: Sequence[str], base: dict[str, Any]) -> str:
-    """The config `base`, with rules in front that keep each (operator, name) on the CPU."""
-    rules = [
-        {
-            "pattern": {
-                "match": {"node_type": f"onnx.{operator}", "onnx_node_name": _name_pattern(name, all_names)},
-                "rewrite": {"device": "cpu"},
-            }
-        }
-        for operator, name in nodes
+def keep_on_cpu_json(
+    nodes: Sequence[tuple[str, str]], all_names: Sequence[str], base: dict[str, Any], flag: str = FLAG
+) -> str:
+    """The config `base`, with rules in front that keep each (operator, name) on the CPU, as `flag` reads them."""
+    matches = [
+        {"node_type": f"onnx.{operator}", "onnx_node_name": _name_pattern(name, all_names)} for operator, name in nodes
     ]
-    return json.dumps({**base, "nnpa_ops_config": [*rules, *base.get("nnpa_ops_config", [])]}, indent=2) + "\n"
+    rules: list[dict[str, Any]]
+    if flag in OLDER_FLAGS:
+        key, rules = "device_placement", [{"device": "cpu", **match} for match in matches]
+    else:
+        key, rules = "nnpa_ops_config", [{"pattern": {"match": m, "rewrite": {"device": "cpu"}}} for m in matches]
+    return json.dumps({**base, key: [*rules, *base.get(key, [])]}, indent=2) + "\n"
 
 
 def _literal(name: str) -> str:

@@ -110,11 +110,9 @@ def along_graph(errors: Sequence[NodeError], guilty: Collection[str]) -> str:
         _text(_LEFT, _BOTTOM + 14, errors[0].node[-34:], "start"),
         _text(_RIGHT, _BOTTOM + 14, errors[-1].node[-34:], "end"),
     ]
-    legend = [
-        (_RED, "accumulated"),
-        ("#fde3e1", "blamed"),
-        *[(_BLUE, "the node's own")] * any(entry.own for entry in errors),
-    ]
+    legend = [(_RED, "accumulated"), ("#fde3e1", "blamed")]
+    if any(entry.own for entry in errors):
+        legend.append((_BLUE, "the node's own"))
     for position, (colour, label) in enumerate(legend):
         parts += [
             _box(_LEFT + 110 * position, _HEIGHT - 18, 12, 12, colour),

@@ -13,6 +13,7 @@ import jinja2
 from checkmodel.report import figures, words
 from checkmodel.system.files import atomic_file, value_digest, write_text
 from checkmodel.values.records import OUTCOMES, Record, Summary
+from checkmodel.values.terms import CaseOutcome
 from checkmodel.values.text import printable_lines
 
 _FIGURES = "checkmodel-figures"
@@ -45,7 +46,7 @@ class _Page:
     def __init__(self, summary: Summary, folder: Path) -> None:
         self._summary, self._folder = summary, folder
         self.figures: set[str] = set()
-        self.outcomes: Counter[str] = Counter()
+        self.outcomes: Counter[CaseOutcome] = Counter()
         self.columns: dict[str, dict[str, None]] = defaultdict(dict)
         self.anchors: dict[int, str] = {}
         grid: dict[str, dict[tuple[str, str], list[_Cell]]] = defaultdict(lambda: defaultdict(list))

@@ -46,9 +46,8 @@ def render(result: Result, colour: bool = False, brief: bool = False) -> str:
 
 def _setting(result: Result) -> list[Line]:
     rows = [("model", result.model), ("test model", result.test_model or "")]
-    rows += [
-        (role, words.side_text(side)) for role, side in (("reference", result.reference), ("test", result.test)) if side
-    ]
+    for role, side in (("reference", result.reference), ("test", result.test)):
+        rows += [(role, words.side_text(side)), ("", words.compiler_text(side))] if side else []
     inputs = table([(item.name, item.type, item.origin) for item in result.inputs[:_MOST_ROWS]])
     rows += [("input", line) for line in inputs]
     if len(result.inputs) > _MOST_ROWS:
@@ -65,8 +64,10 @@ def _table(result: Result) -> list[Line]:
     rows = [words.output_row(output, len(outputs) < len(result.outputs)) for output in shown]
     colours = ["dim", *("" if output.passed else "red" for output in shown)]
     lines = list(zip(colours, table([words.OUTPUT_COLUMNS, *rows]), strict=True))
-    failed = sum(not output.passed for output in hidden)
-    return lines + [("dim", f"and {len(hidden):,} more, of which {failed:,} fail; --json lists all")] * bool(hidden)
+    if hidden:
+        failed = sum(not output.passed for output in hidden)
+        lines.append(("dim", f"and {len(hidden):,} more, of which {failed:,} fail; --json lists all"))
+    return lines
 
 
 def _details(result: Result) -> Iterator[list[Line]]:
@@ -87,17 +88,18 @@ def _output_details(output: OutputResult) -> list[Line]:
 def _diagnosis(diagnosis: Diagnosis) -> Iterator[Line]:
     yield "bold", f"Diagnosis ({diagnosis.runs} runs in {diagnosis.seconds:.1f} s)"
     for position, culprit in enumerate(diagnosis.culprits, 1):
-        yield "red", f"  {position}. {culprit.kind}" + ("" if culprit.minimal else " (not minimal)")
+        yield "red", f"  {position}. {culprit.kind}: {words.culprit_meaning(culprit)}"
         yield from (("", line) for line in table(words.culprit_facts(culprit), "     "))
     ranked = sorted((entry for entry in diagnosis.node_errors if entry.own), key=lambda entry: -(entry.own or 0))
     if ranked:
-        yield "", "  The largest errors, as a share of each node's largest value:"
+        yield "", "  The nodes with the largest errors:"
         rows = [
             (entry.node, entry.operator, words.number(entry.own), words.number(entry.accumulated)) for entry in ranked
         ]
         yield from (
             ("", line) for line in table([("node", "operator", "own", "accumulated"), *rows[:_MOST_RANKED]], "     ")
         )
+        yield from (("dim", f"     {sentence}") for sentence in words.NODE_ERRORS)
     if diagnosis.keep_on_cpu:
         yield "", f"  Keep on the CPU: {listing(diagnosis.keep_on_cpu, 12)}"
     if diagnosis.justified_atol is not None:

@@ -8,9 +8,14 @@ from collections.abc import Sequence
 
 from checkmodel.values.records import OUTCOMES, Record
 from checkmodel.values.results import Culprit, OutputResult, Result, Side
+from checkmodel.values.terms import KIND_MEANINGS, CaseOutcome
 from checkmodel.values.text import count, listing
 
 OUTPUT_COLUMNS = ("output", "type", "result", "mismatched", "max abs", "max rel", "cosine", "tightest atol")
+NODE_ERRORS = (
+    "A node's own error is what it makes of correct inputs, and the accumulated one includes all that came before.",
+    "Both are shares of the largest value in the node's output.",
+)
 _VERBS = {"error": "failed", "crash": "crashed", "timeout": "timed out"}
 
 
@@ -25,7 +30,7 @@ def share(part: int, whole: int) -> str:
 def placement(side: Side) -> str:
     placed = side.accelerator
     if placed is None:
-        return "NNPA simulation" if side.simulated else ""
+        return "simulation" if side.simulated else ""
     return f"{placed.name}{' simulation' if side.simulated else ''}: {placed.share}"
 
 
@@ -40,6 +45,11 @@ def side_text(side: Side) -> str:
         f"({'; '.join(filter(None, notes))})",
     ]
     return "  ".join(filter(None, parts))
+
+
+def compiler_text(side: Side) -> str:
+    """Which compiler it was: several releases of one can print the same version."""
+    return f"{side.compiler}  sha256 {(side.compiler_sha256 or 'unknown')[:12]}" if side.compiler else ""
 
 
 def worst_trials(outputs: Sequence[OutputResult]) -> list[OutputResult]:
@@ -111,15 +121,23 @@ def headline(result: Result) -> str:
     return text + (f" ({'; '.join(dict.fromkeys(caveats))})" if caveats else "")
 
 
+def culprit_meaning(culprit: Culprit) -> str:
+    return KIND_MEANINGS.get(culprit.kind, "")
+
+
 def culprit_facts(culprit: Culprit) -> list[tuple[str, str]]:
     operators = culprit.operators or [""] * len(culprit.nodes)
     nodes = [
         f"{name} ({operator})" if operator else name for name, operator in zip(culprit.nodes, operators, strict=False)
     ]
-    level = f" (from {culprit.level} up)" if culprit.level not in (None, "-O0", *culprit.flags) else ""
+    level = f" (from {culprit.level} up)" if culprit.level not in (None, *culprit.flags) else ""
     facts = [
         ("flags", " ".join(culprit.flags) + level if culprit.flags else ""),
         ("nodes", listing(nodes, 12)),
+        (
+            "not minimal",
+            "" if culprit.minimal else "this was not narrowed down to the end, so part of it may be innocent",
+        ),
         ("inside", " > ".join(culprit.inside)),
         ("evidence", culprit.evidence),
         ("reproducer", f"{culprit.reproducer}/run.sh" if culprit.reproducer else ""),
@@ -141,5 +159,5 @@ def record_headline(record: Record) -> str:
     return headline(record.result) + (f" (xfail: {reason})" if outcome == "expected-failure" else "")
 
 
-def totals(outcomes: Counter[str]) -> str:
+def totals(outcomes: Counter[CaseOutcome]) -> str:
     return ", ".join(f"{outcomes[name]:,} {name}" for name in OUTCOMES if outcomes[name]) or "no cases"

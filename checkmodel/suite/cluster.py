@@ -13,13 +13,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from checkmodel.backends.api import install_hint
-from checkmodel.execution.processes import Cancelled, Processes
-from checkmodel.report.writing import error_result, write_reports
-from checkmodel.suite import parcels
+from checkmodel.report.writing import error_result
+from checkmodel.suite import cluster_worker, parcels
 from checkmodel.suite.tasks import Task
-from checkmodel.system import host
 from checkmodel.system.files import unique_name
+from checkmodel.system.packages import install_hint
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Result
 from checkmodel.version import VERSION
@@ -27,27 +25,9 @@ from checkmodel.version import VERSION
 _ROLL_CALL_SECONDS = 1
 _MOST_LOSSES = 4
 
-# On a Dask worker: the children of each run. Cancelling a Dask task would leave them running.
-_runs: dict[str, Processes] = {}
-_lock = threading.Lock()
 
-
-def _identify() -> tuple[str, str]:
-    return VERSION, host.arch()
-
-
-def _work(run: str, parcel: parcels.Parcel) -> Any:
-    with _lock:
-        processes = _runs.setdefault(run, Processes())
-    with contextlib.suppress(Cancelled):
-        return parcels.run_parcel(parcel, processes)
-    return None
-
-
-def _finish(run: str) -> None:
-    # It stays in the table, closed, so that a task which starts late starts no child.
-    with _lock:
-        _runs.setdefault(run, Processes()).close()
+class _Lost(Exception):
+    """A case, or its answer, died with its worker."""
 
 
 class Cluster:
@@ -59,7 +39,7 @@ class Cluster:
         for name in ("distributed", "distributed.client", "asyncio"):  # they log a lost worker with tracebacks
             logging.getLogger(name).setLevel(logging.CRITICAL)
         warnings.filterwarnings("ignore", "Sending large graph")  # that is the model
-        self._address, self._patience, self._run = address, patience, unique_name("checkmodel-")
+        self._address, self._patience = address, patience
         try:
             self._client = self._dask.Client(address, timeout=min(patience, 15), set_as_default=False)
         except (OSError, ValueError) as error:
@@ -78,14 +58,16 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(Exception):  # the scheduler may be gone
             if self._client.status == "running":
-                self._client.run(_finish, self._run, on_error="ignore", callback_timeout=10)
+                self._client.run(cluster_worker.finish, self._client.id, on_error="ignore", callback_timeout=10)
             self._client.close(timeout=10)
 
     def _await_workers(self) -> None:
         deadline = time.monotonic() + self._patience
         while True:
             try:
-                answers = self._client.run(_identify, on_error="return", callback_timeout=self._patience + 30)
+                answers = self._client.run(
+                    cluster_worker.identify, on_error="return", callback_timeout=self._patience + 30
+                )
                 threads = self._client.nthreads()
             except Exception as error:  # Dask's errors share no base class
                 raise UsageError(f"--scheduler: lost the scheduler at {self._address}: {error}") from None
@@ -108,7 +90,7 @@ class Cluster:
                 )
             time.sleep(0.25)
 
-    def run(self, tasks: Sequence[Task], jobs: int | None) -> Iterator[tuple[Task, Result]]:
+    def run(self, tasks: Sequence[Task], jobs: int | None) -> Iterator[tuple[Task, Result | None]]:
         """Only a few cases are on their way at a time, since each carries its model."""
         waiting = list(reversed(tasks))
         running: dict[Any, tuple[Task, list[str]]] = {}
@@ -131,17 +113,21 @@ class Cluster:
                 if not future.done() and not set(workers).isdisjoint(self._usable):
                     continue
                 del running[future]
-                result = self._result(task, future) if future.done() else None
-                future.release()
-                losses[task.label.name] += result is None
-                if result is None and losses[task.label.name] < _MOST_LOSSES:
-                    waiting.append(task)
-                else:
-                    yield task, _failure(task, f"it lost its worker {_MOST_LOSSES} times") if result is None else result
+                try:
+                    result = self._result(task, future)
+                except _Lost:
+                    losses[task.label.name] += 1
+                    if losses[task.label.name] < _MOST_LOSSES:
+                        waiting.append(task)
+                        continue
+                    result = _failure(task, f"it lost its worker {_MOST_LOSSES} times")
+                finally:
+                    future.release()
+                yield task, result
 
     def _submit(self, task: Task, woken: threading.Event) -> Any:
         # As one callable: Dask would search separate arguments for keys of its own.
-        work = functools.partial(_work, self._run, parcels.pack(task.case))
+        work = functools.partial(cluster_worker.work, self._client.id, parcels.pack(task))
         try:
             future = self._client.submit(work, key=unique_name("check-"), workers=self._usable)
         except Exception:
@@ -151,18 +137,21 @@ class Cluster:
         return future
 
     def _result(self, task: Task, future: Any) -> Result | None:
-        """None if the answer died with its worker before it could be fetched."""
+        if not future.done():
+            raise _Lost
         try:
             answer = future.result(timeout=self._patience)
         except Exception as error:
             self._await_workers()
-            return _failure(task, f"{type(error).__name__}: {error}") if future.status == "error" else None
+            if future.status != "error":
+                raise _Lost from None
+            return _failure(task, f"{type(error).__name__}: {error}")
+        if answer is None:
+            raise _Lost
         try:
-            result = parcels.unpack(task.case, answer)
-            write_reports(result, task.case)
+            return parcels.unpack(task.case, answer)
         except OSError as error:
             return error_result(error, task.case.model)
-        return result
 
 
 def _failure(task: Task, cause: str) -> Result:

@@ -2,34 +2,42 @@
 
 from __future__ import annotations
 
+import contextlib
 import queue
 import threading
 from collections.abc import Iterator, Sequence
 
 from checkmodel import api
+from checkmodel.checking.check import identities
+from checkmodel.checking.sides import SideFailed
 from checkmodel.execution.processes import Cancelled
 from checkmodel.execution.runner import Runner
-from checkmodel.report.writing import error_result, write_reports
-from checkmodel.suite.tasks import Task
+from checkmodel.report.writing import error_result
+from checkmodel.suite.tasks import Identities, Task
 from checkmodel.system.child import POLL_SECONDS
+from checkmodel.system.cleanup import scratch_folder
 from checkmodel.values.case import Case
 from checkmodel.values.results import Result
 
 
-def run_case(case: Case, runner: Runner) -> Result:
-    """Whatever goes wrong costs only this case."""
+def run_case(case: Case, runner: Runner, unchanged_if: Identities | None) -> Result | None:
+    """Whatever goes wrong costs only this case. None if its sides have those identities, so that it need not run."""
     try:
-        result = api.execute(case, runner, pictures=True)
-        write_reports(result, case)
-    except Exception as error:
+        if unchanged_if:
+            with contextlib.suppress(SideFailed), scratch_folder() as scratch:
+                if identities(case, runner, scratch) == unchanged_if:
+                    return None
+        return api.execute(case, runner, pictures=True)
+    except Cancelled:
+        raise
+    except BaseException as error:  # this is never the main thread, so a plug-in raised it, and not Ctrl-C
         return error_result(error, case.model)
-    return result
 
 
-def run_locally(tasks: Sequence[Task], runner: Runner, jobs: int) -> Iterator[tuple[Task, Result]]:
+def run_locally(tasks: Sequence[Task], runner: Runner, jobs: int) -> Iterator[tuple[Task, Result | None]]:
     """Threads are enough: the work is done in children."""
     waiting, lock = iter(tasks), threading.Lock()
-    finished: queue.Queue[tuple[Task, Result]] = queue.Queue(maxsize=2 * jobs)
+    finished: queue.Queue[tuple[Task, Result | None]] = queue.Queue(maxsize=2 * jobs)
 
     def work() -> None:
         while True:
@@ -38,7 +46,7 @@ def run_locally(tasks: Sequence[Task], runner: Runner, jobs: int) -> Iterator[tu
             if task is None:
                 return
             try:
-                finished.put((task, run_case(task.case, runner)))
+                finished.put((task, run_case(task.case, runner, task.unchanged_if)))
             except Cancelled:
                 return
 

@@ -3,33 +3,32 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from checkmodel.report import html, json_file, junit, words
+from checkmodel.report import json_file, words
+from checkmodel.suite.results_folder import RESULTS, unfinished, withdrawn_results
+from checkmodel.system import host
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Change, Record, Run, Summary
-from checkmodel.values.text import count, listing
+from checkmodel.values.text import listing
 
 _GROWTH = 2.0
 
 
-def write_all(summary: Summary, folder: Path) -> None:
-    json_file.write_summary(summary, folder / "results.json")
-    junit.write(summary, folder / "junit.xml")
-    html.write(summary, folder)
+def nothing_checked(run: Run, records: Iterable[Record]) -> list[str]:
+    """For a suite whose every shard is among `records`. One shard alone may well hold only skipped cases."""
+    own = (record for record in records if record.key[:2] == (run.suite, run.host_arch))
+    if run.not_run or any(record.was_checked for record in own):
+        return []
+    return [f"{run.suite} on {run.host_arch} compared nothing: every case is skipped or unsupported"]
 
 
-def unfinished(run: Run) -> list[str]:
-    return [f"{run.suite} on {run.host_arch} did not finish: {count(len(run.not_run), 'case')} did not run"] * bool(
-        run.not_run
-    )
-
-
-def _shard_problems(runs: Sequence[Run]) -> Iterator[str]:
+def _problems(runs: Sequence[Run], records: Sequence[Record]) -> Iterator[str]:
     groups = defaultdict(list)
     for run in runs:
-        groups[f"{run.suite} on {run.host_arch}"].append(run)
+        if not run.stopped:
+            groups[f"{run.suite} on {run.host_arch}"].append(run)
         yield from unfinished(run)
     for title, group in groups.items():
         if len({(run.shards, run.selection) for run in group}) > 1:
@@ -38,23 +37,32 @@ def _shard_problems(runs: Sequence[Run]) -> Iterator[str]:
         shards, seen = group[0].shards, Counter(run.shard for run in group)
         if missing := [f"{shard}/{shards}" for shard in range(1, shards + 1) if not seen[shard]]:
             yield f"{title}: shard {listing(missing)} is missing"
+        elif not any(run.not_run for run in group):
+            yield from nothing_checked(group[0], records)
         if repeated := [f"{shard}/{shards}" for shard in seen if seen[shard] > 1]:
             yield f"{title}: shard {listing(repeated)} is repeated"
 
 
-def merge(paths: Sequence[Path], baseline: Path | None, hosts: Sequence[str]) -> Summary:
-    records: list[Record] = []
-    runs: list[Run] = []
-    for path in paths:
-        more_records, more_runs = json_file.read_summary(path)
-        records, runs = records + more_records, runs + more_runs
-    problems = list(_shard_problems(runs))
-    problems += [
-        f"there is no result from {arch}" for arch in hosts if all(record.label.arch != arch for record in records)
-    ]
-    if not records and not problems:
-        raise UsageError("the results hold no cases")
-    changes = None if baseline is None else list(_changes(json_file.read_summary(baseline)[0], records))
+def merge(paths: Sequence[Path], baseline: Path | None, architectures: Sequence[str], out: Path) -> Summary:
+    """The reports in `out` are withdrawn first. Its results.json may be one of `paths`, or the baseline."""
+
+    def is_own(path: Path) -> bool:
+        return path.resolve() in (out.resolve(), (out / RESULTS).resolve())
+
+    own_baseline = baseline is not None and is_own(baseline)
+    with withdrawn_results(out, "report", keep_cases=own_baseline, spare_results=any(map(is_own, paths))):
+        records: list[Record] = []
+        runs: list[Run] = []
+        for path in paths:
+            more_records, more_runs = json_file.read_summary(path)
+            records, runs = records + more_records, runs + more_runs
+        problems = list(_problems(runs, records))
+        checked = {record.label.arch for record in records if record.was_checked}
+        required = (host.canonical_arch(name.strip()) for name in architectures if name.strip())
+        problems += [f"there is no result from {arch}" for arch in required if arch not in checked]
+        if not records and not problems:
+            raise UsageError("the results hold no cases")
+        changes = None if baseline is None else list(_changes(json_file.read_summary(baseline)[0], records))
     return Summary(records, runs, problems, changes)
 
 

@@ -9,17 +9,16 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends.api import package_version
 from checkmodel.execution.cache import Cache
 from checkmodel.execution.processes import Processes
 from checkmodel.graph.signature import port_of
 from checkmodel.system.files import locked
-from checkmodel.tensors import pb_files
+from checkmodel.system.packages import package_version
+from checkmodel.tensors import layout, pb_files
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Value, to_value
 from checkmodel.values.errors import StageFailure, UsageError
 
-TOLERANCES = "data.json"
 _TIMEOUT = 3600
 
 
@@ -56,7 +55,7 @@ def _write_all(root: Path) -> None:
     for case in cases:
         (folder := root / case.name).mkdir(exist_ok=True)
         (folder / "model.onnx").write_bytes(case.model.SerializeToString())
-        (folder / TOLERANCES).write_text(json.dumps({"rtol": case.rtol, "atol": case.atol}))
+        (folder / layout.ONNX_TOLERANCES).write_text(json.dumps({"rtol": case.rtol, "atol": case.atol}))
         for number, (inputs, outputs) in enumerate(case.data_sets):
             (data := folder / f"test_data_set_{number}").mkdir(exist_ok=True)
             for role, items in (("input", inputs), ("output", outputs)):

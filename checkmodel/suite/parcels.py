@@ -8,10 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from checkmodel.checking.check import not_saved_warning
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.suite import case_files
 from checkmodel.suite.local import run_case
+from checkmodel.suite.tasks import Identities, Task
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import atomic_file, write_text
 from checkmodel.tensors import saved
@@ -23,7 +25,14 @@ _THIS_MACHINE_ONLY: dict[str, Any] = dict.fromkeys(
     ("cache_dir", "cache_ref_model", "cache_test_model", "json", "junit", "html")
 )
 
+_THERE = "\0"  # in a flag, which can hold no such character, it stands for the other machine's folder
+
 Files = dict[str, tuple[bytes, int]]  # contents and mode by path
+
+
+class Answer(NamedTuple):
+    result: dict[str, Any] | None  # as if it had run at home; None if the earlier one stands
+    written: dict[str, Files]  # by option
 
 
 class Parcel(NamedTuple):
@@ -31,6 +40,7 @@ class Parcel(NamedTuple):
     places: dict[str, str]  # each path as the case spells it, and its absolute form
     files: Files
     taken: list[str]  # names in the folder for reproducers, which those that come back must not replace
+    unchanged_if: Identities | None
 
 
 def _contents(file: Path) -> tuple[bytes, int]:
@@ -41,11 +51,17 @@ def _absolute(path: str | Path) -> str:
     return os.path.abspath(path)  # noqa: PTH100 - `..` must go, and links must stay
 
 
-def pack(case: Case) -> Parcel:
+def pack(task: Task) -> Parcel:
+    case = task.case
     named = (*case_files.named_by(case), *filter(None, (getattr(case, name) for name in _WRITTEN)))
     files = {_absolute(file): _contents(file) for file in case_files.read_by(case)}
     taken = [path.name for path in case.reproducer.glob("*")] if case.reproducer else []
-    return Parcel(replace(case, **_THIS_MACHINE_ONLY), {str(path): _absolute(path) for path in named}, files, taken)
+    flags: dict[str, Any] = {
+        field: parsed.with_paths(lambda path: _THERE + _absolute(path) if _absolute(path) in files else path)
+        for field, parsed in case_files.parsed_flags(case).items()
+    }
+    places = {str(path): _absolute(path) for path in named}
+    return Parcel(replace(case, **_THIS_MACHINE_ONLY, **flags), places, files, taken, task.unchanged_if)
 
 
 def _write(files: Files, root: str) -> None:
@@ -55,29 +71,25 @@ def _write(files: Files, root: str) -> None:
         Path(root + name).chmod(mode)
 
 
-def run_parcel(parcel: Parcel, processes: Processes) -> tuple[dict[str, Any], dict[str, Files]]:
-    """On the other machine. Returns the result as if it had run at home, and what it wrote by option."""
+def run_parcel(parcel: Parcel, processes: Processes) -> Answer:
+    """On the other machine."""
     with scratch_folder() as folder:
         _write(parcel.files, str(folder))
         there = {spelling: f"{folder}{absolute}" for spelling, absolute in parcel.places.items()}
-
-        def moved(flag: str) -> str:
-            spelling = next((name for name in there if flag == name or flag.endswith((f"={name}", f"@{name}"))), None)
-            return flag if spelling is None else flag.removesuffix(spelling) + there[spelling]
-
         case = parcel.case
         changes: dict[str, Any] = {
             name: Path(there[str(value)])
             for name in case_files.PATH_FIELDS + _WRITTEN
             if isinstance(value := getattr(case, name), Path)
         }
-        changes.update(
-            {name: tuple(map(moved, value)) for name in case_files.FLAG_FIELDS if (value := getattr(case, name))}
-        )
+        for name in case_files.FLAG_FIELDS:
+            if flags := getattr(case, name):
+                changes[name] = tuple(word.replace(_THERE, str(folder)) for word in flags)
         placeholders = [changes["reproducer"] / name for name in parcel.taken]
         for path in placeholders:
             write_text(path, "")
-        text = json.dumps(run_case(replace(case, **changes), Runner(processes)).to_json())
+        result = run_case(replace(case, **changes), Runner(processes), parcel.unchanged_if)
+        text = json.dumps(None if result is None else result.to_json())
         for path in placeholders:
             path.unlink()
         for spelling in sorted(there, key=lambda name: -len(there[name])):
@@ -89,14 +101,19 @@ def run_parcel(parcel: Parcel, processes: Processes) -> tuple[dict[str, Any], di
             for name in _WRITTEN
             if name in changes and not (name == "save_ref" and case.skip_ref)
         }
-    return json.loads(text), written
+    return Answer(json.loads(text), written)
 
 
-def unpack(case: Case, answer: tuple[dict[str, Any], dict[str, Files]]) -> Result:
+def unpack(case: Case, answer: Answer) -> Result | None:
     """Back at home."""
-    data, written = answer
-    if files := written.get("reproducer"):
+    if answer.result is None:
+        return None
+    result = from_plain(Result, answer.result)
+    if files := answer.written.get("reproducer"):
         _write(files, str(case.reproducer))
-    if (files := written.get("save_ref")) and case.save_ref:
-        saved.install(case.save_ref, {name[1:]: contents for name, (contents, _) in files.items()})
-    return from_plain(Result, data)
+    if (files := answer.written.get("save_ref")) and case.save_ref:
+        try:
+            saved.install(case.save_ref, {name[1:]: contents for name, (contents, _) in files.items()})
+        except OSError as error:
+            return replace(result, saved_reference=None, warnings=[*result.warnings, not_saved_warning(error)])
+    return result

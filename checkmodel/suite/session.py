@@ -1,21 +1,25 @@
-"""One `checkmodel suite` command."""
+"""Finding, selecting and running the cases of one `checkmodel suite` command."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
+from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache, default_folder
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.report import json_file
-from checkmodel.suite import merge, suite_file, tasks
+from checkmodel.report.writing import error_result, withdraw_reports, write_error_reports, write_reports
+from checkmodel.suite import suite_file, tasks
+from checkmodel.suite.command import SuiteCommand
+from checkmodel.suite.expansion import expand
 from checkmodel.suite.local import run_locally
+from checkmodel.suite.merge import nothing_checked
 from checkmodel.suite.operator_cases import operator_folder
+from checkmodel.suite.results_folder import RESULTS, unfinished, write_all
 from checkmodel.suite.spool import Spool
 from checkmodel.suite.tasks import Task
 from checkmodel.system import host
@@ -26,95 +30,126 @@ from checkmodel.values.records import Record, Run, Summary
 from checkmodel.values.results import Result
 
 
-@dataclass(frozen=True)
-class Request:
-    config: Path
-    out: Path
-    jobs: int | None = None
-    shard: tuple[int, int] = (1, 1)
-    patterns: tuple[str, ...] = ()
-    rerun_failed: bool = False
-    scheduler: str | None = None
-    worker_wait: float = 30.0
-    overrides: dict[str, Any] = field(default_factory=dict)
-
-
 class Session:
-    """Discovers and selects when it is made; `run` runs and reports."""
+    """Discovers and selects when it is made. Then come `prepare` and `run`."""
 
-    def __init__(self, request: Request, stack: contextlib.ExitStack) -> None:
-        self._request, self._config = request, suite_file.load(request.config)
-        overrides = dict(request.overrides)
+    def __init__(self, command: SuiteCommand, stack: contextlib.ExitStack) -> None:
+        self._command, self._suite = command, suite_file.load(command.suite_file)
+        overrides = dict(command.overrides)
         self._scratch = stack.enter_context(scratch_folder())
         self._processes = stack.enter_context(Processes(echo=overrides.pop("log_level", None) == "debug"))
         self._cluster = None
-        if request.scheduler:
+        if command.scheduler:
             from checkmodel.suite.cluster import Cluster
 
-            self._cluster = stack.enter_context(Cluster(request.scheduler, request.worker_wait))
+            self._cluster = stack.enter_context(Cluster(command.scheduler, command.worker_wait))
         self._arch = self._cluster.arch if self._cluster else host.arch()
-        cache = Cache(self._scratch if overrides.get("no_cache") else overrides.get("cache_dir") or default_folder())
-        operators = functools.cache(lambda: operator_folder(cache, self._processes))
-        everything = tasks.expand(self._config, request.config.parent, self._arch, overrides, operators)
-        selected = tasks.select(everything, request.patterns)
+        self._cache = Cache(
+            self._scratch if overrides.get("no_cache") else overrides.get("cache_dir") or default_folder()
+        )
+        operators = functools.cache(lambda: operator_folder(self._cache, self._processes))
+        everything, self._left_out = expand(self._suite, command.suite_file.parent, self._arch, overrides, operators)
+        selected = tasks.select(everything, command.patterns)
         if not selected:
-            cause = f"no case matches -k {' or '.join(request.patterns)}" if everything else "it has no cases"
-            raise UsageError(f"{request.config}: the selection is empty: {cause}")
+            cause = f"no case matches -k {' or '.join(command.patterns)}" if everything else "it has no cases"
+            raise UsageError(f"{command.suite_file}: the selection is empty: {cause}")
         self._selection = value_digest(sorted(task.label.name for task in selected))[:16]
-        self.tasks = [task for task in selected if tasks.in_shard(task, *request.shard)]
+        self.tasks = [task for task in selected if tasks.in_shard(task, *command.shard)]
         self._spool = Spool(self._scratch / "records.jsonl")
-        self.kept = 0  # results that --rerun-failed took over
+        self._not_run = dict.fromkeys(task.label.name for task in self.tasks)
+        self._earlier: dict[tuple[str, str, str], Record] = {}
+        self.kept = 0  # good results that --rerun-failed took over
+        self.carried: list[Record] = []  # red ones, of cases that this command does not run
+
+    def prepare(self, earlier: Summary | None) -> None:
+        """`earlier` is what --out held."""
+        for task in self.tasks:
+            withdraw_reports(task.case)
+        if self._suite.host not in (None, self._arch):
+            raise UsageError(
+                f"{self._command.suite_file} is for an {self._suite.host} machine, and this is {self._arch}"
+            )
+        digest_of = functools.cache(lambda path: digests.of_file(path, self._cache))
+        self.tasks = [task if task.skip else task.defined(digest_of) for task in self.tasks]
+        if self._command.rerun_failed:
+            self._take_over(earlier or self._read_earlier())
+
+    def _read_earlier(self) -> Summary:
+        if not (self._command.out / RESULTS).is_file():
+            raise UsageError(f"--rerun-failed: there is no {self._command.out / RESULTS} to start from")
+        return Summary(*json_file.read_summary(self._command.out))
+
+    def _take_over(self, earlier: Summary) -> None:
+        """A red result stays until its case has run again, whatever is selected, and so does a case that never ran."""
+        self._earlier = {record.key: record for record in earlier.records}
+        for position, task in enumerate(self.tasks):
+            if record := self._earlier.get(self._key(task)):
+                self.tasks[position] = task.keeping(record)
+                if not record.expected:
+                    self._spool.add(position, record)
+        selected = set(map(self._key, self.tasks))
+        self.carried = [record for key, record in self._earlier.items() if key not in selected and not record.expected]
+        for position, record in enumerate(self.carried, len(self.tasks)):
+            self._spool.add(position, record)
+        self._not_run.update((name, None) for run in earlier.runs for name in run.not_run)
+
+    def _key(self, task: Task) -> tuple[str, str, str]:
+        return self._suite.name, self._arch, task.label.name
 
     def run(self, on_record: Callable[[Record, int], None]) -> Summary:
         """`on_record` also gets the number of cases that are left. The reports are written however this ends."""
-        if self._config.host not in (None, self._arch):
-            raise UsageError(f"{self._request.config} is for an {self._config.host} machine, and this is {self._arch}")
-        self.tasks = [task if task.skip else task.defined() for task in self.tasks]
         positions = {task.label.name: position for position, task in enumerate(self.tasks)}
-        earlier = {(record.label.name, record.label.definition): record for record in self._earlier_records()}
-        for position, task in enumerate(self.tasks):
-            if task.skip:
-                self._spool.add(position, task.skipped())
-            elif task.label.definition and (kept := earlier.get((task.label.name, task.label.definition))):
-                self._spool.add(position, kept)
-                self.kept += 1
-        pending = [self._placed(task) for position, task in enumerate(self.tasks) if position not in self._spool]
-        # From here on no earlier green report can pass for this run's, even after a SIGKILL.
-        merge.write_all(self.summary(), self._request.out)
+
+        def finish(task: Task, record: Record) -> None:
+            self._spool.add(positions[task.label.name], record)
+            del self._not_run[task.label.name]
+
+        for task in (task for task in self.tasks if task.skip):
+            finish(task, task.skipped())
+        # Those that may be kept come first, so that an interruption loses few of them.
+        pending = sorted((self._placed(task) for task in self.tasks if not task.skip), key=lambda t: not t.unchanged_if)
+        write_all(self._summary(), self._command.out)
         try:
             for done, (task, result) in enumerate(self._results(pending), 1):
-                self._spool.add(positions[task.label.name], record := task.record(result))
-                on_record(record, len(pending) - done)
+                record = task.record(
+                    _reported(self._earlier[self._key(task)].result if result is None else result, task)
+                )
+                finish(task, record)
+                if result is None:
+                    self.kept += 1
+                else:
+                    on_record(record, len(pending) - done)
         finally:
             self._processes.close()
-            merge.write_all(self.summary(), self._request.out)
-        return self.summary()
-
-    def _earlier_records(self) -> list[Record]:
-        """Those that --rerun-failed may keep."""
-        if not self._request.rerun_failed:
-            return []
-        if not (self._request.out / "results.json").is_file():
-            raise UsageError(f"--rerun-failed: there is no {self._request.out / 'results.json'} to start from")
-        records = json_file.read_summary(self._request.out)[0]
-        same_run = [record for record in records if record.key[:2] == (self._config.name, self._arch)]
-        return [record for record in same_run if record.expected]
+            write_all(summary := self._summary(), self._command.out)
+        return summary
 
     def _placed(self, task: Task) -> Task:
         case = task.case
         if case.diagnose or case.reproducer:
-            folder = (case.reproducer or self._request.out / "reproducers") / task.slug
+            folder = (case.reproducer or self._command.out / "reproducers") / task.slug
             case = replace(case, diagnose=not task.xfail, reproducer=None if task.xfail else folder)
         return replace(task, case=case)
 
-    def _results(self, pending: list[Task]) -> Iterator[tuple[Task, Result]]:
+    def _results(self, pending: list[Task]) -> Iterator[tuple[Task, Result | None]]:
         if self._cluster:
-            return self._cluster.run(pending, self._request.jobs)
+            return self._cluster.run(pending, self._command.jobs)
         # Even without the cache, cases that share a reference compute it once.
         runner = Runner(self._processes, shared_cache=Cache(self._scratch / "cache"))
-        return run_locally(pending, runner, self._request.jobs or host.cores())
+        return run_locally(pending, runner, self._command.jobs or host.cores())
 
-    def summary(self) -> Summary:
-        not_run = [task.label.name for position, task in enumerate(self.tasks) if position not in self._spool]
-        run = Run(self._config.name, self._arch, *self._request.shard, self._selection, not_run)
-        return Summary(self._spool, [run], merge.unfinished(run))
+    def _summary(self) -> Summary:
+        shard, shards = self._command.shard
+        run = Run(
+            self._suite.name, self._arch, shard, shards, self._selection, [*self._not_run], left_out=self._left_out
+        )
+        return Summary(self._spool, [run], unfinished(run) + (nothing_checked(run, self._spool) if shards == 1 else []))
+
+
+def _reported(result: Result, task: Task) -> Result:
+    """After writing the reports that the case itself asks for, which can fail."""
+    try:
+        write_reports(result, task.case)
+    except OSError as error:
+        write_error_reports(result := error_result(error, task.case.model), task.case)
+    return result

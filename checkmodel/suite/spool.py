@@ -11,7 +11,7 @@ from checkmodel.values.records import Record
 
 
 class Spool:
-    """Records go in as they finish, and come out in the order of their positions."""
+    """Records go in as they finish, and come out in the order of their positions. A later one replaces an earlier."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -23,9 +23,6 @@ class Spool:
             offset = stream.tell()
             stream.write(json.dumps(record.to_json()).encode() + b"\n")
         self._offsets[position] = offset
-
-    def __contains__(self, position: int) -> bool:
-        return position in self._offsets
 
     def __iter__(self) -> Iterator[Record]:
         with self._path.open("rb") as stream:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends import registry
+from checkmodel.backends import choice, registry
 from checkmodel.suite import yaml_file
 from checkmodel.suite.yaml_file import Item
 from checkmodel.system import host
 from checkmodel.values import options
-from checkmodel.values.case import Flags, PerOutput
+from checkmodel.values.case import Flags
 from checkmodel.values.errors import UsageError
 from checkmodel.values.text import suggestion
 
@@ -35,6 +34,18 @@ class Source:
     where: str
 
 
+@dataclass(frozen=True)
+class WrittenFlags:
+    """Which of them name files is for their backend to say, and a nearer layer may still choose that."""
+
+    flags: Flags
+    folder: Path
+
+    def for_backend(self, name: str) -> Flags:
+        parsed = registry.parse_flags(name, self.flags)
+        return parsed.with_paths(lambda path: str(beside(self.folder, path)), only_settings=True)
+
+
 @dataclass
 class Layer:
     """Converted values by option field or case key. `model` and the axes hold lists."""
@@ -45,7 +56,7 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Config:
+class SuiteFile:
     name: str
     host: str | None
     cases: list[list[Layer]]  # each case's layers, the nearest last
@@ -56,8 +67,7 @@ def overlay(base: dict[str, Any], nearer: dict[str, Any]) -> dict[str, Any]:
     replaced = {name for group in options.EXCLUSIVE if not nearer.keys().isdisjoint(group) for name in group}
     values = {name: value for name, value in base.items() if name not in replaced} | nearer
     for name in {"rtol", "atol"} & base.keys() & nearer.keys():
-        default = base[name].default if nearer[name].default is None else nearer[name].default
-        values[name] = PerOutput(default, {**base[name].by_name, **nearer[name].by_name})
+        values[name] = nearer[name].over(base[name])
     return values
 
 
@@ -77,25 +87,15 @@ def beside(folder: Path, name: str | Path) -> Path:
     return tidy if tidy.resolve() == joined.resolve() else joined  # `..` after a link is not what it seems
 
 
-def _flags_beside(folder: Path, flags: Flags) -> Flags:
-    def moved(previous: str, flag: str) -> str:
-        parts = re.fullmatch(r"(--?config-file=|@)(.+)", flag)
-        if parts:
-            return parts[1] + str(beside(folder, parts[2]))
-        return str(beside(folder, flag)) if flag and re.fullmatch("--?config-file", previous) else flag
-
-    return tuple(map(moved, ("", *flags), flags))
-
-
 def _option_value(option: options.Option, key: str, item: Item, folder: Path) -> Any:
     if any(entry.value is None for entry in item.items()) or item.value == []:
         raise item.error(f"{key} has no value")
     if option.field == "model":
         return [Source(entry.text(key), folder, entry.where) for entry in item.items()]
     if option.field in AXES and option.convert is options.flags:
-        return [_flags_beside(folder, option.read(entry.plain(), f"{entry.where}: {key}")) for entry in item.items()]
+        return [WrittenFlags(option.read(entry.plain(), f"{entry.where}: {key}"), folder) for entry in item.items()]
     if option.field in AXES:
-        for entry in (entry for entry in item.items() if entry.text(key) != "auto"):
+        for entry in (entry for entry in item.items() if entry.text(key) != choice.AUTO):
             try:
                 registry.find(entry.value)
             except UsageError as error:
@@ -146,11 +146,11 @@ def _layer(item: Item, folder: Path, what: str) -> Layer:
     return layer
 
 
-def load(path: Path) -> Config:
+def load(path: Path) -> SuiteFile:
     top = _top(path)
     cases = list(_Reader().cases(path, top, [], ()))
     name = top["name"].text("name") if "name" in top else path.stem
-    return Config(name, _architecture(top["host"].text("host"), top["host"]) if "host" in top else None, cases)
+    return SuiteFile(name, _architecture(top["host"].text("host"), top["host"]) if "host" in top else None, cases)
 
 
 def _top(path: Path) -> dict[str, Item]:

@@ -1,4 +1,4 @@
-"""A child process in a group of its own, with a deadline and a bounded log."""
+"""The one way to start a child: in a process group of its own, with a deadline and a bounded log."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from checkmodel.system import cleanup
-from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.errors import UsageError
 
 _HEAD_BYTES, _TAIL_BYTES = 2**18, 2**16
 # No wait may be endless: Python handles signals in the main thread, and does not wake it for one that
@@ -77,6 +77,10 @@ class Child:
             while rest:
                 rest = rest[os.write(self.process.stdin.fileno(), rest) :]
 
+    def close_input(self) -> None:
+        assert self.process.stdin
+        self.process.stdin.close()
+
     def read_line(self, log: Log, deadline: float) -> bytes | None:
         """The next line of the protocol, or None once the child has ended. Past the deadline: TimeoutError."""
         while b"\n" not in self._replies:
@@ -91,8 +95,9 @@ class Child:
             if self.process.poll() is not None and b"\n" not in self._replies:
                 self.kill()  # what it left running may hold the pipes open
                 self.drain(log)
-                if b"\n" not in self._replies:
+                if not self._replies:
                     return None
+                break
         line, _, self._replies = self._replies.partition(b"\n")
         return line
 
@@ -139,8 +144,9 @@ def excerpt(output: str, most_lines: int = 30) -> str:
     return "\n".join(lines)
 
 
-def failure_of(summary: str, log: Log, symptom: str, unsupported: bool = False) -> Exception:
-    message = f"{summary}\n{excerpt(log.text())}".strip()
+def with_excerpt(summary: str, output: str) -> str:
+    """The message of a child that failed. A full disk is no fault of the child's, so that raises UsageError."""
+    message = f"{summary}\n{excerpt(output)}".strip()
     if "No space left on device" in message:
-        return UsageError("No space left on device: a child process could not write its temporary files (see TMPDIR)")
-    return StageFailure(message, symptom, unsupported)
+        raise UsageError("No space left on device: a child process could not write its temporary files (see TMPDIR)")
+    return message

@@ -23,12 +23,12 @@ rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }
 """
 
 
-class _Guard:
+class _Watcher:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="checkmodel-")).absolute()
         self._groups: set[int] = set()
         self._shell = subprocess.Popen(
-            ["/bin/sh", "-c", _SCRIPT, "checkmodel-guard", str(self.folder)],
+            ["/bin/sh", "-c", _SCRIPT, "checkmodel-cleanup", str(self.folder)],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -53,29 +53,29 @@ class _Guard:
 
 
 _lock = threading.RLock()
-_current: _Guard | None = None
+_current: _Watcher | None = None
 
 
-def _guard() -> _Guard:
+def _watcher() -> _Watcher:
     global _current
     with _lock:
-        _current = _current or _Guard()
+        _current = _current or _Watcher()
         return _current
 
 
 def start() -> None:
-    _guard()
+    _watcher()
 
 
 def track(group: int, alive: bool) -> None:
     with _lock:
-        _guard().update(group, alive)
+        _watcher().update(group, alive)
 
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    _guard().folder.mkdir(mode=0o700, exist_ok=True)  # a cleaner of /tmp may have taken it
-    folder = Path(tempfile.mkdtemp(dir=_guard().folder))
+    _watcher().folder.mkdir(mode=0o700, exist_ok=True)  # a cleaner of /tmp may have taken it
+    folder = Path(tempfile.mkdtemp(dir=_watcher().folder))
     try:
         yield folder
     finally:

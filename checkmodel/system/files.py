@@ -1,4 +1,4 @@
-"""Atomic writes, locks and content digests."""
+"""Atomic writes, locks, content digests and file names."""
 
 from __future__ import annotations
 
@@ -85,3 +85,13 @@ def file_digest(path: Path, copy_to: Path | None = None) -> str:
 
 def value_digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def suffix_of(path: Path) -> str:
+    """In lower case, since files from Windows and from mainframes often have it in capitals."""
+    return path.suffix.lower()
+
+
+def is_utf8(path: Path | str) -> bool:
+    """Whether protobuf and native libraries can take this path. Python holds other bytes as surrogates."""
+    return not any("\ud800" <= character <= "\udfff" for character in str(path))

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel.tensors import pb_files
-from checkmodel.tensors.tensor import Value, to_value
+from checkmodel.system.files import suffix_of
+from checkmodel.tensors import layout, pb_files
+from checkmodel.tensors.tensor import Tensor, Value, to_value
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Port, Signature
 
-_SUFFIXES = (".pb", ".npy", ".npz")
-_NUMBERED = re.compile(r"(input|output|arr)_([0-9]+)")
+_NUMBERED = re.compile(r"(input|output|arr)_([0-9]+)", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -39,11 +39,12 @@ def _label(stem: str, signature: Signature | None) -> Entry:
     numbered = _NUMBERED.fullmatch(stem)
     if not numbered or (signature and any(port.name == stem for port in signature.inputs + signature.outputs)):
         return Entry(stem, None)
-    return Entry("", None, "" if numbered[1] == "arr" else numbered[1], int(numbered[2]))
+    role = numbered[1].lower()
+    return Entry("", None, "" if role == "arr" else role, int(numbered[2]))
 
 
 def read_file(path: Path, signature: Signature | None = None) -> list[Entry]:
-    if path.suffix == ".pb":
+    if suffix_of(path) == ".pb":
         label, container = _label(path.stem, None), None
         if signature and label.role and label.position is not None:
             ports = signature.inputs if label.role == "input" else signature.outputs
@@ -52,19 +53,54 @@ def read_file(path: Path, signature: Signature | None = None) -> list[Entry]:
         return [label._replace(name=name or label.name, value=value)]
     from checkmodel.tensors import numpy_files
 
-    if path.suffix == ".npy":
+    if suffix_of(path) == ".npy":
         return [_label(path.stem, signature)._replace(value=numpy_files.read_npy(path))]
-    if path.suffix == ".npz":
-        return [_label(key, signature)._replace(value=value) for key, value in numpy_files.read_npz(path).items()]
+    if suffix_of(path) == ".npz":
+        arrays = numpy_files.read_npz(path)
+        if layout.ZOO_ARCHIVE.fullmatch(path.name) and _is_stacked(arrays, signature):
+            return [entry for role in ("input", "output") for entry in _unstacked(arrays[f"{role}s"], role)]
+        return [_label(key, signature)._replace(value=value) for key, value in arrays.items()]
     raise UsageError(f"{path} is not a .npy, .npz or .pb file, or a folder of them")
 
 
+def _is_stacked(arrays: Mapping[str, Tensor], signature: Signature | None) -> bool:
+    """The zoo's older form: `inputs` and `outputs`, each a list saved as one array. A model may use those names."""
+    if arrays.keys() != {"inputs", "outputs"} or not all(array.shape for array in arrays.values()):
+        return False
+    ports = signature.inputs if signature else ()
+    return not any(port.name == "inputs" and len(port.dims or ()) == len(arrays["inputs"].shape) for port in ports)
+
+
+def _unstacked(stack: Tensor, role: str) -> list[Entry]:
+    parts = (stack.stored()[position, ...] for position in range(stack.shape[0]))
+    return [Entry("", Tensor(stack.dtype, part.shape, part), role, position) for position, part in enumerate(parts)]
+
+
+def data_files_in(folder: Path) -> list[Path]:
+    return [path for path in layout.visible(folder) if suffix_of(path) in layout.DATA_SUFFIXES and not path.is_dir()]
+
+
 def read_folder(folder: Path, signature: Signature | None = None) -> list[Entry]:
-    paths = [path for path in sorted(folder.iterdir()) if path.suffix in _SUFFIXES and path.name[0] != "."]
+    paths = data_files_in(folder)
     if not paths:
         raise UsageError(f"{folder} is empty: it holds no .pb, .npy or .npz file")
     entries = [entry for path in paths for entry in read_file(path, signature)]
     return sorted(entries, key=lambda entry: (entry.role, entry.position or 0))
+
+
+def without_old_names(entries: Sequence[Entry], names: Sequence[str], others: Collection[str] = ()) -> list[Entry]:
+    """Numbered files often carry the names of an earlier form of the model, and ONNX's runner goes by the numbers.
+
+    If a name that the model has stands at another position, the numbers cannot be trusted, and all names stay.
+    """
+    at = {entry.name: entry.position for entry in entries}
+    if None in at.values() or any(at.get(name, position) != position for position, name in enumerate(names)):
+        return list(entries)
+    known = {*names, *others}
+    return [
+        entry._replace(name="") if entry.name not in known and (entry.position or 0) < len(names) else entry
+        for entry in entries
+    ]
 
 
 def pair_names(entries: Sequence[Entry], names: Sequence[str], source: str) -> dict[str, Value]:

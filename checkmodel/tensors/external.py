@@ -54,14 +54,24 @@ def escapes(location: str) -> bool:
     return "\0" in location or Path(location).is_absolute() or ".." in Path(location).parts
 
 
+def _homes(owner: Path) -> list[Path]:
+    """Where a file's data may lie: beside it, or in the store that it is a link into.
+
+    Hugging Face's cache links a snapshot's files into the repository's `blobs`, or into one that all share.
+    """
+    repositories = [folder.parent for folder in owner.parent.resolve().parents if folder.name == "snapshots"]
+    stores = [(root / "blobs").resolve() for repository in repositories for root in (repository, repository.parent)]
+    stores += [folder for folder in owner.resolve().parents if folder.name == "blobs" and owner.is_symlink()]
+    return [owner.parent.resolve(), owner.resolve().parent, *stores]
+
+
 def locate(owner: Path, location: str, end: int) -> Path:
     """The data file, which must lie in its owner's folder and hold `end` bytes."""
     folder = owner.parent
     path = folder / location
     if escapes(location):
         raise UsageError(f"{owner}: external data {location!r} points outside its folder")
-    # A store such as Hugging Face's links both a model and its data into one other folder.
-    if not any(path.resolve().is_relative_to(home) for home in (folder.resolve(), owner.resolve().parent)):
+    if not any(map(path.resolve().is_relative_to, _homes(owner))):
         raise UsageError(f"{owner}: external data {location!r} is a link to a file outside its folder")
     if end or not path.is_file():
         reject_placeholder(path, f"{owner}: external data file")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import NamedTuple
 
+from checkmodel.system.files import is_utf8
 from checkmodel.tensors.protos import DecodeError, pb
 from checkmodel.tensors.tensor import OpenFile
 
@@ -70,7 +72,12 @@ def outline_tensor(file: OpenFile, start: int, end: int, tensor: pb.TensorProto)
             rest.append(file.read(field.start, field.end - field.start))
     tensor.ParseFromString(b"".join(rest))
     if raw is not None and tensor.data_location != pb.TensorProto.EXTERNAL:
-        refer_to_file(tensor, file.path.name, raw.payload, raw.end - raw.payload)
+        refer_to_file(tensor, own_location(file.path), raw.payload, raw.end - raw.payload)
+
+
+def own_location(path: Path) -> str:
+    """What an outline calls the file that it was read from. Protobuf holds no name that is not UTF-8."""
+    return path.name if is_utf8(path.name) else "this file"
 
 
 def refer_to_file(tensor: pb.TensorProto, location: str, offset: int, length: int) -> None:

@@ -185,8 +185,10 @@ def _read_tensor(file: OpenFile) -> tuple[str, Value]:
         raise DecodeError
 
     def opener(extent: external.Extent) -> OpenFile:
-        path = external.locate(file.path, extent.location, extent.offset + extent.length)
-        return file if path == file.path else OpenFile(path)
+        end = extent.offset + extent.length
+        if extent.location == outline.own_location(file.path) and end <= file.size:
+            return file
+        return OpenFile(external.locate(file.path, extent.location, end))
 
     return proto.name, from_proto(proto, opener)
 

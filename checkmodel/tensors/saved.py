@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from checkmodel.system.files import file_digest, locked, unique_name
-from checkmodel.tensors import datasets, pb_files
+from checkmodel.tensors import datasets, layout, pb_files
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.errors import UsageError
@@ -51,6 +51,7 @@ class DataSet:
     trials: list[list[Entry]]
     manifest: Manifest | None = None
     edited: list[str] = field(default_factory=list)
+    unread: list[Path] = field(default_factory=list)  # the other files and folders beside those that were read
 
 
 def save(
@@ -99,7 +100,7 @@ def _stage(staging: Path, signature: Signature, trials: list[tuple[Values, Value
         ):
             for position, (name, value) in enumerate(values.items()):
                 container = datasets.container_of(ports, position)
-                path = staging / (f"trial_{trial}_" * bool(trial) + f"{role}_{position}.pb")
+                path = staging / (f"trial_{trial}_{role}_{position}.pb" if trial else f"{role}_{position}.pb")
                 written = pb_files.write(path, name, value, optional=container == "optional")
                 files += [SavedFile(file.name, file_digest(file), container) for file in written]
     return files
@@ -138,7 +139,7 @@ def _read_manifest(folder: Path) -> Manifest | None:
 
 
 def load(path: Path, signature: Signature | None = None) -> DataSet:
-    """Read a data file, a plain folder, a saved reference, or a folder of test_data_set_N, one for each trial."""
+    """Read a data file, a plain folder, a saved reference, or a folder of data sets, one for each trial."""
     if not path.exists():
         raise UsageError(f"{path} does not exist")
     if not path.is_dir():
@@ -146,8 +147,7 @@ def load(path: Path, signature: Signature | None = None) -> DataSet:
     with locked(path, shared=True):
         manifest = _read_manifest(path)
         if manifest is None:
-            sets = sorted(path.glob("test_data_set_*/"), key=lambda folder: (len(folder.name), folder.name))
-            return DataSet([datasets.read_folder(folder, signature) for folder in sets or [path]])
+            return _load_plain(path, signature)
         trials: dict[int, list[Entry]] = {0: []}
         edited = []
         for file in manifest.files:
@@ -161,4 +161,18 @@ def load(path: Path, signature: Signature | None = None) -> DataSet:
             if parts and not parts[4]:
                 name, value = pb_files.read(source, file.container)
                 trials.setdefault(int(parts[1] or 0), []).append(Entry(name, value, parts[2], int(parts[3])))
-        return DataSet(list(trials.values()), manifest, edited)
+        read = [path / name for name in (MANIFEST, *(file.name for file in manifest.files))]
+        return DataSet(list(trials.values()), manifest, edited, _beside(read, [path]))
+
+
+def _load_plain(folder: Path, signature: Signature | None) -> DataSet:
+    sets = layout.data_sets_in(folder) or [folder]
+    trials = [(datasets.read_folder if path.is_dir() else datasets.read_file)(path, signature) for path in sets]
+    folders = [path for path in sets if path.is_dir()]
+    read = [*sets, *(file for path in folders for file in datasets.data_files_in(path))]
+    return DataSet(trials, unread=_beside(read, [folder, *folders]))
+
+
+def _beside(read: list[Path], folders: list[Path]) -> list[Path]:
+    taken = {*read, *(path.with_name(f"{path.name}.data") for path in read if path.name)}
+    return [path for folder in dict.fromkeys(folders) for path in layout.visible(folder) if path not in taken]

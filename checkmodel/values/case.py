@@ -20,6 +20,10 @@ class PerOutput:
     def of(self, name: str, fallback: float) -> float:
         return self.by_name.get(name, fallback if self.default is None else self.default)
 
+    def over(self, base: PerOutput) -> PerOutput:
+        """This one, with `base` wherever it is silent."""
+        return PerOutput(base.default if self.default is None else self.default, {**base.by_name, **self.by_name})
+
 
 @dataclass(frozen=True)
 class Case:
@@ -35,6 +39,7 @@ class Case:
     test_backend: str | None = None
     ref_compiler: str | None = None
     test_compiler: str | None = None
+    compiler_id: str | None = None
     timeout: float = 3600.0
 
     inputs: Any = None  # a Path, or arrays in a dict or list
@@ -84,20 +89,4 @@ DEFAULT_RTOL = 0.05
 DEFAULT_ATOL = 0.01
 DEFAULT_REFERENCE_FOLDER = Path("check-ref")
 DEFAULT_REPRODUCER_FOLDER = Path("check-repro")
-
-WARNING_CODES = (
-    "backend-assumed",
-    "compiler-warning",
-    "emulated",
-    "hidden-flags",
-    "march-assumed",
-    "march-ignored",
-    "nan",
-    "not-saved",
-    "option-unused",
-    "random-operators",
-    "reference-differs",
-    "same-build",
-    "simulated",
-    "vacuous",
-)
+DEFAULT_RESULTS_FOLDER = Path("check-results")

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import errno
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from checkmodel.values.terms import Symptom
+
 
 class UsageError(ValueError):
     """Bad command line, config, model or data file, or a missing backend: exit code 2."""
@@ -19,11 +25,29 @@ class Interrupted(KeyboardInterrupt):
 
 
 class StageFailure(Exception):
-    """A model did not compile, load or run. That is a result of the check, not an error in it."""
+    """A model did not compile, load or run. That is a result of the check, not an error in it.
 
-    def __init__(self, message: str, symptom: str = "error", unsupported: bool = False) -> None:
+    `message` is what users see. `Backend.read_failure` judges by the rest: the `tool` that failed with its
+    `exit_code` and its whole `output`, or, where a loader raised an exception, that exception's text as `output`.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        symptom: Symptom = "error",
+        unsupported: bool = False,
+        *,
+        tool: str | None = None,
+        exit_code: int | None = None,
+        output: str = "",
+    ) -> None:
         super().__init__(message)
         self.message, self.symptom, self.unsupported = message, symptom, unsupported
+        self.tool, self.exit_code, self.output = tool, exit_code, output
+
+
+def is_out_of_room(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def describe_os_error(error: OSError) -> str:

@@ -11,8 +11,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel.values.case import WARNING_CODES, Case, Flags, PerOutput
+from checkmodel.values.case import Case, Flags, PerOutput
 from checkmodel.values.errors import UsageError
+from checkmodel.values.terms import WARNING_CODES
 from checkmodel.values.text import suggestion
 
 LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
@@ -151,18 +152,19 @@ def _option(spellings: str, convert: Callable[[Any], Any], metavar: str, text: s
 # fmt: off
 SECTIONS = {
     "model and flags": (
-        _option("-m --model", model, "MODEL", ".onnx, .onnxtext or .mlir file, or hf://owner/repo/path[@revision]"),
+        _option("-m --model", model, "MODEL", ".onnx, .onnxtext or .mlir file, or hf://owner/repo[@revision]/path"),
         _option("-r --ref-compile-args", flags, "FLAGS", "reference flags (default -O0)", "ref"),
         _option("-t --test-compile-args", flags, "FLAGS", "test flags (default -O3)", "test"),
         _option("-a --additional-test-compile-args", flags, "FLAGS", "test flags: -r and then these", "extra"),
         _option("--test-model", model, "MODEL", "the test side builds this model instead"),
     ),
     "backends": (
-        _option("--backend", _text, "NAME", "auto (default), ort, onnx-mlir, c, iree or reference"),
+        _option("--backend", _text, "NAME", "auto (default), or one that `checkmodel backends` lists"),
         _option("--ref-backend", _text, "NAME", "the reference side's backend"),
         _option("--test-backend", _text, "NAME", "the test side's backend"),
         _option("--ref-compiler", _text, "PATH", "an onnx-mlir home or binary, a C compiler, or for ort a Python"),
         _option("--test-compiler", _text, "PATH", "the same for the test side"),
+        _option("--compiler-id", _text, "TEXT", "names the compiler behind a wrapper, so that its builds are cached"),
         _option("--timeout", seconds, "SECONDS", "deadline for each compile and each run (default 3600)"),
     ),
     "inputs": (

@@ -38,7 +38,7 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Domain:
+class ValidValues:
     """The values that are valid for an input, given what the graph does with it."""
 
     role: str

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from checkmodel.values.results import Result, from_plain, to_plain
+from checkmodel.values.terms import CaseOutcome, ChangeKind
 
 # How a case ended, worst first, and whether that was as expected.
-OUTCOMES = {
+OUTCOMES: dict[CaseOutcome, bool] = {
     "failed": False,
     "unexpected-pass": False,
     "unsupported": False,
@@ -23,7 +24,7 @@ OUTCOMES = {
 @dataclass(frozen=True)
 class Label:
     name: str
-    outcome: str
+    outcome: CaseOutcome
     suite: str = ""
     host_arch: str = ""
     arch: str = ""  # the test side's, which may be emulated
@@ -43,6 +44,10 @@ class Record:
         return OUTCOMES[self.label.outcome]
 
     @property
+    def was_checked(self) -> bool:
+        return self.label.outcome not in ("skipped", "allowed-unsupported")
+
+    @property
     def key(self) -> tuple[str, str, str]:
         return self.label.suite, self.label.host_arch, self.label.name
 
@@ -60,7 +65,7 @@ class Record:
     def of_check(result: Result) -> Record:
         name, side = result.model or "compare", result.test
         flags = " ".join([side.backend, *side.flags]) if side else ""
-        outcome = "passed" if result.passed else "failed"
+        outcome: CaseOutcome = "passed" if result.passed else "failed"
         arch = side.arch if side else ""
         return Record(Label(f"{name} [{flags}]" if flags else name, outcome, "check", arch, arch, name, flags), result)
 
@@ -75,11 +80,13 @@ class Run:
     shards: int = 1
     selection: str = ""  # a digest of the case names of all shards together
     not_run: list[str] = field(default_factory=list)
+    stopped: str | None = None  # why the command ended before it had any results
+    left_out: list[str] = field(default_factory=list)  # files among the suite's models that no case reads
 
 
 @dataclass(frozen=True)
 class Change:
-    kind: str  # "newly-failing", "error-grew", "mended" or "gone"
+    kind: ChangeKind
     name: str
     arch: str
     detail: str
@@ -91,3 +98,7 @@ class Summary:
     runs: list[Run] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # why the whole is not green, whatever its cases say
     changes: list[Change] | None = None
+
+    @property
+    def left_out(self) -> list[str]:
+        return list(dict.fromkeys(note for run in self.runs for note in run.left_out))

@@ -11,30 +11,26 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from checkmodel.values.errors import CheckFailed
+from checkmodel.values.terms import EXIT_CODES, INTERNAL_ERROR, Kind, Reason, Role, Stage, Status, Symptom, Vacuity
 from checkmodel.values.text import count
 
 FORMAT = 1
-EXIT_CODES = {
-    "pass": 0,
-    "mismatch": 1,
-    "error": 2,
-    "test-failed": 3,
-    "inconclusive": 4,
-    "reference-failed": 5,
-}
-INTERNAL_ERROR = 70
 
 _Record = TypeVar("_Record")
 
 
 @dataclass(frozen=True)
 class Notice:
+    """A warning. `code` is what --fail-on names."""
+
     code: str
     message: str
 
 
 @dataclass(frozen=True)
 class Accelerator:
+    """Where a side placed the model's nodes, by their names: on its device, or off it."""
+
     name: str
     nodes_on: list[str]
     nodes_off: list[str]
@@ -57,13 +53,16 @@ class Side:
     accelerator: Accelerator | None = None
     source: str | None = None  # the folder, where stored outputs stand in for a run
     seconds: float = 0.0
+    compiler: str | None = None  # the file that was run
+    compiler_sha256: str | None = None
+    identity: str | None = None  # a digest of all that decides this side's outputs, apart from the model and inputs
 
 
 @dataclass(frozen=True)
 class Failure:
-    side: str
-    stage: str
-    symptom: str
+    side: Role
+    stage: Stage
+    symptom: Symptom
     message: str
     unsupported: bool = False
 
@@ -90,7 +89,7 @@ class OutputResult:
     name: str
     trial: int = 0
     passed: bool = True
-    reason: str | None = None
+    reason: Reason | None = None
     mismatched: int = 0
     total: int = 0
     max_abs: float | None = None
@@ -107,6 +106,8 @@ class OutputResult:
     vacuous: bool = False
     worst: list[Element] = field(default_factory=list)
     picture: Picture | None = None
+    vacuity: Vacuity | None = None  # why it is vacuous
+    softmax_skipped: bool = False  # its axis has one element, so it was compared as it is
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ class InputSummary:
 class Culprit:
     nodes: list[str]
     flags: list[str]
-    kind: str
+    kind: Kind
     minimal: bool
     reproducer: str | None = None
     level: str | None = None
@@ -155,7 +156,7 @@ class Diagnosis:
 class Result:
     """The verdict of one check, with all that its reports show."""
 
-    status: str
+    status: Status
     model: str = ""
     test_model: str | None = None
     message: str | None = None  # why it is an error, or inconclusive
@@ -223,6 +224,8 @@ def _convert(kind: Any, data: Any) -> Any:
     if origin in (types.UnionType, typing.Union):
         choices = typing.get_args(kind)
         return data if type(data) in choices else _convert(choices[0], data)
+    if origin is typing.Literal:
+        return _convert(str, data)  # a plug-in or a later release may have words of its own
     if origin is list and isinstance(data, list):
         return [_convert(typing.get_args(kind)[0], item) for item in data]
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(data, dict):

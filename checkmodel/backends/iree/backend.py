@@ -1,4 +1,4 @@
-"""IREE, on the CPU."""
+"""Importing a model into IREE, and compiling it for the host's CPU."""
 
 from __future__ import annotations
 
@@ -6,13 +6,17 @@ import re
 import sys
 from pathlib import Path
 
-from checkmodel.backends import dialect as flag_reader
-from checkmodel.backends.api import Backend, Job, Program, install_hint, package_folder, package_version
+from checkmodel.backends import mlir, tools
+from checkmodel.backends.api import Backend, Job, Reading
+from checkmodel.backends.dialect import Dialect, Flag
+from checkmodel.backends.program import Program
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import signature_of
 from checkmodel.graph.writing import write_copy
 from checkmodel.system import host
+from checkmodel.system.packages import install_hint, package_folder, package_version
+from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 
 _FUNCTION = "main"
@@ -22,8 +26,22 @@ _TARGET = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-bac
 _DEFAULTS = {"iree-llvmcpu-target-cpu": "host", "iree-input-demote-f64-to-f32": "false"}
 
 
+class IreeDialect(Dialect):
+    settings_flags = ()
+    shapes_flag = target_flag = None
+
+    def level_of(self, flag: Flag, levels: Flags) -> str | None:
+        if flag.name == "iree-opt-level" and f"-{flag.value}" in levels:
+            return f"-{flag.value}"
+        return super().level_of(flag, levels)
+
+    def paths_in(self, flag: Flag) -> tuple[str, ...]:
+        return super().paths_in(flag) if re.search("file|path|library|spec", flag.name) else ()
+
+
 class IreeBackend(Backend):
     name = "iree"
+    flag_dialect = IreeDialect()
 
     @classmethod
     def status(cls) -> tuple[bool, str]:
@@ -39,45 +57,38 @@ class IreeBackend(Backend):
         if package is None:
             raise UsageError(f"the iree backend needs IREE: {install_hint('iree')}")
         model.require_onnx()
-        self._program, self.version = package / "iree-compile", package_version("iree-base-compiler") or ""
-        levels = [f"--iree-opt-level={flag[1:]}" for flag in self.flags if flag in self.levels]
-        given = {flag.name for flag in flag_reader.parse(self.flags)}
+        self._program = self.compiler_file = package / "iree-compile"
+        self.version = package_version("iree-base-compiler") or ""
+        flags = self.flags_in_dialect(self.flags)
+        given = {flag.name for flag in flags}
         defaults = [f"--{name}={value}" for name, value in _DEFAULTS.items() if name not in given]
-        self._arguments = [
-            *_TARGET,
-            *defaults,
-            *levels[-1:],
-            *(flag for flag in self.flags if flag not in self.levels),
-        ]
+        level = [f"--iree-opt-level={flags.level[1:]}"] if flags.level else []
+        self._arguments = [*_TARGET, *defaults, *level, *flags.words(lambda flag: not flag.level)]
 
     def settings(self) -> object:
         return [self.name, self._arguments]
 
     def fingerprint(self, job: Job) -> object:
-        tools = [self.version, package_version("iree-base-runtime"), job.tool_digest(self._program)]
-        return [tools, host.cpu(), flag_reader.surroundings(job, self.flags, ())]
+        programs = [self.version, package_version("iree-base-runtime"), job.tool_digest(self._program)]
+        return [programs, host.cpu(), tools.surroundings(job, self.flags, ())]
+
+    def read_failure(self, failure: StageFailure) -> Reading:
+        if failure.tool != self._program.name:
+            return Reading()
+        unsupported = mlir.first_error(failure.output).startswith("failed to legalize operation 'torch")
+        return tools.rejected_flag(failure, mlir.REJECTED_FLAG) or Reading("unsupported" if unsupported else "fault")
 
     def compile(self, job: Job) -> Program:
         def build(folder: Path) -> list[str]:
             source, _ = job.cached(["iree import", self.version], lambda target: self._import(job, target))
-            command = [
-                str(self._program),
-                str(source / "model.mlir"),
-                *self._arguments,
-                "-o",
-                str(folder / "model.vmfb"),
-            ]
-            try:
-                warnings = flag_reader.run_compiler(job, command, "iree-compile")
-            except StageFailure as failure:
-                failure.unsupported = bool(re.search("failed to legalize operation 'torch", failure.message))
-                raise
-            if not (folder / "model.vmfb").is_file():
+            module = folder / "model.vmfb"
+            output = job.run([str(self._program), str(source / "model.mlir"), *self._arguments, "-o", str(module)])
+            if not module.is_file():
                 raise StageFailure("these flags made iree-compile write no module")
-            return warnings
+            return tools.warnings_in(output)
 
-        folder, warnings = job.cached([self.settings(), self.fingerprint(job)], build)
-        flag_reader.replay_warnings(job, warnings)
+        folder, warnings = job.cached([self.settings(), job.fingerprint], build)
+        tools.replay_warnings(job, warnings)
         outputs = [(port.name, port.element_type) for port in signature_of(job.model.proto.graph).outputs]
         options = {"module": str(folder / "model.vmfb"), "function": _FUNCTION, "outputs": outputs}
         return Program("checkmodel.backends.iree.loader", options)
@@ -86,6 +97,6 @@ class IreeBackend(Backend):
         proto = walk.copy_of(job.model.proto)
         proto.graph.name = _FUNCTION
         model = write_copy(proto, job.model, job.folder / "renamed" / "model.onnx", embed=True)
-        upgrade = [f"--opset-version={_OLDEST_OPSET}"] * (0 < walk.opset(proto) < _OLDEST_OPSET)
+        upgrade = [f"--opset-version={_OLDEST_OPSET}"] if 0 < walk.opset(proto) < _OLDEST_OPSET else []
         importer = [sys.executable, "-m", "iree.compiler.tools.import_onnx"]
         job.run([*importer, str(model.path), *upgrade, "-o", str(folder / "model.mlir")], "iree-import-onnx")

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import json
 import re
-import shlex
 import shutil
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends import dialect as flag_reader
-from checkmodel.backends.api import Backend, Job, Program, package_folder, probe
+from checkmodel.backends import tools
+from checkmodel.backends.api import Backend, Job, Reading
+from checkmodel.backends.device import Device
+from checkmodel.backends.dialect import ParsedFlags
+from checkmodel.backends.nnpa_device import Nnpa, missing_level, wants_nnpa
+from checkmodel.backends.ort import dialect, messages
+from checkmodel.backends.program import Program
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import pin_inputs, signature_of
@@ -17,25 +22,18 @@ from checkmodel.graph.writing import write_copy
 from checkmodel.inputs.grammar import parse_shapes
 from checkmodel.inputs.shapes import with_hints
 from checkmodel.nnpa import config as nnpa
-from checkmodel.values.errors import UsageError
+from checkmodel.system import probes
+from checkmodel.system.packages import package_folder
+from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.ports import Dim
 from checkmodel.values.results import Notice
-from checkmodel.values.text import suggestion
 
-_VALUED = (
-    "disable",
-    "provider",
-    "threads",
-    "config",
-    "maccel",
-    "march",
-    "mcpu",
-    "config-file",
-    "shapeInformation",
-)
-_SWITCHES = ("O0", "O1", "O2", "O3", "nnpa-disable-saturation")
 _FIND_PACKAGE = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s.origin if s else '')"
 _MISSING = "ONNX Runtime is not installed: pip install onnxruntime (it has no wheels for s390x or ppc64le)"
+# Disabling one of these often cures a fault only because it prepares the ground for the guilty pass.
+_PREPARING_PASS = re.compile(
+    "ConstantFolding|ConstantSharing|CommonSubexpression|EliminateIdentity|EnsureUnique|FreeDimension"
+)
 
 
 def _version(package: Path) -> str:
@@ -48,16 +46,23 @@ def _other_python(compiler: str) -> tuple[str, Path]:
     python = shutil.which(str(Path(compiler, "bin", "python")) if Path(compiler).is_dir() else compiler)
     if not python:
         raise UsageError(f"{compiler} is not a Python interpreter, which the ort backend takes as its compiler")
-    origin = Path(["", *probe(python, "-c", _FIND_PACKAGE)][-1])
+    origin = Path(["", *probes.ask(python, "-c", _FIND_PACKAGE)][-1])
     if not origin.is_file():
         raise UsageError(f"{compiler} is not a Python that has onnxruntime")
     return str(Path(python).absolute()), origin.parent
+
+
+def _has_data_elsewhere(model: Model) -> bool:
+    """ONNX Runtime follows no link out of the model's folder, and Hugging Face's cache has such links."""
+    folders = (model.path.parent.resolve(), model.path.resolve().parent) if model.data_files else ()
+    return not all(any(map(file.resolve().is_relative_to, folders)) for file in model.data_files)
 
 
 class OrtBackend(Backend):
     name = "ort"
     default_level = "-O3"
     disable_flag = "--disable="
+    flag_dialect = dialect.OrtDialect()
     takes_compiler = True
     needs_output_types = has_builds = False
     _python: str | None
@@ -72,74 +77,70 @@ class OrtBackend(Backend):
         if package is None:
             raise UsageError(_MISSING)
         self._package, self.version = package, _version(package)
+        self.compiler_file = max(self._libraries(), default=None) if self.compiler else None
         model.require_onnx()
-        config_file = flag_reader.last_value(self.flags, "config-file")
-        config = nnpa.read_config(Path(config_file)) if config_file else nnpa.Config()
+        config = self._read_config()
+        if missing := missing_level(self.flags_in_dialect(self.hidden_flags + self.flags)):
+            self.flags += (missing[0],)
+            self.warnings.append(missing[1])
+        flags = self.flags_in_dialect(self.hidden_flags + self.flags)
+        for flag in flags:
+            dialect.require_known(flag)
+        self._options = self._session_options(flags)
+        self.shape_information = flags.value_of("shapeInformation")
+        self._nnpa = self._nnpa_settings(flags, config)
+        self.simulated = self._nnpa is not None
+
+    def _libraries(self) -> list[Path]:
+        return sorted(self._package.glob("capi/*pybind11_state*"))
+
+    def _read_config(self) -> nnpa.Config:
+        named = self.flags_in_dialect(self.flags).value_of(nnpa.FLAG)
+        self._config = nnpa.read_json(Path(named)) if named else {}
+        config = nnpa.parse_config(self._config, Path(named or ""))
         self.hidden_flags = tuple(word for option in config.compile_options for word in option.split())
-        flag_reader.assume_march(self)
-        values = self._read_flags()
-        self.shape_information = values.get("shapeInformation")
-        self._nnpa = self._nnpa_settings(values, config)
-        self.simulated = self.wants_accelerator = self._nnpa is not None
+        for option in config.compile_options:
+            if len(option.split()) > 1:
+                message = f"{named}: onnx-mlir would reject {option!r}, since each of compile_options is one word"
+                self.warnings.append(Notice("compiler-warning", message))
+        return config
 
-    def _read_flags(self) -> dict[str, str]:
-        """Fill in the session's options, and return the last value of each flag."""
-        options: dict[str, Any] = {"level": 3, "disable": [], "config": {}}
-        values = {}
-        for flag in flag_reader.parse(self.hidden_flags + self.flags, _VALUED):
-            text, value = shlex.join(flag.words), flag.value or ""
-            if flag.name in nnpa.QUANTISATION_FLAGS:
-                raise UsageError(f"{text}: the NNPA simulation rounds to DLFloat16, and cannot simulate quantisation")
-            if flag.name not in _VALUED + _SWITCHES:
-                known = [("-" if name[0] == "O" else "--") + name for name in _VALUED + _SWITCHES]
-                raise UsageError(
-                    f"the ort backend does not understand {text}{suggestion(flag.words[0].split('=')[0], known)}"
-                )
-            if flag.name == "nnpa-disable-saturation":
-                valid = value.lower() in ("", "true", "false", "1", "0")
-            else:
-                pattern = {
-                    "threads": "[0-9]{1,4}",
-                    "config": "[^=]+=.*",
-                    "maccel": "NNPA|NONE",
-                    "disable": "[^,]+(,[^,]+)*",
-                }
-                valid = (
-                    bool(re.fullmatch(pattern.get(flag.name, ".+"), value))
-                    if flag.name in _VALUED
-                    else flag.value is None
-                )
-            if not valid:
-                raise UsageError(f"the ort backend does not understand the value in {text}")
-            values[flag.name] = value
-            if flag.name.startswith("O"):
-                options["level"] = int(flag.name[1])
-            elif flag.name == "disable":
-                options["disable"] = sorted({*options["disable"], *value.split(",")})
-            elif flag.name == "config":
-                options["config"].update([value.split("=", 1)])
-        provider = values.get("provider", "CPU")
-        provider = "CPU" if provider.lower() in ("cpu", "cpuexecutionprovider") else provider
-        self._options = {**options, "provider": provider, "threads": int(values.get("threads", 0))}
-        return values
+    def _session_options(self, flags: ParsedFlags) -> dict[str, Any]:
+        disabled = {name for flag in flags if flag.name == "disable" for name in (flag.value or "").split(",")}
+        provider = flags.value_of("provider") or "CPU"
+        return {
+            "level": self.levels.index(flags.level or self.default_level),
+            "disable": sorted(disabled),
+            "config": dict((flag.value or "").split("=", 1) for flag in flags if flag.name == "config"),
+            "provider": "CPU" if provider.lower() in ("cpu", "cpuexecutionprovider") else provider,
+            "threads": int(flags.value_of("threads") or 0),
+        }
 
-    def _nnpa_settings(self, values: dict[str, str], config: nnpa.Config) -> nnpa.Settings | None:
-        machines = {f"--{name}={values[name]}": values[name] for name in ("march", "mcpu") if name in values}
-        if not flag_reader.wants_nnpa(self.hidden_flags + self.flags):
+    def _nnpa_settings(self, flags: ParsedFlags, config: nnpa.Config) -> nnpa.Settings | None:
+        given = {flag.name: flag.value for flag in flags}
+        machines = {f"--{name}={given[name]}": given[name] for name in ("march", "mcpu") if name in given}
+        if not wants_nnpa(flags):
             self.warnings += [Notice("march-ignored", f"{flag} does nothing on ONNX Runtime") for flag in machines]
-            for name in ("nnpa-disable-saturation", *["config-file"] * bool(config.rules)):
-                if name in values:
+            for name in (dialect.NO_SATURATION, nnpa.FLAG):
+                if name in given and (name != nnpa.FLAG or config.rules):
                     self.warnings.append(Notice("option-unused", f"--{name} does nothing without --maccel=NNPA"))
             return None
         if any(rule.quantize for rule in config.rules):
-            raise UsageError(
-                f"{values['config-file']} sets quantize, and the NNPA simulation cannot simulate quantisation"
-            )
+            raise UsageError(f"{given[nnpa.FLAG]} sets quantize, and the NNPA simulation cannot simulate quantisation")
+        if any(rule.describes_tensors for rule in config.rules):
+            message = f"{given[nnpa.FLAG]}: the simulation goes by nodes' names, and not by `inputs` or `outputs`"
+            self.warnings.append(Notice("option-unused", message))
         for flag, machine in machines.items():
             if machine not in nnpa.LEVELS:
                 self.warnings.append(Notice("march-ignored", f"{flag} has no NNPA; z16 and z17 have"))
         level = next((nnpa.LEVELS[machine] for machine in machines.values() if machine in nnpa.LEVELS), 0)
-        return nnpa.Settings(level, values.get("nnpa-disable-saturation", "0").lower() in ("0", "false"), config)
+        saturate = (given.get(dialect.NO_SATURATION, "false") or "").lower() in ("0", "false")
+        return nnpa.Settings(level, saturate, config)
+
+    def describe_device(self) -> Device | None:
+        if self._nnpa:
+            return Nnpa(self._config)
+        return None if self._options["provider"] == "CPU" else Device(f"the provider {self._options['provider']}")
 
     def settings(self) -> object:
         # No pass runs at -O0, so disabling one changes nothing there.
@@ -147,8 +148,16 @@ class OrtBackend(Backend):
         return [self.name, str(self._package), options, self.shape_information, repr(self._nnpa)]
 
     def fingerprint(self, job: Job) -> object:
-        libraries = [job.digest(path) for path in sorted(self._package.glob("capi/*pybind11_state*"))]
-        return [self.version, libraries, self.flags, flag_reader.surroundings(job, self.flags, ())]
+        libraries = [job.digest(path) for path in self._libraries()]
+        return [self.version, libraries, self.flags, tools.surroundings(job, self.flags, ())]
+
+    def read_failure(self, failure: StageFailure) -> Reading:
+        return messages.read(failure)
+
+    def list_passes(self, job: Job) -> list[str]:
+        # A "RuleBased" pass only applies rewrite rules, which are listed by their own names.
+        passes = [name for name in job.describe(self._program(job.model))["passes"] if "RuleBased" not in name]
+        return sorted(passes, key=lambda name: bool(_PREPARING_PASS.match(name)))
 
     def compile(self, job: Job) -> Program:
         model, shapes = job.model, self._fixed_shapes(job.model)
@@ -159,12 +168,19 @@ class OrtBackend(Backend):
             for rule in idle_rules:
                 pattern = f"{rule.node_type.pattern} {rule.node_name.pattern}"
                 job.warnings.append(Notice("option-unused", f"the config file's rule for {pattern} matches no node"))
-        elif shapes:
+        elif shapes or _has_data_elsewhere(model):
             proto = walk.copy_of(model.proto)
             pin_inputs(proto.graph, shapes)
             model = write_copy(proto, model, job.folder / "model.onnx")
-        options = {**self._options, "model": str(model.path)}
-        return Program("checkmodel.backends.ort.loader", options, self._python, fresh_process=False)
+        return self._program(model)
+
+    def _program(self, model: Model) -> Program:
+        options = {**self._options, "model": str(model.path), "simulated": self.simulated}
+        # Some settings act once in a process, such as session.set_denormal_as_zero. Which ones is not documented.
+        lasting = [options["provider"], sorted(options["config"].items())]
+        settings = "" if lasting == ["CPU", []] else json.dumps(lasting)
+        loader = "checkmodel.backends.ort.loader"
+        return Program(loader, options, self._python, fresh_process=False, process_settings=settings)
 
     def _fixed_shapes(self, model: Model) -> dict[str, tuple[Dim, ...]]:
         ports = signature_of(model.proto.graph).inputs if self.shape_information else ()

@@ -15,6 +15,8 @@ import numpy as np
 import onnxruntime
 
 from checkmodel.backends.ort import names as known_names
+from checkmodel.backends.program import Loaded
+from checkmodel.system.files import is_utf8
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.tensor import Tensor, Value, Values, to_python
 from checkmodel.values.errors import StageFailure, UsageError
@@ -23,10 +25,7 @@ from checkmodel.values.text import listing, suggestion
 _CPU = "CPUExecutionProvider"
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
-_UNSUPPORTED = re.compile(
-    r"NOT_IMPLEMENTED|is under development|only \*guarantees\* support|Unsupported model IR version"
-    r"|is not a registered function/op|No Op registered for|is not currently registered or supported"
-)
+_RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 _NARROW = re.compile(r"tensor\((bfloat16|float[468]\w*|u?int[24])\)")
 
 
@@ -40,7 +39,7 @@ def _own_messages() -> Iterator[None]:
         message = str(error).strip()
         if re.search("bad_alloc|Failed to allocate memory", message):
             message = f"out of memory: {message}"
-        raise StageFailure(message, unsupported=bool(_UNSUPPORTED.search(message))) from None
+        raise StageFailure(message) from None
 
 
 def _provider(wanted: str) -> str:
@@ -55,8 +54,9 @@ def describe(options: dict[str, Any]) -> dict[str, Any]:
     return {"passes": known_names.passes(tuple(options["config"].items()))}
 
 
-def _session(options: dict[str, Any]) -> Any:
-    provider = _provider(options["provider"])
+def _session(options: dict[str, Any], provider: str) -> Any:
+    if not is_utf8(options["model"]):
+        raise UsageError(f"ONNX Runtime cannot open {options['model']}, which is not UTF-8; set another TMPDIR")
     known_names.require_config_keys(options["config"])
     for name in options["disable"]:
         if name not in (known := describe(options)["passes"]):
@@ -67,7 +67,10 @@ def _session(options: dict[str, Any]) -> Any:
     settings.intra_op_num_threads = options["threads"]
     settings.log_severity_level = 2
     # Both sides share the cores, and a spinning thread would take them from the other.
-    defaults = {"session.intra_op.allow_spinning": "0", **({} if provider == _CPU else {_NO_FALLBACK: "1"})}
+    defaults = {
+        "session.intra_op.allow_spinning": "0",
+        **({} if provider == _CPU else {_NO_FALLBACK: "1", _RECORD_PLACEMENT: "1"}),
+    }
     for key, value in {**defaults, **options["config"]}.items():
         settings.add_session_config_entry(key, value)
     # The seed is otherwise fixed when the process starts, and a reused worker would hide that a model is random.
@@ -83,7 +86,8 @@ def _session(options: dict[str, Any]) -> Any:
     except Exception as error:
         if provider != _CPU and re.search("fallback to CPU EP|disabled CPU EP fallback|disable fallback", str(error)):
             raise UsageError(
-                f"--provider={provider} cannot take the whole model, which would fall back to the CPU"
+                f"--provider={provider} cannot take the whole model, which would fall back to the CPU; "
+                f"--config={_NO_FALLBACK}=0 lets the two share it"
             ) from None
         raise
     session.disable_fallback()
@@ -92,9 +96,21 @@ def _session(options: dict[str, Any]) -> Any:
     return session
 
 
-def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]]:
+def _placement(session: Any, provider: str, options: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """The optimised graph's nodes that the provider took, and the rest. `get_providers` does not say."""
+    if hasattr(session, "get_provider_graph_assignment_info"):
+        parts = session.get_provider_graph_assignment_info()
+        nodes = [(part.ep_name, node.name or node.op_type) for part in parts for node in part.get_nodes()]
+        return [name for on, name in nodes if on == provider], [name for on, name in nodes if on != provider]
+    if options["config"].get(_NO_FALLBACK, "1") == "1":
+        return ["the whole model"], []
+    raise UsageError(f"ONNX Runtime {onnxruntime.__version__} cannot say which nodes {provider} took from the CPU")
+
+
+def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]] | Loaded:
     with _own_messages():
-        session = _session(options)
+        provider = _provider(options["provider"])
+        session = _session(options, provider)
     names = [port.name for port in session.get_outputs()]
     narrow = any(_NARROW.search(port.type) for port in (*session.get_inputs(), *session.get_outputs()))
 
@@ -108,7 +124,11 @@ def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]]:
             feeds = {name: _plain(value) for name, value in inputs.items()}
             return dict(zip(names, map(_single_precision, session.run(names, feeds)), strict=True))
 
-    return run
+    if provider == _CPU:
+        return run
+    taken, left = _placement(session, provider, options)
+    # A simulation has its own placement to report, unless the provider under it is idle.
+    return run if taken and options.get("simulated") else Loaded(run, provider, taken, left)
 
 
 def _plain(value: Value) -> Any:

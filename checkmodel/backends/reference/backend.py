@@ -1,10 +1,14 @@
-"""onnx.reference: slow, but it shares no code with any compiler."""
+"""The backend for onnx.reference, which has nothing to compile."""
 
 from __future__ import annotations
 
-from checkmodel.backends.api import Backend, Job, Program, package_folder, package_version
+import re
+
+from checkmodel.backends.api import Backend, Job, Reading
+from checkmodel.backends.program import Program
 from checkmodel.graph.model import Model
-from checkmodel.values.errors import UsageError
+from checkmodel.system.packages import package_folder, package_version
+from checkmodel.values.errors import StageFailure, UsageError
 
 
 class ReferenceBackend(Backend):
@@ -32,6 +36,10 @@ class ReferenceBackend(Backend):
     def fingerprint(self, job: Job) -> object:
         return [self.version, package_version("numpy")]
 
+    def read_failure(self, failure: StageFailure) -> Reading:
+        too_new = re.match(r"NotImplementedError: (opset \d+ is too new.*)", failure.output)
+        return Reading("too-new", too_new[1]) if too_new else Reading()
+
     def compile(self, job: Job) -> Program:
         options = {"model": str(job.model.path), "float64": bool(self.flags)}
-        return Program("checkmodel.backends.reference.loader", options, fresh_process=False)
+        return Program("checkmodel.backends.reference.loader", options, fresh_process=False, computes_with_numpy=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,44 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 
 from checkmodel.graph import walk
+from checkmodel.graph.inline import without_functions
 from checkmodel.graph.signature import port_of
 from checkmodel.graph.widen import widen
-from checkmodel.tensors import dtypes
+from checkmodel.tensors import dtypes, external
 from checkmodel.tensors.tensor import Values, to_python
 
 _FIRST_OPSET_WITH_ALL_OPERATORS = 19
 
 
+def _read(path: Path) -> onnx.ModelProto:
+    """Not with onnx.load, which goes by the extension, and refuses the links of Hugging Face's cache."""
+    model = onnx.ModelProto.FromString(path.read_bytes())
+    for tensor in filter(external.is_external, walk.all_tensors(model)):
+        extent = external.extent_of(tensor)
+        with (path.parent / extent.location).open("rb") as stream:
+            stream.seek(extent.offset)
+            tensor.raw_data = stream.read(extent.length)
+        tensor.ClearField("data_location")
+        del tensor.external_data[:]
+    return model
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    values, indices = (onnx.numpy_helper.to_array(part) for part in (sparse.values, sparse.indices))
+    dense = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
+    # Either a position in the flattened tensor for each value, or a row of coordinates.
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    return onnx.numpy_helper.from_array(dense, sparse.values.name)
+
+
 def _evaluator(model: onnx.ModelProto, wide: bool) -> ReferenceEvaluator:
     if walk.opset(model) > onnx.defs.onnx_opset_version():
         raise NotImplementedError(f"opset {walk.opset(model)} is too new for onnx {onnx.__version__}")
+    if any(getattr(function, "overload", "") for function in model.functions):
+        model = without_functions(model)  # the evaluator would call one overload for all
+    for graph in walk.graphs(model.graph):
+        graph.initializer.extend(map(_dense, graph.sparse_initializer))
+        del graph.sparse_initializer[:]
     # The evaluator lacks the older forms of these.
     quantised = any(node.op_type == "DequantizeLinear" for node in walk.all_nodes(model))
     if quantised and walk.opset(model) < _FIRST_OPSET_WITH_ALL_OPERATORS and not model.functions:
@@ -38,7 +66,7 @@ def _convert(value: Any, source: type[np.generic], target: type[np.generic]) -> 
 
 
 def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]]:
-    model = onnx.load(options["model"])
+    model = _read(Path(options["model"]))
     ports = [port_of(info) for info in model.graph.output]
     evaluator = _evaluator(model, options["float64"])
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from checkmodel.diagnose.experiments import Lab, Piece
-from checkmodel.diagnose.reduce.recording import Specimen, Unrecordable
+from checkmodel.diagnose.candidates import Candidate
+from checkmodel.diagnose.reduce.recording import Recording
 from checkmodel.graph import inline, walk
 from checkmodel.graph.names import name_nodes
 from checkmodel.graph.signature import dims_of, type_of
@@ -19,39 +19,37 @@ _MOST_ITERATIONS = 64
 
 
 class Opening(NamedTuple):
-    specimen: Specimen
+    recording: Recording
     body_values: set[str]  # those that were a body's; none for a call
 
 
-def openings(lab: Lab, outer: Specimen, piece: Piece, node: pb.NodeProto) -> Iterator[Opening]:
-    """The piece with `node` replaced by its insides: each branch, or each iteration in turn."""
-    protos = [build.model().proto for build in dict.fromkeys((piece.trusted, piece.suspect))]
-    twins = [
+def openings(outer: Recording, candidate: Candidate, node: pb.NodeProto) -> Iterator[Opening]:
+    """The candidate with `node` replaced by its insides: each branch, or each iteration in turn."""
+    protos = [build.model().proto for build in dict.fromkeys((candidate.trusted, candidate.suspect))]
+    matches = [
         next((n for n in proto.graph.node if n.output == node.output and n.op_type == node.op_type), None)
         for proto in protos
     ]
-    sites = [(proto, twin) for proto, twin in zip(protos, twins, strict=True) if twin is not None]
+    sites = [(proto, match) for proto, match in zip(protos, matches, strict=True) if match is not None]
     if len(sites) < len(protos):
         return
     constants = walk.constant_tensors(protos[0].graph)
 
     def value(name: str) -> Value:
         return (
-            piece.trusted.model().read(constants[name])
+            candidate.trusted.model().read(constants[name])
             if name in constants and name not in outer.values
             else outer.values.get(name)
         )
 
     def opening(opened: list[tuple[pb.ModelProto, set[str]]], more: Values) -> Opening | None:
-        inputs = {**piece.suspect.inputs, **piece.trusted.inputs, **more}
+        inputs = {**candidate.suspect.inputs, **candidate.trusted.inputs, **more}
         (trusted, trusted_values), (suspect, suspect_values) = opened[0], opened[-1]
-        try:
-            specimen = Specimen(lab, outer.recorder, trusted, suspect, inputs, (*outer.inside, node.name))
-        except Unrecordable:  # such as a branch that these inputs were never meant for
-            return None
-        return Opening(specimen, trusted_values | suspect_values)
+        # There is none of a branch that these inputs were never meant for.
+        recording = outer.of_models(trusted, suspect, inputs, (*outer.inside, node.name))
+        return Opening(recording, trusted_values | suspect_values) if recording else None
 
-    if all(inline.function_of(twin, proto) for proto, twin in sites):
+    if all(inline.function_of(match, proto) for proto, match in sites):
         yield from filter(None, [opening([(_with_call_expanded(*site), set()) for site in sites], {})])
     elif walk.operator(node) == "If":
         condition = value(node.input[0])
@@ -69,7 +67,7 @@ def openings(lab: Lab, outer: Specimen, piece: Piece, node: pb.NodeProto) -> Ite
             if inner is None:
                 return
             yield inner
-            results = [inner.specimen.values.get(info.name) for info in inner.specimen.trusted.model.graph.output]
+            results = [inner.recording.values.get(info.name) for info in inner.recording.trusted.model.graph.output]
 
 
 def _loop_step(

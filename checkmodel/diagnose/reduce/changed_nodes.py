@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from checkmodel.diagnose.experiments import Piece
+from checkmodel.diagnose.candidates import Candidate
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.tensors.protos import pb
@@ -26,16 +26,17 @@ def _fingerprints(model: Model, nodes: Sequence[pb.NodeProto]) -> list[str]:
     return prints
 
 
-def changed_nodes(piece: Piece, nodes: Sequence[pb.NodeProto]) -> list[pb.NodeProto]:
-    """Those of `nodes` without a twin in the trusted piece. If all have one, the wiring differs."""
-    trusted = piece.trusted.model()
+def changed_nodes(candidate: Candidate, nodes: Sequence[pb.NodeProto]) -> list[pb.NodeProto]:
+    """Those of `nodes` without an equal in the trusted candidate. If all have one, the wiring differs."""
+    trusted = candidate.trusted.model()
     originals = list(trusted.proto.graph.node)
     named = dict(zip((node.name for node in originals), _fingerprints(trusted, originals), strict=True))
     spare = Counter(named.values())
-    own = dict(zip((node.name for node in nodes), _fingerprints(piece.suspect.model(), nodes), strict=True))
+    own = dict(zip((node.name for node in nodes), _fingerprints(candidate.suspect.model(), nodes), strict=True))
     changed = []
-    # A twin of the same name has the first claim.
+    # An equal of the same name has the first claim.
     for name in sorted(own, key=lambda name: named.get(name) != own[name]):
         spare[own[name]] -= 1
-        changed += [name] * (spare[own[name]] < 0)
+        if spare[own[name]] < 0:
+            changed.append(name)
     return [node for node in nodes if node.name in changed] or list(nodes)

@@ -14,8 +14,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from checkmodel.backends.api import Backend
-from checkmodel.diagnose.experiments import Build, Lab, Piece
-from checkmodel.diagnose.symptoms import tight_rules, typical_size
+from checkmodel.checking.plan import Plan
+from checkmodel.diagnose.candidates import Build, Candidate
+from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.observations import tight_rules, typical_size
 from checkmodel.graph import walk
 from checkmodel.graph.cut import Cutter, enclose
 from checkmodel.graph.infer import Types
@@ -48,17 +50,18 @@ def _converted(value: Value, element_type: int) -> Value:
     return value
 
 
-class Specimen:
+class Recording:
     def __init__(
         self,
-        lab: Lab,
+        experiments: Experiments,
+        plan: Plan,
         recorder: Backend,
         trusted: pb.ModelProto,
         suspect: pb.ModelProto,
         inputs: Values,
         inside: tuple[str, ...] = (),
     ) -> None:
-        self._lab, self.recorder, self.inside = lab, recorder, inside
+        self._experiments, self._plan, self.recorder, self.inside = experiments, plan, recorder, inside
         self.in_body: Collection[str] = ()
         self.paired = suspect is not trusted
         self.trusted = Cutter(trusted)
@@ -68,17 +71,26 @@ class Specimen:
         self._size_of = functools.cache(lambda name: typical_size(self.values[name]))
         self._constant = functools.cache(self._store_constant)
         for cutter in {self.trusted, self.suspect}:
-            lab.names.update(cutter.producer, cutter.declared, (node.name for node in cutter.nodes))
+            experiments.learn_names([*cutter.producer, *cutter.declared, *(node.name for node in cutter.nodes)])
         started = time.monotonic()
         self.values: Values = {**inputs, **self._record(inputs)}
-        self.recording_seconds = time.monotonic() - started
+        self.seconds = time.monotonic() - started
         self.units = self.units_without(())
 
-    def enclosing(self, values: Collection[str]) -> Specimen:
-        """The same, but every piece computes these values inside a body."""
-        twin = copy.copy(self)
-        twin.in_body = values
-        return twin
+    def of_models(
+        self, trusted: pb.ModelProto, suspect: pb.ModelProto, inputs: Values, inside: tuple[str, ...] = ()
+    ) -> Recording | None:
+        """Other models, recorded by the same side. None if it cannot run them."""
+        try:
+            return Recording(self._experiments, self._plan, self.recorder, trusted, suspect, inputs, inside)
+        except Unrecordable:
+            return None
+
+    def enclosing(self, values: Collection[str]) -> Recording:
+        """The same, but every candidate computes these values inside a body."""
+        enclosed = copy.copy(self)
+        enclosed.in_body = values
+        return enclosed
 
     def _record(self, inputs: Values) -> Values:
         """Only the trusted side has everything exposed: on the suspect that would stop the fusions at fault."""
@@ -96,8 +108,8 @@ class Specimen:
                 )
             proto.graph.output.add(name=name, type=kind)
         feeds = {info.name: inputs[info.name] for info in proto.graph.input if info.name in inputs}
-        outcome = self._lab.run(
-            self.recorder, self._lab.write(proto, self._lab.plan.model)(), [feeds], self._lab.plan.case.timeout
+        outcome = self._experiments.run(
+            self.recorder, self._experiments.write(proto, self._plan.model)(), [feeds], self._plan.case.timeout
         )
         if outcome.failure:
             raise Unrecordable(outcome.failure.message.splitlines()[0])
@@ -146,7 +158,7 @@ class Specimen:
                 readers[name].add(index)
         return readers
 
-    def piece(self, units: Sequence[Unit], expose: str | Collection[str] = "edges") -> Piece:
+    def candidate(self, units: Sequence[Unit], expose: str | Collection[str] = "edges") -> Candidate:
         """`expose`: "edges" for all that the rest of the graph would read, "ends" for the least, or names."""
         units = sorted(units, key=lambda unit: unit.position)
         chosen = {index for unit in units for index in unit.suspect}
@@ -168,9 +180,9 @@ class Specimen:
         )
         expected = {name: self.values[name] for name in outputs}
         orders = open_orders(proto.graph) + [
-            order for order in self._lab.plan.rules.orders if set(order.names) <= set(outputs)
+            order for order in self._plan.rules.orders if set(order.names) <= set(outputs)
         ]
-        rules = replace(self._lab.plan.rules, orders=tuple(dict.fromkeys(orders)), softmax_axis=None)
+        rules = replace(self._plan.rules, orders=tuple(dict.fromkeys(orders)), softmax_axis=None)
 
         def as_trusted(found: Values) -> Values:
             return {
@@ -182,7 +194,7 @@ class Specimen:
 
         key = (self, frozenset(chosen), tuple(outputs))
         tight = tight_rules(expected, self._size_of, rules.orders)
-        return Piece(key, trusted, suspect, expected, rules, tight, as_trusted)
+        return Candidate(key, trusted, suspect, expected, rules, tight, as_trusted)
 
     def _is_first_output(self, name: str) -> bool:
         """An unread first output is exposed, so that its node runs; an unread later one is only optional."""
@@ -200,10 +212,12 @@ class Specimen:
             for info in proto.graph.input
             if info.name in self.values and (info.name not in filled or info.name not in cutter.producer)
         }
-        like = self._lab.plan.model if cutter is self.trusted else self._lab.plan.test_model
+        like = self._plan.model if cutter is self.trusted else self._plan.test_model
         if self.in_body and (enclosed := enclose(proto, self.in_body, _CONDITION, types)):
-            return Build(self._lab.write(enclosed, like), {**inputs, _CONDITION: Tensor.from_numpy(True)}), proto
-        return Build(self._lab.write(proto, like), inputs), proto
+            return Build(
+                self._experiments.write(enclosed, like), {**inputs, _CONDITION: Tensor.from_numpy(True)}
+            ), proto
+        return Build(self._experiments.write(proto, like), inputs), proto
 
     def _type(self, cutter: Cutter, name: str) -> pb.TypeProto:
         """Fusions depend on types, so a cut edge keeps the one that it had, dynamic sizes included."""
@@ -226,7 +240,7 @@ class Specimen:
         same_type = isinstance(value, Tensor) and (
             not self.paired or self._types(self.suspect).element_type(name) in (0, value.dtype.code)
         )
-        return self._lab.weights.add(name, value) if isinstance(value, Tensor) and same_type else None
+        return self._experiments.constant(name, value) if isinstance(value, Tensor) and same_type else None
 
     def nearest_first(self, found: list[Unit], rest: list[Unit]) -> list[Unit]:
         """A fault's nodes are nearly always connected, so look beside those that were found."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from checkmodel.nnpa.config import Rule, Settings
+from checkmodel.nnpa.config import Rule, Settings, operator_name
 from checkmodel.nnpa.simulation.legality import Legality
 from checkmodel.nnpa.simulation.steps import Context, Flow, Step, other_operand
 from checkmodel.tensors.protos import pb
@@ -10,23 +10,13 @@ from checkmodel.values.ports import static_sizes
 
 _LIGHT = ("Add", "Sub", "Mul", "Min", "Max", "Relu")
 _SPELT_OUT_BETWEEN_CALLS = ("Softplus", "LeakyRelu")
-_COMPILER_NAMES = {
-    "GlobalAveragePool": "ReduceMeanV13",
-    "ReduceMean": "ReduceMeanV13",
-    "MaxPool": "MaxPoolSingleOut",
-}
-
-
-def config_operator(operator: str) -> str:
-    """What onnx-mlir calls the operator by the time that it reads the config."""
-    return _COMPILER_NAMES.get(operator, operator)
 
 
 def place(steps: list[Step], graph: pb.GraphProto, context: Context, settings: Settings, used: set[Rule]) -> list[Step]:
     """Mark the steps, and fuse those that are one call. Config rules that matched are added to `used`."""
     legality, allowed = Legality(context, settings.level), set()
     for step in steps:
-        rule = settings.config.rule_for(config_operator(step.operator), step.names)
+        rule = settings.config.rule_for(operator_name(step.operator), step.names)
         rule = rule or settings.config.rule_for(step.operator, step.names)
         if rule:
             used.add(rule)

@@ -46,7 +46,7 @@ class Observation:
         return list(dict.fromkeys(result.name for result in (*self.loose, *self.tight) if not result.passed))
 
 
-Symptom = Callable[[Observation], bool]
+Condition = Callable[[Observation], bool]  # what a candidate must do to count as failing
 
 
 def mismatches(observation: Observation) -> bool:
@@ -57,8 +57,10 @@ def deviates(observation: Observation) -> bool:
     return observation.deviates
 
 
-def fails_like(first: Observation) -> Symptom:
-    return lambda observation: observation.signature == first.signature
+def same_failure_as(first: Observation) -> Condition:
+    if first.failure:
+        return lambda observation: observation.signature == first.signature
+    return deviates if first.deviates else mismatches
 
 
 def signature_of(failure: Failure, names: Collection[str]) -> tuple[str, ...]:

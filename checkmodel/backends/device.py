@@ -1,0 +1,34 @@
+"""An accelerator that a side asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from checkmodel.graph.model import Model
+from checkmodel.tensors.protos import pb
+from checkmodel.values.case import Flags
+
+SaveFile = Callable[[str, str], Path]  # takes a file's name and text, and returns where it was saved
+
+
+class NumberFormat(NamedTuple):
+    """A format that is narrower than the model's own."""
+
+    name: str
+    worst_share: float = 0.05  # the largest error that it explains in one node, as a share of the node's output
+
+
+class Device:
+    """A check in which the device gets no node is inconclusive.
+
+    With a `number_format`, a diagnosis expects every node on it to be a little off, and ranks them.
+    """
+
+    def __init__(self, name: str, number_format: NumberFormat | None = None) -> None:
+        self.name, self.number_format = name, number_format
+
+    def keep_off(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags | None:
+        """Flags that, added to the side's own, keep these nodes on the CPU. None if there is no way to."""
+        return None

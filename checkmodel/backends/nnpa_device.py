@@ -1,0 +1,41 @@
+"""NNPA as a device: shared by onnx-mlir, which compiles for it, and by ort, which simulates it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from checkmodel.backends.device import Device, NumberFormat, SaveFile
+from checkmodel.backends.dialect import ParsedFlags
+from checkmodel.graph import walk
+from checkmodel.graph.model import Model
+from checkmodel.nnpa import config
+from checkmodel.system import host
+from checkmodel.tensors.protos import pb
+from checkmodel.values.case import Flags
+from checkmodel.values.results import Notice
+
+
+class Nnpa(Device):
+    def __init__(self, settings: dict[str, Any], config_flag: Callable[[], str] = lambda: config.FLAG) -> None:
+        """`settings` is the side's own config file. `config_flag` finds the flag by which its compiler reads one."""
+        super().__init__("NNPA", NumberFormat("DLFloat16"))
+        self._settings, self._config_flag = settings, config_flag
+
+    def keep_off(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags:
+        flag, names = self._config_flag(), [node.name for node in walk.all_nodes(model.proto)]
+        kept = [(config.operator_name(node.op_type), node.name) for node in nodes]
+        return (f"--{flag}={save('nnpa.json', config.keep_on_cpu_json(kept, names, self._settings, flag))}",)
+
+
+def wants_nnpa(flags: ParsedFlags) -> bool:
+    return any(flag.name == "maccel" and "NNPA" in (flag.value or "").upper() for flag in flags)
+
+
+def missing_level(flags: ParsedFlags) -> tuple[str, Notice] | None:
+    """The --march to add where NNPA is asked for without one, since onnx-mlir would then make no NNPA code."""
+    if not wants_nnpa(flags) or flags.value_of("march") or flags.value_of("mcpu"):
+        return None
+    flag = f"--march={host.z_level() if host.arch() == 's390x' else 'z16'}"
+    message = f"--maccel=NNPA makes no NNPA code without a machine level, so {flag} was added"
+    return flag, Notice("march-assumed", message)

@@ -1,0 +1,46 @@
+"""onnx-mlir's flags."""
+
+from __future__ import annotations
+
+import re
+
+from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
+from checkmodel.nnpa import config
+
+IMPLICIT_CONFIG = "omconfig.json"
+_MACHINES = {
+    "s390x": r"z\d+|arch\d+|s390x.*|systemz",
+    "ppc64le": r"pwr\d+|power\d+|p(ower)?pc64.*",
+    "amd64": r"x86[-_]64.*",
+}
+# The names for which it has a vector unit, in its VectorMachineSupport.cpp. Any other gets scalar code.
+_Z_WITH_SIMD = re.compile(r"z(1[4-9]|[2-9]\d)|arch(1[2-9]|[2-9]\d)")
+_OTHERS_WITH_SIMD = re.compile(r"x86-64|aarch64|arm64|apple-m\d")
+
+
+class OnnxMlirDialect(Dialect):
+    forwards = ("mllvm", "Xopt", "Xllc")
+    settings_flags = (config.FLAG, *config.OLDER_FLAGS)
+    target_flag = None  # its code runs on this machine, or not at all
+    files_beside_model = (IMPLICIT_CONFIG,)
+
+    def paths_in(self, flag: Flag) -> tuple[str, ...]:
+        if flag.name == "L" and flag.value:
+            return (flag.value,)
+        return (flag.name[1:],) if re.fullmatch("L.+", flag.name) and len(flag.words) == 1 else ()
+
+    def opposite_of(self, flag: Flag) -> str | None:
+        return f"--{flag.name}=false" if flag.name and flag.value in (None, "true", "1") else None
+
+
+def machine_of(flags: ParsedFlags) -> str | None:
+    """The architecture that the flags make code for, if they name one."""
+    values = [flags.value_of(name) or "" for name in ("mtriple", "march", "mcpu")]
+    return next((arch for value in values for arch, pattern in _MACHINES.items() if re.fullmatch(pattern, value)), None)
+
+
+def has_vector_unit(flags: ParsedFlags, host_arch: str) -> bool:
+    march, mcpu = flags.value_of("march") or "", flags.value_of("mcpu") or ""
+    if march == "native":
+        return host_arch == "s390x"
+    return bool(_OTHERS_WITH_SIMD.fullmatch(march) or _Z_WITH_SIMD.fullmatch(march) or _Z_WITH_SIMD.fullmatch(mcpu))

@@ -1,0 +1,33 @@
+"""What onnx-mlir's errors mean."""
+
+from __future__ import annotations
+
+import re
+
+from checkmodel.backends import mlir, tools
+from checkmodel.backends.api import Reading
+from checkmodel.values.errors import StageFailure
+
+NO_NNPA_CODE = "No NNPA code is generated"
+_LINK_EXIT_CODE = 12
+_LINKER = re.compile(r"^\S*\b(ld(\.\w+)?|collect2): |^\S+: error: linker command failed", re.MULTILINE)
+# An operation of a lower dialect that cannot be legalised is one that the compiler made itself.
+_UNSUPPORTED = re.compile(
+    r"failed to legalize operation 'onnx\.|(?<![\w.'-])(not supported|unsupported|not implemented)(?![\w'-])",
+    re.IGNORECASE,
+)
+_UNKNOWN_MACHINE = re.compile(r"^\S*: error: invalid target '", re.MULTILINE)
+
+
+def is_link_failure(failure: StageFailure) -> bool:
+    return failure.exit_code == _LINK_EXIT_CODE or bool(_LINKER.search(failure.output))
+
+
+def read(failure: StageFailure) -> Reading:
+    if rejected := tools.rejected_flag(failure, mlir.REJECTED_FLAG):
+        return rejected
+    if not failure.tool or failure.symptom != "error":
+        return Reading()
+    if _UNKNOWN_MACHINE.search(failure.output):
+        return Reading("fault", "--march must be a name that LLVM knows, such as x86-64; `native` works only on IBM Z.")
+    return Reading("unsupported" if _UNSUPPORTED.search(mlir.first_error(failure.output)) else "fault")

@@ -1,0 +1,56 @@
+"""The flags of the ort backend. They are checkmodel's own, with onnx-mlir's for the NNPA simulation."""
+
+from __future__ import annotations
+
+import re
+import shlex
+
+from checkmodel.backends.dialect import Dialect, Flag
+from checkmodel.nnpa.config import QUANTISATION_FLAGS
+from checkmodel.values.errors import UsageError
+from checkmodel.values.text import suggestion
+
+NO_SATURATION = "nnpa-disable-saturation"
+_VALUES = {
+    "disable": "[^,]+(,[^,]+)*",
+    "provider": ".+",
+    "threads": "[0-9]{1,4}",
+    "config": "[^=]+=.*",
+    "maccel": "NNPA|NONE",
+    "march": ".+",
+    "mcpu": ".+",
+    "config-file": ".+",
+    "shapeInformation": ".+",
+}
+_LEVELS = ("O0", "O1", "O2", "O3")
+
+
+class OrtDialect(Dialect):
+    takes_value = tuple(_VALUES)
+    forwards = ()
+    target_flag = None
+
+    def paths_in(self, flag: Flag) -> tuple[str, ...]:
+        return ()
+
+    def opposite_of(self, flag: Flag) -> str | None:
+        if flag.name == "config" and (flag.value or "").endswith("=1"):
+            return f"--config={(flag.value or '')[:-1]}0"
+        return f"--{NO_SATURATION}=false" if flag.name == NO_SATURATION else None
+
+
+def require_known(flag: Flag) -> None:
+    text = shlex.join(flag.words)
+    if flag.name in QUANTISATION_FLAGS:
+        raise UsageError(f"{text}: the NNPA simulation rounds to DLFloat16, and cannot simulate quantisation")
+    if flag.name in _VALUES:
+        valid = bool(re.fullmatch(_VALUES[flag.name], flag.value or ""))
+    elif flag.name in _LEVELS:
+        valid = flag.value is None
+    elif flag.name == NO_SATURATION:
+        valid = (flag.value or "").lower() in ("", "true", "false", "1", "0")
+    else:
+        known = [*(f"--{name}" for name in (*_VALUES, NO_SATURATION)), *(f"-{name}" for name in _LEVELS)]
+        raise UsageError(f"the ort backend does not understand {text}{suggestion(flag.words[0].split('=')[0], known)}")
+    if not valid:
+        raise UsageError(f"the ort backend does not understand the value in {text}")

@@ -1,0 +1,69 @@
+"""Shared by the backends that run a compiler as a program: its warnings, its errors, and what its flags reach."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from checkmodel.backends.api import Job, Reading
+from checkmodel.system import host
+from checkmodel.system.files import unique_name
+from checkmodel.values.errors import StageFailure
+from checkmodel.values.results import Notice
+from checkmodel.values.text import printable_lines
+
+_WARNING = re.compile(r"\bwarning\b", re.IGNORECASE)
+_MOST_WARNINGS = 5
+_BUILT_WITH = re.compile(r"\.(h|inc|a|o|so[.0-9]*)$|^(as|ld|cc1)$")
+_MOST_LISTED = 50_000
+
+
+def warnings_in(output: str) -> list[str]:
+    found = list(dict.fromkeys(line.strip()[:400] for line in printable_lines(output) if _WARNING.search(line)))
+    if len(found) > _MOST_WARNINGS:
+        return [*found[:_MOST_WARNINGS], f"and {len(found) - _MOST_WARNINGS} more; -l debug shows them"]
+    return found
+
+
+def replay_warnings(job: Job, warnings: Sequence[str]) -> None:
+    job.warnings += [Notice("compiler-warning", line) for line in warnings]
+
+
+def rejected_flag(failure: StageFailure, complaint: re.Pattern[str]) -> Reading | None:
+    """A typo is the user's error: as a failed compile, an `xfail` would excuse it. `complaint` starts a line."""
+    line = next(filter(complaint.match, printable_lines(failure.output)), None) if failure.tool else None
+    return Reading("bad-flag", f"{failure.tool} does not understand a flag: {line.strip()}") if line else None
+
+
+def surroundings(job: Job, flags: Sequence[str], variables: Sequence[str]) -> object:
+    """What flags depend on besides their own text, for a cache key."""
+    files = {name: job.digest(path) if path.is_file() else _stamps(path) for name, path in _possible_paths(flags)}
+    native = host.cpu() if any(re.search(r"=(native|host)\b", word) for word in flags) else None
+    return [files, native, {name: os.environ.get(name) for name in variables}]
+
+
+def _possible_paths(flags: Sequence[str]) -> Iterator[tuple[str, Path]]:
+    """Whatever a flag could name, inside @files too. One too many only costs a cache miss, so this needs no dialect."""
+    words, seen = list(flags), set()
+    for word in words:
+        spellings = [word.removeprefix("@"), word.partition("=")[2], *word.split(",")[1:]]
+        spellings += re.findall(r"^-(?:[ILBT]|include|imacros|isystem|iquote)(.+)", word)
+        for spelling in spellings:
+            if spelling and spelling not in seen and os.path.exists(spelling):  # noqa: PTH110 - never raises
+                seen.add(spelling)
+                yield spelling, Path(spelling)
+                if word.startswith("@") and Path(spelling).is_file():
+                    words += Path(spelling).read_text(errors="replace").split()
+
+
+def _stamps(folder: Path) -> object:
+    """When a folder's headers and libraries last changed. One that is too large to list never matches a key."""
+    paths = list(itertools.islice(folder.rglob("*"), _MOST_LISTED))
+    if len(paths) == _MOST_LISTED:
+        return unique_name("")
+    return sorted(
+        (str(path), path.stat().st_ctime_ns) for path in paths if _BUILT_WITH.search(path.name) and path.is_file()
+    )

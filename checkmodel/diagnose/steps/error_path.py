@@ -1,0 +1,17 @@
+"""How does the error grow along the graph? Reports draw that."""
+
+from __future__ import annotations
+
+from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.findings import Findings
+from checkmodel.diagnose.node_errors import accumulated_errors, node_errors
+
+
+def follow(experiments: Experiments, findings: Findings) -> None:
+    recording, found = findings.recording, findings.found
+    if recording is None or not found or findings.node_errors or findings.overall.observation.failure:
+        return
+    made = {name for finding in found for node in finding.nodes for name in node.output}
+    fused = made - {name for finding in found for name in finding.candidate.expected}
+    accumulated = accumulated_errors(experiments, recording, recording.units, found[0].guilt.backend, fused)
+    findings.node_errors = node_errors(recording, recording.units, {}, accumulated)

@@ -1,0 +1,51 @@
+"""Flags to add to those that were asked for, with which the whole check passes."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterator
+
+from checkmodel.backends.api import Backend
+from checkmodel.checking.check import compare_trials
+from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.findings import Findings
+from checkmodel.diagnose.flag_search import find_passes
+from checkmodel.diagnose.observations import mismatches
+from checkmodel.diagnose.problem import Problem
+from checkmodel.values.case import Flags
+
+
+def search(experiments: Experiments, findings: Findings) -> None:
+    problem = findings.problem
+    if problem.swapped:
+        return
+    for added in filter(None, _proposals(experiments, findings)):
+        experiments.announce("verifying a workaround")
+        backend = experiments.variant(problem.suspect, problem.suspect.given_flags + added)
+        if backend and _check_passes(experiments, problem, backend):
+            findings.workaround = shlex.join(added)
+            return
+
+
+def _proposals(experiments: Experiments, findings: Findings) -> Iterator[Flags]:
+    """The least drastic first."""
+    suspect, culprits = findings.problem.suspect, findings.culprits
+    if passes := list(dict.fromkeys(name for finding in culprits for name in finding.passes)):
+        yield tuple(suspect.flags_to_disable(passes))
+        # At the level that was asked for, a later pass may commit the same fault.
+        if passes := find_passes(experiments, findings.problem.whole, suspect, mismatches, passes):
+            yield tuple(suspect.flags_to_disable(passes))
+    yield tuple(dict.fromkeys(flag for finding in culprits for flag in finding.guilt.opposites))
+    levels = [suspect.levels.index(finding.guilt.level) for finding in culprits if finding.guilt.level]
+    yield suspect.levels[: min(levels, default=0)][-1:]
+
+
+def _check_passes(experiments: Experiments, problem: Problem, backend: Backend) -> bool:
+    plan, has_device = problem.plan, backend.describe_device() is not None
+    if len(plan.test_inputs) == 1 and not has_device:
+        seen = experiments.observe(problem.whole, backend)
+        return not seen.failure and not seen.mismatches
+    outcome = experiments.run(backend, plan.test_model, plan.test_inputs)
+    if outcome.failure or (has_device and not (outcome.accelerator and outcome.accelerator.nodes_on)):
+        return False
+    return all(result.passed for result in compare_trials(plan, problem.reference_outputs, outcome.outputs))

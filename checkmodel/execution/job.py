@@ -1,0 +1,139 @@
+"""One side's compilation: what is asked for, and the `Job` that its backend is handed."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from checkmodel.backends import registry
+from checkmodel.backends.api import Backend
+from checkmodel.backends.program import Program
+from checkmodel.execution import digests
+from checkmodel.execution.cache import Cache
+from checkmodel.execution.processes import Processes
+from checkmodel.graph.model import Model
+from checkmodel.system import host
+from checkmodel.system.files import value_digest
+from checkmodel.tensors.tensor import Tensor, Values
+from checkmodel.values.errors import describe_os_error
+from checkmodel.values.ports import Shape
+from checkmodel.values.results import Accelerator, Notice
+from checkmodel.values.terms import Role, Stage
+
+
+class Caches(NamedTuple):
+    main: Cache  # for digests and outputs
+    builds: Cache
+    temporary: Cache  # it ends with the run, so it can take the work of a compiler that might change unseen
+
+
+@dataclass(frozen=True)
+class Request:
+    side: Role
+    backend: Backend
+    model: Model
+    inputs: list[Values]
+    timeout: float
+    caches: Caches
+    compiler_id: str | None = None  # by which the user vouches for what is behind a wrapper
+    reuse_outputs: bool = False
+
+
+def tensor_shapes(values: Values) -> dict[str, Shape]:
+    return {name: value.shape for name, value in values.items() if isinstance(value, Tensor)}
+
+
+class LocalJob:
+    """A `Job` on this machine."""
+
+    def __init__(self, request: Request, processes: Processes, folder: Path, on_stage: Callable[[Stage], None]) -> None:
+        self._request, self._processes, self._on_stage = request, processes, on_stage
+        self._kind = type(request.backend)
+        self._wrapper: Path | None = None
+        self._fingerprint: list[object] = []
+        self.model, self.folder = request.model, folder
+        self.shapes = tensor_shapes(request.inputs[0]) if request.inputs else {}
+        self.warnings: list[Notice] = []
+        self.accelerator: Accelerator | None = None
+        self.hits = self.misses = 0
+
+    def compile(self) -> Program:
+        self._on_stage("compile")
+        with registry.calling(self._kind):
+            program = self._request.backend.compile(self)
+            if not isinstance(program, Program):
+                raise TypeError(f"compile returned {program!r}, which is not a checkmodel.Program")
+            # What cannot travel to a worker fails here, where it is the backend's fault.
+            return replace(program, options=json.loads(json.dumps(dict(program.options))))
+
+    def ask(self, program: Program, files: dict[str, str]) -> Any:
+        return self._processes.ask(program, files, self._request.side, self._request.timeout, self._on_stage)
+
+    def describe(self, program: Program) -> Any:
+        return self.ask(program, {})
+
+    def run(self, command: Sequence[str], name: str | None = None) -> str:
+        request, words = self._request, list(map(os.fspath, command))
+        return self._processes.run_tool(words, name or Path(words[0]).name, request.side, request.timeout, self.folder)
+
+    def digest(self, path: Path) -> str:
+        return digests.of_file(path, self._request.caches.main)
+
+    def tool_digest(self, path: Path, mark: bytes = b"") -> str:
+        tool = digests.of_tool(path, self._request.caches.main, mark)
+        if not self._request.compiler_id:
+            self._wrapper = self._wrapper or tool.wrapper
+        return tool.digest
+
+    # Not functools.cached_property: before Python 3.12 its one lock would make the two sides take turns.
+    @property
+    def fingerprint(self) -> object | None:
+        if not self._fingerprint:
+            with registry.calling(self._kind):
+                self._fingerprint.append(self._request.backend.fingerprint(self))
+        return self._fingerprint[0]
+
+    def build_digest(self) -> str | None:
+        """All that decides the outputs, apart from the model and its inputs. None if the backend cannot tell."""
+        if self.fingerprint is None:
+            return None
+        with registry.calling(self._kind):
+            return value_digest([self._code(), self._request.backend.settings(), self.fingerprint, host.cpu()])
+
+    def identity(self) -> str | None:
+        """The same, if it can be trusted in a later run."""
+        digest = self.build_digest()
+        return None if self._wrapper else digest
+
+    def _code(self) -> object:
+        plugin = digests.of_class(self._kind, self._request.caches.main) if registry.is_plugin(self._kind) else None
+        return [digests.of_own_code(), plugin, self._request.backend.name, self._request.compiler_id]
+
+    def cached(self, key: object, build: Callable[[Path], Any]) -> tuple[Path, Any]:
+        return self.cached_in(self._request.caches.builds, key, build)
+
+    def cached_in(self, cache: Cache, key: object, build: Callable[[Path], Any]) -> tuple[Path, Any]:
+        request = self._request
+        if self._wrapper and cache is not request.caches.temporary:
+            cache = request.caches.temporary
+            message = f"{self._wrapper} is a wrapper, so its builds are not cached; --compiler-id vouches for it"
+            self.warnings.append(Notice("not-saved", message))
+        name = value_digest([self._code(), digests.of_model(self.model, request.caches.main), key])
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        with cache.turn(name, request.timeout, self._processes.require_open):
+            if hit := cache.get(name, folder):
+                self.hits += 1
+                return folder, hit.info
+            self.misses += 1
+            info = build(folder)
+            try:
+                cache.put(name, info, folder)
+            except OSError as error:
+                cause = error.strerror or describe_os_error(error)
+                self.warnings.append(Notice("not-saved", f"nothing was cached in {cache.folder}: {cause}"))
+        return folder, info

@@ -1,0 +1,60 @@
+"""What runs on a Dask worker."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import threading
+import time
+from typing import Any
+
+from checkmodel.execution.processes import Cancelled, Processes
+from checkmodel.suite import parcels
+from checkmodel.system import host
+from checkmodel.version import VERSION
+
+_WATCH_SECONDS = 1
+_MOST_MISSES = 3
+
+# The children of each client's run. Cancelling a Dask task would leave them running.
+_runs: dict[str, Processes] = {}
+_lock = threading.Lock()
+
+
+def identify() -> tuple[str, str]:
+    return VERSION, host.arch()
+
+
+def work(client: str, parcel: parcels.Parcel) -> parcels.Answer | None:
+    """None if the client's run has ended here."""
+    with _lock:
+        if client not in _runs:
+            _runs[client] = Processes()
+            own_client = importlib.import_module("distributed").get_client()
+            threading.Thread(target=_watch, args=(client, own_client), daemon=True).start()
+    with contextlib.suppress(Cancelled):
+        return parcels.run_parcel(parcel, _runs[client])
+    return None
+
+
+def finish(client: str) -> None:
+    # It stays in the table, closed, so that a task which starts late starts no child.
+    with _lock:
+        _runs.setdefault(client, Processes()).close()
+
+
+def _is_connected(client: str, dask_scheduler: Any) -> bool:
+    """On the scheduler, which passes itself under that name."""
+    return client in dask_scheduler.clients
+
+
+def _watch(client: str, own_client: Any) -> None:
+    """A client that is killed cannot call `finish`. Asking the scheduler also works while one is only stopped."""
+    misses = 0
+    while misses < _MOST_MISSES:
+        time.sleep(_WATCH_SECONDS)
+        try:
+            misses = 0 if own_client.run_on_scheduler(_is_connected, client) else _MOST_MISSES
+        except Exception:  # the scheduler may be gone, and Dask's errors share no base class
+            misses += 1
+    finish(client)

@@ -1,0 +1,31 @@
+"""What one `checkmodel suite` command asks for."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from checkmodel.values.errors import UsageError
+
+
+@dataclass(frozen=True)
+class SuiteCommand:
+    suite_file: Path
+    out: Path
+    jobs: int | None
+    shard: tuple[int, int]
+    patterns: tuple[str, ...]
+    only_list: bool
+    rerun_failed: bool
+    scheduler: str | None
+    worker_wait: float
+    overrides: dict[str, Any]  # options for every case
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)
+    if not parts or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise UsageError(f"--shard: {text!r} is not I/N with I from 1 to N")
+    return int(parts[1]), int(parts[2])

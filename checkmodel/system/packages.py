@@ -1,0 +1,27 @@
+"""Finding installed Python packages without importing them."""
+
+from __future__ import annotations
+
+import importlib.util
+from pathlib import Path
+
+
+def package_version(distribution: str) -> str | None:
+    from importlib import metadata
+
+    try:
+        return metadata.version(distribution)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def package_folder(module: str) -> Path | None:
+    try:
+        spec = importlib.util.find_spec(module)
+    except ImportError:
+        return None
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def install_hint(extra: str) -> str:
+    return f"install checkmodel with its `{extra}` extra: pip install '.[{extra}]' in a checkout"

@@ -1,0 +1,98 @@
+"""ONNX's test-data layout, as its own runner, ONNX Runtime's and the model zoo use it.
+
+A folder holds a model, its data sets, and perhaps its tolerances.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from checkmodel.system.files import suffix_of
+from checkmodel.values import options
+from checkmodel.values.case import PerOutput
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import Notice
+
+ONNX_TOLERANCES, RUNNER_TOLERANCES = "data.json", "config.txt"
+DATA_SUFFIXES = (".pb", ".npy", ".npz")
+MODEL_SUFFIXES = (".onnx", ".onnxtext", ".onnxtxt", ".mlir")
+ZOO_ARCHIVE = re.compile(r"test_data_[0-9]+\.npz", re.IGNORECASE)
+_DATA_FOLDER = re.compile(r"test_data_(set.*|[0-9]+)", re.IGNORECASE)
+_FIRST_DATA_SETS = ("test_data_set_0", "test_data_set_1", "test_data_0.npz", "test_data_1.npz")
+_RUNNER_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol"}
+
+
+def visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def is_data_set(path: Path) -> bool:
+    return bool(ZOO_ARCHIVE.fullmatch(path.name) or (_DATA_FOLDER.fullmatch(path.name) and path.is_dir()))
+
+
+def data_sets_in(folder: Path) -> list[Path]:
+    return sorted(filter(is_data_set, visible(folder)), key=lambda path: (len(path.name), path.name))
+
+
+def has_data_sets(folder: Path) -> bool:
+    """Without listing the folder, which may hold thousands of models."""
+    return any((folder / name).exists() for name in _FIRST_DATA_SETS)
+
+
+def models_in(folder: Path) -> list[Path]:
+    """model.onnx if there is one, and else every model. One in text form may only be a printed copy."""
+    found = [path for path in visible(folder) if suffix_of(path) in MODEL_SUFFIXES and not path.is_dir()]
+    binary = {path.stem for path in found if suffix_of(path) == ".onnx"}
+    found = [path for path in found if suffix_of(path) == ".onnx" or path.stem not in binary]
+    return [path for path in found if path.name.lower() == "model.onnx"] or found
+
+
+def looks_like_data(path: Path) -> bool:
+    if path.is_dir():
+        return any(looks_like_data(inner) for inner in visible(path) if not inner.is_dir())
+    return suffix_of(path) in DATA_SUFFIXES or bool(re.match(r"(in|out)put_?[0-9]", path.name, re.IGNORECASE))
+
+
+def tolerance_files(data: Path) -> list[Path]:
+    """Those that speak for a data set, or for a folder of data sets."""
+    folder = data.absolute().parent if is_data_set(data) else data
+    return [path for name in (ONNX_TOLERANCES, RUNNER_TOLERANCES) if (path := folder / name).is_file()]
+
+
+class Tolerances(NamedTuple):
+    by_option: dict[str, PerOutput]  # "rtol" and "atol", where a file sets them
+    warnings: list[Notice]
+
+
+def tolerances_for(data: Path) -> Tolerances:
+    """Where both files set one, the tighter holds."""
+    found = Tolerances({}, [])
+    for path in tolerance_files(data):
+        try:
+            stated = _from_json(path) if path.name == ONNX_TOLERANCES else _from_lines(path, found.warnings)
+            for option, value in stated.items():
+                choices = [options.tolerance(value), *filter(None, [found.by_option.get(option)])]
+                found.by_option[option] = min(choices, key=lambda choice: choice.default or 0)
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"{path}: {error}") from None
+    return found
+
+
+def _from_json(path: Path) -> dict[str, object]:
+    data = json.loads(path.read_bytes())
+    return {option: data[option] for option in ("rtol", "atol") if isinstance(data, dict) and option in data}
+
+
+def _from_lines(path: Path, warnings: list[Notice]) -> dict[str, object]:
+    stated: dict[str, object] = {}
+    for number, line in enumerate(path.read_text(encoding="utf-8-sig").splitlines(), 1):
+        key, _, value = (part.strip() for part in line.partition("#")[0].partition(":"))
+        if key in _RUNNER_KEYS:
+            stated[_RUNNER_KEYS[key]] = value
+        elif key:
+            message = f"{path}:{number} is not read: checkmodel knows only {' and '.join(_RUNNER_KEYS)}, as KEY:VALUE"
+            warnings.append(Notice("unread-files", message))
+    return stated

@@ -1,0 +1,61 @@
+"""The fixed words of a result.
+
+They are literal types, so mypy checks every use, and callers still get plain strings.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+Status = Literal["pass", "mismatch", "error", "test-failed", "inconclusive", "reference-failed", "skipped"]
+Role = Literal["reference", "test"]
+Stage = Literal["compile", "load", "run"]
+Symptom = Literal["error", "crash", "timeout"]
+Reason = Literal["values", "shape", "dtype", "missing", "extra"]
+Vacuity = Literal["empty", "infinite", "zeros", "constant"]
+Kind = Literal[
+    "rounding", "wrong-code", "reference-wrong", "precision-loss", "nondeterministic", "build-failure", "undetermined"
+]
+CaseOutcome = Literal[
+    "failed", "unexpected-pass", "unsupported", "expected-failure", "allowed-unsupported", "skipped", "passed"
+]
+ChangeKind = Literal["newly-failing", "error-grew", "mended", "gone"]
+
+EXIT_CODES: dict[Status, int] = {
+    "pass": 0,
+    "mismatch": 1,
+    "error": 2,
+    "test-failed": 3,
+    "inconclusive": 4,
+    "reference-failed": 5,
+}
+INTERNAL_ERROR = 70
+
+KIND_MEANINGS: dict[Kind, str] = {
+    "rounding": "both sides are as near to the exact result as rounding allows, so the tolerance is too tight",
+    "wrong-code": "the test side's result is wrong by far more than rounding explains",
+    "reference-wrong": "the test side's result is right, and the reference's is wrong",
+    "precision-loss": "the test side computes in a narrower number format, and that explains the difference",
+    "nondeterministic": "one build gives different results each time that it runs",
+    "build-failure": "the model does not compile, load or run",
+    "undetermined": "the sides differ, but the evidence does not show which one is wrong",
+}
+
+WARNING_CODES = (
+    "backend-assumed",
+    "compiler-warning",
+    "emulated",
+    "hidden-flags",
+    "march-assumed",
+    "march-ignored",
+    "nan",
+    "no-simd",
+    "not-saved",
+    "option-unused",
+    "random-operators",
+    "reference-differs",
+    "same-build",
+    "simulated",
+    "unread-files",
+    "vacuous",
+)

@@ -2,5 +2,7 @@
 host: amd64
 defaults:
   backend: onnx-mlir
-  fail-on: simulated,same-build,vacuous
+  ref: -O0
+  test: [-O2, -O3 --march=x86-64] # without --march, -O3 makes no vector code
+  fail-on: simulated,same-build,vacuous,no-simd
 include: models.yaml

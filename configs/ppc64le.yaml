@@ -2,5 +2,8 @@
 host: ppc64le
 defaults:
   backend: onnx-mlir
+  ref: -O0
+  # onnx-mlir has no vector code of its own for Power, so `no-simd` is expected. LLVM vectorises for this --mcpu.
+  test: [-O2, -O3 --mcpu=pwr9]
   fail-on: simulated,same-build,vacuous
 include: models.yaml

@@ -2,11 +2,12 @@
 host: s390x
 defaults:
   backend: onnx-mlir
-  fail-on: simulated,same-build,vacuous
+  ref: -O0
+  test: [-O2, -O3 --march=z14] # the oldest machine for which -O3 makes vector code
+  fail-on: simulated,same-build,vacuous,no-simd
 include: models.yaml
 cases:
   - model: ../examples/resnet.onnx
     name: resnet-nnpa
-    ref: -O0
     test: -O3 --maccel=NNPA # gets this machine's level; inconclusive before z16
     atol: 1e-5

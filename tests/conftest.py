@@ -1,3 +1,4 @@
+import importlib
 import os
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import pytest
 from helpers import ROOT, need
 from hypothesis import HealthCheck, settings
 
+from checkmodel.backends import registry
 from checkmodel.system.files import locked
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -24,7 +26,7 @@ def isolated(tmp_path, monkeypatch):
     """Each test has its own folder and cache, and sees no onnx-mlir unless it asks for one."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("CHECKMODEL_CACHE_DIR", str(tmp_path / "cache"))
-    for name in ("ONNX_MLIR_HOME", "ONNX_MLIR_FLAGS", "CHECKMODEL_BACKEND", "NO_COLOR"):
+    for name in ("ONNX_MLIR_HOME", "ONNX_MLIR_FLAGS", "CHECKMODEL_BACKEND", "CHECKMODEL_COMPILER_ID", "NO_COLOR"):
         monkeypatch.delenv(name, raising=False)
     folders = [folder for folder in os.environ["PATH"].split(os.pathsep) if not shutil.which("onnx-mlir", path=folder)]
     monkeypatch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), *folders]))
@@ -42,7 +44,34 @@ def standin(tmp_path, monkeypatch):
     (home / "bin/onnx-mlir").write_text(f"#!{sys.executable}\n{source}")
     (home / "bin/onnx-mlir").chmod(0o755)
     monkeypatch.setenv("ONNX_MLIR_HOME", str(home))
+    monkeypatch.setenv("CHECKMODEL_COMPILER_ID", "the stand-in")  # it is a script, so it would not be cached
     return home
+
+
+@pytest.fixture
+def install_plugin(tmp_path, monkeypatch):
+    """Registers a backend for this process and its children, from a module's text and its `module:class`."""
+    site = tmp_path / "site"
+    site.mkdir()
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(site))
+
+    def install(name, target, text):
+        module = target.split(":")[0]
+        (site / f"{module}.py").write_text(text)
+        (info := site / f"{module}-1.dist-info").mkdir(exist_ok=True)
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {module}\nVersion: 1\n")
+        (info / "entry_points.txt").write_text(f"[checkmodel.backends]\n{name} = {target}\n")
+        sys.modules.pop(module, None)
+        importlib.invalidate_caches()
+        registry.find.cache_clear()
+
+    return install
+
+
+@pytest.fixture
+def half_device(install_plugin):
+    install_plugin("standin-half", "half_device:HalfDevice", (ROOT / "tests/standin/half_device.py").read_text())
 
 
 @pytest.fixture

@@ -8,9 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import strategies as st
 
 from checkmodel.graph.native import _extension
 from checkmodel.graph.walk import all_nodes
+from checkmodel.suite import suite_file
+from checkmodel.suite.expansion import expand
 from checkmodel.tensors import pb_files
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor
@@ -98,18 +101,30 @@ def save(model, path="model.onnx", **options):
     return Path(path)
 
 
-def save_data(folder, inputs, outputs):
-    """Unnamed files, as CheckONNXModel.py saves them."""
+def save_data(folder, inputs, outputs, names=()):
+    """Without `names`, the files are unnamed, as CheckONNXModel.py saves them."""
+    names = iter(names)
     Path(folder).mkdir(parents=True, exist_ok=True)
     for role, arrays in (("input", inputs), ("output", outputs)):
         for position, array in enumerate(arrays):
-            data = pb_files.to_proto(Tensor.from_numpy(array)).SerializeToString()
+            data = pb_files.to_proto(Tensor.from_numpy(array), next(names, "")).SerializeToString()
             Path(folder, f"{role}_{position}.pb").write_bytes(data)
     return Path(folder)
 
 
 def saved(name, folder="check-ref"):
     return pb_files.read(Path(folder, f"{name}.pb"))[1].numpy()
+
+
+def codes(result):
+    return {notice.code for notice in result.warnings}
+
+
+def script(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(f"#!/bin/sh\n{text}\n")
+    Path(path).chmod(0o755)
+    return Path(path).absolute()
 
 
 def floats(*shape, seed=0, scale=1.0):
@@ -135,7 +150,47 @@ def wait_until(condition, seconds=60):
         time.sleep(0.02)
 
 
+def blamed(result):
+    return [(set(culprit.nodes), culprit.kind) for culprit in result.diagnosis.culprits]
+
+
+def compiles(standin):
+    return len((standin / "calls.log").read_text().splitlines())
+
+
+def suite(text, *words, path="suite.yaml"):
+    Path(path).parent.mkdir(exist_ok=True)
+    Path(path).write_text(text)
+    return run("suite", path, *words)
+
+
+def expanded(data, arch="amd64"):
+    Path("suite.yaml").write_bytes(data.encode() if isinstance(data, str) else data)
+    return expand(suite_file.load(Path("suite.yaml")), Path(), arch, {}, Path).tasks
+
+
+def outcomes(folder="check-results"):
+    return {name: case["outcome"] for name, case in cases(folder).items()}
+
+
+def damaged(data):
+    edits = st.lists(st.tuples(st.integers(0, len(data) - 1), st.binary(max_size=2)), min_size=1, max_size=3)
+
+    def apply(changes):
+        result = bytearray(data)
+        for position, new in changes:
+            result[position : position + 1] = new
+        return bytes(result)
+
+    return edits.map(apply) | st.integers(0, len(data)).map(lambda size: data[:size])
+
+
+def soup(*words):
+    return st.lists(st.sampled_from(words) | st.text(max_size=2), max_size=8).map("".join)
+
+
 ADD = "(float[2,3] x) => (float[2,3] y) <float one = {1}> { y = Add(x, one) }"
+FAR = ADD.replace("{1}", "{50}")
 ENDLESS = """(float[2] x) => (float[2] y) <int64 trips = {100000000000}, bool yes = {1}> {
     y = Loop(trips, yes, x) <body = step (int64 i, bool go, float[2] v) => (bool more, float[2] w) {
         more = Identity(go)

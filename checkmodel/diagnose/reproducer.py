@@ -38,7 +38,7 @@ _LARGEST_PRINTED_BYTES = 2**18
 
 
 def free_paths(folder: Path, stem: str = "", suffix: str = "") -> Iterator[Path]:
-    """folder/1, folder/2... or folder/nnpa.json, folder/nnpa-2.json...: nothing that is there is replaced."""
+    """folder/1, folder/2... or folder/name.json, folder/name-2.json...: nothing that is there is replaced."""
     for number in itertools.count(1):
         name = f"{stem}-{number}" if number > 1 else stem
         yield folder / (name + suffix if stem else str(number))

@@ -18,7 +18,6 @@ from checkmodel.values import options
 from checkmodel.values.errors import UsageError
 
 _OPERATORS = "onnx://"
-_NOT_UNPACKED = (".gz", ".tgz", ".tar", ".zip", ".xz", ".bz2", ".ort")
 
 
 class Found(NamedTuple):
@@ -50,7 +49,7 @@ def _in_folder(folder: Path, label_of: Callable[[Path], str], seen: set[Path]) -
         if path.is_dir():
             if not holds_reports(path) and not holds_cache(path):  # their models are checkmodel's own
                 yield from _in_folder(path, label_of, seen)
-        elif suffix_of(path) in _NOT_UNPACKED:
+        elif suffix_of(path) in layout.PACKED_SUFFIXES:
             yield LeftOut(label_of(path), "it is not an ONNX model, and archives are not unpacked")
         elif suffix_of(path) in layout.MODEL_SUFFIXES and path.stem not in stems:
             yield LeftOut(label_of(path), "its folder's model is model.onnx")

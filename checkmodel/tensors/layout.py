@@ -19,6 +19,7 @@ from checkmodel.values.results import Notice
 ONNX_TOLERANCES, RUNNER_TOLERANCES = "data.json", "config.txt"
 DATA_SUFFIXES = (".pb", ".npy", ".npz")
 MODEL_SUFFIXES = (".onnx", ".onnxtext", ".onnxtxt", ".mlir")
+PACKED_SUFFIXES = (".gz", ".tgz", ".tar", ".zip", ".xz", ".bz2", ".ort")  # which may hold a model too
 ZOO_ARCHIVE = re.compile(r"test_data_[0-9]+\.npz", re.IGNORECASE)
 _DATA_FOLDER = re.compile(r"test_data_(set.*|[0-9]+)", re.IGNORECASE)
 _FIRST_DATA_SETS = ("test_data_set_0", "test_data_set_1", "test_data_0.npz", "test_data_1.npz")

@@ -1,6 +1,6 @@
 """A stand-in for onnx-mlir: its command line and C ABI, for a few element-wise operators. It is not the compiler.
 
-Its --standin-* flags make it misbehave on purpose.
+Its --standin-* flags make it misbehave on purpose. With STANDIN_RELEASE=0.4.3 it has the NNPA flags of that release.
 """
 
 import json
@@ -23,19 +23,27 @@ FORMULAS = {
     "Relu": "a > 0 ? a : 0",
     "Abs": "a > 0 ? a : -a",
 }
-KNOWN = r"O[0-3]|maccel|march|EmitObj|EmitZHighIR|config-file|store-constants-to-file|standin-\w+"
+IS_OLD = os.environ.get("STANDIN_RELEASE") == "0.4.3"
+CONFIG_FLAG = "nnpa-load-device-placement-file" if IS_OLD else "config-file"
+KNOWN = rf"O[0-3]|maccel|march|mcpu|mtriple|Emit(Lib|Obj|ZHighIR)|{CONFIG_FLAG}|store-constants-to-file|standin-\w+"
 
 
 def read_flags(model, words):
+    words = [part for word in words for part in (Path(word[1:]).read_text().split() if word[0] == "@" else [word])]
     flags = os.environ.get("ONNX_MLIR_FLAGS", "").split() + words
     config = Path(
         next((flag.split("=")[1] for flag in flags if "config-file=" in flag), model.parent / "omconfig.json")
     )
-    flags = (json.loads(config.read_text()).get("compile_options", []) if config.exists() else []) + flags
+    flags = (
+        json.loads(config.read_text()).get("compile_options", []) if config.exists() and not IS_OLD else []
+    ) + flags
     for flag in flags:
         if not re.fullmatch(KNOWN, flag.lstrip("-").split("=")[0]):
             print(f"onnx-mlir: Unknown command line argument '{flag}'.", file=sys.stderr)
             sys.exit(13)
+    if sum(flag.startswith("--Emit") for flag in flags) > 1:
+        print("onnx-mlir: for the --EmitZHighIR option: may only occur zero or one times!", file=sys.stderr)
+        sys.exit(13)
     return dict(flag.lstrip("-").partition("=")[::2] for flag in flags)
 
 
@@ -135,6 +143,9 @@ def main(words):
     if words == ["--version"]:
         print("onnx-mlir version 0.0.0-standin")
         return 0
+    if words == ["--help"]:
+        print(f"OPTIONS:\n  --{CONFIG_FLAG}=<string> - Reads settings")
+        return 0
     model, base = Path(words[0]), words[-1]
     flags = read_flags(model, words[1:-2])
     with Path(sys.argv[0]).parent.with_name("calls.log").open("a") as log:
@@ -146,7 +157,9 @@ def main(words):
         misbehave(flags.get("standin-compile"))
     if "standin-warn" in flags:
         print("Warning: the stand-in is uneasy")
-    on_z = flags.get("march") in ("z16", "z17")
+    on_z = flags.get("mcpu" if IS_OLD else "march") in ("z16", "z17")
+    if flags.get("maccel") == "NNPA" and not on_z:
+        print("Warning: No NNPA code is generated")
     if "EmitZHighIR" in flags:
         dialects = ["zhigh" if on_z and node[0] in ("Add", "Mul") else "onnx" for node in nodes]
         lines = [

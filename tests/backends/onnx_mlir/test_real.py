@@ -1,0 +1,99 @@
+"""The onnx-mlir driver against a real compiler. These run whenever ONNX_MLIR_HOME is set."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import ADD, EXAMPLE, floats, parse, run, save
+
+from checkmodel import check
+from checkmodel.nnpa.config import keep_on_cpu_json
+from checkmodel.system import host
+
+pytestmark = [pytest.mark.usefixtures("real_onnx_mlir"), pytest.mark.timeout(1800), pytest.mark.full]
+
+
+HEAVY = ("Conv", "MatMul", "Gemm", "Softmax", "Pool", "pool", "conv", "logits")
+
+
+@pytest.mark.parametrize("reference", ["onnx-mlir", "ort"])
+def test_trained_resnet(trained, reference):
+    result = check(trained("resnet18"), ref_backend=reference, rtol=1e-3, atol=1e-4)
+    assert result.passed and result.test.backend == "onnx-mlir"
+
+
+def test_strings_booleans_dynamic_shapes_and_a_name_with_spaces():
+    text = (
+        "(string[n] s, bool[2,2] b, float[m,3] x) => (string[n] t, bool[2,2] c, bool[m,3] p) { "
+        "t = Identity(s) c = Not(b) p = Less(x, w) }"
+    )
+    model = save(text, "a folder/My Model.onnx", weights={"w": floats(3)})
+    assert check(
+        model, ref_backend="ort", inputs=[np.array(["é", "", "a b"]), np.eye(2, dtype=bool), floats(5, 3)]
+    ).passed
+
+
+def test_constants_stored_to_a_file_also_from_the_cache():
+    model = save("(float[4,600] x) => (float[4,600] y) { y = Add(x, w) }", weights={"w": floats(600)})
+    flags = "--store-constants-to-file --constants-to-file-total-threshold=0.000001"
+    assert [check(model, test=flags, ref_backend="ort", rtol=0, atol=0).passed for _ in range(2)] == [True, True]
+    assert list(Path("cache").rglob("model.constants.bin"))
+
+
+def test_an_mlir_model():
+    Path("add.mlir").write_text(
+        """func.func @main_graph(%arg0: tensor<?x3xf32>, %arg1: tensor<?x3xf32>) -> tensor<?x3xf32> {
+          %0 = "onnx.Add"(%arg0, %arg1) : (tensor<?x3xf32>, tensor<?x3xf32>) -> tensor<?x3xf32>
+          return %0 : tensor<?x3xf32>
+        }
+        "onnx.EntryPoint"() {func = @main_graph} : () -> ()"""
+    )
+    x = floats(4, 3)
+    assert check("add.mlir").passed and check("add.mlir", inputs=[x, x], golden=[x + x], rtol=0, atol=0).passed
+
+
+def test_argmax_with_ties_is_wrong_at_every_level_and_the_diagnosis_says_where():
+    model = parse(
+        "(float[3,4] x) => (int64[3,1] y) { a = Abs(x) r = Floor(a) y = ArgMax <axis = 1, select_last_index = 1> (r) }"
+    )
+    assert check(model).passed
+    result = check(model, ref_backend="ort", diagnose=True)
+    assert result.status == "mismatch"
+    assert [(culprit.nodes, culprit.kind) for culprit in result.diagnosis.culprits] == [(["y"], "wrong-code")]
+    swapped = check(model, test_backend="ort", diagnose=True).diagnosis.culprits
+    assert [(culprit.nodes, culprit.kind) for culprit in swapped] == [(["y"], "reference-wrong")]
+
+
+def test_no_library_unknown_flags_and_hidden_flags(monkeypatch):
+    assert run("-m", save(ADD), "-t=--EmitObj").code == 3
+    run("-m", "model.onnx", "-t=--fastest").refuses("--fastest")
+    assert run("-m", "model.onnx").code == 0
+    monkeypatch.setenv("ONNX_MLIR_FLAGS", "--EmitObj")
+    assert run("-m", "model.onnx").code == 5
+
+
+def placement(model, backend, flags):
+    result = check(model, extra=f"--maccel=NNPA {flags}", ref_backend="ort", test_backend=backend)
+    if backend == "onnx-mlir" and host.arch() != "s390x" and result.test.accelerator.nodes_on:
+        assert result.failure.message.startswith("these flags make code for s390x")
+    return {name for name in result.test.accelerator.nodes_on if any(word in name.split("/")[-1] for word in HEAVY)}
+
+
+@pytest.mark.parametrize("flags", ["--march=z16", "--march=z17 --shapeInformation=0:1x16,1:1x16,2:1x16"])
+def test_the_simulation_places_what_the_compiler_places(trained, flags):
+    real = placement(trained("minilm"), "onnx-mlir", flags)
+    assert len(real) == 54 and real == placement(trained("minilm"), "ort", flags)
+
+
+def test_the_compiler_obeys_a_cpu_set_as_the_simulation_does():
+    kept = [("Conv", "conv1"), ("Conv", "layer2.0.conv2"), ("ReduceMeanV13", "pool"), ("Gemm", "logits")]
+    Path("nnpa.json").write_text(keep_on_cpu_json(kept, [], {}))
+    assert len(json.loads(Path("nnpa.json").read_text())["nnpa_ops_config"]) == 4
+    real, simulated = (placement(EXAMPLE, backend, "--config-file=nnpa.json") for backend in ("onnx-mlir", "ort"))
+    assert real == simulated == {"layer1.0.conv1", "layer1.0.conv2", "layer2.0.conv1"}
+
+
+def test_an_idle_accelerator_is_inconclusive():
+    model = save("(float[2,3] x) => (float[2,3] y) { y = Sin(x) }")
+    assert run("-m", model, "-a=--maccel=NNPA", "--backend", "onnx-mlir").code == 4

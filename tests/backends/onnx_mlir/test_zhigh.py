@@ -1,0 +1,75 @@
+"""Reading a placement from ZHigh IR. The IR is written here, in the forms that test_real.py sees a compiler print."""
+
+from pathlib import Path
+
+import pytest
+from helpers import parse
+
+from checkmodel.backends.onnx_mlir.zhigh import read_placement
+
+MODEL = parse("""(float[1] x) => (float[1] y) {
+    conv = Conv(x, x) norm = BatchNormalization(conv, x, x, x, x) relu = Relu(norm)
+    pool = MaxPool(relu) flat = Flatten(pool) y = Gemm(flat, x) }""")
+WITH_LOCATIONS = """#loc = loc(unknown)
+module {
+  func.func @main_graph(%arg0: tensor<1xf32> loc(unknown)) -> tensor<1xf32> {
+    %0 = onnx.Constant dense<"0xDATA"> : tensor<1xf32> loc(#loc3)
+    %1 = "onnx.Pad"(%arg0, %0) {mode = "constant"} : (tensor<1xf32>) -> tensor<1xf32> loc(#loc7)
+    %2 = "zhigh.Stick"(%1) {layout = "NHWC"} : (tensor<1xf32>) -> tensor<1xf16> loc(#loc7)
+    %3 = "zhigh.Conv2D"(%2, %0) {act_func = "ACT_RELU"} : (tensor<1xf16>) -> tensor<1xf16> loc(#loc7)
+    %4 = "zhigh.Unstick"(%3) : (tensor<1xf16>) -> tensor<1xf32> loc(#loc3)
+    %5 = "onnx.MaxPoolSingleOut"(%4) {onnx_node_name = "pool"} : (tensor<1xf32>) -> tensor<1xf32> loc(#loc3)
+    %6 = "onnx.Flatten"(%5) {onnx_node_name = "flat"} : (tensor<1xf32>) -> tensor<1xf32> loc(#loc4)
+    %7 = "zhigh.MatMul"(%6, %0) : (tensor<1xf16>) -> tensor<1xf16> loc(#loc5)
+    return %7 : tensor<1xf32> loc(#loc)
+  } loc(#loc)
+} loc(#loc)
+#loc1 = loc("conv")
+#loc2 = loc("norm")
+#loc3 = loc("pool")
+#loc4 = loc("flat")
+#loc5 = loc("y")
+#loc7 = loc(fused[#loc1, #loc2])
+"""
+
+
+def placed(text, model=MODEL):
+    Path("model.mlir").write_text(text)
+    return read_placement(Path("model.mlir"), model)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        WITH_LOCATIONS,
+        WITH_LOCATIONS.replace("DATA", "AB" * 100_000 + " = \\22zhigh.Add\\22 loc(#loc3)"),
+        WITH_LOCATIONS.replace("fused[#loc1, #loc2]", 'fused["conv", "norm"]'),
+        WITH_LOCATIONS.replace('"onnx.Pad"(%arg0, %0) {', '"onnx.Im2Col"(%arg0) {onnx_node_name = "conv", '),
+        "".join(line.partition(" loc(")[0] + "\n" for line in WITH_LOCATIONS.splitlines() if line[0] != "#"),
+    ],
+    ids=["aliases", "long constant", "inline names", "lowered convolution", "no locations"],
+)
+def test_folded_and_fused_nodes_count_and_data_movement_does_not(text):
+    accelerator = placed(text)
+    assert (accelerator.nodes_on, accelerator.nodes_off) == (["conv", "norm", "relu", "y"], ["pool", "flat"])
+
+
+def test_converting_to_the_format_and_back_is_no_work():
+    idle = WITH_LOCATIONS.replace("zhigh.Conv2D", "onnx.Conv").replace("zhigh.MatMul", "onnx.Gemm")
+    assert placed(idle).nodes_on == [] == placed(idle, None).nodes_on
+
+
+def test_a_node_on_the_cpu_is_not_placed_by_its_name():
+    idle = '%0 = "onnx.Gemm"(%arg0) {onnx_node_name = "= zhigh.MatMul"} : (tensor<1xf32>) -> tensor<1xf32>\n'
+    assert placed(idle + '#loc1 = loc("= zhigh.MatMul")\n').nodes_on == []
+
+
+def test_names_with_escapes():
+    model = parse("(float[1] x) => (float[1] y) { a = Tanh(x) y = Sin(a) }")
+    model.graph.node[0].name = 'caf\u00e9 "1"'
+    text = '%0 = "zhigh.Tanh"(%1) loc("caf\\C3\\A9 \\221\\22")\n%2 = "onnx.Sin"(%0) loc("y")\n'
+    assert placed(text, model).nodes_on == ['caf\u00e9 "1"']
+
+
+def test_without_a_model_the_calls_are_counted():
+    assert [name.split()[0] for name in placed(WITH_LOCATIONS, None).nodes_on] == ["Conv2D", "MatMul"]

@@ -1,0 +1,62 @@
+"""The ONNX Runtime backend."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from bugs import model_with
+from helpers import ADD, EXAMPLE, outcomes, parse, run, save, suite
+
+from checkmodel import check
+
+
+def test_another_onnx_runtime_through_another_python(kept):
+    def install(folder):
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "onnxruntime==1.20.1"], check=True)
+
+    done = run("-m", EXAMPLE, "-t", "-O0", "--test-compiler", kept("older-onnxruntime", install) / "bin/python")
+    assert done.code == 0 and done.json["test"]["version"] == "1.20.1" != done.json["reference"]["version"]
+    assert "same-build" not in done.warnings
+    run("-m", EXAMPLE, "--backend", "ort", "--test-compiler", "/bin/true").refuses("/bin/true", "onnxruntime")
+
+
+def test_a_setting_that_acts_once_in_a_process_is_neither_ignored_nor_inherited():
+    save("(float[4] x) => (float[4] y) { a = Mul(x, tiny) y = Div(a, tiny) }", weights={"tiny": np.float32(1e-38)})
+    flush = "--config=session.set_denormal_as_zero=1"
+    tests = ["-O1", f"-O0 {flush}", "-O0", f"-O1 {flush}", "-O0 --threads=1"]
+    suite(json.dumps({"cases": [{"model": "model.onnx", "test": tests}]}), "-j", 1)
+    assert list(outcomes().values()) == ["passed", "failed", "passed", "failed", "passed"]
+
+
+def test_a_provider_that_may_share_the_model_must_take_some_of_it():
+    result = check(EXAMPLE, test="--provider=Azure --config=session.disable_cpu_ep_fallback=0")
+    placed = result.test.accelerator
+    assert (result.status, placed.name, placed.nodes_on) == ("inconclusive", "AzureExecutionProvider", [])
+    assert len(placed.nodes_off) > 5
+    simulated = check(EXAMPLE, test="--provider=Azure --config=session.disable_cpu_ep_fallback=0 --maccel=NNPA")
+    assert simulated.status == "inconclusive"
+
+
+def test_a_name_does_not_make_an_error_unsupported():
+    model = parse("(float[2,3] x) => (float[5] y) <int64[1] s = {5}> { z = Mul(x, x) y = Reshape(z, s) }")
+    model.graph.node[
+        1
+    ].name = "[ONNXRuntimeError] : 9 : NOT_IMPLEMENTED, No Op registered for Opset 9 is under development"
+    result = check(save(model, "NOT_IMPLEMENTED/model.onnx"))
+    assert (result.status, result.failure.unsupported) == ("reference-failed", False)
+    assert check(parse(ADD.replace("Add", "NoSuchOp"))).failure.unsupported
+
+
+@pytest.mark.parametrize("flags", ["--O2 --threads=1", "-threads 1 -O0 --O2"])
+def test_any_spelling_gets_the_pass_and_a_stray_file_is_no_part_of_a_flag(flags):
+    Path("1").touch()
+    result = check(model_with("relu-clip"), ref="-O0 --threads=1", test=flags, reproducer="repro")
+    assert (result.diagnosis.workaround, result.diagnosis.culprits[0].reproducer) == (
+        "--disable=FuseReluClip",
+        "repro/1",
+    )
+    assert not Path("repro/1/files").exists()

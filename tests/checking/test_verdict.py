@@ -1,0 +1,80 @@
+"""What a check says when it proves little."""
+
+from pathlib import Path
+
+import pytest
+from bugs import model_with
+from helpers import ADD, FAR, codes, floats, parse, run, save, save_data
+
+from checkmodel import check
+
+
+def test_a_failing_reference_outranks_whatever_the_test_did():
+    done = run("-m", save(model_with("relu-clip")), "-r", "-O3", "-t", "-O2")
+    assert (done.code, done.json["status"], done.json["failure"]["side"]) == (5, "reference-failed", "reference")
+    assert not Path("check-ref").exists()
+
+
+def test_the_same_build_on_both_sides_is_loud():
+    model = save(ADD)
+    assert "same-build" in run("-m", model, "-r", "-O3 -O0", "-t", "-O0").warnings
+    assert run("-m", model, "-t", "-O0", "--fail-on", "same-build").code == 4
+    assert "same-build" not in run("-m", model).warnings
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "warning"),
+    [
+        ("(float[4] x) => (float[4] y) { a = Exp(x) b = Neg(a) y = Sqrt(b) }", 4, "nan"),
+        ("(float[64] x) => (float[64] y) { y = Sqrt(x) }", 0, "nan"),
+        ("(float[0] x) => (float[0] y) { y = Relu(x) }", 4, "backend-assumed"),
+        ("(float[4] x) => () { y = Relu(x) }", 4, "backend-assumed"),
+        ("(float[4] x) => (float[4] y) { y = Mul(x, x) }", 0, "vacuous"),
+    ],
+)
+def test_checks_that_prove_little_say_so(text, code, warning):
+    done = run("-m", save(text))
+    assert done.code == code and warning in done.warnings
+
+
+def test_random_operators_name_the_option_that_pins_them():
+    model = save("(float[64] x) => (float[64] y) { noise = RandomNormalLike(x) y = Add(x, noise) }")
+    done = run("-m", model)
+    assert done.code == 1 and "--pin-random" in done.out
+    assert run("-m", model, "--pin-random").code == 0
+
+
+def test_softmax_comparison_ignores_a_shift_and_survives_large_logits():
+    logits = floats(2, 3) + 5000
+    model, golden = save(ADD), save_data("golden", [logits], [logits + 701])
+    assert run("-m", model, "--golden", golden).code == 1
+    assert run("-m", model, "--golden", golden, "--verify-with-softmax", "-1").code == 0
+    save_data("golden", [logits], [logits[:, ::-1]])
+    assert run("-m", model, "--golden", golden, "--verify-with-softmax", "-1").code == 1
+
+
+@pytest.mark.parametrize(
+    ("body", "vacuity"),
+    [
+        ("y = Sigmoid(x)", "constant"),
+        ("a = Exp(x) b = Round(a) y = Cast <to = 7> (b)", "constant"),
+        ("z = Sub(x, x) y = Log(z)", "infinite"),
+        ("z = Sub(x, x) y = Div(x, z)", "infinite"),
+        ("a = Exp(x) b = Less(a, x) y = NonZero(b)", "empty"),
+        ("y = Mul(x, x)", "zeros"),
+        ("y = Exp(x)", None),
+        ("a = Exp(x) y = ReduceSum(a)", None),
+        ("a = Relu(x) y = Log(a)", None),
+    ],
+)
+def test_an_output_that_proves_little_is_named_beside_one_that_does_not(body, vacuity):
+    result = check(parse(f"(float[100] x) => (y, float[100] other) {{ {body} other = Neg(x) }}"), fail_on="vacuous")
+    assert [output.vacuity for output in result.outputs] == [vacuity, None]
+    assert result.status == ("inconclusive" if vacuity else "pass")
+
+
+def test_a_softmax_over_one_element_hides_nothing():
+    one, far = (parse(text.replace("[2,3]", "[1,3]")) for text in (ADD, FAR))
+    assert check(one, test_model=far, verify_with_softmax=1).passed
+    result = check(one, test_model=far, verify_with_softmax=0)
+    assert result.status == "mismatch" and "option-unused" in codes(result)

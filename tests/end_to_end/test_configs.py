@@ -1,0 +1,57 @@
+"""The shipped configs and the Jenkins job."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+from helpers import ROOT, cases, need, run
+
+from checkmodel.suite import suite_file
+from checkmodel.suite.expansion import expand
+
+
+def test_the_jenkins_steps_give_one_report_for_three_architectures():
+    need(
+        all(map(shutil.which, ("qemu-s390x", "qemu-ppc64le", "s390x-linux-gnu-gcc", "powerpc64le-linux-gnu-gcc"))),
+        "cross tools",
+    )
+    step = {"command": [str(ROOT / "scripts/jenkins")], "env": {**os.environ, "CHECKMODEL": "checkmodel"}}
+    for words in (
+        ["check", "cross"],
+        ["check", "quick"],
+        ["merge", "--require-arch", "amd64,s390x,ppc64le"],
+        ["merge"],
+    ):
+        assert subprocess.run([*step["command"], *words], env=step["env"]).returncode == 0
+    merged = cases("check-results/merged").values()
+    assert len(merged) == 12 and {(case["test"]["arch"], case["test"]["emulated"]) for case in merged} == {
+        ("amd64", False),
+        ("s390x", True),
+        ("ppc64le", True),
+    }
+
+
+def test_the_jenkinsfile_is_valid_groovy():
+    need(shutil.which("groovy"), "Groovy")
+    Path("broken").write_text((ROOT / "configs/Jenkinsfile").read_text() + "}")
+    script = (
+        "args.each { f -> try { new GroovyShell().parse(new File(f).text); println 'valid' } catch (e) { "
+        "println 'invalid' } }"
+    )
+    Path("syntax.groovy").write_text(script)
+    # Debian's launcher looks only for the default Java, and any will do.
+    variables = {"JAVA_HOME": str(Path(shutil.which("java") or "").resolve().parent.parent), **os.environ}
+    command = ["groovy", "syntax.groovy", ROOT / "configs/Jenkinsfile", "broken"]
+    done = subprocess.run(command, capture_output=True, text=True, env=variables)
+    assert done.stdout.split() == ["valid", "invalid"], done.stderr
+
+
+def test_the_shipped_configs(standin):
+    assert run("suite", ROOT / "configs/quick.yaml").code == 0
+    for arch in ("amd64", "s390x", "ppc64le"):
+        found = expand(suite_file.load(ROOT / f"configs/{arch}.yaml"), ROOT / "configs", arch, {}, Path).tasks
+        assert {task.case.backend for task in found} == {"onnx-mlir"}
+    without = {name: value for name, value in os.environ.items() if name != "ONNX_MLIR_HOME"}
+    assert run("suite", ROOT / "configs/amd64.yaml", env=without).code == 1
+    assert {case["status"] for case in cases().values()} == {"error"}

@@ -1,0 +1,108 @@
+"""The cache, with the stand-in for onnx-mlir as its compiler."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import ADD, ROOT, codes, compiles, run, save, script
+
+from checkmodel import check
+
+pytestmark = pytest.mark.usefixtures("standin")
+
+
+@pytest.mark.parametrize("changed", ["model.onnx", "standin/bin/onnx-mlir", "standin/lib/libcruntime.c"])
+def test_the_cache_misses_after_an_edit_that_keeps_size_and_time(standin, changed):
+    save(ADD)
+    cached = [(result.reference.cached, result.test.cached) for result in (check("model.onnx"), check("model.onnx"))]
+    assert cached == [(False, False), (True, True)]
+    before = Path(changed).stat()
+    Path(changed).write_bytes(
+        Path(changed).read_bytes().replace(b"\x03Add", b"\x03Sub").replace(b"stand-in", b"stand_in")
+    )
+    os.utime(changed, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert check("model.onnx").passed and compiles(standin) == 4
+
+
+def test_the_test_side_always_runs_and_damaged_entries_are_rebuilt(standin):
+    assert check(save(ADD)).passed
+    for path in Path("cache").rglob("*"):
+        if path.name in ("model.so", "outputs-0.bin"):
+            path.write_bytes(bytes(path.stat().st_size))
+    assert check("model.onnx").passed and compiles(standin) == 4
+    assert check("model.onnx", seed=1).passed and compiles(standin) == 4
+
+
+def test_each_side_can_keep_its_builds_in_a_folder_of_its_own(standin):
+    Path("mine").mkdir()
+    Path("mine/model.so").write_text("from CheckONNXModel.py")
+    words = ("--cache-ref-model", "mine", "--cache-test-model", "other", "--no-cache")
+    assert [run("-m", save(ADD), *words).json["test"]["cached"] for _ in range(2)] == [False, True]
+    assert compiles(standin) == 2 and not Path("cache").exists() and Path("mine/model.so").exists()
+    assert run("-m", "model.onnx", *words, "-t=--standin-wrong=Add").code == 1
+    assert "option-unused" in run("-m", "model.onnx", *words, "--backend", "ort").warnings
+
+
+def test_the_cache_is_bounded_and_clears_only_its_own(monkeypatch):
+    monkeypatch.setenv("CHECKMODEL_MAX_CACHE_BYTES", "300K")
+    model = save("(float[20000] x) => (float[20000] y) { y = Abs(x) }")
+    assert all(check(model, seed=seed, backend="ort").passed for seed in range(6))
+    assert 80_000 < sum(path.stat().st_size for path in Path("cache").rglob("*") if path.is_file()) <= 300 * 1024
+    assert check(model, seed=5, backend="ort").reference.cached
+    Path("cache/notes.txt").write_text("mine")
+    assert "of at most 300 KiB" in run("cache").out and run("cache", "--clear").code == 0
+    assert [path.name for path in Path("cache").rglob("*") if path.is_file()] == ["notes.txt"]
+
+
+def break_compiler(standin):
+    (standin / "bin/onnx-mlir").write_text((standin / "bin/onnx-mlir").read_text().replace('"a + b"', '"a - b"'))
+
+
+def shell_wrapper(standin):
+    return script("wrapper/onnx-mlir", 'exec "$ONNX_MLIR_HOME"/b?n/onnx-mlir "$@"')
+
+
+def compiled_launcher(standin):
+    Path("wrapper").mkdir()
+    source = 'int execv(); int main(int n, char **a) { execv("standin/bin/onnx-mlir", a); }'
+    subprocess.run(
+        ["cc", "-w", "-std=gnu99", "-xc", "-", "-o", "wrapper/onnx-mlir"], input=source, text=True, check=True
+    )
+    return Path("wrapper/onnx-mlir").absolute()
+
+
+@pytest.mark.parametrize("wrap", [shell_wrapper, compiled_launcher])
+def test_nothing_from_a_compiler_behind_a_wrapper_is_kept(standin, monkeypatch, wrap):
+    monkeypatch.delenv("CHECKMODEL_COMPILER_ID")
+    wrapper, model = wrap(standin), save(ADD)
+    as_test = {"ref_backend": "ort", "test_compiler": wrapper, "cache_test_model": "mine"}
+    as_reference = {"test_backend": "ort", "ref_compiler": wrapper}
+    for sides in (as_test, as_reference):
+        result = check(model, **sides)
+        assert result.passed and "not-saved" in codes(result) and "--compiler-id" in str(result)
+    break_compiler(standin)
+    assert [check(model, **sides).status for sides in (as_test, as_reference)] == ["mismatch"] * 2
+
+
+def test_a_wrapper_that_the_user_vouches_for_is_cached_by_that_and_by_its_whole_version(standin, monkeypatch):
+    monkeypatch.delenv("CHECKMODEL_COMPILER_ID")
+    wrapper = script("wrapper/onnx-mlir", '[ "$1" = --version ] && exec cat version\nexec standin/b?n/onnx-mlir "$@"')
+
+    def is_cached(compiler_id, second_line):
+        Path("version").write_text(f"A vendor's compiler 5.0\n{second_line}\n")
+        return check(save(ADD), ref_backend="ort", test_compiler=wrapper, compiler_id=compiler_id).test.cached
+
+    runs = [("one", "LLVM 21"), ("one", "LLVM 21"), ("two", "LLVM 21"), ("two", "LLVM 22")]
+    assert [is_cached(*run) for run in runs] == [False, True, False, False]
+
+
+def test_an_edit_to_checkmodel_itself_misses_the_cache():
+    shutil.copytree(ROOT / "checkmodel", "checkmodel")  # which `python -m` finds first
+    words = ("-m", save(ADD), "--backend", "ort")
+    assert run(*words).code == 0
+    loader = Path("checkmodel/backends/ort/loader.py")
+    loader.write_text(loader.read_text().replace("    return to_python(value)", "    return to_python(value) * 9"))
+    again = run(*words)
+    assert (again.code, again.json["reference"]["cached"]) == (0, False)

@@ -112,7 +112,7 @@ class OnnxMlirBackend(Backend):
         return [install.fingerprint_of(self._binary, job), tools.surroundings(job, self._words, self.variables)]
 
     def read_failure(self, failure: StageFailure) -> Reading:
-        return messages.read(failure)
+        return messages.read(failure, any(flag.name in self.flag_dialect.forwards for flag in self._effective))
 
     def compile(self, job: Job) -> Program:
         key, flags = [self.settings(), self._assumed_level, job.fingerprint], self.flags

@@ -16,6 +16,7 @@ _UNSUPPORTED = re.compile(
     r"failed to legalize operation 'onnx\.|(?<![\w.'-])(not supported|unsupported|not implemented)(?![\w'-])",
     re.IGNORECASE,
 )
+_BACK_END = re.compile(r"^(\S*/)?(opt|llc)(-[0-9]+)?: ", re.MULTILINE)
 _UNKNOWN_MACHINE = re.compile(r"^\S*: error: invalid target '", re.MULTILINE)
 
 
@@ -23,8 +24,10 @@ def is_link_failure(failure: StageFailure) -> bool:
     return failure.exit_code == _LINK_EXIT_CODE or bool(_LINKER.search(failure.output))
 
 
-def read(failure: StageFailure) -> Reading:
-    if rejected := tools.rejected_flag(failure, mlir.REJECTED_FLAG):
+def read(failure: StageFailure, forwards_flags: bool) -> Reading:
+    """Unless the user `forwards_flags` to them, a flag that opt or llc rejects is one that onnx-mlir chose itself."""
+    rejected = tools.rejected_flag(failure, mlir.REJECTED_FLAG)
+    if rejected and (forwards_flags or not _BACK_END.search(failure.output)):
         return rejected
     if not failure.tool or failure.symptom != "error":
         return Reading()

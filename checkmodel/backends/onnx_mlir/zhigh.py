@@ -19,7 +19,7 @@ _LONGEST_LINE = 2**16
 _MOVES_DATA = re.compile(
     "(Un)?[sS]tick.*|Quantized(Un)?[sS]tick|.*(To|From)DLF16|DLF16To.*|Constant|NoValue|Pad|Reshape|Transpose|Concat|Dim|Shape"
     "|Slice|Split.*|Squeeze.*|Unsqueeze.*|Expand|Gather|Flatten|Identity|Cast|LayoutTransform|ExtendedLayoutTransform"
-    "|Im2Col|UpsampleAndPad"
+    "|Im2Col|ReverseSequence|UpsampleAndPad"
 )
 # What is fused into the call before it, and may leave no trace of its own.
 _FUSES = ("Relu", "Add", "Log", "BatchNormalization", "Mul", "Div", "Erf")

@@ -1,11 +1,13 @@
 """The onnx-mlir driver against a real compiler. These run whenever ONNX_MLIR_HOME is set."""
 
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, EXAMPLE, floats, parse, run, save
+from helpers import ADD, EXAMPLE, ROOT, cases, codes, floats, parse, run, save
 
 from checkmodel import check
 from checkmodel.nnpa.config import keep_on_cpu_json
@@ -97,3 +99,21 @@ def test_the_compiler_obeys_a_cpu_set_as_the_simulation_does():
 def test_an_idle_accelerator_is_inconclusive():
     model = save("(float[2,3] x) => (float[2,3] y) { y = Sin(x) }")
     assert run("-m", model, "-a=--maccel=NNPA", "--backend", "onnx-mlir").code == 4
+
+
+def test_a_transposed_convolution_is_found_on_nnpa():
+    text = "(float[1,2,5,5] x) => (float[1,3,7,7] y) { t = ConvTranspose(x, w) y = Sin(t) }"
+    result = check(parse(text, weights={"w": floats(2, 3, 3, 3)}), extra="--maccel=NNPA", backend="onnx-mlir")
+    assert result.test.accelerator.nodes_on == ["t"]
+
+
+@pytest.mark.parametrize("flags", ["-O3", "-O3 --mcpu=pwr9 --mtriple=ppc64le", "-O3 --march=x86-64", "-O3 --mcpu=z14"])
+def test_no_simd_is_said_just_when_the_compiler_has_no_instruction_set(flags):
+    command = [Path(os.environ["ONNX_MLIR_HOME"], "bin/onnx-mlir"), EXAMPLE, *flags.split(), "--EmitMLIR", "-o", "out"]
+    report = subprocess.run([*command, "--opt-report=Simd"], capture_output=True, text=True, check=True).stdout
+    assert ("no-simd" in codes(check(EXAMPLE, test=flags))) == ("unspecified simd ISA" in report)
+
+
+def test_this_machines_config_is_green_and_then_comes_from_the_cache():
+    assert [run("suite", ROOT / f"configs/{host.arch()}.yaml").code for _ in range(2)] == [0, 0]
+    assert all(case["test"]["cached"] for case in cases().values())

@@ -147,6 +147,7 @@ def test_the_top_level_without_an_instruction_set_is_loud(flags, warns):
         ("Warning: opset 7 is unsupported\nerror: bad operand\nerror: unsupported, as a result", False),
         ("/data/unsupported/m.mlir:3:8: error: cannot open /data/unsupported/w.bin", False),
         ("error: failed to legalize operation 'krnl.iterate'", False),
+        ("opt: Unknown command line argument '--enable-unsafe-fp-math'.", False),
         ("/usr/bin/ld: error: unsupported relocation", False),
     ],
 )

@@ -45,9 +45,10 @@ def placed(text, model=MODEL):
         WITH_LOCATIONS.replace("DATA", "AB" * 100_000 + " = \\22zhigh.Add\\22 loc(#loc3)"),
         WITH_LOCATIONS.replace("fused[#loc1, #loc2]", 'fused["conv", "norm"]'),
         WITH_LOCATIONS.replace('"onnx.Pad"(%arg0, %0) {', '"onnx.Im2Col"(%arg0) {onnx_node_name = "conv", '),
+        WITH_LOCATIONS.replace("onnx.Pad", "onnx.ReverseSequence"),
         "".join(line.partition(" loc(")[0] + "\n" for line in WITH_LOCATIONS.splitlines() if line[0] != "#"),
     ],
-    ids=["aliases", "long constant", "inline names", "lowered convolution", "no locations"],
+    ids=["aliases", "long constant", "inline names", "lowered convolution", "transposed convolution", "no locations"],
 )
 def test_folded_and_fused_nodes_count_and_data_movement_does_not(text):
     accelerator = placed(text)

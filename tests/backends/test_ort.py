@@ -13,6 +13,7 @@ from helpers import ADD, EXAMPLE, outcomes, parse, run, save, suite
 from checkmodel import check
 
 
+@pytest.mark.full
 def test_another_onnx_runtime_through_another_python(kept):
     def install(folder):
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)

@@ -24,6 +24,7 @@ def test_saved_references_are_plain_tensor_protos_and_spare_other_files():
     assert np.array_equal(y, x + 1)
 
 
+@pytest.mark.full
 def test_skip_ref_reads_folders_of_checkonnxmodel_and_notices_the_wrong_ones():
     model, x = save(ADD), floats(2, 3)
     assert run("-m", model, "--skip-ref", "-s", save_data("theirs", [x], [x + 1])).code == 0

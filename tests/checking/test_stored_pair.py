@@ -16,6 +16,7 @@ def compare(reference, test, rtol=0.0, atol=0.0, int_atol=0):
     return compare_outputs({"y": to_value(reference)}, {"y": to_value(test)}, rules, pictures=1)[0]
 
 
+@pytest.mark.full
 def test_compare_pairs_by_name_or_else_by_position():
     a, b = floats(3), floats(4, seed=1)
     np.savez("ab.npz", a=a, b=b)

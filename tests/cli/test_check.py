@@ -149,6 +149,7 @@ def test_a_bug_in_checkmodel_is_exit_70():
     assert done.returncode == 70 and json.loads(Path("r.json").read_text())["status"] == "error"
 
 
+@pytest.mark.full
 def test_the_example_is_what_its_script_makes():
     subprocess.run([sys.executable, ROOT / "scripts/make_example.py", "made.onnx"], check=True)
     done = run("-m", EXAMPLE, "--test-model", "made.onnx", "-t", "-O0", "--rtol", 0, "--atol", 0)

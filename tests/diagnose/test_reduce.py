@@ -137,6 +137,7 @@ CHAIN = "(float[2,3] x) => (float[2,3] y) { a = Add(x, x) b = Mul(a, x) c = Neg(
 
 
 @pytest.mark.parametrize("trouble", ["compile=crash", "compile=error", "run=crash", "run=hang"])
+@pytest.mark.full
 def test_crashes_errors_and_hangs_are_reduced(standin, trouble):
     flags = f"-O2 --standin-warn --standin-{trouble}"
     result = check(parse(CHAIN), ref="--standin-op=Neg", extra=flags, timeout=4, diagnose=True)
@@ -146,6 +147,7 @@ def test_crashes_errors_and_hangs_are_reduced(standin, trouble):
 
 
 @pytest.mark.parametrize("trouble", ["compile=crash", "run=error"])
+@pytest.mark.full
 def test_a_flag_that_breaks_every_model_blames_no_node(standin, trouble):
     result = check(parse(CHAIN), extra=f"--standin-{trouble}", diagnose=True, reproducer="repro")
     (culprit,) = result.diagnosis.culprits
@@ -154,6 +156,7 @@ def test_a_flag_that_breaks_every_model_blames_no_node(standin, trouble):
     assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == 3
 
 
+@pytest.mark.full
 def test_a_guilty_identity_is_still_blamed(standin):
     model = parse(CHAIN.replace("Neg", "Identity"))
     result = check(model, ref="--standin-op=Identity", extra="--standin-compile=crash", diagnose=True)
@@ -161,6 +164,7 @@ def test_a_guilty_identity_is_still_blamed(standin):
 
 
 @pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.full
 def test_an_opset_that_the_test_side_refuses_blames_no_node(paired):
     future = parse(CHAIN, opset=onnx.defs.onnx_opset_version())
     sides = {"test_model": future} if paired else {"ref_backend": "reference"}

@@ -16,6 +16,7 @@ from checkmodel import check
 
 
 @pytest.mark.parametrize("name", BUGS)
+@pytest.mark.full
 def test_reported_bugs_get_their_pass_nodes_workaround_and_reproducer(name):
     bug, model = BUGS[name], save(model_with(name))
     done = run("-m", model, "--diagnose", "--reproducer", "repro")
@@ -47,12 +48,14 @@ CHAIN = "(float[2,3] x) => (float[2,3] y) { a = Add(x, x) b = Mul(a, x) c = Neg(
     ("name", "status", "kind"),
     [("layer-norm", "mismatch", "reference-wrong"), ("relu-clip", "reference-failed", "build-failure")],
 )
+@pytest.mark.full
 def test_a_guilty_reference(name, status, kind):
     result = check(model_with(name), ref="-O3", test="-O0", diagnose=True, reproducer="repro")
     assert (result.status, blamed(result), result.diagnosis.workaround) == (status, [(BUGS[name].nodes, kind)], None)
     assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == result.exit_code
 
 
+@pytest.mark.full
 def test_with_only_a_golden_it_finds_a_side_to_trust_or_says_why_not():
     model = save(model_with("layer-norm"))
     run("-m", model, "-s", "golden")
@@ -97,6 +100,7 @@ def test_at_the_budget_it_gives_what_it_has():
     )
 
 
+@pytest.mark.full
 def test_ctrl_c_gives_what_it_has_and_keeps_the_verdict(standin):
     flags = "-O1 --standin-wrong=Neg"
     process = subprocess.Popen(

@@ -5,12 +5,14 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, cases, need, run
 
 from checkmodel.suite import suite_file
 from checkmodel.suite.expansion import expand
 
 
+@pytest.mark.full
 def test_the_jenkins_steps_give_one_report_for_three_architectures():
     need(
         all(map(shutil.which, ("qemu-s390x", "qemu-ppc64le", "s390x-linux-gnu-gcc", "powerpc64le-linux-gnu-gcc"))),
@@ -32,6 +34,7 @@ def test_the_jenkins_steps_give_one_report_for_three_architectures():
     }
 
 
+@pytest.mark.full
 def test_the_jenkinsfile_is_valid_groovy():
     need(shutil.which("groovy"), "Groovy")
     Path("broken").write_text((ROOT / "configs/Jenkinsfile").read_text() + "}")

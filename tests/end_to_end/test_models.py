@@ -145,6 +145,7 @@ def test_strings_sequences_maps_and_optionals_survive_a_saved_reference():
     assert run("-m", model, "--skip-ref").json["outputs"] == first.json["outputs"]
 
 
+@pytest.mark.full
 def test_a_very_long_graph_meets_no_recursion_limit():
     body = " ".join(f"v{index + 1} = {'Tanh' if index == 0 else 'Neg'}(v{index})" for index in range(5000))
     model = parse(f"(float[8] v0) => (float[8] v5000) {{ {body} }}")

@@ -35,6 +35,7 @@ def test_the_test_side_always_runs_and_damaged_entries_are_rebuilt(standin):
     assert check("model.onnx", seed=1).passed and compiles(standin) == 4
 
 
+@pytest.mark.full
 def test_each_side_can_keep_its_builds_in_a_folder_of_its_own(standin):
     Path("mine").mkdir()
     Path("mine/model.so").write_text("from CheckONNXModel.py")
@@ -74,6 +75,7 @@ def compiled_launcher(standin):
 
 
 @pytest.mark.parametrize("wrap", [shell_wrapper, compiled_launcher])
+@pytest.mark.full
 def test_nothing_from_a_compiler_behind_a_wrapper_is_kept(standin, monkeypatch, wrap):
     monkeypatch.delenv("CHECKMODEL_COMPILER_ID")
     wrapper, model = wrap(standin), save(ADD)

@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 from helpers import ADD, COMMAND, ENDLESS, marked_processes, need, run, save, saved, wait_until
 
+pytestmark = pytest.mark.full
+
 
 @pytest.fixture
 def start(tmp_path):

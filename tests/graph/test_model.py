@@ -89,6 +89,7 @@ def test_hugging_faces_cache(blobs):
 
 
 @pytest.mark.parametrize("name", [b"caf\xe9/model.onnx", b"models/caf\xe9.onnx", b"models/MODEL.ONNX"])
+@pytest.mark.full
 def test_names_from_other_systems(name):
     model = external_model("w.bin")
     proto = model_file.load(model, Path()).proto

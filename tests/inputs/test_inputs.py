@@ -170,6 +170,7 @@ def test_an_initialiser_that_is_also_an_input_keeps_its_value_unless_it_is_given
     assert check(model, inputs={"x": x, "w": x}, golden=[x + x]).passed
 
 
+@pytest.mark.full
 def test_every_way_to_give_inputs():
     model, x = save(ADD), floats(2, 3)
     np.savez("named.npz", x=x.astype(">f4"))

@@ -39,6 +39,7 @@ def mixed_suite():
     return Path("check-results")
 
 
+@pytest.mark.full
 def test_junit_follows_the_schema_of_jenkinss_plug_in(mixed_suite, kept):
     def fetch(folder):
         # pytest's source archive carries the xUnit plug-in's schema.
@@ -93,6 +94,7 @@ def served_as_jenkins_does(folder):
         server.shutdown()
 
 
+@pytest.mark.full
 def test_the_page_works_in_chromium_under_jenkinss_policy(mixed_suite):
     need(shutil.which("chromium"), "Chromium")
     quiet = [

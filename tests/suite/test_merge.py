@@ -3,9 +3,11 @@
 import json
 from pathlib import Path
 
+import pytest
 from helpers import ADD, cases, run, save
 
 
+@pytest.mark.full
 def test_merging_notices_missing_repeated_and_foreign_shards():
     for number in range(8):
         save(ADD, f"m{number}.onnx")

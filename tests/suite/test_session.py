@@ -61,6 +61,7 @@ cases:
     assert [case["status"] for case in cases().values()][:3] == ["test-failed", "reference-failed", "error"]
 
 
+@pytest.mark.full
 def test_shards_are_complete_and_stable_and_k_selects():
     for number in range(30):
         save(ADD, f"m{number}.onnx")
@@ -76,6 +77,7 @@ def test_shards_are_complete_and_stable_and_k_selects():
     run("suite", "suite.yaml", "--shard", "0/3").refuses("--shard")
 
 
+@pytest.mark.full
 def test_failures_are_diagnosed_as_they_occur_and_only_they_are_rerun():
     save(ADD, "good.onnx")
     save(model_with("relu-clip"), "bad.onnx")
@@ -94,6 +96,7 @@ def test_failures_are_diagnosed_as_they_occur_and_only_they_are_rerun():
     )
 
 
+@pytest.mark.full
 def test_diagnosed_cases_share_their_workers(tmp_path):
     save(model_with("layer-norm"))
     Path("suite.yaml").write_text(
@@ -116,6 +119,7 @@ def test_diagnosed_cases_share_their_workers(tmp_path):
         ("seed: 42", "seed: 42", True),
     ],
 )
+@pytest.mark.full
 def test_a_rerun_keeps_no_result_of_a_case_that_has_changed(before, after, edited):
     save(ADD, "same.onnx")
     save(ADD if edited else model_with("layer-norm"))
@@ -141,6 +145,7 @@ def test_an_interrupted_run_keeps_what_it_has_and_is_not_green(number):
     assert run("report", "check-results", "--out", "merged").code == 1
 
 
+@pytest.mark.full
 def test_a_rerun_goes_by_contents_and_by_the_compiler(standin):
     def rerun(**variables):
         done = run("suite", "suite.yaml", "--rerun-failed", env={**os.environ, **variables})
@@ -164,6 +169,7 @@ def test_a_rerun_goes_by_contents_and_by_the_compiler(standin):
     assert rerun(CHECKMODEL_BACKEND="ort") == (1, False)
 
 
+@pytest.mark.full
 def test_a_rerun_never_drops_a_red_result():
     save(ADD)
     save(FAR, "far.onnx")
@@ -177,6 +183,7 @@ def test_a_rerun_never_drops_a_red_result():
     assert suite(f"cases: [{good}, {bad}]", "--rerun-failed").code == 0
 
 
+@pytest.mark.full
 def test_a_suite_that_compares_nothing_is_red_but_one_shard_may():
     save(ADD)
     save(ADD.replace("Add", "NoSuchOp"), "odd.onnx")

@@ -18,6 +18,7 @@ def test_folders_in_onnxs_layout_check_every_data_set():
     assert [output["passed"] for output in cases()["zoo/bad"]["outputs"]] == [True, False]
 
 
+@pytest.mark.full
 def test_all_of_onnxs_operator_cases_run_and_are_counted_apart():
     assert run("suite", ROOT / "configs/operators.yaml", "-l", "error").code == 1
     found = outcomes()

@@ -24,6 +24,7 @@ MLIR = """func.func @main_graph(%arg0: tensor<?x3xf32>, %arg1: tensor<?x3xf32>) 
 """
 
 
+@pytest.mark.full
 def test_auto_finds_it_through_the_variable_or_the_path(standin, monkeypatch):
     done = run("-m", save(ADD), "-t=-O3 --standin-warn")
     assert (done.code, done.json["test"]["backend"], done.warnings) == (0, "onnx-mlir", {"compiler-warning", "no-simd"})
@@ -52,6 +53,7 @@ def test_a_fault_at_every_level_shows_only_against_an_independent_reference():
     assert check("model.onnx", test="--standin-wrong=Add", ref_backend="ort").status == "mismatch"
 
 
+@pytest.mark.full
 def test_mlir_models_get_their_signature_from_the_library(standin):
     Path("add.mlir").write_text(MLIR)
     result = check("add.mlir", shape_info="-1:4x3", no_cache=True)
@@ -68,6 +70,7 @@ def test_flags_that_make_no_library_fail_and_unknown_ones_are_errors():
     run("-m", "model.onnx", "-t=--fastest").refuses("--fastest")
 
 
+@pytest.mark.full
 def test_nnpa_on_another_machine():
     simulated = run("-m", save(ADD), "-a=--maccel=NNPA")
     assert [simulated.json[side]["backend"] for side in ("reference", "test")] == [
@@ -93,6 +96,7 @@ def test_an_idle_accelerator_is_inconclusive_also_from_the_cache(operator, flags
     assert [check(model, extra=f"--maccel=NNPA {flags}", backend="onnx-mlir").status for _ in range(2)] == [status] * 2
 
 
+@pytest.mark.full
 def test_hidden_flags_are_recorded_and_keyed(monkeypatch):
     model = save(ADD, "models/model.onnx")
     assert check(model, ref_backend="ort").passed
@@ -183,6 +187,7 @@ def test_ibms_documented_flags_get_a_placement():
     assert result.test.accelerator.nodes_on == ["y"]
 
 
+@pytest.mark.full
 def test_a_release_that_reads_only_mcpu_and_an_older_config(monkeypatch):
     monkeypatch.setenv("STANDIN_RELEASE", "0.4.3")
     Path("omconfig.json").write_text('{"compile_options": ["-O2"]}')

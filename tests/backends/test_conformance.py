@@ -124,4 +124,5 @@ def test_the_manual_covers_the_whole_seam():
     seam = set(checkmodel.__all__) - {"CheckFailed", "Result", "__version__", "assert_close", "check"}
     kinds = [getattr(checkmodel, name) for name in seam - {"Model", "Tensor", "UsageError"}]
     members = {name for kind in kinds for name in (*vars(kind), *vars(kind).get("__annotations__", ()))}
-    assert [name for name in sorted(seam | members) if name[0] != "_" and f"`{name}" not in manual] == []
+    named = set(re.findall(r"\w+", " ".join(re.findall("`(.+?)`", manual))))
+    assert [name for name in sorted(seam | members) if name[0] != "_" and name not in named] == []

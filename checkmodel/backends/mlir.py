@@ -13,9 +13,11 @@ _STRING = re.compile(r'"(?:[^"\\]|\\.)*"?')
 _ERROR = re.compile(r"(?:loc\(.*?\): |\S.*?:\d+(?::\d+)?: )?error: (.*)")
 
 
+def lines_without_strings(output: str) -> list[str]:
+    """Strings hold users' names for their nodes."""
+    return [_STRING.sub('""', line) for line in printable_lines(output)]
+
+
 def first_error(output: str) -> str:
-    """The first diagnostic that is an error, without its location, strings and paths, which hold users' names."""
-    for line in printable_lines(output):
-        if found := _ERROR.match(_STRING.sub('""', line)):
-            return re.sub(r"\S*/\S*", "", found[1])
-    return ""
+    """The first diagnostic that is marked as an error, without its location."""
+    return next((found[1] for found in map(_ERROR.match, lines_without_strings(output)) if found), "")

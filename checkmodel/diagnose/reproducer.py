@@ -23,7 +23,7 @@ from checkmodel.graph.model import Model
 from checkmodel.graph.signature import port_of
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.files import unique_name
-from checkmodel.tensors import external, pb_files
+from checkmodel.tensors import external, layout, pb_files
 from checkmodel.tensors.tensor import Values
 from checkmodel.values import options
 from checkmodel.values.case import Case, Flags, PerOutput
@@ -33,7 +33,7 @@ from checkmodel.values.terms import KIND_MEANINGS
 from checkmodel.values.text import printable, printable_lines
 from checkmodel.version import VERSION
 
-_DATA = "test_data_set_0"
+_DATA = layout.FIRST_DATA_SET
 _LARGEST_PRINTED_BYTES = 2**18
 
 

@@ -16,7 +16,8 @@ from checkmodel.suite.local import run_case
 from checkmodel.suite.tasks import Identities, Task
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import atomic_file, write_text
-from checkmodel.tensors import saved
+from checkmodel.tensors import layout, saved
+from checkmodel.values import options
 from checkmodel.values.case import Case
 from checkmodel.values.results import Result, from_plain
 
@@ -55,6 +56,11 @@ def pack(task: Task) -> Parcel:
     case = task.case
     named = (*case_files.named_by(case), *filter(None, (getattr(case, name) for name in _WRITTEN)))
     files = {_absolute(file): _contents(file) for file in case_files.read_by(case)}
+    if isinstance(case.model, Path) and not options.names_data(case) and layout.has_data_sets(case.model.parent):
+        files[_absolute(case.model.with_name(layout.FIRST_DATA_SET))] = (
+            b"",
+            0o644,
+        )  # for the warning that it is unused
     taken = [path.name for path in case.reproducer.glob("*")] if case.reproducer else []
     flags: dict[str, Any] = {
         field: parsed.with_paths(lambda path: _THERE + _absolute(path) if _absolute(path) in files else path)

@@ -22,7 +22,8 @@ MODEL_SUFFIXES = (".onnx", ".onnxtext", ".onnxtxt", ".mlir")
 PACKED_SUFFIXES = (".gz", ".tgz", ".tar", ".zip", ".xz", ".bz2", ".ort")  # which may hold a model too
 ZOO_ARCHIVE = re.compile(r"test_data_[0-9]+\.npz", re.IGNORECASE)
 _DATA_FOLDER = re.compile(r"test_data_(set.*|[0-9]+)", re.IGNORECASE)
-_FIRST_DATA_SETS = ("test_data_set_0", "test_data_set_1", "test_data_0.npz", "test_data_1.npz")
+FIRST_DATA_SET = "test_data_set_0"
+_FIRST_DATA_SETS = (FIRST_DATA_SET, "test_data_set_1", "test_data_0.npz", "test_data_1.npz")
 _RUNNER_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol"}
 
 

@@ -242,6 +242,10 @@ def is_set(case: Case, field: str) -> bool:
     return value is not None if default is None else bool(value != default)
 
 
+def names_data(case: Case) -> bool:
+    return any(is_set(case, field) for field in ("golden", "skip_ref", *GIVING))
+
+
 def make_case(values: Mapping[str, Any]) -> Case:
     """A case from converted values by field."""
     case = Case(**values)

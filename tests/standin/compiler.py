@@ -126,7 +126,7 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
             formula = FORMULAS[operator] + " + 1" * (flags.get("standin-wrong") == operator)
             lines.append(f"ELEMENTWISE({names[output]}, {first}, {last}, {formula})")
         else:
-            print(f"error: failed to legalize operation 'onnx.{operator}'", file=sys.stderr)
+            print(f"failed to legalize operation 'onnx.{operator}'", file=sys.stderr)
             sys.exit(14)
     results = ", ".join(f"view({names[name]})" for name, _, _ in outputs)
     runtime = (Path(sys.argv[0]).resolve().parent.parent / "lib/libcruntime.c").read_text()

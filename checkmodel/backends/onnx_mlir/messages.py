@@ -16,6 +16,10 @@ _UNSUPPORTED = re.compile(
     r"failed to legalize operation 'onnx\.|(?<![\w.'-])(not supported|unsupported|not implemented)(?![\w'-])",
     re.IGNORECASE,
 )
+# Progress, marked warnings, other tools' lines, and the sentences that only follow an error.
+_NO_DIAGNOSTIC = re.compile(
+    r"\[\d+/\d+\] |\s|(.*: )?(warning|note|remark|error)\b|.*(shape inference failed|Failed to scan)", re.IGNORECASE
+)
 _BACK_END = re.compile(r"^(\S*/)?(opt|llc)(-[0-9]+)?: ", re.MULTILINE)
 _UNKNOWN_MACHINE = re.compile(r"^\S*: error: invalid target '", re.MULTILINE)
 
@@ -33,4 +37,10 @@ def read(failure: StageFailure, forwards_flags: bool) -> Reading:
         return Reading()
     if _UNKNOWN_MACHINE.search(failure.output):
         return Reading("fault", "--march must be a name that LLVM knows, such as x86-64; `native` works only on IBM Z.")
-    return Reading("unsupported" if _UNSUPPORTED.search(mlir.first_error(failure.output)) else "fault")
+    return Reading("unsupported" if _UNSUPPORTED.search(_error_in(failure.output)) else "fault")
+
+
+def _error_in(output: str) -> str:
+    """Its passes print their diagnostics bare, warnings too. They stop at an error, so that is the last one."""
+    bare = [line for line in mlir.lines_without_strings(output) if line and not _NO_DIAGNOSTIC.match(line)]
+    return re.sub(r"\S*/\S*", "", mlir.first_error(output) or "".join(bare[-1:]))  # nor do paths count

@@ -117,3 +117,9 @@ def test_no_simd_is_said_just_when_the_compiler_has_no_instruction_set(flags):
 def test_this_machines_config_is_green_and_then_comes_from_the_cache():
     assert [run("suite", ROOT / f"configs/{host.arch()}.yaml").code for _ in range(2)] == [0, 0]
     assert all(case["test"]["cached"] for case in cases().values())
+
+
+def test_a_missing_operator_is_unsupported_and_a_broken_lowering_is_not():
+    missing = parse("(float[2,2] x) => (float y) { y = Det(x) }")
+    broken = parse("(int32[2] x) => (int32[2] y) { y = Pow(x, x) }")
+    assert [check(model, ref_backend="ort").failure.unsupported for model in (missing, broken)] == [True, False]

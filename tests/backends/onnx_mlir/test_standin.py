@@ -144,6 +144,10 @@ def test_the_top_level_without_an_instruction_set_is_loud(flags, warns):
     [
         ("""loc("a"): error: failed to legalize operation 'onnx.Det'""", True),
         ("""loc(fused["a", "b"]): error: 'onnx.Pad' op mode is not supported""", True),
+        ("failed to legalize operation 'onnx.Det'\n[2/6] Compiling\nWarning: an old opset", True),
+        ("'onnx.Foo' op is not supported at this time\nshape inference failed", True),
+        ("this layout is unsupported, so it is ignored\n'arith.constant' op type must be signless", False),
+        ("'math.fpowi' op operand #1 is bad\n[1/6] Importing unsupported\nWarning: not supported", False),
         ("m.mlir:3:8: error: unsupported data type", True),
         ("""loc("unsupported"): error: operand #0 does not dominate this use""", False),
         ("""loc("a): error: unsupported"): error: bad operand in {onnx_node_name = "not supported"}""", False),

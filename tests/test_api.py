@@ -45,6 +45,7 @@ def test_bad_arguments_raise():
     assert all(hasattr(checkmodel, name) for name in checkmodel.__all__)
 
 
+@pytest.mark.full
 def test_import_onnx_is_whole_after_a_check():
     code = f"""
 import pickle, sys, checkmodel

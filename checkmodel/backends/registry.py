@@ -5,14 +5,19 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import UnionType
 
 from checkmodel.backends import choice
 from checkmodel.backends.api import Backend
+from checkmodel.backends.device import Device
 from checkmodel.backends.dialect import ParsedFlags
 from checkmodel.graph.model import Model
 from checkmodel.values.case import Flags
-from checkmodel.values.errors import StageFailure, UsageError, is_out_of_room
+from checkmodel.values.errors import Cancelled, StageFailure, UsageError, is_out_of_room
+from checkmodel.values.results import Accelerator, Notice
 from checkmodel.values.text import suggestion
 
 ENTRY_POINT_GROUP = "checkmodel.backends"
@@ -61,9 +66,9 @@ def calling(kind: type[Backend]) -> Iterator[None]:
     """Around a call of a backend. What a plug-in raises is its side's failure; what ours raise is our bug."""
     try:
         yield
-    except (UsageError, StageFailure):
+    except (UsageError, StageFailure, KeyboardInterrupt, Cancelled):
         raise
-    except (Exception, SystemExit) as error:
+    except BaseException as error:
         if not is_plugin(kind) or is_out_of_room(error):
             raise
         what = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {error!r}"
@@ -74,11 +79,35 @@ def create(kind: type[Backend], flags: Flags, compiler: str | None, model: Model
     """A backend that has been asked once about itself, so that a plug-in which cannot answer fails here."""
     with calling(kind):
         backend = kind(flags, compiler, model)
-        backend.version = str(backend.version)
+        backend.version, backend.warnings = str(backend.version), checked_notices(backend.warnings)
+        backend.flags, backend.hidden_flags = (
+            tuple(map(os.fspath, own)) for own in (backend.flags, backend.hidden_flags)
+        )
+        backend.compiler_file = Path(backend.compiler_file) if backend.compiler_file else None
+        _require("arch", backend.arch, str)
+        _require("shape_information", backend.shape_information, str | None)
+        _require("the device", backend.describe_device(), Device | None)
         backend.flags_in_dialect(flags)
-        backend.describe_device()
         backend.settings()
     return backend
+
+
+def _require(what: str, value: object, kind: type | UnionType) -> None:
+    if not isinstance(value, kind):
+        raise TypeError(f"{what} cannot be {value!r}")
+
+
+def checked_notices(notices: Iterable[Notice]) -> list[Notice]:
+    """This and the next raise for what no report could hold."""
+    return [Notice(str(notice.code), str(notice.message)) for notice in notices]
+
+
+def checked_placement(placed: Accelerator | None) -> Accelerator | None:
+    if placed is None:
+        return None
+    for nodes in (placed.nodes_on, placed.nodes_off):
+        _require("a list of nodes", nodes, list | tuple | set)
+    return Accelerator(str(placed.name), list(map(str, placed.nodes_on)), list(map(str, placed.nodes_off)))
 
 
 def reader_of(name: str) -> type[Backend]:

@@ -40,9 +40,12 @@ def rejected_flag(failure: StageFailure, complaint: re.Pattern[str]) -> Reading 
 
 def surroundings(job: Job, flags: Sequence[str], variables: Sequence[str]) -> object:
     """What flags depend on besides their own text, for a cache key."""
-    files = {name: job.digest(path) if path.is_file() else _stamps(path) for name, path in _possible_paths(flags)}
+    values = {name: os.environ.get(name) for name in variables}
+    searched = [part for name, value in values.items() if name.endswith("PATH") for part in (value or "").split(":")]
+    paths = _possible_paths([*flags, *(f"-L{folder}" for folder in searched if folder)])
+    files = {name: _digest(job, path) if path.is_file() else _stamps(job, path) for name, path in paths}
     native = host.cpu() if any(re.search(r"=(native|host)\b", word) for word in flags) else None
-    return [files, native, {name: os.environ.get(name) for name in variables}]
+    return [files, native, values]
 
 
 def _possible_paths(flags: Sequence[str]) -> Iterator[tuple[str, Path]]:
@@ -59,11 +62,16 @@ def _possible_paths(flags: Sequence[str]) -> Iterator[tuple[str, Path]]:
                     words += Path(spelling).read_text(errors="replace").split()
 
 
-def _stamps(folder: Path) -> object:
+def _digest(job: Job, path: Path) -> str:
+    with path.open("rb") as stream:
+        is_script = stream.read(2) == b"#!"
+    return job.tool_digest(path) if is_script else job.digest(path)
+
+
+def _stamps(job: Job, folder: Path) -> object:
     """When a folder's headers and libraries last changed. One that is too large to list never matches a key."""
     paths = list(itertools.islice(folder.rglob("*"), _MOST_LISTED))
     if len(paths) == _MOST_LISTED:
         return unique_name("")
-    return sorted(
-        (str(path), path.stat().st_ctime_ns) for path in paths if _BUILT_WITH.search(path.name) and path.is_file()
-    )
+    used = sorted(path for path in paths if _BUILT_WITH.search(path.name) and path.is_file())
+    return [(str(path), path.stat().st_ctime_ns if path.suffix else job.tool_digest(path)) for path in used]

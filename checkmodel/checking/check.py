@@ -117,7 +117,7 @@ def compare_trials(plan: Plan, reference: list[Values], test: list[Values], pict
     results: list[OutputResult] = []
     for trial, (expected, actual) in enumerate(zip(reference, test, strict=True)):
         results += compare_outputs(expected, paired_outputs(plan, expected, actual), plan.rules, trial, pictures)
-        pictures -= sum(output.picture is not None for output in results[-len(expected) :])
+        pictures -= sum(1 for output in results[-len(expected) :] if output.picture)
     return results
 
 

@@ -16,7 +16,7 @@ from checkmodel.inputs import given, grammar
 from checkmodel.inputs.generate import Recipe, generate
 from checkmodel.inputs.shapes import choose_shapes
 from checkmodel.system.files import suffix_of
-from checkmodel.tensors import datasets, saved
+from checkmodel.tensors import datasets, layout, saved
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Values, describe, tensors_in
 from checkmodel.values import options
@@ -97,7 +97,7 @@ def _supplied(case: Case, signature: Signature) -> _Supplied | None:
     if isinstance(place, Path):
         data = saved.load(place, signature)
         entries, *others = data.trials
-        if others and not (place / saved.MANIFEST).exists():
+        if others and not (place / layout.MANIFEST).exists():
             raise UsageError(f"{place} holds several data sets; name the one to take the inputs from")
         if suffix_of(place) in (".npy", ".pb") and len(signature.inputs) == 1:
             entries = [entry._replace(name="", role="", position=0) for entry in entries]

@@ -105,12 +105,6 @@ def _model_warnings(setup: Setup) -> Iterator[Notice]:
     alike = sides.reference and sides.reference.settings() == sides.test.settings()
     if alike and (len(models) == 1 or len({digests.of_model(model, setup.cache) for model in models}) == 1):
         yield Notice("same-build", "both sides are the same build, so they can hardly differ")
-    if (
-        isinstance(case.model, Path)
-        and not options.names_data(case)
-        and layout.has_data_sets(setup.model.origin.parent)
-    ):
-        folder = case.model if case.model.is_dir() else case.model.parent
-        yield Notice(
-            "unread-files", f"the test data beside {case.model} is not used; --golden {folder} checks against it"
-        )
+    folder = setup.model.origin.parent
+    if isinstance(case.model, Path) and not options.names_data(case) and layout.has_test_data(folder):
+        yield Notice("unread-files", f"the test data beside {case.model} is not used; --golden checks against it")

@@ -35,7 +35,7 @@ class Setup:
             (self.model, case.cache_ref_model) if role == "reference" else (self.test_model, case.cache_test_model)
         )
         caches = Caches(self.cache, Cache(own) if own else self.cache, self.temporary_cache)
-        compiler_id = case.compiler_id or os.environ.get("CHECKMODEL_COMPILER_ID")
+        compiler_id = (case.compiler_id or os.environ.get("CHECKMODEL_COMPILER_ID", "")).strip()
         return Request(
             role, self.sides.by_role()[role], model, inputs, case.timeout, caches, compiler_id, reuse_outputs
         )

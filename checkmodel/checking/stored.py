@@ -31,7 +31,7 @@ class StoredReference:
 
 def unread_data(data: saved.DataSet) -> list[Notice]:
     """A reference that checkmodel saved in the same folder is no part of the user's data."""
-    paths = [path for path in data.unread if layout.looks_like_data(path) and not (path / saved.MANIFEST).exists()]
+    paths = [path for path in data.unread if layout.looks_like_data(path) and not (path / layout.MANIFEST).exists()]
     return [Notice("unread-files", f"data that was not read: {listing(map(str, paths))}")] if paths else []
 
 

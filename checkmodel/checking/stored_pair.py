@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -67,6 +68,8 @@ def compare_files(reference: Path, test: Path, case: Case) -> Result:
     warnings = list(verdict.output_warnings(outputs))
     if unread:
         warnings.append(Notice("unread-files", f"not compared: {listing(map(str, unread))}"))
+    if outputs and all(map(_holds_only_inputs, (reference, test))):
+        warnings.append(Notice("vacuous", "both folders hold only inputs, so no output was compared"))
     if reference.samefile(test):
         warnings.append(Notice("same-build", "both sides are the same file, so they cannot differ"))
     sides = [Side("file", source=str(path)) for path in (reference, test)]
@@ -94,6 +97,12 @@ def _gather(
         unread += [root / name for name in sorted(names - shared) if suffix_of(name) not in layout.MODEL_SUFFIXES]
     for name in sorted(shared):
         _gather((paths[0] / name, paths[1] / name), f"{prefix}{name}/", trials, unread)
+
+
+def _holds_only_inputs(path: Path) -> bool:
+    folders = (layout.data_sets_in(path) or [path]) if path.is_dir() else []
+    files = [file for folder in folders if folder.is_dir() for file in datasets.data_files_in(folder)]
+    return bool(files) and all(re.fullmatch("input_[0-9]+", file.stem.lower()) for file in files)
 
 
 def _load(path: Path, is_nested: bool) -> saved.DataSet:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -65,7 +66,8 @@ def _report(arguments: Sequence[str], parse: Callable[[], Case], work: Callable[
             from checkmodel.report.writing import withdraw_reports
 
             withdraw_reports(case)
-        with interrupts.undisguised():
+        # What a plug-in or a user's script prints must not get into the JSON.
+        with interrupts.undisguised(), contextlib.redirect_stdout(_text_stream(case)):
             result = work(case)
         from checkmodel.report import terminal, writing
 

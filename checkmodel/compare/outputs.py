@@ -76,7 +76,8 @@ def compare_outputs(
     for name in {**reference, **test}:
         if name in reference and name in test:
             result = _compare(name, reference[name], test[name], rules, pictures > 0)
-            pictures -= result.picture is not None
+            if result.picture:
+                pictures -= 1
         else:
             reason: Reason = "missing" if name in reference else "extra"
             lacking = "test" if name in reference else "reference"

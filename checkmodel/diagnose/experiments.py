@@ -37,6 +37,10 @@ class OutOfTime(Exception):
     """The budget is spent."""
 
 
+class NoPasses(Exception):
+    """A backend failed when it was asked for its passes."""
+
+
 class Experiments:
     def __init__(self, plan: Plan, runner: Runner, folder: Path) -> None:
         self._plan, self._folder = plan, folder
@@ -163,7 +167,10 @@ class Experiments:
     def passes_of(self, backend: Backend, candidate: Candidate) -> list[str]:
         if (key := self._key(candidate, backend)) not in self._passes:
             model, inputs = candidate.suspect.model(), [candidate.suspect.inputs]
-            self._passes[key] = self._runner.passes(self._request(backend, model, inputs, None))
+            outcome = self._runner.passes(self._request(backend, model, inputs, None))
+            if outcome.failure:
+                raise NoPasses(outcome.failure.message.partition("\n")[0])
+            self._passes[key] = outcome.answer
         return self._passes[key]
 
     def check(self, case: Case) -> Result:

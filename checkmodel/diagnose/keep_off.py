@@ -100,7 +100,7 @@ class _Search:
         judged_as_is = plan.rules.softmax_axis is None and not plan.rules.orders
         ratios = np.concatenate(parts).astype(np.float32)
         passed = all(result.passed for result in results)
-        return _Trial(passed, ratios if judged_as_is or not passed else ratios * 0)
+        return _Trial(passed, ratios if judged_as_is or not passed else np.zeros_like(ratios))
 
 
 def _predicted_sets(start: Array, effects: list[Array]) -> Iterator[tuple[int, ...]]:

@@ -65,7 +65,12 @@ class LocalJob:
     def compile(self) -> Program:
         self._on_stage("compile")
         with registry.calling(self._kind):
-            program = self._request.backend.compile(self)
+            try:
+                program = self._request.backend.compile(self)
+            finally:
+                # Emptied first, so that nonsense from a plug-in is gone even when checking it raises.
+                warnings, placed, self.warnings, self.accelerator = self.warnings, self.accelerator, [], None
+                self.warnings, self.accelerator = registry.checked_notices(warnings), registry.checked_placement(placed)
             if not isinstance(program, Program):
                 raise TypeError(f"compile returned {program!r}, which is not a checkmodel.Program")
             # What cannot travel to a worker fails here, where it is the backend's fault.

@@ -20,15 +20,11 @@ from checkmodel.execution.echo import Echo
 from checkmodel.system import probes
 from checkmodel.system.child import Child, Log, with_excerpt
 from checkmodel.system.host import describe_exit
-from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.errors import Cancelled, StageFailure, UsageError
 from checkmodel.values.terms import Stage
 
 _WORKER = Path(__file__).with_name("start_worker.py")
 _REPLY_PREFIX = b'{"checkmodel":'
-
-
-class Cancelled(BaseException):
-    """The run was stopped from another thread. Like KeyboardInterrupt, it is no error."""
 
 
 class _Worker(NamedTuple):

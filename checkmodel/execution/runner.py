@@ -65,12 +65,12 @@ class Runner:
         """Compile the model, and ask its loader about it."""
         return self._attempt(request, lambda job: Outcome(answer=job.describe(job.compile())))
 
-    def passes(self, request: Request) -> list[str]:
+    def passes(self, request: Request) -> Outcome:
         def ask(job: LocalJob) -> Outcome:
             with registry.calling(type(request.backend)):
-                return Outcome(answer=list(request.backend.list_passes(job)))
+                return Outcome(answer=list(map(str, request.backend.list_passes(job))))
 
-        return self._attempt(request, ask).answer or []
+        return self._attempt(request, ask)
 
     def identify(self, request: Request) -> str | None:
         """The identity that `run` would report, without compiling."""
@@ -105,10 +105,10 @@ def _failed(request: Request, error: StageFailure, stage: Stage, folder: Path) -
         reading = Reading(*request.backend.read_failure(error))
     if reading.meaning == "bad-flag":
         raise UsageError(reading.words or error.message)
-    message = str(error.message).replace(f"{folder}/", "")
+    message = error.message.replace(f"{folder}/", "")
     if reading.meaning == "fault" and reading.words:
         message += f"\n{reading.words}"
-    unsupported = error.unsupported or reading.meaning != "fault"
+    unsupported = error.unsupported or (reading.meaning in ("unsupported", "too-new") and error.symptom == "error")
     return Outcome(failure=Failure(request.side, stage, error.symptom, message, unsupported), reading=reading)
 
 

@@ -12,7 +12,7 @@ import json
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -56,10 +56,19 @@ def _handle(request: dict[str, Any], reply: Reply) -> Any:
     def results() -> Iterator[Values]:
         for inputs in wire.read(Path(request["inputs"])):
             reply({"stage": "run"})
-            yield {name: to_value(value) for name, value in run(inputs).items()}
+            yield _as_values(run(inputs))
 
     wire.write(Path(request["outputs"]), results())
-    return [loaded.device, loaded.nodes_on, loaded.nodes_off] if isinstance(loaded, Loaded) else None
+    if isinstance(loaded, Loaded):
+        return [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
+    return None
+
+
+def _as_values(outputs: Mapping[str, Any]) -> Values:
+    try:
+        return {name: to_value(value) for name, value in outputs.items()}
+    except UsageError as error:  # which it would be, had a user given them
+        raise StageFailure(f"the loader returned something that is no ONNX value: {error}") from None
 
 
 def _explain(error: Exception) -> dict[str, Any]:

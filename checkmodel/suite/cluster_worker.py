@@ -8,9 +8,10 @@ import threading
 import time
 from typing import Any
 
-from checkmodel.execution.processes import Cancelled, Processes
+from checkmodel.execution.processes import Processes
 from checkmodel.suite import parcels
 from checkmodel.system import host
+from checkmodel.values.errors import Cancelled
 from checkmodel.version import VERSION
 
 _WATCH_SECONDS = 1

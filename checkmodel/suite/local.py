@@ -10,13 +10,13 @@ from collections.abc import Iterator, Sequence
 from checkmodel import api
 from checkmodel.checking.check import identities
 from checkmodel.checking.sides import SideFailed
-from checkmodel.execution.processes import Cancelled
 from checkmodel.execution.runner import Runner
 from checkmodel.report.writing import error_result
 from checkmodel.suite.tasks import Identities, Task
 from checkmodel.system.child import POLL_SECONDS
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.values.case import Case
+from checkmodel.values.errors import Cancelled
 from checkmodel.values.results import Result
 
 

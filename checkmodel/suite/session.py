@@ -82,13 +82,18 @@ class Session:
     def _take_over(self, earlier: Summary) -> None:
         """A red result stays until its case has run again, whatever is selected, and so does a case that never ran."""
         self._earlier = {record.key: record for record in earlier.records}
+        red = {key: record for key, record in self._earlier.items() if not record.expected}
+        for task in self.tasks:
+            if task.skip and self._key(task) in red:
+                del self._not_run[task.label.name]
+        self.tasks = [task for task in self.tasks if task.label.name in self._not_run]
         for position, task in enumerate(self.tasks):
             if record := self._earlier.get(self._key(task)):
                 self.tasks[position] = task.keeping(record)
                 if not record.expected:
                     self._spool.add(position, record)
         selected = set(map(self._key, self.tasks))
-        self.carried = [record for key, record in self._earlier.items() if key not in selected and not record.expected]
+        self.carried = [record for key, record in red.items() if key not in selected]
         for position, record in enumerate(self.carried, len(self.tasks)):
             self._spool.add(position, record)
         self._not_run.update((name, None) for run in earlier.runs for name in run.not_run)

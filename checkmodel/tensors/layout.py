@@ -6,6 +6,7 @@ A folder holds a model, its data sets, and perhaps its tolerances.
 from __future__ import annotations
 
 import json
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -17,13 +18,14 @@ from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Notice
 
 ONNX_TOLERANCES, RUNNER_TOLERANCES = "data.json", "config.txt"
+MANIFEST = "checkmodel.json"  # of a saved reference
 DATA_SUFFIXES = (".pb", ".npy", ".npz")
 MODEL_SUFFIXES = (".onnx", ".onnxtext", ".onnxtxt", ".mlir")
 PACKED_SUFFIXES = (".gz", ".tgz", ".tar", ".zip", ".xz", ".bz2", ".ort")  # which may hold a model too
 ZOO_ARCHIVE = re.compile(r"test_data_[0-9]+\.npz", re.IGNORECASE)
 _DATA_FOLDER = re.compile(r"test_data_(set.*|[0-9]+)", re.IGNORECASE)
 FIRST_DATA_SET = "test_data_set_0"
-_FIRST_DATA_SETS = (FIRST_DATA_SET, "test_data_set_1", "test_data_0.npz", "test_data_1.npz")
+_FIRST_DATA_SETS = (FIRST_DATA_SET, "test_data_set_1", "test_data_0.npz", "test_data_1.npz", "test_data/output_0.pb")
 _RUNNER_KEYS = {"per_sample_tolerance": "atol", "relative_per_sample_tolerance": "rtol"}
 
 
@@ -32,16 +34,17 @@ def visible(folder: Path) -> list[Path]:
 
 
 def is_data_set(path: Path) -> bool:
-    return bool(ZOO_ARCHIVE.fullmatch(path.name) or (_DATA_FOLDER.fullmatch(path.name) and path.is_dir()))
+    return bool(ZOO_ARCHIVE.fullmatch(path.name) or (_DATA_FOLDER.fullmatch(path.name) and not path.is_file()))
 
 
 def data_sets_in(folder: Path) -> list[Path]:
     return sorted(filter(is_data_set, visible(folder)), key=lambda path: (len(path.name), path.name))
 
 
-def has_data_sets(folder: Path) -> bool:
-    """Without listing the folder, which may hold thousands of models."""
-    return any((folder / name).exists() for name in _FIRST_DATA_SETS)
+def has_test_data(folder: Path) -> bool:
+    """Without listing the folder, which may hold thousands of models. A saved reference is checkmodel's own."""
+    loose = (folder / "output_0.pb").exists() and not (folder / MANIFEST).exists()
+    return loose or any(os.path.lexists(folder / name) for name in _FIRST_DATA_SETS)
 
 
 def models_in(folder: Path) -> list[Path]:
@@ -60,7 +63,8 @@ def looks_like_data(path: Path) -> bool:
 
 def tolerance_files(data: Path) -> list[Path]:
     """Those that speak for a data set, or for a folder of data sets."""
-    folder = data.absolute().parent if is_data_set(data) else data
+    # A set is known by its name, which `.` and a link both hide.
+    folder = next((path.parent for path in (data.absolute(), data.resolve()) if is_data_set(path)), data)
     return [path for name in (ONNX_TOLERANCES, RUNNER_TOLERANCES) if (path := folder / name).is_file()]
 
 

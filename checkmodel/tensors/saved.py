@@ -18,12 +18,12 @@ from pathlib import Path
 from checkmodel.system.files import file_digest, locked, unique_name
 from checkmodel.tensors import datasets, layout, pb_files
 from checkmodel.tensors.datasets import Entry
+from checkmodel.tensors.layout import MANIFEST
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Signature
 from checkmodel.values.results import Side, from_plain, to_plain
 
-MANIFEST = "checkmodel.json"
 _FORMAT = 1
 _STAGING = ".checkmodel-staging-"
 _DATA_FILE = re.compile(r"(?:trial_([0-9]+)_)?(input|output)_([0-9]+)\.pb(\.data)?")
@@ -167,7 +167,7 @@ def load(path: Path, signature: Signature | None = None) -> DataSet:
 
 def _load_plain(folder: Path, signature: Signature | None) -> DataSet:
     sets = layout.data_sets_in(folder) or [folder]
-    trials = [(datasets.read_folder if path.is_dir() else datasets.read_file)(path, signature) for path in sets]
+    trials = [(datasets.read_file if path.is_file() else datasets.read_folder)(path, signature) for path in sets]
     folders = [path for path in sets if path.is_dir()]
     read = [*sets, *(file for path in folders for file in datasets.data_files_in(path))]
     return DataSet(trials, unread=_beside(read, [folder, *folders]))

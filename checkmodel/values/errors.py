@@ -24,6 +24,10 @@ class Interrupted(KeyboardInterrupt):
         self.signal = signal
 
 
+class Cancelled(BaseException):
+    """The run was stopped from another thread. Like KeyboardInterrupt, it is no error."""
+
+
 class StageFailure(Exception):
     """A model did not compile, load or run. That is a result of the check, not an error in it.
 
@@ -42,7 +46,9 @@ class StageFailure(Exception):
         output: str = "",
     ) -> None:
         super().__init__(message)
-        self.message, self.symptom, self.unsupported = message, symptom, unsupported
+        self.message = str(message)
+        self.symptom: Symptom = symptom if symptom in ("crash", "timeout") else "error"
+        self.unsupported = bool(unsupported) and self.symptom == "error"  # a crash is never the model's fault
         self.tool, self.exit_code, self.output = tool, exit_code, output
 
 

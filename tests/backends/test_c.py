@@ -92,3 +92,24 @@ def test_a_c_compiler_behind_a_wrapper_is_not_cached(c_backend):
     assert "not-saved" in codes(check(save(CANCELLING), **options))
     Path("hidden").write_text("-ffinite-math-only")
     assert check("model.onnx", **options).status == "mismatch"
+
+
+@pytest.mark.parametrize("flags", ["-include outer.h", "-Iinclude -include link/inner.h", "-include inner.h"])
+def test_a_header_that_is_reached_indirectly_is_part_of_the_key(c_backend, monkeypatch, flags):
+    for folder in ("far away", "include"):
+        Path(folder).mkdir()
+    Path("include/link").symlink_to("../far away")
+    Path("outer.h").write_text('#include "far away/inner.h"\n')
+    if flags == "-include inner.h":
+        monkeypatch.setenv("CPATH", "far away")
+    Path("far away/inner.h").write_text("#include <math.h>\n")
+    options = {"ref_backend": "ort", "test_backend": "c", "test": flags}
+    assert [check(save(ADD.replace("Add(x, one)", "Cos(x)")), **options).test.cached for _ in range(2)] == [False, True]
+    Path("far away/inner.h").write_text("#include <math.h>\n#define cosf(x) 7.0f\n")
+    assert check("model.onnx", **options).status == "mismatch"
+
+
+@pytest.mark.parametrize("flags", ["-wrapper env", "-Btools/"])
+def test_so_is_a_wrapper_that_a_flag_brings_in(c_backend, flags):
+    script("tools/as", 'exec /usr/bin/as "$@"')
+    assert "not-saved" in codes(check(save(ADD), ref_backend="ort", test_backend="c", test=flags, compiler_id=" "))

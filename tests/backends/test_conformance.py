@@ -52,6 +52,7 @@ def test_it_computes_several_shapes_and_is_known_again(name):
     assert (first.test.cached, again.test.cached) == (False, registry.find(name).has_builds)
 
 
+@pytest.mark.full
 def test_a_fault_is_diagnosed_on_it(name):
     wrong = parse(NEGATED.replace("Neg(a)", "Identity(a)"))
     sides = {"ref_backend": "ort", "test_backend": name, "test": registry.find(name).levels[:1]}
@@ -95,6 +96,7 @@ def test_a_plug_ins_idle_device_and_its_missing_kernel(half_device):
     assert check(parse(ADD.replace("Add", "Sub")), ref_backend="ort", test_backend="standin-half").failure.unsupported
 
 
+@pytest.mark.full
 def test_a_plug_ins_config_file_is_found_beside_a_suite_and_goes_into_its_reproducer(half_device):
     save(NEGATED, "team/model.onnx")
     Path("team/plan.txt").write_text("a")

@@ -1,5 +1,6 @@
 """Backends that are not checkmodel's own."""
 
+import json
 import re
 
 import pytest
@@ -22,6 +23,8 @@ class Faulty(checkmodel.Backend):
 
     def configure(self, model):
         misbehave(self.flags, "configure")
+        if self.flags[0].startswith("--self."):
+            exec(self.flags[0][2:])
 
     def settings(self):
         misbehave(self.flags, "settings")
@@ -35,12 +38,17 @@ class Faulty(checkmodel.Backend):
 
     def compile(self, job):
         misbehave(self.flags, "compile")
+        print("chatter")
+        if self.flags[0].startswith("--then:"):
+            exec(self.flags[0][7:])
         if "--interrupt" in self.flags:
             raise KeyboardInterrupt
         options = {"flags": object() if "--no-json" in self.flags else self.flags}
         return None if "--no-program" in self.flags else checkmodel.Program(__name__, options)
 
 def load(options):
+    if "--returns-nonsense" in options["flags"]:
+        return lambda inputs: {"y": object()}
     misbehave(options["flags"], "load")
     return lambda inputs: misbehave(options["flags"], "run") or {"y": inputs["x"].numpy() + 1}
 """
@@ -53,6 +61,7 @@ def faulty(install_plugin):
     return save(ADD)
 
 
+@pytest.mark.full
 def test_the_plug_in_of_the_manual(install_plugin):
     manual = (ROOT / "docs/plugins.md").read_text()
     code, table = (re.search(rf"```{language}\n(.*?)```", manual, re.DOTALL)[1] for language in ("python", "toml"))
@@ -65,6 +74,7 @@ def test_the_plug_in_of_the_manual(install_plugin):
 
 
 @pytest.mark.parametrize("how", ["raise", "exit"])
+@pytest.mark.full
 def test_one_that_raises_or_exits_is_its_own_sides_failure(faulty, how):
     for place, stage in PLACES.items():
         result = check(faulty, backend="faulty", test=f"--{how}={place}")
@@ -92,3 +102,24 @@ def test_an_edited_plug_in_does_not_get_its_old_builds(half_device, install_plug
     source = (ROOT / "tests/standin/half_device.py").read_text().replace(' and "DropNeg" in self.passes', "")
     install_plugin("standin-half", "half_device:HalfDevice", source)
     assert check(model, test="--opt=none", **sides).status == "mismatch"
+
+
+def test_nonsense_is_its_own_sides_failure_too_and_is_never_unsupported(faulty):
+    flags = [
+        "--self.arch = None",
+        "--self.warnings = ['text']",
+        "--self.describe_device = lambda: 'npu'",
+        "--then:job.warnings = None",
+        "--then:job.accelerator = checkmodel.Accelerator('npu', None, None)",
+        "--then:raise checkmodel.StageFailure(b'bytes', symptom=3)",
+        "--then:raise checkmodel.StageFailure('dead', 'crash', unsupported=True)",
+        "--then:raise GeneratorExit",
+        "--returns-nonsense",
+    ]
+    case = {"model": "model.onnx", "backend": "faulty", "allow-unsupported": True, "test": [[flag] for flag in flags]}
+    assert suite(json.dumps({"cases": [case]})).code == 1
+    assert [(case["status"], case["outcome"]) for case in cases().values()] == [("test-failed", "failed")] * len(flags)
+
+
+def test_what_one_prints_stays_out_of_the_json(faulty):
+    assert json.loads(run("-m", faulty, "--backend", "faulty", "--json", "-").out)["status"] == "pass"

@@ -62,7 +62,7 @@ X = floats(2, 3)
 TWO = "(float[2,3] a, float[2,3] b) => (float[2,3] s, float[2,3] d) { s = Add(a, b) d = Sub(a, b) }"
 
 
-@pytest.mark.parametrize("golden", ["case", "case/test_data_set_0"])
+@pytest.mark.parametrize("golden", ["case", "case/test_data_set_0", "link"])
 @pytest.mark.parametrize(
     ("name", "text"),
     [
@@ -71,9 +71,11 @@ TWO = "(float[2,3] a, float[2,3] b) => (float[2,3] s, float[2,3] d) { s = Add(a,
         ("config.txt", "\ufeff# tight\r\nper_sample_tolerance : 1e-7\r\n\r\nrelative_per_sample_tolerance: 1E-3 \r\n"),
     ],
 )
+@pytest.mark.full
 def test_a_goldens_own_tolerances_hold_unless_the_user_gives_one(golden, name, text):
     save_data("case/test_data_set_0", [X], [(X + 1) * np.float32(1.04)])
     Path("case", name).write_text(text)
+    Path("link").symlink_to("case/test_data_set_0")
     result = check(parse(ADD), golden=golden, backend="ort")
     assert (result.status, result.outputs[0].rtol, result.outputs[0].atol, codes(result)) == (
         "mismatch",
@@ -116,10 +118,17 @@ def test_data_that_is_not_read_is_named():
     save_data("case/test_data_set_0", [X], [X + 1])
     assert "unread-files" in codes(check(save(ADD, "case/net.onnx")))
     assert "unread-files" not in codes(check("case", golden="case"))
+    assert "unread-files" in codes(check(save(ADD, save_data("loose", [X], [X]) / "model.onnx")))
     save_data("case/more", [X], [X])
     Path("case/test_data_set_0/output_1.bin").touch()
     (notice,) = (notice for notice in check("case", golden="case").warnings if notice.code == "unread-files")
     assert notice.message.endswith("case/more, case/test_data_set_0/output_1.bin")
+
+
+def test_a_data_set_that_is_a_dead_link_is_an_error():
+    save_data("case/test_data_set_0", [X], [X + 1]).with_name("test_data_set_1").symlink_to("gone")
+    with pytest.raises(UsageError, match="test_data_set_1"):
+        check(parse(ADD), golden="case")
 
 
 def test_a_verdict_survives_a_reference_that_cannot_be_saved():

@@ -72,3 +72,7 @@ def test_numbered_files_with_other_names_pair_by_position():
     assert run("compare", save_data("r", [x], [x, -x], "abc"), save_data("t", [x], [x, -x], "xyz")).code == 0
     assert run("compare", "r", save_data("t", [x], [-x, x], "acb")).code == 0
     assert run("compare", "r", save_data("t", [x], [-x, x], "xyz")).code == 1
+
+
+def test_folders_of_inputs_alone_prove_little():
+    assert run("compare", save_data("r", [floats(4)], []), save_data("t", [floats(4)], [])).warnings == {"vacuous"}

@@ -32,6 +32,7 @@ def test_the_same_build_on_both_sides_is_loud():
         ("(float[4] x) => (float[4] y) { y = Mul(x, x) }", 0, "vacuous"),
     ],
 )
+@pytest.mark.full
 def test_checks_that_prove_little_say_so(text, code, warning):
     done = run("-m", save(text))
     assert done.code == code and warning in done.warnings

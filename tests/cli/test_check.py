@@ -65,6 +65,7 @@ def test_reported_bugs_are_caught(name):
         (["-r", "-O1", "-a", ""], ["-O1"], ["-O3"]),
     ],
 )
+@pytest.mark.full
 def test_spellings_of_flags(words, reference, test):
     done = run("-m", save(ADD), *words)
     assert (done.code, done.json["reference"]["flags"], done.json["test"]["flags"]) == (0, reference, test)

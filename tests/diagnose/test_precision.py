@@ -4,11 +4,13 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pytest
 from helpers import EXAMPLE, floats, parse, run
 
 from checkmodel import check
 
 
+@pytest.mark.full
 def test_nnpa_gets_a_ranking_and_a_verified_cpu_set():
     words = ("-m", EXAMPLE, "--rtol", 0, "--atol", 0.004)
     done = run(*words, "-a", "--maccel=NNPA", "--diagnose")

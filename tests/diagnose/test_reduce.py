@@ -70,6 +70,7 @@ def enclosed(kind, bug):
         ("function", "relu-clip"),
     ],
 )
+@pytest.mark.full
 def test_it_reaches_into_bodies(kind, name):
     result = check(enclosed(kind, BUGS[name]), diagnose=True, reproducer="repro", input_value="yes:val1")
     (culprit,) = result.diagnosis.culprits
@@ -174,6 +175,7 @@ def test_an_opset_that_the_test_side_refuses_blames_no_node(paired):
 
 
 @pytest.mark.parametrize("seed", range(8))
+@pytest.mark.full
 def test_a_fault_planted_in_a_random_graph_is_found(seed):
     dice, lines, values = random.Random(seed), [], ["x"]
     for number in range(dice.randint(10, 40)):

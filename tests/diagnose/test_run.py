@@ -83,6 +83,7 @@ def test_random_results_are_called_nondeterministic():
 
 
 @pytest.mark.parametrize("draw", ["RandomUniformLike <seed = 1.0> (x)", "Dropout <seed = 1> (x, half, yes)"])
+@pytest.mark.full
 def test_another_generator_is_not_called_wrong_code(draw):
     text = f"(float[64] x) => (float[64] y) {{ noise = {draw} y = Add(x, noise) }}"
     model = parse(text, weights={"half": np.float32(0.5), "yes": np.True_})

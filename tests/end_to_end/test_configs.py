@@ -50,6 +50,7 @@ def test_the_jenkinsfile_is_valid_groovy():
     assert done.stdout.split() == ["valid", "invalid"], done.stderr
 
 
+@pytest.mark.full
 def test_the_shipped_configs(standin):
     assert run("suite", ROOT / "configs/quick.yaml").code == 0
     for arch in ("amd64", "s390x", "ppc64le"):

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import typing
 
+import pytest
 from helpers import ROOT
 
 import checkmodel
@@ -44,6 +45,7 @@ def test_the_manual_names_every_json_key_and_every_word_of_a_result():
     assert [kind for kind in KIND_MEANINGS if f"`{kind}`" not in (ROOT / "docs/diagnosis.md").read_text()] == []
 
 
+@pytest.mark.full
 def test_the_tutorial_runs_and_prints_what_it_shows():
     shutil.copytree(ROOT / "examples", "examples")
     text = (ROOT / "docs/tutorial.md").read_text()

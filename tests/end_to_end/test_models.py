@@ -119,6 +119,7 @@ def test_a_character_network_against_a_stored_golden():
         ("int4", 22, ml_dtypes.int4),
     ],
 )
+@pytest.mark.full
 def test_narrow_types_go_in_and_come_out_right(name, code, dtype):
     text = (
         f"(float[5] x, {name}[5] n) => ({name}[5] y, float[5] z) {{ y = Cast <to = {code}> (x) z = Cast <to = 1> (n) }}"
@@ -129,6 +130,7 @@ def test_narrow_types_go_in_and_come_out_right(name, code, dtype):
     assert check(model).passed
 
 
+@pytest.mark.full
 def test_strings_sequences_maps_and_optionals_survive_a_saved_reference():
     model = save(
         """(string[3] s, seq(float[2]) q, float[2,2] p, optional(float[2]) o)
@@ -164,6 +166,7 @@ def test_the_other_model_must_have_the_same_outputs():
     }
 
 
+@pytest.mark.full
 def test_the_reference_backend_in_float64_is_more_exact():
     model = parse("(float[4] x) => (float[4] y) <float big = {1e8}> { a = Add(x, big) y = Sub(a, big) }")
     x = np.float32([0.5, 1, 2, 3])

@@ -54,6 +54,7 @@ def test_a_reproducer_still_fails():
     assert subprocess.run(["sh", "reproducer/1/run.sh"], capture_output=True).returncode == 1
 
 
+@pytest.mark.full
 def test_a_plug_in_works_unchanged_and_is_diagnosed(install_plugin):
     install_plugin("old", "old_plugin:Old", Path("old_plugin.py").read_text())
     model = save(ADD, "add.onnx")

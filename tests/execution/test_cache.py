@@ -14,6 +14,7 @@ pytestmark = pytest.mark.usefixtures("standin")
 
 
 @pytest.mark.parametrize("changed", ["model.onnx", "standin/bin/onnx-mlir", "standin/lib/libcruntime.c"])
+@pytest.mark.full
 def test_the_cache_misses_after_an_edit_that_keeps_size_and_time(standin, changed):
     save(ADD)
     cached = [(result.reference.cached, result.test.cached) for result in (check("model.onnx"), check("model.onnx"))]
@@ -26,6 +27,7 @@ def test_the_cache_misses_after_an_edit_that_keeps_size_and_time(standin, change
     assert check("model.onnx").passed and compiles(standin) == 4
 
 
+@pytest.mark.full
 def test_the_test_side_always_runs_and_damaged_entries_are_rebuilt(standin):
     assert check(save(ADD)).passed
     for path in Path("cache").rglob("*"):
@@ -46,6 +48,7 @@ def test_each_side_can_keep_its_builds_in_a_folder_of_its_own(standin):
     assert "option-unused" in run("-m", "model.onnx", *words, "--backend", "ort").warnings
 
 
+@pytest.mark.full
 def test_the_cache_is_bounded_and_clears_only_its_own(monkeypatch):
     monkeypatch.setenv("CHECKMODEL_MAX_CACHE_BYTES", "300K")
     model = save("(float[20000] x) => (float[20000] y) { y = Abs(x) }")

@@ -24,6 +24,7 @@ from checkmodel.graph import model as model_file
     ],
     ids=["missing", "empty", "truncated", "lfs", "html", "opset"],
 )
+@pytest.mark.full
 def test_bad_models_get_one_line(contents, named):
     if contents is not None:
         Path("bad.onnx").write_bytes(contents)
@@ -62,6 +63,7 @@ def test_external_data_must_be_beside_the_model(location, named):
     run("-m", model).refuses(location, named)
 
 
+@pytest.mark.full
 def test_text_models():
     Path("good.onnxtext").write_text(f'<ir_version: 8, opset_import: ["" : 17]>\nmain {ADD}')
     assert run("-m", "good.onnxtext").code == 0
@@ -79,6 +81,7 @@ def test_an_outline_leaves_large_weights_on_disk_and_loses_nothing():
 
 
 @pytest.mark.parametrize("blobs", [("repo/blobs",) * 2, ("blobs/aa", "blobs/bb"), ("repo/blobs", "blobs/bb")])
+@pytest.mark.full
 def test_hugging_faces_cache(blobs):
     external_model("w.bin")
     (snapshot := Path("hub/repo/snapshots/0123/onnx")).mkdir(parents=True)

@@ -56,6 +56,7 @@ def test_an_input_that_is_drawn_again_leaves_the_others_as_they_were():
         ("tokens:6,batch=2", [(2, 6), (2, 6, 4), (16,)]),
     ],
 )
+@pytest.mark.full
 def test_shapes(hint, shapes):
     inputs = drawn(passing_through("float[batch,tokens] a", "float[batch,tokens,4] b", "float[?] c"), shape_info=hint)
     assert [array.shape for array in inputs] == shapes
@@ -150,6 +151,7 @@ def test_bad_inputs_are_named(options, named):
     ],
     ids=lambda text: re.findall(r"= (\w+)", text.split("{", 1)[1])[-1],
 )
+@pytest.mark.full
 def test_inputs_with_a_role_are_valid_in_every_trial(text):
     result = check(parse(text), trials=5)
     assert result.passed and all(output.total for output in result.outputs), result

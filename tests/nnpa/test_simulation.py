@@ -101,6 +101,7 @@ WEIGHTS = {
         ("float[40000] x", "y = Tanh(x)", "", "y"),
     ],
 )
+@pytest.mark.full
 def test_placement(inputs, body, at_z16, at_z17):
     model = parse(f"({inputs}) => (y) {{ {body} }}", weights=WEIGHTS)
     for machine, expected in (("z16", at_z16), ("arch15", at_z17)):
@@ -178,3 +179,8 @@ def test_a_config_that_a_newer_compiler_saved_goes_by_its_names():
     assert "logits" in check(EXAMPLE, extra=config(onnx_node_name="logits")).test.accelerator.nodes_off
     with pytest.raises(UsageError, match="by their inputs or outputs"):
         check(EXAMPLE, extra=config())
+
+
+def test_a_node_that_no_output_needs_is_no_work_for_the_accelerator():
+    model = parse("(float[4,4] x) => (float[4,4] y) { dead = MatMul(x, x) y = Neg(x) }")
+    assert check(model, extra="--maccel=NNPA").status == "inconclusive"

@@ -29,6 +29,7 @@ def test_merging_notices_missing_repeated_and_foreign_shards():
     run("report", "suite.yaml", "--out", "merged").refuses("suite.yaml", "not a result")
 
 
+@pytest.mark.full
 def test_a_baseline_shows_what_changed():
     save(ADD)
 

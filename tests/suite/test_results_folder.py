@@ -29,6 +29,7 @@ def earlier(isolated):
         ("cases: [gone.onnx]", ("--rerun-failed",)),
     ],
 )
+@pytest.mark.full
 def test_a_suite_that_cannot_start(text, words):
     assert suite(text, *words).code == 2 and not is_green("check-results")
     assert outcomes() == ({"model.onnx": "passed"} if "--rerun-failed" in words else {})

@@ -30,6 +30,7 @@ cases:
     assert not Path("check-ref").exists() and not Path("cache").exists()
 
 
+@pytest.mark.full
 def test_each_way_to_end_costs_only_its_own_case(standin):
     save(ADD)
     save(ENDLESS, "endless.onnx")
@@ -132,6 +133,7 @@ def test_a_rerun_keeps_no_result_of_a_case_that_has_changed(before, after, edite
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.full
 def test_an_interrupted_run_keeps_what_it_has_and_is_not_green(number):
     save(ADD, "a.onnx")
     save(ENDLESS, "b.onnx")
@@ -175,8 +177,8 @@ def test_a_rerun_never_drops_a_red_result():
     save(FAR, "far.onnx")
     good, bad = "{name: good, model: model.onnx}", "{name: bad, model: model.onnx, test-model: far.onnx}"
     assert suite(f"cases: [{good}, {bad}]").code == 1
-    for text, words in ((f"cases: [{good}, {bad}]", ("-k", "good")), (f"cases: [{good}]", ())):
-        done = suite(text, "--rerun-failed", *words)
+    for entries, words in ((f"{good}, {bad}", ("-k", "good")), (good, ()), (f"{good}, {bad[:-1]}, skip: later}}", ())):
+        done = suite(f"cases: [{entries}]", "--rerun-failed", *words)
         assert (done.code, outcomes()) == (1, {"good": "passed", "bad": "failed"}) and "bad, in the earlier" in done.out
     assert suite("typo", "--rerun-failed").code == 2 and outcomes()["bad"] == "failed"
     save(ADD, "far.onnx")

@@ -7,6 +7,7 @@ import struct
 import zipfile
 from pathlib import Path
 
+import pytest
 from helpers import ADD, run, save
 from numpy.lib import format as npy_format
 
@@ -33,6 +34,7 @@ def test_headers_that_lie_are_refused():
     capped("compare", "lie.pb", "lie.pb").refuses("lie.pb", "holds 4")
 
 
+@pytest.mark.full
 def test_an_archive_that_expands_without_end_is_refused():
     with (
         zipfile.ZipFile("bomb.npz", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,

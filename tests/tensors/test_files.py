@@ -120,6 +120,7 @@ def npy(array):
     ids=["npy", "npz", "pb", "manifest"],
 )
 @given(source=st.data())
+@pytest.mark.full
 def test_damaged_data_files(name, data, read, source):
     Path(name).write_bytes(source.draw(damaged(data)))
     Path("t.bin").write_bytes(bytes(8))

@@ -11,11 +11,12 @@ from typing import Any
 from checkmodel.backends import cross, tools
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.c.dialect import CDialect
-from checkmodel.backends.c.source import GENERATOR, generate, harness_for
+from checkmodel.backends.c.source import GENERATOR, HEADERS, generate, harness_for
 from checkmodel.backends.program import Program
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import signature_of
 from checkmodel.system import host, probes
+from checkmodel.system.files import unique_name
 from checkmodel.system.packages import install_hint, package_version
 from checkmodel.tensors import dtypes
 from checkmodel.values.errors import StageFailure, UsageError
@@ -83,15 +84,32 @@ class CBackend(Backend):
 
     def fingerprint(self, job: Job) -> object:
         parts = [shutil.which(probes.answer(self._cc, f"-print-prog-name={name}")) for name in ("cc1", "as", "ld")]
-        libraries = [probes.answer(self._cc, f"-print-file-name={name}") for name in ("libm.a", "libc.a", "libm.so.6")]
+        flags = self.flags_in_dialect(self.flags)
+        linked = [name for flag in flags for name in re.findall(r"^-l *(.+)", " ".join(flag.words))]
+        names = [
+            "libm.a",
+            "libc.a",
+            "libm.so.6",
+            *(f"lib{name}{suffix}" for name in linked for suffix in (".a", ".so")),
+        ]
+        libraries = [Path(probes.answer(self._cc, f"-print-file-name={name}")) for name in names]
+        wrapper = shutil.which((flags.value_of("wrapper") or "").partition(",")[0])
         return [
             self._generator,
             probes.answer(self._cc, "--version"),
-            job.tool_digest(Path(self._cc), _MARK),
+            [job.tool_digest(Path(program), _MARK) for program in (self._cc, wrapper) if program],
             [job.tool_digest(Path(program)) for program in (self._emulator, *parts) if program],
-            [job.digest(path) for path in map(Path, libraries) if path.is_file()],
+            [job.digest(path) for path in libraries if path.is_file()],
+            self._headers(job),
             tools.surroundings(job, self._c_flags, _VARIABLES),
         ]
+
+    def _headers(self, job: Job) -> object:
+        """Only the compiler knows which headers its flags reach. If it does not say, this matches no other key."""
+        includes = [word for name in HEADERS for word in ("-include", name)]
+        rules = "\n".join(probes.ask(self._cc, *self._c_flags, *includes, "-M", "-xc", os.devnull))
+        paths = [Path(re.sub(r"\\([ #])", r"\1", word)) for word in re.findall(r"(?:\\ |\S)+", rules)]
+        return [job.digest(path) for path in paths if path.is_file()] or unique_name("")
 
     def read_failure(self, failure: StageFailure) -> Reading:
         if failure.tool == GENERATOR:  # it reports what it lacks, and has a traceback only for a bug of its own

@@ -12,7 +12,7 @@ _JOINED_PATH = re.compile(rf"-(?:{'|'.join(_TAKE_A_PATH)}|-?specs=|-sysroot=|fpl
 
 
 class CDialect(Dialect):
-    takes_value = (*_TAKE_A_PATH, "target", "param", "D", "U", "l", "u", "x", "z")
+    takes_value = (*_TAKE_A_PATH, "target", "wrapper", "param", "D", "U", "l", "u", "x", "z")
     forwards = ("mllvm", "Xassembler", "Xclang", "Xlinker", "Xpreprocessor")
     settings_flags = ()
     shapes_flag = None

@@ -19,6 +19,8 @@ from checkmodel.values.ports import Port
 
 GENERATOR = "emx-onnx-cgen"
 HARNESS = Path(__file__).with_name("harness.c")
+# Those that the generated code may include.
+HEADERS = tuple(f"{name}.h" for name in "ctype float limits math stdbool stddef stdint stdio stdlib string".split())  # noqa: SIM905
 _GENERATE = "import sys; from emx_onnx_cgen.cli import main; sys.exit(main())"
 
 

@@ -147,22 +147,24 @@ class OnnxMlirBackend(Backend):
             output = self._run(job, job.model, flags, folder / "model")
         except StageFailure as failure:
             if messages.is_link_failure(failure):
-                self._require_runnable(dialect.machine_of(self._effective))
+                self._require_runnable(job, dialect.machine_of(self._effective))
             raise
         if not (folder / "model.so").is_file():
             written = ", ".join(path.name for path in folder.iterdir()) or "nothing"
             raise StageFailure(f"onnx-mlir made no library with these flags; it wrote {written}")
         with (folder / "model.so").open("rb") as library:
-            self._require_runnable(_ELF_MACHINES.get(library.read(20)[18:]))
+            self._require_runnable(job, _ELF_MACHINES.get(library.read(20)[18:]))
         return tools.warnings_in(output)
 
-    def _require_runnable(self, machine: str | None) -> None:
+    def _require_runnable(self, job: Job, machine: str | None) -> None:
         if machine in (None, host.arch()):
             return
         message = f"these flags make code for {machine}, which this {host.arch()} machine cannot run"
         if wants_nnpa(self._effective):
             message += "; run this on an IBM Z, or simulate NNPA with --backend ort"
-        raise StageFailure(message, unsupported=True)
+        # The machine is at fault, not the model, so `allow-unsupported` must not excuse it. An idle accelerator is an
+        # answer about the model, and makes the check inconclusive.
+        raise StageFailure(message, unsupported=job.accelerator is not None and not job.accelerator.nodes_on)
 
     def _placement(self, job: Job) -> dict[str, Any]:
         """From the ZHigh IR, which is the last word: a saved config can overstate."""

@@ -50,6 +50,10 @@ def _evaluator(model: onnx.ModelProto, wide: bool) -> ReferenceEvaluator:
     for graph in walk.graphs(model.graph):
         graph.initializer.extend(map(_dense, graph.sparse_initializer))
         del graph.sparse_initializer[:]
+    for node in walk.all_nodes(model):
+        for entry in node.attribute:
+            if node.op_type == "Constant" and entry.HasField("sparse_tensor"):
+                entry.CopyFrom(onnx.helper.make_attribute("value", _dense(entry.sparse_tensor)))
     # The evaluator lacks the older forms of these.
     quantised = any(node.op_type == "DequantizeLinear" for node in walk.all_nodes(model))
     if quantised and walk.opset(model) < _FIRST_OPSET_WITH_ALL_OPERATORS and not model.functions:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from collections.abc import Iterator
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.check import compare_trials
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments import Experiments, NoPasses
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.flag_search import find_passes
 from checkmodel.diagnose.observations import mismatches
@@ -33,8 +34,9 @@ def _proposals(experiments: Experiments, findings: Findings) -> Iterator[Flags]:
     if passes := list(dict.fromkeys(name for finding in culprits for name in finding.passes)):
         yield tuple(suspect.flags_to_disable(passes))
         # At the level that was asked for, a later pass may commit the same fault.
-        if passes := find_passes(experiments, findings.problem.whole, suspect, mismatches, passes):
-            yield tuple(suspect.flags_to_disable(passes))
+        with contextlib.suppress(NoPasses):
+            if passes := find_passes(experiments, findings.problem.whole, suspect, mismatches, passes):
+                yield tuple(suspect.flags_to_disable(passes))
     yield tuple(dict.fromkeys(flag for finding in culprits for flag in finding.guilt.opposites))
     levels = [suspect.levels.index(finding.guilt.level) for finding in culprits if finding.guilt.level]
     yield suspect.levels[: min(levels, default=0)][-1:]

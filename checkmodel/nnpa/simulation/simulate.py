@@ -41,6 +41,7 @@ def simulate(model: Model, settings: Settings, shapes: Mapping[str, Sequence[Dim
     walk.replace_items(proto.graph.input, (info for info in proto.graph.input if info.name not in filled))
     names = list(dict.fromkeys(node.name for node in walk.all_nodes(proto) if node.op_type != "Constant"))
 
+    _drop_dead_nodes(proto.graph)
     context = Context(walk.opset(proto), Types(proto))
     weights = WeightFile.apart_from(model, folder)
     placed: set[str] = set()
@@ -69,6 +70,22 @@ def simulate(model: Model, settings: Settings, shapes: Mapping[str, Sequence[Dim
 def _read_weight(model: Model, tensor: pb.TensorProto) -> dtypes.Array:
     values = model.read(tensor).numbers()
     return values.astype(np.float32) if values.dtype == np.float16 else values
+
+
+def _drop_dead_nodes(graph: pb.GraphProto) -> None:
+    """As the compiler does. A node that no output needs is no work for the accelerator."""
+    for node in graph.node:
+        for body in walk.bodies(node):
+            _drop_dead_nodes(body)
+    producers = {name: node for node in graph.node for name in node.output}
+    pending, live = [info.name for info in graph.output], set()
+    while pending:
+        if (name := pending.pop()) not in live:
+            live.add(name)
+            pending += walk.reads(producers[name]) if name in producers else ()
+    needed = [node for node in graph.node if not live.isdisjoint(node.output)]
+    if len(needed) < len(graph.node):
+        walk.replace_items(graph.node, needed)
 
 
 def _drop_unused_weights(main: pb.GraphProto) -> None:

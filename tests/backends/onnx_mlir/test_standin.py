@@ -64,6 +64,7 @@ def test_mlir_models_get_their_signature_from_the_library(standin):
     run("-m", "add.mlir", "--backend", "ort").refuses("add.mlir", "only the onnx-mlir backend")
 
 
+@pytest.mark.full
 def test_flags_that_make_no_library_fail_and_unknown_ones_are_errors():
     done = run("-m", save(ADD), "-t=--EmitObj")
     assert done.code == 3 and "no library" in done.out
@@ -79,6 +80,7 @@ def test_nnpa_on_another_machine():
     ] and "simulated" in simulated.warnings
     real = run("-m", "model.onnx", "-a=--maccel=NNPA", "--backend", "onnx-mlir")
     assert real.code == 3 and real.json["test"]["accelerator"]["nodes_on"] == ["y"] and "march-assumed" in real.warnings
+    assert not real.json["failure"]["unsupported"]
     assert real.json["failure"]["message"].startswith("these flags make code for s390x") and "collect2" not in real.out
 
 
@@ -91,6 +93,7 @@ def test_nnpa_on_another_machine():
         ("Add", "--march=z15", "inconclusive"),
     ],
 )
+@pytest.mark.full
 def test_an_idle_accelerator_is_inconclusive_also_from_the_cache(operator, flags, status):
     model = save(ADD.replace("Add", operator))
     assert [check(model, extra=f"--maccel=NNPA {flags}", backend="onnx-mlir").status for _ in range(2)] == [status] * 2

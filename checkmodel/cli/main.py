@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import signal
 import sys
@@ -50,4 +51,6 @@ def _fail(message: str, code: int) -> int:
 def run() -> NoReturn:
     interrupts.install()
     streams.install()
-    sys.exit(main(sys.argv[1:]))
+    code = main(sys.argv[1:])
+    gc.freeze()  # the collections at exit would only free memory, and take a twentieth of a plain check's time
+    sys.exit(code)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -86,22 +87,24 @@ def _as_text(value: Any) -> str:
     return "" if value is None else "\n".join(printable_lines(str(value)))
 
 
-def write(summary: Summary, folder: Path) -> None:
-    here = Path(__file__).parent
+@functools.cache  # a suite writes its page up to three times
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(here),
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
         finalize=_as_text,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    return environment.get_template("page.html.jinja")
+
+
+def write(summary: Summary, folder: Path) -> None:
     page = _Page(summary, folder)
-    write_text(folder / _STYLESHEET, (here / _STYLESHEET).read_text())
+    write_text(folder / _STYLESHEET, Path(__file__).with_name(_STYLESHEET).read_text())
     with atomic_file(folder / "index.html") as stream:
-        parts = environment.get_template("page.html.jinja").generate(
-            page=page, summary=summary, words=words, figures=figures
-        )
+        parts = _template().generate(page=page, summary=summary, words=words, figures=figures)
         stream.writelines(part.encode() for part in parts)
     for path in (folder / _FIGURES).glob("*.svg"):
         if _FIGURE_NAME.fullmatch(path.name) and path.name not in page.figures:

@@ -220,6 +220,8 @@ _field_types = functools.cache(typing.get_type_hints)
 
 
 def _convert(kind: Any, data: Any) -> Any:
+    if type(data) is kind or (kind is float and type(data) is int):
+        return data
     origin = typing.get_origin(kind)
     if origin in (types.UnionType, typing.Union):
         choices = typing.get_args(kind)
@@ -231,6 +233,4 @@ def _convert(kind: Any, data: Any) -> Any:
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(data, dict):
         known = _field_types(kind)
         return kind(**{key: _convert(known[key], item) for key, item in data.items() if key in known})
-    if type(data) is kind or (kind is float and type(data) is int):
-        return data
     raise TypeError(f"expected {getattr(kind, '__name__', kind)}, found {str(data)[:40]!r}")

@@ -87,7 +87,7 @@ class _Search:
         if outcome is None or outcome.failure or not (outcome.accelerator and outcome.accelerator.nodes_on):
             return _Trial(False, np.zeros(0))
         results = compare_trials(plan, expected, outcome.outputs)
-        parts = [np.zeros(0)]
+        parts: list[Array] = [np.zeros(0)]
         for result in (result for result in results if result.reason in (None, "values") and not result.exact):
             sides = (tensors_in(side[result.trial][result.name]) for side in (expected, outcome.outputs))
             for reference, test in zip(*sides, strict=True):

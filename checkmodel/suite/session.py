@@ -66,9 +66,7 @@ class Session:
         for task in self.tasks:
             withdraw_reports(task.case)
         if self._suite.host not in (None, self._arch):
-            raise UsageError(
-                f"{self._command.suite_file} is for an {self._suite.host} machine, and this is {self._arch}"
-            )
+            raise UsageError(f"{self._command.suite_file} is for {self._suite.host} machines, and this is {self._arch}")
         digest_of = functools.cache(lambda path: digests.of_file(path, self._cache))
         self.tasks = [task if task.skip else task.defined(digest_of) for task in self.tasks]
         if self._command.rerun_failed:

@@ -62,7 +62,7 @@ HUNDRED = f"[{', '.join(f'--threads={n}' for n in range(100))}]"
         ("cases:\n  - model:\xa0model.onnx\n", ["suite.yaml:2", "no-break space"]),
         ("include: suite.yaml\n", ["include cycle"]),
         ("cases: []\n", ["selection is empty"]),
-        ("host: s390x\ncases: [model.onnx]\n", ["for an s390x machine"]),
+        ("host: s390x\ncases: [model.onnx]\n", ["for s390x machines"]),
         ("cases: &c [*c]\n", ["contains itself"]),
         (BOMB, ["CHECKMODEL_MAX_YAML_VALUES"]),
         (

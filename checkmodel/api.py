@@ -111,7 +111,7 @@ def assert_close(actual: Any, expected: Any, rtol: Any = 1e-3, atol: Any = 1e-7,
         replace(given, default=usual) if given.default is None else given
         for given, usual in ((case.rtol, 1e-3), (case.atol, 1e-7))
     )
-    rules = replace(Rules.of(case), rtol=rtols, atol=atols)
+    rules = replace(Rules.without_model(case), rtol=rtols, atol=atols)
     sides = [_as_array(expected), _as_array(actual)]
     if any(isinstance(side, (Mapping, list, tuple)) for side in sides):
         reference, test = map(datasets.from_python, sides)

@@ -31,6 +31,8 @@ ORACLE_TITLE = "onnx.reference"
 ORACLE_WORKER = Program("checkmodel.backends.reference.loader", computes_with_numpy=True)
 # Where neither side can supply a model's intermediate values, the first of these that agrees does.
 SECOND_OPINIONS = (Choice("ort", ("-O0",)), ORACLE)
+# Runs a changed copy of a model at once, to try inputs on it or to measure its rounding.
+QUICK_EVALUATOR = SECOND_OPINIONS[0]
 
 
 def names_for(case: Case) -> tuple[str, str]:

@@ -18,6 +18,7 @@ class NumberFormat(NamedTuple):
 
     name: str
     worst_share: float = 0.05  # the largest error that it explains in one node, as a share of the node's output
+    epsilon: float | None = None  # the gap above 1, for --atol auto. A format named as an ONNX type needs none
 
 
 class Device:

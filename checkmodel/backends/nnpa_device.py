@@ -19,7 +19,7 @@ from checkmodel.values.results import Notice
 class Nnpa(Device):
     def __init__(self, settings: dict[str, Any], config_flag: Callable[[], str] = lambda: config.FLAG) -> None:
         """`settings` is the side's own config file. `config_flag` finds the flag by which its compiler reads one."""
-        super().__init__("NNPA", NumberFormat("DLFloat16"))
+        super().__init__("NNPA", NumberFormat("DLFloat16", epsilon=2.0**-9))
         self._settings, self._config_flag = settings, config_flag
 
     def keep_off(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from checkmodel.checking import verdict
+from checkmodel.checking import excess, rounding, verdict
 from checkmodel.checking.plan import Plan, make_plan
+from checkmodel.checking.running import placements, run_sides
 from checkmodel.checking.setup import set_up
 from checkmodel.checking.sides import SideFailed, summarise
 from checkmodel.compare.outputs import compare_outputs
 from checkmodel.execution import digests
-from checkmodel.execution.runner import Background, Outcome, Runner
+from checkmodel.execution.runner import Outcome, Runner
 from checkmodel.tensors import saved
-from checkmodel.tensors.tensor import Values, describe
+from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import Case, label_of
 from checkmodel.values.errors import describe_os_error
-from checkmodel.values.ports import has_dynamic_size
-from checkmodel.values.results import Failure, Notice, OutputResult, Result, Side
+from checkmodel.values.results import Notice, OutputResult, Result, Side
 from checkmodel.values.terms import Role
 
 _PICTURES = 3
@@ -31,6 +32,7 @@ class Evidence:
     plan: Plan | None = None
     reference: Outcome = field(default_factory=Outcome)
     test: Outcome = field(default_factory=Outcome)
+    no_diagnosis: str = ""  # why the failure is no compiler's
 
 
 def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False) -> Evidence:
@@ -42,10 +44,18 @@ def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False)
         result = replace(result, reference=reference_side, test=test_side, failure=error.failure)
         return Evidence(verdict.decide(result, verdict.Demands()))
 
-    reference, test = _run_sides(plan, runner)
-    failure = _with_advice(reference.failure, plan) if reference.failure else _test_failure(plan, test)
+    plan, reference, test, measurement, no_diagnosis = run_sides(plan, runner)
+    failure = reference.failure or test.failure
     runner.progress("outputs", "compare")
     outputs = [] if failure else compare_trials(plan, reference.outputs, test.outputs, _PICTURES if pictures else 0)
+    tolerance_warnings = list(excess.unmeasured_warnings(outputs, measurement))
+    if all(output.passed for output in outputs) and not failure:
+        pairs = [
+            (ours, paired_outputs(plan, ours, theirs))
+            for ours, theirs in zip(reference.outputs, test.outputs, strict=True)
+        ]
+        measure = functools.partial(rounding.measure, plan, runner, placed=placements(reference, test), only_quick=True)
+        tolerance_warnings += excess.beyond_rounding(plan, outputs, pairs, measure)
     runner.progress("outputs", "")
     reference_side = (
         plan.stored.side if plan.stored else summarise(plan.sides.by_role()["reference"], reference, plan.cache)
@@ -57,6 +67,7 @@ def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False)
         *reference.warnings,
         *test.warnings,
         *not_saved,
+        *tolerance_warnings,
         *verdict.output_warnings(outputs),
         *verdict.side_warnings("reference", reference_side),
         *verdict.side_warnings("test", test_side),
@@ -70,6 +81,9 @@ def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False)
         failure=failure,
         warnings=list(dict.fromkeys(warnings)),
         saved_reference=saved_in,
+        input_sets=plan.feed.described,
+        not_reached=plan.feed.not_reached,
+        tolerance=measurement.method or None,
     )
     devices = {role: backend.describe_device() for role, backend in plan.sides.by_role().items()}
     demands = verdict.Demands(
@@ -78,32 +92,13 @@ def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False)
         fail_on=case.fail_on,
     )
     too_new = reference.reading.words if reference.reading.meaning == "too-new" else None
-    return Evidence(verdict.decide(result, demands, too_new), plan, reference, test)
+    return Evidence(verdict.decide(result, demands, too_new), plan, reference, test, no_diagnosis)
 
 
 def identities(case: Case, runner: Runner, scratch: Path) -> dict[Role, str | None]:
     """The identity that a check would now report for each side that it runs."""
     setup = set_up(case, runner, scratch)
     return {role: runner.identify(setup.request(role, [])) for role in setup.sides.by_role()}
-
-
-def _run_sides(plan: Plan, runner: Runner) -> tuple[Outcome, Outcome]:
-    test_request = plan.request("test", plan.test_inputs)
-    if plan.stored:
-        return Outcome(plan.stored.outputs), runner.run(test_request, identify=True)
-    request = plan.request("reference", plan.feed.sets, reuse_outputs=plan.outlives_check and not plan.is_random)
-    running = Background(lambda: runner.run(request, identify=True))
-    test = runner.run(test_request, identify=True)
-    return running.result(), test
-
-
-def _test_failure(plan: Plan, test: Outcome) -> Failure | None:
-    """A compiler that has just run this model supports it, whatever it says under other flags."""
-    reference, suspect = plan.sides.reference, plan.sides.test
-    same_compiler = reference and (reference.name, reference.compiler) == (suspect.name, suspect.compiler)
-    if test.failure and test.reading.meaning == "unsupported" and same_compiler and plan.test_model is plan.model:
-        return replace(test.failure, unsupported=False)
-    return test.failure
 
 
 def paired_outputs(plan: Plan, expected: Values, actual: Values) -> Values:
@@ -116,21 +111,11 @@ def paired_outputs(plan: Plan, expected: Values, actual: Values) -> Values:
 def compare_trials(plan: Plan, reference: list[Values], test: list[Values], pictures: int = 0) -> list[OutputResult]:
     results: list[OutputResult] = []
     for trial, (expected, actual) in enumerate(zip(reference, test, strict=True)):
-        results += compare_outputs(expected, paired_outputs(plan, expected, actual), plan.rules, trial, pictures)
+        results += compare_outputs(
+            expected, paired_outputs(plan, expected, actual), plan.rules_for(trial), trial, pictures
+        )
         pictures -= sum(1 for output in results[-len(expected) :] if output.picture)
     return results
-
-
-def _with_advice(failure: Failure, plan: Plan) -> Failure:
-    """A reference that will not run has often just been given inputs that it cannot take."""
-    if failure.stage != "run" or failure.symptom != "error" or not plan.feed.drawn or not plan.signature.inputs:
-        return failure
-    values = plan.feed.sets[0]
-    dynamic = [port.name for port in plan.signature.inputs if has_dynamic_size(port.dims)]
-    shapes = ",".join(f"{name}:{describe(values[name]).partition('[')[2][:-1]}" for name in dynamic)
-    sizes = f"their sizes with --shape-info (now {shapes}), " if dynamic else ""
-    advice = f"The inputs were generated. Set {sizes}their values with --input-value, or give them with --inputs."
-    return replace(failure, message=f"{failure.message}\n{advice}")
 
 
 def _save(plan: Plan, reference: Outcome, side: Side) -> tuple[str | None, list[Notice]]:
@@ -145,9 +130,8 @@ def _save(plan: Plan, reference: Outcome, side: Side) -> tuple[str | None, list[
             return None, [Notice("not-saved", f"the reference was not saved, because {case.save_ref} holds the inputs")]
     model = (plan.model.label, digests.of_model(plan.model, plan.cache))
     try:
-        saved.save(
-            case.save_ref, model, side, plan.signature, list(zip(plan.feed.sets, reference.outputs, strict=True))
-        )
+        trials = list(zip(plan.feed.sets, reference.outputs, strict=True))
+        saved.save(case.save_ref, model, side, plan.signature, trials, plan.feed.described)
     except OSError as error:
         return None, [not_saved_warning(error)]
     return str(case.save_ref), []

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
+from checkmodel.checking import drawing
 from checkmodel.checking.stored import StoredReference, unread_data
 from checkmodel.graph.model import Model
-from checkmodel.graph.sizes import fitting_shapes
+from checkmodel.graph.traits import traits_of
 from checkmodel.graph.usage import Usage
-from checkmodel.graph.valid_values import valid_values
-from checkmodel.inputs import given, grammar
+from checkmodel.inputs import given
 from checkmodel.inputs.generate import Recipe, generate
-from checkmodel.inputs.shapes import choose_shapes
+from checkmodel.inputs.guesses import Guess
+from checkmodel.inputs.styles import Style, Styler
 from checkmodel.system.files import suffix_of
 from checkmodel.tensors import datasets, layout, saved
 from checkmodel.tensors.datasets import Entry
@@ -22,32 +24,28 @@ from checkmodel.tensors.tensor import Values, describe, tensors_in
 from checkmodel.values import options
 from checkmodel.values.case import Case
 from checkmodel.values.errors import UsageError
-from checkmodel.values.ports import Shape, Signature, has_dynamic_size
-from checkmodel.values.results import InputSummary, Notice
+from checkmodel.values.ports import Shape, Signature
+from checkmodel.values.results import InputSet, InputSummary, Notice
 
 
 @dataclass(frozen=True)
 class Feed:
     sets: list[Values]
     origins: dict[str, str]
-    drawn: bool = False
+    given: int = 0  # how many of the sets, from the first on, were not generated
     warnings: list[Notice] = field(default_factory=list)
+    guess: Guess | None = None  # what generated sets start from
+    described: list[InputSet] = field(default_factory=list)  # the sets, if they are those of a thorough check
+    not_reached: list[str] = field(default_factory=list)
+
+    @property
+    def drawn(self) -> bool:
+        return not self.given
 
     def summary(self) -> list[InputSummary]:
         return [
             InputSummary(name, describe(value), self.origins.get(name, "given")) for name, value in self.sets[0].items()
         ]
-
-
-def recipe_for(case: Case, model: Model, signature: Signature, shapes: dict[str, Shape]) -> Recipe:
-    return Recipe(
-        ports=signature.inputs,
-        shapes=shapes,
-        valid_values={} if model.outline is None else valid_values(Usage(model, shapes), signature.inputs, shapes),
-        fills=grammar.parse_fills(case.input_value, signature.inputs),
-        lower=grammar.parse_bounds(case.lower_bound, "--lower-bound"),
-        upper=grammar.parse_bounds(case.upper_bound, "--upper-bound"),
-    )
 
 
 def shapes_of(values: Values) -> dict[str, Shape]:
@@ -57,52 +55,75 @@ def shapes_of(values: Values) -> dict[str, Shape]:
 def choose_inputs(
     case: Case, model: Model, signature: Signature, stored: StoredReference | None, fixed_shapes: list[str]
 ) -> Feed:
-    """`fixed_shapes` are the shapes that the sides' flags fix, which the inputs must fit."""
+    """Under --thorough, only the first set: the others are chosen with the reference's help."""
     supplied = None if case.skip_ref else _supplied(case, signature)
+    unused = (*options.DRAWING, "trials")
     if stored and supplied is None:
         sets = [given.match_inputs(entries, signature, stored.source) for entries in stored.inputs]
-        return Feed(sets, {}, warnings=_unused(case, (*options.DRAWING, *options.GIVING, "shape_info", "trials")))
-    if supplied:
-        first = given.match_inputs(supplied.entries, signature, supplied.source)
-        if stored and len(stored.outputs) > 1:
-            raise UsageError(f"{stored.source} holds several trials, so it must use its own inputs")
-        if case.trials == 1:
-            return Feed([first], {}, warnings=[*supplied.warnings, *_unused(case, options.DRAWING)])
-        rest, _ = generate(recipe_for(case, model, signature, shapes_of(first)), case.seed, range(1, case.trials))
-        return Feed([first, *rest], {}, warnings=supplied.warnings)
-    hints = grammar.ShapeHints()
-    for text, option in (
-        *((text, "the shapes in the flags") for text in fixed_shapes),
-        (case.shape_info, "--shape-info"),
-    ):
-        more = grammar.parse_shapes(text, signature.inputs, option)
-        hints = grammar.ShapeHints(hints.by_input | more.by_input, hints.by_symbol | more.by_symbol)
-    dynamic = any(has_dynamic_size(port.dims) for port in signature.inputs)
-    choose = functools.partial(choose_shapes, signature.inputs, hints)
-    shapes = fitting_shapes(model, signature.inputs, choose) if dynamic and model.outline is not None else choose({})
-    recipe = recipe_for(case, model, signature, shapes)
-    return Feed(*generate(recipe, case.seed, range(case.trials)), drawn=True)
+        warnings = _unused(case, (*unused, *options.GIVING, "shape_info")) + _adds_no_sets(case, stored)
+        return Feed(sets, {}, len(sets), warnings, described=stored.described)
+    if supplied is None:
+        return drawn_feed(
+            case, model, Guess(drawing.first_sizing(model, signature, drawing.hints_of(case, signature, fixed_shapes)))
+        )
+    sets = [given.match_inputs(entries, signature, supplied.source) for entries in supplied.sets]
+    if stored and max(len(stored.outputs), len(sets)) > 1:
+        raise UsageError(f"{stored.source} holds several trials, so it must use its own inputs")
+    if stored or supplied.described or not (case.trials or case.thorough):
+        warnings = [*supplied.warnings, *_unused(case, unused), *_adds_no_sets(case, stored)]
+        return Feed(sets, {}, len(sets), warnings, described=supplied.described)
+    if case.thorough:
+        sizing = drawing.sizing_like(signature, drawing.hints_of(case, signature, fixed_shapes), shapes_of(sets[0]))
+        return Feed(sets, {}, 1, supplied.warnings, Guess(sizing))
+    recipe = drawing.recipe_for(case, model, signature.inputs, shapes_of(sets[0]))
+    return Feed([*sets, *_draw(case, model, recipe, range(1, case.trials or 1))[0]], {}, 1, supplied.warnings)
+
+
+def drawn_feed(case: Case, model: Model, guess: Guess) -> Feed:
+    trials = range(1 if case.thorough else case.trials or 1)
+    return Feed(*_draw(case, model, drawing.recipe_of(case, model, guess), trials), guess=guess)
+
+
+def _draw(case: Case, model: Model, recipe: Recipe, trials: range) -> tuple[list[Values], dict[str, str]]:
+    sets, origins = generate(recipe, case.seed, trials)
+    if not case.special_values or case.thorough:
+        return sets, origins
+    traits = {} if model.outline is None else traits_of(Usage(model, {}), recipe.ports)
+    styler = Styler(recipe, traits, style := Style("special"), np.random.RandomState([case.seed, 0, 3]), False)
+    special = [styler.redraw(values) for values in sets]
+    changed = [name for name in origins if special[0][name] is not sets[0][name]]
+    return special, origins | {name: f"{origins[name]}, {style}" for name in changed}
 
 
 class _Supplied(NamedTuple):
-    entries: list[Entry]
+    sets: list[list[Entry]]
     source: str
     warnings: list[Notice]
+    described: list[InputSet]
 
 
 def _supplied(case: Case, signature: Signature) -> _Supplied | None:
     place = case.inputs if case.load_ref is None else case.load_ref
     if case.load_ref_from_numpy:
-        return _Supplied(given.run_script(case.load_ref_from_numpy), str(case.load_ref_from_numpy), [])
-    if isinstance(place, Path):
-        data = saved.load(place, signature)
-        entries, *others = data.trials
-        if others and not (place / layout.MANIFEST).exists():
-            raise UsageError(f"{place} holds several data sets; name the one to take the inputs from")
-        if suffix_of(place) in (".npy", ".pb") and len(signature.inputs) == 1:
-            entries = [entry._replace(name="", role="", position=0) for entry in entries]
-        return _Supplied(given.split_roles(entries, signature, unknown="input")[0], str(place), unread_data(data))
-    return None if place is None else _Supplied(datasets.from_python(place), "inputs", [])
+        return _Supplied([given.run_script(case.load_ref_from_numpy)], str(case.load_ref_from_numpy), [], [])
+    if not isinstance(place, Path):
+        return None if place is None else _Supplied([datasets.from_python(place)], "inputs", [], [])
+    data = saved.load(place, signature)
+    if len(data.trials) > 1 and not (place / layout.MANIFEST).exists():
+        raise UsageError(f"{place} holds several data sets; name the one to take the inputs from")
+    # Any of a thorough check's sets may be the one that failed.
+    described = data.manifest.input_sets if data.manifest else []
+    trials = data.trials if described else data.trials[:1]
+    if suffix_of(place) in (".npy", ".pb") and len(signature.inputs) == 1:
+        trials = [[entry._replace(name="", role="", position=0) for entry in trials[0]]]
+    sets = [given.split_roles(entries, signature, unknown="input")[0] for entries in trials]
+    return _Supplied(sets, str(place), unread_data(data), described)
+
+
+def _adds_no_sets(case: Case, stored: StoredReference | None) -> list[Notice]:
+    if not case.thorough or stored is None or stored.described:
+        return []
+    return [Notice("option-unused", "--thorough adds no input sets here, because the reference's outputs are stored")]
 
 
 def _unused(case: Case, fields: tuple[str, ...]) -> list[Notice]:
@@ -111,14 +132,15 @@ def _unused(case: Case, fields: tuple[str, ...]) -> list[Notice]:
 
 
 def feed_for(feed: Feed, reference: Signature, test: Signature, label: str) -> list[Values]:
-    """The same inputs for --test-model, which may name or order them otherwise."""
+    """The same inputs for --test-model, which may name or order them otherwise. Only the first must fit its shapes."""
     if reference.inputs == test.inputs:
         return feed.sets
+    any_shape = replace(test, inputs=tuple(replace(port, dims=None) for port in test.inputs))
     return [
         given.match_inputs(
             [Entry(name, value, position=at) for at, (name, value) in enumerate(values.items())],
-            test,
+            any_shape if trial else test,
             f"--test-model {label}: the reference",
         )
-        for values in feed.sets
+        for trial, values in enumerate(feed.sets)
     ]

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from checkmodel.checking import feeding
 from checkmodel.checking.feeding import Feed
+from checkmodel.checking.interface import interface_warnings
 from checkmodel.checking.setup import Setup
 from checkmodel.checking.sides import SideFailed, summarise
 from checkmodel.checking.stored import StoredReference, load_stored
 from checkmodel.compare.outputs import Rules
+from checkmodel.compare.spread import Allowance
 from checkmodel.execution import digests
 from checkmodel.execution.runner import Runner
 from checkmodel.graph import walk
@@ -21,6 +23,7 @@ from checkmodel.graph.signature import open_orders, signature_of
 from checkmodel.tensors import layout
 from checkmodel.tensors.tensor import Values
 from checkmodel.values import options
+from checkmodel.values.case import AUTO_ATOL, PerOutput
 from checkmodel.values.ports import Port, Signature
 from checkmodel.values.results import Notice
 from checkmodel.values.terms import Role
@@ -35,6 +38,14 @@ class Plan(Setup):
     feed: Feed
     rules: Rules
     warnings: list[Notice]
+    allowances: Sequence[dict[str, Allowance]] = ()  # what --atol auto measured, by trial
+
+    def rules_for(self, trial: int) -> Rules:
+        """A set beyond the plan's own is like the first, and gets its tolerance."""
+        if trial < len(self.allowances):
+            return replace(self.rules, measured=self.allowances[trial])
+        first = self.allowances[0] if self.allowances else {}
+        return replace(self.rules, measured={name: Allowance(found.atol) for name, found in first.items()})
 
     @functools.cached_property
     def test_inputs(self) -> list[Values]:
@@ -43,6 +54,10 @@ class Plan(Setup):
     @property
     def is_random(self) -> bool:
         return any(notice.code == "random-operators" for notice in self.warnings)
+
+    @property
+    def may_reuse_outputs(self) -> bool:
+        return self.outlives_check and not self.is_random
 
 
 def make_plan(setup: Setup, runner: Runner) -> Plan:
@@ -59,6 +74,7 @@ def make_plan(setup: Setup, runner: Runner) -> Plan:
         *feed.warnings,
         *(stored.warnings if stored else ()),
         *_model_warnings(setup),
+        *interface_warnings(signature, test_signature),
     ]
     return Plan(
         **vars(setup),
@@ -66,7 +82,7 @@ def make_plan(setup: Setup, runner: Runner) -> Plan:
         test_signature=test_signature,
         stored=stored,
         feed=feed,
-        rules=_rules(setup, signature, stored),
+        rules=_rules(setup, signature, stored, is_thorough=case.thorough or bool(feed.described)),
         warnings=warnings,
     )
 
@@ -87,10 +103,14 @@ def _library_port(entry: dict[str, object]) -> Port:
     return Port(name, element_type, tuple(None if size < 0 else size for size in dims))
 
 
-def _rules(setup: Setup, signature: Signature, stored: StoredReference | None) -> Rules:
+def _rules(setup: Setup, signature: Signature, stored: StoredReference | None, is_thorough: bool) -> Rules:
     rules = Rules.of(setup.case)
     if stored:
         rules = replace(rules, rtol=rules.rtol.over(stored.rtol), atol=rules.atol.over(stored.atol))
+    if is_thorough and rules.atol.default is None and rules.rtol.default is None:
+        # An output with an rtol of its own has been given its tolerance.
+        auto = {port.name: AUTO_ATOL for port in signature.outputs if port.name not in rules.rtol.by_name}
+        rules = replace(rules, atol=rules.atol.over(PerOutput(None, auto) if rules.rtol else PerOutput(AUTO_ATOL)))
     rules.require_names([port.name for port in signature.outputs])
     return rules if setup.model.outline is None else rules.with_orders(open_orders(setup.model.outline.graph))
 

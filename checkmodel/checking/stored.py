@@ -14,7 +14,7 @@ from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, Case, PerOutput
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Signature
-from checkmodel.values.results import Notice, Side
+from checkmodel.values.results import InputSet, Notice, Side
 from checkmodel.values.text import listing
 
 
@@ -27,6 +27,7 @@ class StoredReference:
     warnings: list[Notice]
     rtol: PerOutput  # what the data itself asks for
     atol: PerOutput
+    described: list[InputSet]  # if a thorough check saved it
 
 
 def unread_data(data: saved.DataSet) -> list[Notice]:
@@ -67,4 +68,5 @@ def load_stored(case: Case, signature: Signature, model_digest: Callable[[], str
     if not all(outputs):
         raise UsageError(f"{source} holds no outputs to compare with")
     rtol, atol = (asked.by_option.get(option, PerOutput()) for option in ("rtol", "atol"))
-    return StoredReference(source, [entries for entries, _ in split], outputs, side, warnings, rtol, atol)
+    described = manifest.input_sets if manifest else []
+    return StoredReference(source, [entries for entries, _ in split], outputs, side, warnings, rtol, atol, described)

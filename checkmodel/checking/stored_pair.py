@@ -61,7 +61,7 @@ def compare_files(reference: Path, test: Path, case: Case) -> Result:
     trials: dict[int, tuple[Values, Values]] = defaultdict(lambda: ({}, {}))
     unread: list[Path] = []
     _gather((reference, test), "", trials, unread)
-    rules, outputs = Rules.of(case), []
+    rules, outputs = Rules.without_model(case), []
     rules.require_names({name: None for pair in trials.values() for side in pair for name in side})
     for trial, (expected, actual) in trials.items():
         outputs += compare_outputs(expected, actual, rules, trial)

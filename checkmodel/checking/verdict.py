@@ -15,6 +15,7 @@ _VACUITIES: dict[Vacuity, str] = {
     "infinite": "the reference has no finite value",
     "zeros": "an output of all zeros would have passed",
     "constant": "it is so flat that a constant would have passed",
+    "unstable": "rounding alone can change all of it",
 }
 
 
@@ -38,8 +39,11 @@ def output_warnings(outputs: Sequence[OutputResult]) -> Iterator[Notice]:
     for name, trials in _by_name(outputs).items():
         if all(trial.vacuous for trial in trials) and (vacuity := trials[0].vacuity):
             within_tolerance = vacuity in ("zeros", "constant") and not trials[0].exact
-            advice = "a smaller tolerance, or a larger --input-value" if within_tolerance else "other inputs"
+            is_chosen = within_tolerance and trials[0].atol_source != "measured"
+            advice = "a smaller tolerance, or a larger --input-value" if is_chosen else "other inputs"
             yield Notice("vacuous", f"{name}: {_VACUITIES[vacuity]}; try {advice}")
+        elif 2 * (unstable := sum(trial.vacuity == "unstable" for trial in trials)) >= len(trials):
+            yield Notice("vacuous", f"{name}: in {unstable} of {len(trials)} trials, {_VACUITIES['unstable']}")
         if share := max(trial.nan_share for trial in trials):
             yield Notice("nan", f"{name}: {100 * share:.3g}% of the reference is NaN")
         if any(trial.softmax_skipped for trial in trials):

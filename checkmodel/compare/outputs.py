@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from checkmodel.compare import picture, prepare
+from checkmodel.compare.spread import Allowance, excuse
 from checkmodel.compare.tally import Tally, Tolerance
 from checkmodel.tensors.tensor import Tensor, Value, Values, describe, tensors_in
-from checkmodel.values.case import DEFAULT_ATOL, DEFAULT_RTOL, Case, PerOutput
+from checkmodel.values.case import AUTO_ATOL, DEFAULT_ATOL, DEFAULT_RTOL, Case, PerOutput
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import OpenOrder
 from checkmodel.values.results import OutputResult
-from checkmodel.values.terms import Reason
+from checkmodel.values.terms import Reason, ToleranceSource
 from checkmodel.values.text import listing, round_up, suggestion
 
 Path = tuple[int | str, ...]
@@ -26,19 +27,38 @@ class Rules:
     int_atol: int = 0
     orders: tuple[OpenOrder, ...] = ()
     softmax_axis: int | None = None
+    measured: Mapping[str, Allowance] = field(default_factory=dict)  # for one input set, where `atol` is auto
 
     @staticmethod
     def of(case: Case) -> Rules:
         orders = tuple(OpenOrder(names) for names in case.unordered)
         return Rules(case.rtol, case.atol, case.int_atol, orders, case.verify_with_softmax)
 
+    @staticmethod
+    def without_model(case: Case) -> Rules:
+        if case.atol.has_auto:
+            raise UsageError("--atol auto measures a model's rounding, and here there is no model; give a number")
+        return Rules.of(case)
+
     def with_orders(self, orders: list[OpenOrder]) -> Rules:
         """Add the orders that the model leaves open, for outputs that the user has not spoken for."""
         taken = {name for order in self.orders for name in order.names}
         return replace(self, orders=(*self.orders, *(order for order in orders if taken.isdisjoint(order.names))))
 
+    def source(self, name: str) -> ToleranceSource:
+        atol = self.atol.by_name.get(name, self.atol.default)
+        if atol == AUTO_ATOL:
+            return "measured" if name in self.measured else "unmeasured"
+        return "default" if atol is None else "given"
+
+    def allowance(self, name: str) -> Allowance | None:
+        return self.measured[name] if self.source(name) == "measured" else None
+
     def tolerance(self, name: str) -> Tolerance:
-        return Tolerance(self.rtol.of(name, DEFAULT_RTOL), self.atol.of(name, DEFAULT_ATOL), self.int_atol)
+        if allowance := self.allowance(name):
+            return Tolerance(self.rtol.of(name, 0.0), allowance.atol, self.int_atol)
+        atol = self.atol.of(name, DEFAULT_ATOL)
+        return Tolerance(self.rtol.of(name, DEFAULT_RTOL), DEFAULT_ATOL if atol == AUTO_ATOL else atol, self.int_atol)
 
     def require_names(self, outputs: Collection[str]) -> None:
         """A setting for an output that does not exist would be ignored in silence."""
@@ -60,13 +80,26 @@ class _Unlike(Exception):
         self.detail = f"{f'at {list(path)}, ' if path else ''}the reference has {reference} and the test has {test}"
 
 
+def aligned(reference: Values, test: Values, rules: Rules) -> Values:
+    """The test's outputs, with those whose order is open in the reference's."""
+    test = dict(test)
+    for order in rules.orders:
+        test.update(prepare.align(reference, test, order))
+    return test
+
+
+def as_compared(tensor: Tensor, rules: Rules) -> Tensor:
+    axis = rules.softmax_axis
+    if axis is None or not prepare.has_axis(tensor, axis) or tensor.shape[axis] == 1:
+        return tensor  # a softmax over one element would turn any value into 1
+    return prepare.softmax(tensor, axis)
+
+
 def compare_outputs(
     reference: Values, test: Values, rules: Rules, trial: int = 0, pictures: int = 0
 ) -> list[OutputResult]:
     """A result for each name on either side. The first `pictures` failures also get a picture."""
-    test = dict(test)
-    for order in rules.orders:
-        test.update(prepare.align(reference, test, order))
+    test = aligned(reference, test, rules)
     axis = rules.softmax_axis
     if axis is not None and not any(
         prepare.has_axis(t, axis) for value in reference.values() for t in tensors_in(value)
@@ -110,25 +143,34 @@ def _pairs(reference: Value, test: Value, path: Path) -> Iterator[tuple[Tensor, 
 
 
 def _compare(name: str, reference: Value, test: Value, rules: Rules, with_picture: bool) -> OutputResult:
-    tolerance = rules.tolerance(name)
-    result = OutputResult(name, type=describe(reference), rtol=tolerance.rtol, atol=tolerance.atol)
+    tolerance, allowance = rules.tolerance(name), rules.allowance(name) or Allowance()
+    result = OutputResult(
+        name, type=describe(reference), rtol=tolerance.rtol, atol=tolerance.atol, atol_source=rules.source(name)
+    )
     try:
         pairs = list(_pairs(reference, test, ()))
     except _Unlike as unlike:
         total = sum(tensor.size for tensor in tensors_in(reference))
+        if unlike.reason == "shape" and allowance.shape_tips:
+            return replace(result, max_abs=0.0, max_rel=0.0, excused=total, vacuous=True, vacuity="unstable")
         return replace(result, passed=False, reason=unlike.reason, detail=unlike.detail, total=total)
-    tally, drawn, softmax_skipped = Tally(tolerance), None, False
-    for left, right, path in pairs:
-        if rules.softmax_axis is not None and prepare.has_axis(left, rules.softmax_axis):
-            if left.shape[rules.softmax_axis] == 1:  # a softmax would turn any value into 1
-                softmax_skipped = True
-            else:
-                left, right = prepare.softmax(left, rules.softmax_axis), prepare.softmax(right, rules.softmax_axis)
+    tally, drawn, softmax_skipped, excused = Tally(tolerance), None, False, 0
+    for whole, other, path in pairs:
+        left, right = as_compared(whole, rules), as_compared(other, rules)
+        softmax_skipped |= (
+            left is whole and rules.softmax_axis is not None and prepare.has_axis(left, rules.softmax_axis)
+        )
+        if allowance.loose is not None:
+            right, more = excuse(left, right, allowance.loose[tally.total : tally.total + left.size], allowance)
+            excused += more
         tally.add(left, right, path)
         if with_picture and tally.mismatched and drawn is None:
             drawn = picture.draw(left, right, tolerance)
     # The margin covers the rounding of atol + rtol * |reference|.
     tightest = round_up(tally.needed_atol * (1 + 1e-12))
+    is_unbounded = allowance.loose is not None and math.isinf(allowance.loose_atol) and allowance.loose.all()
+    is_drowned = allowance.atol > 0 and tally.zeros_would_pass and tally.products[1] > 0
+    vacuity = "unstable" if is_unbounded or is_drowned else tally.vacuity
     return replace(
         result,
         passed=not tally.mismatched,
@@ -142,8 +184,9 @@ def _compare(name: str, reference: Value, test: Value, rules: Rules, with_pictur
         cosine=tally.cosine,
         top1_agreement=tally.rows_agreeing / tally.rows if tally.rows else None,
         nan_share=tally.nans / max(tally.total, 1),
-        vacuous=tally.vacuity is not None,
-        vacuity=tally.vacuity,
+        vacuous=vacuity is not None,
+        vacuity=vacuity,
+        excused=excused,
         softmax_skipped=softmax_skipped,
         worst=[element for _, element in tally.worst],
         picture=drawn,

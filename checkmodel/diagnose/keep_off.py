@@ -14,7 +14,7 @@ import numpy as np
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
-from checkmodel.checking import feeding
+from checkmodel.checking import drawing, feeding
 from checkmodel.checking.check import compare_trials
 from checkmodel.checking.plan import Plan
 from checkmodel.diagnose.experiments import Experiments
@@ -49,8 +49,8 @@ class _Trial(NamedTuple):
 def _fresh_inputs(plan: Plan, number: int) -> list[Values]:
     """Other seeds; or for inputs that the user gave, those with a little noise."""
     first = plan.feed.sets[0]
-    if plan.feed.drawn:
-        recipe = feeding.recipe_for(plan.case, plan.model, plan.signature, feeding.shapes_of(first))
+    if plan.feed.drawn and plan.feed.guess:
+        recipe = drawing.recipe_of(plan.case, plan.model, plan.feed.guess)
         return [generate(recipe, (plan.case.seed + 1000 + offset) % 2**32, [0])[0][0] for offset in range(number)]
     random = np.random.RandomState(plan.case.seed)
 

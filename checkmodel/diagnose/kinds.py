@@ -14,9 +14,9 @@ from checkmodel.backends.choice import EXACT_ORACLE, ORACLE, ORACLE_TITLE, Choic
 from checkmodel.compare.outputs import Rules, compare_outputs
 from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.experiments import Experiments
-from checkmodel.diagnose.observations import Observation, epsilon, typical_size
+from checkmodel.diagnose.observations import Observation
 from checkmodel.graph import walk
-from checkmodel.tensors.tensor import Values, tensors_in
+from checkmodel.tensors.tensor import Values, tensors_in, typical_size
 from checkmodel.values.case import PerOutput
 from checkmodel.values.terms import Kind
 from checkmodel.values.text import round_up
@@ -158,7 +158,7 @@ def _classify_output(
     )
     size = typical_size(exact[name])
     floor = max(
-        (epsilon(tensor.dtype) * size for tensor in tensors_in(exact[name]) if tensor.dtype.inexact), default=0.0
+        (tensor.dtype.epsilon * size for tensor in tensors_in(exact[name]) if tensor.dtype.inexact), default=0.0
     )
     evidence = f"In {name}, the test is {suspect:.2g} from {oracle} and the reference {trusted:.2g}"
     if math.isinf(yardstick):

@@ -9,12 +9,12 @@ from checkmodel.backends.api import Backend
 from checkmodel.backends.device import NumberFormat
 from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.experiments import Experiments
-from checkmodel.diagnose.observations import Observation, typical_size
+from checkmodel.diagnose.observations import Observation
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import tensors_in
+from checkmodel.tensors.tensor import tensors_in, typical_size
 from checkmodel.values.results import NodeError
 
 _MOST_ENTRIES = 1000

@@ -6,17 +6,13 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from checkmodel.compare.outputs import Rules
-from checkmodel.tensors.dtypes import DType
 from checkmodel.tensors.tensor import Value, Values, tensors_in
 from checkmodel.values.case import PerOutput
 from checkmodel.values.ports import OpenOrder
 from checkmodel.values.results import Failure, OutputResult
 
 TIGHT = 1e-4
-_EPSILONS = {"float64": 2.0**-52, "complex128": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _VARYING = re.compile(r"\{[^{}]*\}|\[[^\[\]]*\]|<[^<>]*>|\([^\s()]*\)|\S*([/0-9]|[a-z]_)\S*")
 _CAUSE = re.compile("error|assert|fatal|unreachable", re.IGNORECASE)
@@ -75,25 +71,8 @@ def signature_of(failure: Failure, names: Collection[str]) -> tuple[str, ...]:
     return (failure.stage, failure.symptom, *sorted(word for word in words if word.rstrip(".") not in names))
 
 
-def epsilon(dtype: DType) -> float:
-    return _EPSILONS.get(dtype.name, 2.0**-23 if dtype.bits >= 32 else 2.0**-3)
-
-
-def typical_size(value: Value) -> float:
-    """The largest magnitude, unless it is an outlier such as an attention mask's -3e38."""
-    largest, middle = 0.0, 0.0
-    for tensor in tensors_in(value):
-        for chunk in tensor.chunks() if tensor.dtype.kind != "string" else ():
-            sizes = np.abs(tensor.dtype.decode(chunk) * 1.0)
-            sizes = sizes[(sizes > 0) & (sizes < 1e30 if sizes.itemsize > 2 else np.isfinite(sizes))]
-            if sizes.size:
-                largest = max(largest, float(sizes.max()))
-                middle = max(middle, float(np.median(sizes[:: max(1, sizes.size // 1000)])))
-    return min(largest, 1000 * middle)
-
-
 def tight_share(value: Value) -> float:
-    return max([TIGHT, *(8 * epsilon(tensor.dtype) for tensor in tensors_in(value) if tensor.dtype.inexact)])
+    return max([TIGHT, *(8 * tensor.dtype.epsilon for tensor in tensors_in(value) if tensor.dtype.inexact)])
 
 
 def tight_rules(expected: Values, size_of: Callable[[str], float], orders: Sequence[OpenOrder]) -> Rules:

@@ -10,9 +10,9 @@ from checkmodel.backends.device import Device
 from checkmodel.checking.check import Evidence, paired_outputs
 from checkmodel.checking.plan import Plan
 from checkmodel.diagnose.candidates import Build, Candidate
-from checkmodel.diagnose.observations import tight_rules, typical_size
+from checkmodel.diagnose.observations import tight_rules
 from checkmodel.execution.runner import Outcome
-from checkmodel.tensors.tensor import Values
+from checkmodel.tensors.tensor import Values, typical_size
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,7 @@ class Problem:
     other: Backend | None  # None for stored outputs
     other_ran: bool
     whole: Candidate  # on the first input set that failed
+    trial: int
     outcome: Outcome  # what the suspect did with that
 
     @property
@@ -44,7 +45,7 @@ def narrow_device_of(backend: Backend) -> Device | None:
 
 
 def problem_of(plan: Plan, evidence: Evidence, swapped: bool) -> Problem:
-    trial = next((output.trial for output in evidence.result.outputs if not output.passed), 0)
+    trial = evidence.result.failing_trial or 0
     reference = (plan.sides.reference, Build(lambda: plan.model, plan.feed.sets[trial]), evidence.reference)
     test = (plan.sides.test, Build(lambda: plan.test_model, plan.test_inputs[trial]), evidence.test)
     (other, trusted, sound), (suspect, build, outcome) = (test, reference) if swapped else (reference, test)
@@ -52,6 +53,6 @@ def problem_of(plan: Plan, evidence: Evidence, swapped: bool) -> Problem:
     expected = {} if sound.failure else sound.outputs[trial]
     tight = tight_rules(expected, lambda name: typical_size(expected[name]), plan.rules.orders)
     convert = functools.partial(paired_outputs, plan, expected)
-    whole = Candidate(("whole", swapped), trusted, build, expected, plan.rules, tight, convert)
+    whole = Candidate(("whole", swapped), trusted, build, expected, plan.rules_for(trial), tight, convert)
     outcome = replace(outcome, outputs=outcome.outputs[trial:])
-    return Problem(plan, evidence, swapped, suspect, other, sound.failure is None, whole, outcome)
+    return Problem(plan, evidence, swapped, suspect, other, sound.failure is None, whole, trial, outcome)

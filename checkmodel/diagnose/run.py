@@ -46,6 +46,8 @@ _GRACE_SECONDS = 10  # to check the reproducers of a diagnosis that was cut shor
 def diagnose(evidence: Evidence, runner: Runner, scratch: Path) -> Diagnosis:
     if (plan := evidence.plan) is None:
         return Diagnosis(notes=["it failed before the check had any inputs, so there is nothing to run again"])
+    if evidence.no_diagnosis:
+        return Diagnosis(notes=[evidence.no_diagnosis])
     started = time.monotonic()
     experiments = Experiments(plan, runner, scratch / "diagnosis")
     problem = problem_of(plan, evidence, swapped=evidence.reference.failure is not None)

@@ -42,6 +42,7 @@ class Request:
     caches: Caches
     compiler_id: str | None = None  # by which the user vouches for what is behind a wrapper
     reuse_outputs: bool = False
+    keep_going: bool = False  # past an input set that fails
 
 
 def tensor_shapes(values: Values) -> dict[str, Shape]:
@@ -52,7 +53,7 @@ class LocalJob:
     """A `Job` on this machine."""
 
     def __init__(self, request: Request, processes: Processes, folder: Path, on_stage: Callable[[Stage], None]) -> None:
-        self._request, self._processes, self._on_stage = request, processes, on_stage
+        self._request, self._processes, self._report_stage = request, processes, on_stage
         self._kind = type(request.backend)
         self._wrapper: Path | None = None
         self._fingerprint: list[object] = []
@@ -61,6 +62,20 @@ class LocalJob:
         self.warnings: list[Notice] = []
         self.accelerator: Accelerator | None = None
         self.hits = self.misses = 0
+        self.stage: Stage = "compile"
+        self.trials: Sequence[int] = ()  # the input sets that are being compiled for and run
+        self._started = 0  # how many of them
+
+    @property
+    def trial(self) -> int | None:
+        """The input set that a failure now would belong to."""
+        if self.trials and self.stage == "run":
+            return self.trials[self._started - 1]
+        return self.trials[0] if self.trials and self._request.backend.builds_for_fixed_shapes else None
+
+    def _on_stage(self, stage: Stage) -> None:
+        self.stage, self._started = stage, self._started + 1 if stage == "run" else 0
+        self._report_stage(stage)
 
     def compile(self) -> Program:
         self._on_stage("compile")
@@ -76,7 +91,7 @@ class LocalJob:
             # What cannot travel to a worker fails here, where it is the backend's fault.
             return replace(program, options=json.loads(json.dumps(dict(program.options))))
 
-    def ask(self, program: Program, files: dict[str, str]) -> Any:
+    def ask(self, program: Program, files: dict[str, Any]) -> Any:
         return self._processes.ask(program, files, self._request.side, self._request.timeout, self._on_stage)
 
     def describe(self, program: Program) -> Any:

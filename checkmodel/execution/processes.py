@@ -148,7 +148,7 @@ class Processes:
             self._retire(worker.child)
 
     def ask(
-        self, program: Program, files: dict[str, str], label: str, timeout: float, on_stage: Callable[[Stage], None]
+        self, program: Program, files: dict[str, Any], label: str, timeout: float, on_stage: Callable[[Stage], None]
     ) -> Any:
         """Have a worker run the program on `files`, or without any describe it. Each stage gets the whole `timeout`."""
         request = {"loader": program.loader, "options": dict(program.options), **files}

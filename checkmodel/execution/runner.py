@@ -5,25 +5,23 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from checkmodel.backends import registry
 from checkmodel.backends.api import Reading
 from checkmodel.execution.cache import Cache
-from checkmodel.execution.job import LocalJob, Request, tensor_shapes
+from checkmodel.execution.input_sets import run_sets
+from checkmodel.execution.job import LocalJob, Request
 from checkmodel.execution.processes import Processes
 from checkmodel.system.child import POLL_SECONDS
 from checkmodel.system.cleanup import scratch_folder
-from checkmodel.tensors import wire
-from checkmodel.tensors.tensor import Values, values_digest
+from checkmodel.tensors.tensor import Values
 from checkmodel.values.errors import StageFailure, UsageError
-from checkmodel.values.results import Accelerator, Failure, Notice, from_plain, to_plain
-from checkmodel.values.terms import Stage
+from checkmodel.values.results import Accelerator, Failure, Notice
 
+_Result = TypeVar("_Result")
 Progress = Callable[[str, str], None]  # a task and its step; an empty step ends the task
 
 
@@ -42,12 +40,7 @@ class Outcome:
     identity: str | None = None
     cached: bool = False
     seconds: float = 0.0
-
-
-@dataclass(frozen=True)
-class _Remembered:
-    accelerator: Accelerator | None
-    warnings: list[Notice]
+    rejected: dict[int, str] = field(default_factory=dict)  # with `keep_going`: why these sets have no outputs
 
 
 class Runner:
@@ -59,7 +52,12 @@ class Runner:
 
     def run(self, request: Request, identify: bool = False) -> Outcome:
         """Compile the model and run it on each input set. A compiler that fails is an outcome, not an error."""
-        return self._attempt(request, lambda job: Outcome(_outputs(request, job)), identify)
+
+        def run(job: LocalJob) -> Outcome:
+            outputs, rejected = run_sets(request, job)
+            return Outcome(outputs, rejected=rejected)
+
+        return self._attempt(request, run, identify)
 
     def describe(self, request: Request) -> Outcome:
         """Compile the model, and ask its loader about it."""
@@ -78,18 +76,12 @@ class Runner:
 
     def _attempt(self, request: Request, work: Callable[[LocalJob], Outcome], identify: bool = False) -> Outcome:
         started = time.monotonic()
-        stages: list[Stage] = ["compile"]
-
-        def on_stage(stage: Stage) -> None:
-            stages.append(stage)
-            self.progress(request.side, stage)
-
         with scratch_folder() as folder:
-            job = LocalJob(request, self.processes, folder, on_stage)
+            job = LocalJob(request, self.processes, folder, lambda stage: self.progress(request.side, stage))
             try:
                 outcome = work(job)
             except StageFailure as error:
-                outcome = _failed(request, error, stages[-1], folder)
+                outcome = _failed(request, error, job)
             finally:
                 self.progress(request.side, "")
             if identify:
@@ -99,61 +91,28 @@ class Runner:
         return replace(outcome, accelerator=job.accelerator, warnings=job.warnings, cached=cached, seconds=seconds)
 
 
-def _failed(request: Request, error: StageFailure, stage: Stage, folder: Path) -> Outcome:
+def _failed(request: Request, error: StageFailure, job: LocalJob) -> Outcome:
     reading = Reading()
     with contextlib.suppress(StageFailure), registry.calling(type(request.backend)):  # the first failure stands
         reading = Reading(*request.backend.read_failure(error))
     if reading.meaning == "bad-flag":
         raise UsageError(reading.words or error.message)
-    message = error.message.replace(f"{folder}/", "")
+    message = error.message.replace(f"{job.folder}/", "")
     if reading.meaning == "fault" and reading.words:
         message += f"\n{reading.words}"
     unsupported = error.unsupported or (reading.meaning in ("unsupported", "too-new") and error.symptom == "error")
-    return Outcome(failure=Failure(request.side, stage, error.symptom, message, unsupported), reading=reading)
+    return Outcome(
+        failure=Failure(request.side, job.stage, error.symptom, message, unsupported, job.trial), reading=reading
+    )
 
 
-def _outputs(request: Request, job: LocalJob) -> list[Values]:
-    groups = _by_build(request)
-
-    def compute(target: Path) -> Any:
-        for number, trials in enumerate(groups):
-            inputs = [request.inputs[trial] for trial in trials]
-            job.shapes = tensor_shapes(inputs[0])
-            program = job.compile()
-            wire.write(job.folder / "inputs.json", inputs)
-            files = {"inputs": str(job.folder / "inputs.json"), "outputs": str(target / f"outputs-{number}.json")}
-            if placement := job.ask(program, files):
-                job.accelerator = Accelerator(*placement)
-        return to_plain(_Remembered(job.accelerator, [item for item in job.warnings if item.code != "not-saved"]))
-
-    if build := request.reuse_outputs and job.build_digest():
-        folder, info = job.cached_in(request.caches.main, ["outputs", build, values_digest(request.inputs)], compute)
-        remembered = from_plain(_Remembered, info)
-        job.accelerator = remembered.accelerator
-        job.warnings = list(dict.fromkeys(remembered.warnings + job.warnings))
-    else:
-        compute(folder := job.folder)
-    outputs: dict[int, Values] = {}
-    for number, trials in enumerate(groups):
-        outputs.update(zip(trials, wire.read(folder / f"outputs-{number}.json"), strict=True))
-    return [outputs[trial] for trial in range(len(outputs))]
-
-
-def _by_build(request: Request) -> list[list[int]]:
-    """The trials that one build can run."""
-    groups = defaultdict(list)
-    for trial, values in enumerate(request.inputs):
-        groups[repr(tensor_shapes(values)) if request.backend.builds_for_fixed_shapes else ""].append(trial)
-    return list(groups.values())
-
-
-class Background(threading.Thread):
+class Background(threading.Thread, Generic[_Result]):
     """Work on another thread. It never keeps the process alive, so Ctrl-C acts at once."""
 
-    def __init__(self, work: Callable[[], Outcome]) -> None:
+    def __init__(self, work: Callable[[], _Result]) -> None:
         super().__init__(daemon=True)
         self._work = work
-        self._result: Outcome | BaseException = Outcome()
+        self._result: _Result | BaseException
         self.start()
 
     def run(self) -> None:
@@ -162,7 +121,7 @@ class Background(threading.Thread):
         except BaseException as error:
             self._result = error
 
-    def result(self) -> Outcome:
+    def result(self) -> _Result:
         while self.is_alive():
             self.join(POLL_SECONDS)
         if isinstance(self._result, BaseException):

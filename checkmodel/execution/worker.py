@@ -53,15 +53,26 @@ def _handle(request: dict[str, Any], reply: Reply) -> Any:
     loaded = loader.load(request["options"])
     run = loaded.run if isinstance(loaded, Loaded) else loaded
 
+    errors: list[tuple[int, str]] = []
+
     def results() -> Iterator[Values]:
-        for inputs in wire.read(Path(request["inputs"])):
+        for position, inputs in enumerate(wire.read(Path(request["inputs"]))):
             reply({"stage": "run"})
-            yield _as_values(run(inputs))
+            try:
+                outputs = _as_values(run(inputs))
+            except Exception as error:
+                failure = _explain(error).get("failure")
+                if not request["keep_going"] or not failure:
+                    raise
+                errors.append((position, failure[0]))
+                outputs = {}
+            yield outputs
 
     wire.write(Path(request["outputs"]), results())
+    placement = None
     if isinstance(loaded, Loaded):
-        return [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
-    return None
+        placement = [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
+    return {"placement": placement, "errors": errors}
 
 
 def _as_values(outputs: Mapping[str, Any]) -> Values:

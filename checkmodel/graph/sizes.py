@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from checkmodel.graph import walk
@@ -26,9 +27,7 @@ def fitting_shapes(
     """
     demanded = _demanded_sizes(Usage(model, {}), ports)
     shapes = choose(demanded)
-    guessed = [
-        key for key, size in demanded.items() if key[1] >= 2 and size == _SPATIAL_SIZES.get(len(shapes[key[0]]) - 2)
-    ]
+    guessed = _guesses(demanded, shapes)
     if (
         not guessed
         or choose(demanded | dict.fromkeys(guessed, 1)) == shapes
@@ -44,6 +43,54 @@ def fitting_shapes(
         if not _clash(Usage(model, scaled)):
             return scaled
     return shapes
+
+
+def settled_sizes(model: Model, ports: Sequence[Port], shapes: dict[str, Shape]) -> set[tuple[str, int]]:
+    """The dynamic dimensions, by input and axis, that the model's weights leave no choice in."""
+    demanded = _demanded_sizes(Usage(model, {}), ports)
+    guessed = set(_guesses(demanded, shapes))
+    doubled = {
+        name: tuple(size * 2 if (name, axis) in guessed else size for axis, size in enumerate(shape))
+        for name, shape in shapes.items()
+    }
+    return set(demanded) if guessed and _clash(Usage(model, doubled)) else set(demanded) - guessed
+
+
+def likely_rank(model: Model, port: Port) -> int:
+    """For an input that declares no shape."""
+    usage = Usage(model, {})
+    for use in (use for use in usage.uses(port.name) if usage.source(use.node.input[use.slot]) == port.name):
+        op, node = walk.operator(use.node), use.node
+        kernel = walk.attribute(node, "kernel_shape") or (usage.constant_dims(walk.operand(node, 1)) or ())[2:]
+        if ("Conv" in op or "Pool" in op) and kernel:
+            return 1 if use.slot == 2 else len(kernel) + 2
+        if order := walk.attribute(node, "perm"):
+            return len(order)
+        if op in ("RNN", "GRU", "LSTM") and not use.slot:
+            return 3
+    return 2
+
+
+def numbers_in(model: Model) -> list[int]:
+    """Sizes that the graph mentions, in the order of its nodes. An input may need one of them."""
+    usage, found = Usage(model, {}), list[float]()
+    for node in walk.nested_nodes(usage.nodes):
+        for name in node.input:
+            dims = usage.constant_dims(name) or ()
+            values = usage.constant(name) if len(dims) <= 1 and math.prod(dims) <= 8 else None
+            if values and all(isinstance(value, int) for value in values):  # a shape, the parts of a split, an index
+                found += [*values, sum(values), math.prod(values), max(values) + 1]
+            found += dims
+        found += [entry.i for entry in node.attribute if entry.name not in ("to", "axis")]
+        found += [size for name in node.output for size in usage.declared_dims(name) or () if isinstance(size, int)]
+    whole = (int(abs(number)) for number in found if isinstance(number, int) and 1 < abs(number) < 2**20)
+    return list(dict.fromkeys(whole))
+
+
+def _guesses(demanded: Sizes, shapes: dict[str, Shape]) -> list[tuple[str, int]]:
+    return [
+        key for key, size in demanded.items() if key[1] >= 2 and size == _SPATIAL_SIZES.get(len(shapes[key[0]]) - 2)
+    ]
 
 
 def _clash(usage: Usage) -> tuple[int, int] | None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from checkmodel.graph import walk
 from checkmodel.graph.infer import Types
@@ -27,10 +28,10 @@ class Use(NamedTuple):
 
 
 class Usage:
-    def __init__(self, model: Model, shapes: Mapping[str, Shape]) -> None:
+    def __init__(self, model: Model, shapes: Mapping[str, tuple[Dim, ...]]) -> None:
         self._model, self._shapes = model, shapes
         self._proto = without_functions(model.proto) if model.proto.functions else model.proto
-        self.nodes = self._proto.graph.node
+        self.graph, self.nodes = self._proto.graph, self._proto.graph.node
         self._readers: dict[str, list[tuple[pb.NodeProto, int]]] = defaultdict(list)
         self._producers: dict[str, pb.NodeProto] = {}
         self._constants: dict[str, pb.TensorProto] = {}
@@ -64,6 +65,12 @@ class Usage:
             return [body.input[slot].name for body in walk.bodies(node) if slot < len(body.input)]
         return []
 
+    def producer(self, name: str) -> pb.NodeProto | None:
+        return self._producers.get(name)
+
+    def readers(self, name: str) -> list[tuple[pb.NodeProto, int]]:
+        return self._readers.get(name, [])
+
     def source(self, name: str) -> str:
         """The value that `name` is a plain conversion of."""
         for _ in range(8):
@@ -78,8 +85,14 @@ class Usage:
     def constant(self, name: str) -> list[float] | None:
         """The values of a small constant."""
         tensor = self._constants.get(name)
-        values = None if tensor is None else self._model.read(tensor)
-        return values.numbers().reshape(-1).tolist() if values and values.size <= 64 else None
+        return self.elements(tensor) if tensor is not None and math.prod(tensor.dims) <= 64 else None
+
+    def elements(self, tensor: pb.TensorProto) -> list[Any]:
+        return list(self._model.read(tensor).numbers().reshape(-1).tolist())
+
+    def integers(self, name: str) -> list[Dim] | None:
+        """The values of a short vector that follows from constants and shapes. They may be expressions."""
+        return self._types.integers.get(name)
 
     def declared_dims(self, name: str) -> tuple[Dim, ...] | None:
         return dims_of(self._declared[name]) if name in self._declared else None

@@ -54,6 +54,29 @@ class Recipe:
             for port in self.ports
         )
 
+    def bounds(self, port: Port) -> tuple[float | None, float | None]:
+        """The user's, where there are any."""
+        fill, type_name = self.fills.get(port.name, Fill()), _element_type(port).name
+        return (
+            self.lower.get(type_name) if fill.low is None else fill.low,
+            self.upper.get(type_name) if fill.high is None else fill.high,
+        )
+
+    def valid(self, port: Port) -> ValidValues | None:
+        """What the graph demands, or else what the input's name suggests."""
+        valid, dtype = self.valid_values.get(port.name), _element_type(port)
+        bounds_chosen = self.bounds(port) != (None, None)
+        if port.name in self.fills or dtype.kind == "string" or (bounds_chosen and valid is None):
+            return None
+        if valid:
+            return None if bounds_chosen and valid.mask else valid
+        if _MASK_NAME.search(port.name):
+            return ValidValues("mask", mask=True)
+        longest = min((shape[1] for shape in self.shapes.values() if len(shape) > 1), default=0)
+        if _LENGTH_NAME.search(port.name) and dtype.kind == "int" and longest and len(port.dims or ()) <= 1:
+            return ValidValues("sequence length", (longest + 1) // 2, longest)
+        return None
+
 
 def _element_type(port: Port) -> DType:
     if not port.element_type:
@@ -91,12 +114,9 @@ class _Draw:
 
     def _tensor(self, port: Port) -> Tensor:
         dtype, shape, recipe = _element_type(port), self._recipe.shapes[port.name], self._recipe
-        fill = recipe.fills.get(port.name, Fill())
-        low = recipe.lower.get(dtype.name) if fill.low is None else fill.low
-        high = recipe.upper.get(dtype.name) if fill.high is None else fill.high
-        chosen = low is not None or high is not None
+        fill, (low, high) = recipe.fills.get(port.name, Fill()), recipe.bounds(port)
         numbers, origin = self._plain(port, dtype, math.prod(shape), low, high, inclusive=fill != Fill())
-        valid = None if port.name in recipe.fills else self._valid_values(port, dtype, chosen)
+        valid = recipe.valid(port)
         if fill.ones is not None:
             numbers, origin = self._rows_of_ones(shape, fill.ones), "ones, then zeros"
         elif valid and valid.mask:
@@ -127,7 +147,7 @@ class _Draw:
         if self._trial and dtype.inexact and low is None and high is None:
             distribution = _DISTRIBUTIONS[(self._trial - 1) % len(_DISTRIBUTIONS)]
             return _in_chunks(size, working, lambda part: distribution(self._random, part)), "varied"
-        first, last = _bounds(port, dtype, low, high)
+        first, last = full_bounds(port, dtype, low, high)
         origin = f"all {first:g}" if first == last else f"random in [{first:g}, {last:g}]"
 
         def uniform(part: int) -> Array:
@@ -143,20 +163,6 @@ class _Draw:
             return drawn
 
         return _in_chunks(size, working, uniform), "random" if dtype.kind == "bool" else origin
-
-    def _valid_values(self, port: Port, dtype: DType, bounds_chosen: bool) -> ValidValues | None:
-        """What the graph demands, or else what the input's name suggests."""
-        valid = self._recipe.valid_values.get(port.name)
-        if dtype.kind == "string" or (bounds_chosen and valid is None):
-            return None
-        if valid:
-            return None if bounds_chosen and valid.mask else valid
-        if _MASK_NAME.search(port.name):
-            return ValidValues("mask", mask=True)
-        longest = min((shape[1] for shape in self._recipe.shapes.values() if len(shape) > 1), default=0)
-        if _LENGTH_NAME.search(port.name) and dtype.kind == "int" and longest and len(port.dims or ()) <= 1:
-            return ValidValues("sequence length", (longest + 1) // 2, longest)
-        return None
 
     def _within(self, valid: ValidValues, dtype: DType, numbers: Array, origin: str) -> tuple[Array, str]:
         if dtype.kind == "int" and valid.high is not None:
@@ -195,7 +201,7 @@ def _in_chunks(size: int, dtype: np.dtype[np.generic], draw: Callable[[int], Arr
     return numbers
 
 
-def _bounds(port: Port, dtype: DType, low: float | None, high: float | None) -> tuple[float, float]:
+def full_bounds(port: Port, dtype: DType, low: float | None, high: float | None) -> tuple[float, float]:
     least: float
     most: float
     if dtype.kind == "int":

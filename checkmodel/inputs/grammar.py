@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 
 from checkmodel.tensors import dtypes
 from checkmodel.values.errors import UsageError
-from checkmodel.values.ports import Port
+from checkmodel.values.ports import DimKey, Port
 from checkmodel.values.text import listing, shape_text, suggestion
 
 _INDICES = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9}))?")
-_SIZES = re.compile(r"-?[0-9]{1,18}(?:x-?[0-9]{1,18})*")
+_SIZE = re.compile(r"(-?[0-9]{1,18})|([0-9]{1,18})\.\.([0-9]{1,18})")
 _FILL = re.compile(r"(min|max|val|soz)([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)")
 _TYPE_ALIASES = {"bool_": "bool", "str": "string", "str_": "string"}
 
@@ -22,6 +22,10 @@ _TYPE_ALIASES = {"bool_": "bool", "str": "string", "str_": "string"}
 class ShapeHints:
     by_input: dict[str, tuple[int, ...]] = field(default_factory=dict)  # -1 leaves a size open
     by_symbol: dict[str, int] = field(default_factory=dict)
+    ranges: dict[DimKey, tuple[int, int]] = field(default_factory=dict)  # inclusive
+
+    def over(self, base: ShapeHints) -> ShapeHints:
+        return ShapeHints(base.by_input | self.by_input, base.by_symbol | self.by_symbol, base.ranges | self.ranges)
 
 
 @dataclass(frozen=True)
@@ -57,22 +61,47 @@ def _select(key: str, ports: Sequence[Port], option: str, others: Sequence[str] 
     return named
 
 
+def _sizes(key: str, content: str, option: str) -> tuple[tuple[int, ...], dict[int, tuple[int, int]]]:
+    """The sizes, with -1 where there is a range; and the ranges by axis."""
+    sizes, ranges = [], {}
+    for axis, text in enumerate(content.split("x")):
+        if not (size := _SIZE.fullmatch(text)):
+            raise UsageError(f"{option}: {content!r} is not a shape such as 1x3x224x224, or a range such as 1..512")
+        sizes.append(int(size[1] or -1))
+        if not size[1]:
+            ranges[axis] = int(size[2]), int(size[3])
+    if min(sizes) < -1:
+        raise UsageError(f"{option}: {key}:{content} has a size below -1")
+    if any(low > high for low, high in ranges.values()):
+        raise UsageError(f"{option}: in {key}:{content}, a range ends before it starts")
+    return tuple(sizes), ranges
+
+
+def _range_key(port: Port, axis: int, option: str) -> DimKey:
+    declared = None if port.dims is None else port.dims[axis] if axis < len(port.dims) else 0
+    if isinstance(declared, int):
+        shape = shape_text(port.dims or ())
+        raise UsageError(f"{option}: axis {axis} of input {port.name!r}, {shape}, is not dynamic, so it takes no range")
+    return declared or (port.name, axis)
+
+
 def parse_shapes(text: str | None, ports: Sequence[Port], option: str = "--shape-info") -> ShapeHints:
     hints = ShapeHints()
     symbols = [size for port in ports for size in port.dims or () if isinstance(size, str)]
     for key, content in _entries(text, option, "0:1x3x224x224"):
-        if not _SIZES.fullmatch(content):
-            raise UsageError(f"{option}: {content!r} is not a shape such as 1x3x224x224")
-        sizes = tuple(map(int, content.split("x")))
-        if min(sizes) < -1:
-            raise UsageError(f"{option}: {key}:{content} has a size below -1")
+        sizes, ranges = _sizes(key, content, option)
         if key in symbols and not _INDICES.fullmatch(key) and all(port.name != key for port in ports):
-            if len(sizes) != 1 or sizes[0] < 0:
+            if len(sizes) != 1 or (sizes[0] < 0 and not ranges):
                 raise UsageError(f"{option}: {key} is one dimension, so it takes one size, not {content}")
-            hints.by_symbol[key] = sizes[0]
+            if ranges:
+                hints.by_symbol.pop(key, None)
+                hints.ranges[key] = ranges[0]
+            else:
+                hints.by_symbol[key] = sizes[0]
             continue
         for port in _select(key, ports, option, symbols):
             hints.by_input[port.name] = sizes
+            hints.ranges.update((_range_key(port, axis, option), bounds) for axis, bounds in ranges.items())
     for port in ports:
         given = hints.by_input.get(port.name, ())
         for declared, size in zip(port.dims or (), given, strict=False):

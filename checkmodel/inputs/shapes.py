@@ -33,7 +33,7 @@ def choose_shapes(
         if (port.name, axis) in demanded:
             symbols.setdefault(symbol, demanded[port.name, axis])
     for symbol in dict.fromkeys(symbol for _, _, symbol in places):
-        if symbol not in symbols and not _PAST_AND_NEW.fullmatch(symbol) and "+" not in symbol:
+        if symbol not in symbols and not is_sum(symbol):
             uses = [(axis, len(port.dims or ())) for port, axis, other in places if other == symbol]
             symbols[symbol] = _default_size(symbol, uses)
 
@@ -58,13 +58,20 @@ def with_hints(port: Port, hints: ShapeHints) -> tuple[Dim, ...]:
     raise UsageError(f"input {port.name!r} declares no shape; give one, as in --shape-info {port.name}:1x16")
 
 
-def _default_size(symbol: str, uses: list[tuple[int, int]]) -> int:
-    if _BATCH.fullmatch(symbol):
-        return 1
-    if _IMAGE_SIDE.fullmatch(symbol):
-        return 224
+def is_sum(symbol: str) -> bool:
+    """Whether its name says that it follows from other dimensions."""
+    return "+" in symbol or bool(_PAST_AND_NEW.fullmatch(symbol))
+
+
+def is_batch(symbol: str, uses: Sequence[tuple[int, int]]) -> bool:
+    """`uses` has the axis and the rank of each place where the dimension stands."""
     leads_a_matrix = all(axis == 0 for axis, _ in uses) and any(rank > 1 for _, rank in uses)
-    return 1 if leads_a_matrix and not _NOT_BATCH.fullmatch(symbol) else DEFAULT_SIZE
+    is_other = _IMAGE_SIDE.fullmatch(symbol) or _NOT_BATCH.fullmatch(symbol)
+    return bool(_BATCH.fullmatch(symbol)) or (leads_a_matrix and not is_other)
+
+
+def _default_size(symbol: str, uses: list[tuple[int, int]]) -> int:
+    return 1 if is_batch(symbol, uses) else 224 if _IMAGE_SIDE.fullmatch(symbol) else DEFAULT_SIZE
 
 
 def _sum_size(expression: str, symbols: Mapping[str, int]) -> int:

@@ -33,7 +33,7 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 
 def render(result: Result, colour: bool = False, brief: bool = False) -> str:
     """`brief` leaves out what a pass would show, apart from its warnings."""
-    parts = [] if brief and result.passed else [_setting(result), _table(result), *_details(result)]
+    parts = [] if brief and result.passed else [_setting(result), _sets(result), _table(result), *_details(result)]
     parts.append([("yellow", f"warning [{notice.code}]: {notice.message}") for notice in result.warnings])
     if result.diagnosis:
         parts.append(list(_diagnosis(result.diagnosis)))
@@ -48,12 +48,25 @@ def _setting(result: Result) -> list[Line]:
     rows = [("model", result.model), ("test model", result.test_model or "")]
     for role, side in (("reference", result.reference), ("test", result.test)):
         rows += [(role, words.side_text(side)), ("", words.compiler_text(side))] if side else []
-    inputs = table([(item.name, item.type, item.origin) for item in result.inputs[:_MOST_ROWS]])
-    rows += [("input", line) for line in inputs]
-    if len(result.inputs) > _MOST_ROWS:
-        rows.append(("input", listing((item.name for item in result.inputs[_MOST_ROWS:]), 3)))
+    title, inputs = words.shown_inputs(result)
+    rows += [(title, line) for line in table([(item.name, item.type, item.origin) for item in inputs[:_MOST_ROWS]])]
+    if len(inputs) > _MOST_ROWS:
+        rows.append((title, listing((item.name for item in inputs[_MOST_ROWS:]), 3)))
+    rows += [("tolerance", words.tolerance_text(result)), ("not reached", listing(result.not_reached, 4))]
     rows.append(("saved in", result.saved_reference or ""))
     return [("", line) for line in table([row for row in rows if row[1]])]
+
+
+def _sets(result: Result) -> list[Line]:
+    rows = words.set_rows(result)
+    shown = sorted(sorted(rows, key=lambda row: "FAIL" not in row)[:_MOST_ROWS], key=lambda row: int(row[0]))
+    if not shown:
+        return []
+    colours = ["dim", *("red" if "FAIL" in row else "" for row in shown)]
+    lines = list(zip(colours, table([words.SET_COLUMNS, *shown]), strict=True))
+    if hidden := len(rows) - len(shown):
+        lines.append(("dim", f"and {hidden:,} more; --json lists all"))
+    return lines
 
 
 def _table(result: Result) -> list[Line]:

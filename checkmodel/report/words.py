@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import shlex
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from checkmodel.values.records import OUTCOMES, Record
-from checkmodel.values.results import Culprit, OutputResult, Result, Side
+from checkmodel.values.results import Culprit, InputSummary, OutputResult, Result, Side
 from checkmodel.values.terms import KIND_MEANINGS, CaseOutcome
 from checkmodel.values.text import count, listing
 
 OUTPUT_COLUMNS = ("output", "type", "result", "mismatched", "max abs", "max rel", "cosine", "tightest atol")
+SET_COLUMNS = ("trial", "sizes", "values", "result", "max abs", "atol")
 NODE_ERRORS = (
     "A node's own error is what it makes of correct inputs, and the accumulated one includes all that came before.",
     "Both are shares of the largest value in the node's output.",
@@ -64,6 +65,8 @@ def worst_trials(outputs: Sequence[OutputResult]) -> list[OutputResult]:
 
 def _badness(output: OutputResult) -> tuple[bool, float, float]:
     needed = float("inf") if output.tightest_atol is None else output.tightest_atol
+    if output.atol_source == "measured" and output.atol:  # each trial has a scale of its own
+        needed /= output.atol
     return not output.passed, needed, output.max_abs or 0
 
 
@@ -86,10 +89,54 @@ def output_row(output: OutputResult, several_trials: bool) -> list[str]:
     ]
 
 
+def shown_inputs(result: Result) -> tuple[str, list[InputSummary]]:
+    """A title, and the inputs of the set that failed, or else of the first."""
+    trial = result.failing_trial
+    if trial and trial < len(result.input_sets):
+        return f"trial {trial}", result.input_sets[trial].inputs
+    return "input", result.inputs
+
+
+def set_rows(result: Result) -> list[list[str]]:
+    """Each input set of a thorough check, with the output that came nearest to failing on it."""
+    by_trial = defaultdict(list)
+    for output in result.outputs:
+        by_trial[output.trial].append(output)
+    rows = []
+    for trial, about in enumerate(result.input_sets):
+        worst = max(
+            by_trial[trial], key=lambda output: (not output.passed, not output.exact, _badness(output)), default=None
+        )
+        if worst is None:
+            figures = ["FAIL" if trial == result.failing_trial else "-", "-", "-"]
+        else:
+            figures = [
+                "FAIL" if not worst.passed else "vacuous" if all(o.vacuous for o in by_trial[trial]) else "pass",
+                number(worst.max_abs),
+                "exact" if worst.exact else number(worst.atol),
+            ]
+        rows.append([str(trial), about.sizes or "-", about.values, *figures])
+    return rows
+
+
+def tolerance_text(result: Result) -> str:
+    """Where --atol auto came from. A thorough check's table has each set's value; otherwise they are here."""
+    measured = [output for output in worst_trials(result.outputs) if output.atol_source == "measured"]
+    if not result.tolerance or not measured:
+        return ""
+    values = [f"{number(output.atol)} for {output.name}" for output in measured if not output.exact]
+    text = f"atol {listing(values, 3)}: {result.tolerance}" if values and not result.input_sets else result.tolerance
+    excused = sum(output.excused for output in result.outputs)
+    return text + (
+        f"; {count(excused, 'element')} that it can tip {'was' if excused == 1 else 'were'} excused" if excused else ""
+    )
+
+
 def output_facts(output: OutputResult) -> str:
     if output.detail:
         return output.detail
     tolerance = "must match exactly" if output.exact else f"rtol {output.rtol:g}, atol {output.atol:g}"
+    tolerance += ", measured" if output.atol_source == "measured" and not output.exact else ""
     top1 = [] if output.top1_agreement is None else [f"top-1 agrees in {100 * output.top1_agreement:.4g}% of rows"]
     return "; ".join([f"{share(output.mismatched, output.total)} differ ({tolerance})", *top1])
 
@@ -100,25 +147,56 @@ def headline(result: Result) -> str:
         return result.message
     if failure := result.failure:
         verb = "is not supported" if failure.unsupported else _VERBS.get(failure.symptom, "failed")
-        return f"the {failure.side} side {verb} at the {failure.stage} stage"
+        return f"the {failure.side} side {verb} at the {failure.stage} stage{_where(result)}"
     outputs = worst_trials(result.outputs)
     failed = [output.name for output in outputs if not output.passed]
     trials = len({output.trial for output in result.outputs})
     if failed:
         verb = "differs" if len(failed) == 1 else "differ"
-        text = f"{len(failed)} of {count(len(outputs), 'output')} {verb}: {listing(failed, 3)}"
+        text = f"{len(failed)} of {count(len(outputs), 'output')} {verb}: {listing(failed, 3)}{_where(result)}"
     else:
-        tolerances = {(output.rtol, output.atol) for output in outputs if not output.exact}
-        text = f"{count(len(outputs), 'output')} {'agrees' if len(outputs) == 1 else 'agree'}"
-        text += " within rtol {:g}, atol {:g}".format(*tolerances.pop()) if len(tolerances) == 1 else ""
-        text += f" in {trials} trials" if trials > 1 else ""
+        text = f"{count(len(outputs), 'output')} {'agrees' if len(outputs) == 1 else 'agree'}{_within(result)}"
+        text += (
+            f" on {count(trials, 'input set')}" if result.input_sets else f" in {trials} trials" if trials > 1 else ""
+        )
     sides = [side for side in (result.reference, result.test) if side]
     caveats = [
         placement(side) if side.simulated else f"{side.arch} emulated"
         for side in sides
         if side.simulated or side.emulated
     ]
-    return text + (f" ({'; '.join(dict.fromkeys(caveats))})" if caveats else "")
+    text += f" ({'; '.join(dict.fromkeys(caveats))})" if caveats else ""
+    return text if failed else text + _how_little(result, trials)
+
+
+def _within(result: Result) -> str:
+    inexact = [output for output in result.outputs if not output.exact]
+    if inexact and all(output.atol_source == "measured" for output in inexact):
+        return " within the measured tolerance"
+    tolerances = {(output.rtol, output.atol) for output in inexact}
+    return " within rtol {:g}, atol {:g}".format(*tolerances.pop()) if len(tolerances) == 1 else ""
+
+
+def _where(result: Result) -> str:
+    trial = result.failing_trial
+    if trial is None or trial >= len(result.input_sets):
+        return ""
+    about, others = result.input_sets[trial], len({output.trial for output in result.outputs if not output.passed}) - 1
+    text = f", in trial {trial} ({'; '.join(filter(None, [about.sizes, about.values]))})"
+    return text + (f" and {others} more" if others > 0 else "")
+
+
+def _how_little(result: Result, trials: int) -> str:
+    """Stored outputs, and a model without inputs, leave nothing more to try."""
+    if (
+        result.input_sets
+        or not result.inputs
+        or not result.reference
+        or result.reference.source
+        or result.reference.backend == "golden"
+    ):
+        return ""
+    return f"; only 1 {'input set' if trials == 1 else 'shape'} was tried, and --thorough tries more"
 
 
 def culprit_meaning(culprit: Culprit) -> str:

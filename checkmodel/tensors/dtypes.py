@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from checkmodel.values.errors import UsageError
 
 Array = NDArray[Any]
+_EPSILONS = {"float64": 2.0**-52, "complex128": 2.0**-52, "float16": 2.0**-10, "bfloat16": 2.0**-7}
 
 
 class DType(NamedTuple):
@@ -27,6 +28,11 @@ class DType(NamedTuple):
     @property
     def inexact(self) -> bool:
         return self.kind in ("float", "complex")
+
+    @property
+    def epsilon(self) -> float:
+        """The gap between 1 and the next number of an inexact type."""
+        return _EPSILONS.get(self.name, 2.0**-23 if self.bits >= 32 else 2.0**-3)
 
     def integer_range(self) -> tuple[int, int]:
         if self.storage.kind == "i":

@@ -11,7 +11,7 @@ import contextlib
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from checkmodel.tensors.layout import MANIFEST
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Signature
-from checkmodel.values.results import Side, from_plain, to_plain
+from checkmodel.values.results import InputSet, Side, from_plain, to_plain
 
 _FORMAT = 1
 _STAGING = ".checkmodel-staging-"
@@ -44,6 +44,7 @@ class Manifest:
     side: Side
     staging: str
     files: list[SavedFile]
+    input_sets: list[InputSet] = field(default_factory=list)  # only from a thorough check
 
 
 @dataclass(frozen=True)
@@ -55,11 +56,17 @@ class DataSet:
 
 
 def save(
-    folder: Path, model: tuple[str, str], side: Side, signature: Signature, trials: list[tuple[Values, Values]]
+    folder: Path,
+    model: tuple[str, str],
+    side: Side,
+    signature: Signature,
+    trials: list[tuple[Values, Values]],
+    described: Sequence[InputSet] = (),
 ) -> None:
     """Save each trial's inputs and outputs. `model` is its name and digest."""
     with _transaction(folder) as staging:
-        _write_manifest(staging, Manifest(_FORMAT, *model, side, staging.name, _stage(staging, signature, trials)))
+        files = _stage(staging, signature, trials)
+        _write_manifest(staging, Manifest(_FORMAT, *model, side, staging.name, files, list(described)))
 
 
 def install(folder: Path, files: Mapping[str, bytes]) -> None:

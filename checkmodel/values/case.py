@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 Flags = tuple[str, ...]
+AUTO_ATOL = -1.0  # stands for `auto` in a PerOutput until it is measured; no real tolerance is negative
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,13 @@ class PerOutput:
 
     def of(self, name: str, fallback: float) -> float:
         return self.by_name.get(name, fallback if self.default is None else self.default)
+
+    def __bool__(self) -> bool:
+        return self.default is not None or bool(self.by_name)
+
+    @property
+    def has_auto(self) -> bool:
+        return AUTO_ATOL in (self.default, *self.by_name.values())
 
     def over(self, base: PerOutput) -> PerOutput:
         """This one, with `base` wherever it is silent."""
@@ -51,7 +59,9 @@ class Case:
     lower_bound: str | None = None
     upper_bound: str | None = None
     seed: int = 42
-    trials: int = 1
+    trials: int | None = None
+    thorough: bool = False
+    special_values: bool = False
     pin_random: bool = False
 
     rtol: PerOutput = PerOutput()

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel.values.case import Case, Flags, PerOutput
+from checkmodel.values.case import AUTO_ATOL, Case, Flags, PerOutput
 from checkmodel.values.errors import UsageError
 from checkmodel.values.terms import WARNING_CODES
 from checkmodel.values.text import suggestion
@@ -83,18 +83,26 @@ def _items(value: Any) -> list[Any]:
     return list(value) if isinstance(value, (list, tuple)) else [value]
 
 
-def tolerance(value: Any) -> PerOutput:
+def tolerance(value: Any, convert: Callable[[Any], float] = _number) -> PerOutput:
     """A number, NAME=number, a mapping by name, or a list of those."""
     default, by_name = None, {}
     for item in _items(value):
         if isinstance(item, Mapping):
-            by_name.update({str(name): _number(number) for name, number in item.items()})
+            by_name.update({str(name): convert(number) for name, number in item.items()})
         elif isinstance(item, str) and "=" in item:
             name, _, number = item.rpartition("=")
-            by_name[name] = _number(number)
+            by_name[name] = convert(number)
         else:
-            default = _number(item)
+            default = convert(item)
     return PerOutput(default, by_name)
+
+
+def _tolerance_or_auto(value: Any) -> PerOutput:
+    return tolerance(value, lambda item: AUTO_ATOL if str(item).strip().lower() == "auto" else _number(item))
+
+
+def _tolerance_text(number: float) -> str:
+    return "auto" if number == AUTO_ATOL else repr(number)
 
 
 def _groups(value: Any) -> tuple[tuple[str, ...], ...]:
@@ -137,7 +145,7 @@ class Option(NamedTuple):
 
     @property
     def repeats(self) -> bool:
-        return self.convert in (tolerance, _groups, _codes)
+        return self.convert in (tolerance, _tolerance_or_auto, _groups, _codes)
 
     def read(self, value: Any, where: str | None = None) -> Any:
         return read(self.convert, value, where or self.long)
@@ -168,12 +176,14 @@ SECTIONS = {
         _option("--timeout", seconds, "SECONDS", "deadline for each compile and each run (default 3600)"),
     ),
     "inputs": (
-        _option("--shape-info", _text, "SPEC", "dynamic sizes: 0:1x3x224x224, input_ids:1x16 or batch:4"),
+        _option("--thorough", switch, "", "try input sets of many shapes and values, under --atol auto"),
+        _option("--special-values", switch, "", "also draw NaN, infinities, negative zero and subnormals"),
+        _option("--shape-info", _text, "SPEC", "dynamic sizes: 0:1x3x224x224, input_ids:1x16, batch:4, seq:1..512"),
         _option("--input-value", _text, "SPEC", "values by input: 0:min-1max1, 1:val0, mask:soz-1"),
         _option("--lower-bound", _text, "SPEC", "lowest random value by type: float32:-1,int64:0"),
         _option("--upper-bound", _text, "SPEC", "highest random value by type"),
         _option("--seed", _seed, "N", "seed of the random inputs (default 42)"),
-        _option("--trials", whole(1, _MOST_TRIALS), "N", "number of input sets (default 1)"),
+        _option("--trials", whole(1, _MOST_TRIALS), "N", "number of input sets (default 1; --thorough chooses)"),
         _option("--inputs --inputs-from-arrays", data, "PATH", "an .npz, or a folder of .npy or input_N.pb files"),
         _option("--load-ref", path, "PATH", "take the inputs, and only those, from a saved reference"),
         _option("--load-ref-from-numpy", path, "FILE", "run this Python file and take its list `inputs`"),
@@ -181,8 +191,8 @@ SECTIONS = {
         _option("--pin-random", switch, "", "give every random operator a seed, the same on both sides"),
     ),
     "comparison": (
-        _option("--rtol", tolerance, "[NAME=]R", "relative tolerance (default 0.05)"),
-        _option("--atol", tolerance, "[NAME=]A", "absolute tolerance (default 0.01)"),
+        _option("--rtol", tolerance, "[NAME=]R", "relative tolerance (default 0.05; 0 with --atol auto)"),
+        _option("--atol", _tolerance_or_auto, "[NAME=]A", "absolute tolerance (default 0.01), or auto to measure it"),
         _option("--int-atol", whole(0, 2**64 - 1), "N", "steps by which integers may differ (default 0)"),
         _option("--unordered", _groups, "A[,B]", "these outputs may be permuted together along their last axis"),
         _option("--verify-with-softmax", whole(-32, 32), "AXIS", "compare after a softmax along this axis"),
@@ -219,7 +229,7 @@ BY_KEY = {
 }
 REPORT_FIELDS = frozenset(option.field for option in SECTIONS["reports"])
 
-DRAWING = ("seed", "input_value", "lower_bound", "upper_bound")
+DRAWING = ("seed", "input_value", "lower_bound", "upper_bound", "special_values")
 GIVING = ("inputs", "load_ref", "load_ref_from_numpy")
 EXCLUSIVE = (
     ("test", "extra"),
@@ -251,11 +261,14 @@ def make_case(values: Mapping[str, Any]) -> Case:
     case = Case(**values)
     if case.extra == ():
         case = replace(case, extra=None)
+    if case.trials == 1 and not case.thorough:
+        case = replace(case, trials=None)
     if case.model is None:
         raise UsageError("no model to check: give one with -m (--help shows examples)")
     pairs = [(first, second) for group in EXCLUSIVE for at, first in enumerate(group) for second in group[at + 1 :]]
     for first, second in pairs + [("golden", field) for field in EXCLUDED_BY_GOLDEN]:
-        if is_set(case, first) and is_set(case, second):
+        bounds_added_sets = case.thorough and first in GIVING and second == "shape_info"
+        if is_set(case, first) and is_set(case, second) and not bounds_added_sets:
             raise UsageError(
                 f"{' and '.join('/'.join(OPTIONS[f].spellings[:2]) for f in (first, second))} exclude each other"
             )
@@ -272,8 +285,8 @@ def to_arguments(case: Case) -> list[str] | None:
         if isinstance(value, bool):
             words.append(name)
         elif isinstance(value, PerOutput):
-            texts = [] if value.default is None else [repr(value.default)]
-            texts += [f"{output}={number!r}" for output, number in value.by_name.items()]
+            texts = [] if value.default is None else [_tolerance_text(value.default)]
+            texts += [f"{output}={_tolerance_text(number)}" for output, number in value.by_name.items()]
             words += [word for text in texts for word in (name, text)]
         elif option.convert is _groups:
             words += [word for group in value for word in (name, ",".join(group))]

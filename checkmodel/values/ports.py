@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Dim = int | str | None
 Shape = tuple[int, ...]
+DimKey = str | tuple[str, int]  # a dynamic dimension: its name, or else its input and axis
 
 
 def static_sizes(dims: Sequence[Dim] | None) -> list[int] | None:
@@ -49,9 +51,40 @@ class ValidValues:
     mask: bool = False
 
 
+class Extent(NamedTuple):
+    """A bound that the graph puts on the sum of some dynamic dimensions."""
+
+    dims: tuple[DimKey, ...]  # none: it is not known which, so it may be any length
+    least: int = 0
+    most: int | None = None
+    is_certain: bool = True
+
+
+Leaf = Mapping[int, tuple[float, float]]  # by column, the least and the greatest value that lead to a tree's leaf
+
+
+@dataclass(frozen=True)
+class Traits:
+    """What is worth drawing for an input, and what is safe to."""
+
+    thresholds: tuple[float, ...] = ()
+    words: tuple[str, ...] = ()
+    leaves: tuple[Leaf, ...] = ()
+    whole_range: bool = False  # every value of its integer type is valid
+    takes_nan: bool = False
+    sets_sizes: bool = False  # a large value would make a large tensor, or a long loop
+
+
 @dataclass(frozen=True)
 class OpenOrder:
     """Outputs that may be permuted together along an axis."""
 
     names: tuple[str, ...]
     axis: int = -1
+
+
+class Exposure(NamedTuple):
+    """What rounding can do to a value."""
+
+    rounded: bool = False  # its last digits depend on the implementation
+    decisions: int = 0  # the longest chain of decisions before it that rounding can tip

@@ -11,7 +11,18 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from checkmodel.values.errors import CheckFailed
-from checkmodel.values.terms import EXIT_CODES, INTERNAL_ERROR, Kind, Reason, Role, Stage, Status, Symptom, Vacuity
+from checkmodel.values.terms import (
+    EXIT_CODES,
+    INTERNAL_ERROR,
+    Kind,
+    Reason,
+    Role,
+    Stage,
+    Status,
+    Symptom,
+    ToleranceSource,
+    Vacuity,
+)
 from checkmodel.values.text import count
 
 FORMAT = 1
@@ -65,6 +76,7 @@ class Failure:
     symptom: Symptom
     message: str
     unsupported: bool = False
+    trial: int | None = None  # the input set that it was working on, if any
 
 
 @dataclass(frozen=True)
@@ -108,6 +120,8 @@ class OutputResult:
     picture: Picture | None = None
     vacuity: Vacuity | None = None  # why it is vacuous
     softmax_skipped: bool = False  # its axis has one element, so it was compared as it is
+    atol_source: ToleranceSource | None = None
+    excused: int = 0  # elements beyond `atol` that rounding itself was seen to move that far
 
 
 @dataclass(frozen=True)
@@ -115,6 +129,15 @@ class InputSummary:
     name: str
     type: str
     origin: str
+
+
+@dataclass(frozen=True)
+class InputSet:
+    """One input set of a thorough check. Its place in the list is its trial."""
+
+    sizes: str  # of the dimensions that the model leaves open
+    values: str
+    inputs: list[InputSummary]
 
 
 @dataclass(frozen=True)
@@ -171,11 +194,21 @@ class Result:
     saved_reference: str | None = None
     internal_error: bool = False
     seconds: float = 0.0
+    input_sets: list[InputSet] = field(default_factory=list)
+    not_reached: list[str] = field(default_factory=list)
+    tolerance: str | None = None  # how --atol auto was measured
     report: str = field(default="", compare=False)  # the text for people; JSON leaves it out
 
     @property
     def passed(self) -> bool:
         return self.status == "pass"
+
+    @property
+    def failing_trial(self) -> int | None:
+        """The first input set on which it failed."""
+        if self.failure:
+            return self.failure.trial
+        return next((output.trial for output in self.outputs if not output.passed), None)
 
     @property
     def exit_code(self) -> int:

@@ -12,7 +12,8 @@ Role = Literal["reference", "test"]
 Stage = Literal["compile", "load", "run"]
 Symptom = Literal["error", "crash", "timeout"]
 Reason = Literal["values", "shape", "dtype", "missing", "extra"]
-Vacuity = Literal["empty", "infinite", "zeros", "constant"]
+Vacuity = Literal["empty", "infinite", "zeros", "constant", "unstable"]
+ToleranceSource = Literal["default", "given", "measured", "unmeasured"]
 Kind = Literal[
     "rounding", "wrong-code", "reference-wrong", "precision-loss", "nondeterministic", "build-failure", "undetermined"
 ]
@@ -43,9 +44,13 @@ KIND_MEANINGS: dict[Kind, str] = {
 
 WARNING_CODES = (
     "backend-assumed",
+    "beyond-rounding",
+    "branch-not-reached",
     "compiler-warning",
     "emulated",
     "hidden-flags",
+    "inputs-rejected",
+    "interface-differs",
     "march-assumed",
     "march-ignored",
     "nan",
@@ -56,6 +61,7 @@ WARNING_CODES = (
     "reference-differs",
     "same-build",
     "simulated",
+    "tolerance-not-measured",
     "unread-files",
     "vacuous",
 )

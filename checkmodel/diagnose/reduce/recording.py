@@ -17,14 +17,14 @@ from checkmodel.backends.api import Backend
 from checkmodel.checking.plan import Plan
 from checkmodel.diagnose.candidates import Build, Candidate
 from checkmodel.diagnose.experiments import Experiments
-from checkmodel.diagnose.observations import tight_rules, typical_size
+from checkmodel.diagnose.observations import tight_rules
 from checkmodel.graph import walk
 from checkmodel.graph.cut import Cutter, enclose
 from checkmodel.graph.infer import Types
 from checkmodel.graph.signature import dims_of, open_orders, tensor_type, type_of
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Tensor, Value, Values
+from checkmodel.tensors.tensor import Tensor, Value, Values, typical_size
 from checkmodel.values.ports import has_dynamic_size
 
 _CONDITION = "checkmodel/condition"

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from checkmodel.graph import walk
+from checkmodel.graph.building import make_node
 from checkmodel.graph.writing import WeightFile
 from checkmodel.nnpa import dlfloat16
-from checkmodel.nnpa.simulation.steps import Context, Step, make_node
+from checkmodel.nnpa.simulation.steps import Context, Step
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor

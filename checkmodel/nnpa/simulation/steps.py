@@ -6,7 +6,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -93,16 +92,6 @@ class Flow:
             return None
         readers = self.readers[step.outputs[0]]
         return readers[0] if len(readers) == 1 else None
-
-
-def make_node(operator: str, inputs: Sequence[str], output: str, **attributes: Any) -> pb.NodeProto:
-    node = pb.NodeProto(op_type=operator, input=inputs, output=[output], name=f"{output}:{operator}")
-    for name, value in attributes.items():
-        if isinstance(value, int):
-            node.attribute.add(name=name, type=pb.AttributeProto.INT, i=value)
-        else:
-            node.attribute.add(name=name, type=pb.AttributeProto.FLOAT, f=value)
-    return node
 
 
 def other_operand(step: Step, known: str) -> str:

@@ -1,0 +1,43 @@
+"""Backends that run the reference model, or a changed copy of it, for a check's own purposes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from checkmodel.backends import choice, registry
+from checkmodel.backends.api import Backend
+from checkmodel.checking.setup import Setup
+from checkmodel.execution.job import Request
+from checkmodel.graph.model import Model
+from checkmodel.tensors.tensor import Values
+from checkmodel.values.errors import StageFailure, UsageError
+
+
+def _create(setup: Setup, wanted: choice.Choice, compiler: str | None = None) -> Backend | None:
+    try:
+        return registry.create(registry.find(wanted.backend), wanted.flags, compiler, setup.model)
+    except (UsageError, StageFailure):
+        return None
+
+
+def evaluators(setup: Setup, only_quick: bool = False) -> Iterator[Backend]:
+    """The best first. The test side's backend comes last where the reference has another that compiles nothing."""
+    reference = setup.sides.reference
+    choices: list[tuple[choice.Choice, str | None]] = [(choice.QUICK_EVALUATOR, None)]
+    if reference and not (only_quick and reference.has_builds):
+        own = (choice.Choice(reference.name, reference.levels[:1]), reference.compiler)
+        leads = not reference.has_builds and setup.sides.test.name == choice.QUICK_EVALUATOR.backend
+        choices.insert(0 if leads else 1, own)
+    if not only_quick:
+        choices.append((choice.ORACLE, None))
+    for wanted, compiler in dict.fromkeys(choices):
+        if backend := _create(setup, wanted, compiler):
+            yield backend
+
+
+def request_for(setup: Setup, backend: Backend, model: Model, sets: list[Values]) -> Request:
+    """It goes on past a set that fails, and leaves nothing in the user's cache of builds."""
+    like = setup.request("test", sets)
+    caches = like.caches._replace(builds=setup.temporary_cache)
+    return replace(like, side="reference", backend=backend, model=model, caches=caches, keep_going=True)

@@ -1,0 +1,101 @@
+"""Generated inputs that the reference rejects are checkmodel's fault. This finds others that it takes."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+
+from checkmodel.backends import choice
+from checkmodel.backends.api import Backend
+from checkmodel.checking import drawing
+from checkmodel.checking.evaluators import evaluators, request_for
+from checkmodel.checking.plan import Plan
+from checkmodel.execution.runner import Outcome, Runner
+from checkmodel.graph.sizes import numbers_in
+from checkmodel.inputs.generate import generate
+from checkmodel.inputs.guesses import Guess, guesses
+from checkmodel.tensors.tensor import Values
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import Notice
+
+_SEARCH_SECONDS = 60
+_FIRST_BATCH, _LARGEST_BATCH = 4, 64
+
+
+def first_line(message: str) -> str:
+    line = message.strip().partition("\n")[0]
+    return line if len(line) <= 200 else f"{line[:60]} ... {line[-135:]}"
+
+
+class Judge:
+    """Says which input sets are valid for the reference model.
+
+    Compiled code seldom checks an index, and a build may have faults of its own. So the quick evaluator judges
+    where it can, unless that is the backend under test and the reference has another.
+    """
+
+    def __init__(self, plan: Plan, runner: Runner) -> None:
+        assert plan.sides.reference
+        self._plan, self._runner, self._reference = plan, runner, plan.sides.reference
+        self._last: tuple[list[Values], Outcome] | None = None
+        quick = next(evaluators(plan, only_quick=True), None) if plan.model.outline is not None else None
+        on_trial = quick and plan.sides.test.name == quick.name != self._reference.name
+        is_other = quick and not on_trial and quick.settings() != self._reference.settings()
+        is_needed = self._reference.has_builds or self._reference.name == choice.QUICK_EVALUATOR.backend
+        self._other: Backend | None = quick if is_other and is_needed else None
+
+    @property
+    def is_reference(self) -> bool:
+        return self._other is None
+
+    def try_sets(self, sets: list[Values]) -> Outcome:
+        if self._other:
+            outcome = self._runner.run(request_for(self._plan, self._other, self._plan.model, sets))
+            if not outcome.failure:
+                return outcome
+            self._other = None  # it cannot load this model
+        return self.reference_outcome(sets)
+
+    def reference_outcome(self, sets: list[Values]) -> Outcome:
+        if self._last is None or list(map(id, self._last[0])) != list(map(id, sets)):
+            request = self._plan.request("reference", sets, reuse_outputs=self._plan.may_reuse_outputs)
+            self._last = sets, self._runner.run(replace(request, keep_going=True), identify=True)
+        return self._last[1]
+
+
+def search(plan: Plan, judge: Judge, complaint: str, trial: int = 0) -> Guess | None:
+    """The first guess that runs. `complaint` is what was said of the inputs that did not."""
+    assert plan.feed.guess
+    first = plan.feed.guess.sizing
+    mentioned = [int(number) for number in re.findall(r"(?<![\w.:/])[0-9]{1,5}(?![\w.:/])", complaint)[::-1]]
+    in_graph = [] if plan.model.outline is None else numbers_in(plan.model)
+    new = [number for number in mentioned if number > 1 and number not in first.sizes.values()]
+    unranked = [port.name for port in drawing.unranked(plan.signature, first.hints)]
+    candidates = _drawn(plan, guesses(first, [*new[:4], *in_graph], unranked), trial)
+    deadline, size = time.monotonic() + min(_SEARCH_SECONDS, plan.case.timeout), _FIRST_BATCH
+    while time.monotonic() < deadline and (batch := list(itertools.islice(candidates, size))):
+        outcome = judge.try_sets([values for _, values in batch])
+        if outcome.failure:
+            return None
+        if taken := [guess for at, (guess, _) in enumerate(batch) if at not in outcome.rejected]:
+            return taken[0]
+        size = min(2 * size, _LARGEST_BATCH, max(_FIRST_BATCH, 2**24 // max(1, first.elements)))
+    return None
+
+
+def _drawn(plan: Plan, candidates: Iterator[Guess], trial: int) -> Iterator[tuple[Guess, Values]]:
+    for guess in candidates:
+        try:
+            yield guess, generate(drawing.recipe_of(plan.case, plan.model, guess), plan.case.seed, [trial])[0][0]
+        except UsageError:  # it does not fit a hint, or the limit
+            continue
+
+
+def replacement_notice(rejected: Guess, taken: Guess, complaint: str) -> Notice:
+    message = (
+        f"the reference rejects the usual inputs ({rejected}), so these have {taken}. It said: {first_line(complaint)}"
+    )
+    return Notice("inputs-rejected", message)

@@ -1,0 +1,139 @@
+"""Running the two sides, on inputs that the reference takes, and measuring the tolerance beside them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from checkmodel.checking import feeding, fitting, rounding, thorough
+from checkmodel.checking.formats import narrow_format
+from checkmodel.checking.plan import Plan
+from checkmodel.checking.rounding import Measurement, Subject
+from checkmodel.execution.runner import Background, Outcome, Runner
+from checkmodel.inputs import given
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import Accelerator, Failure
+from checkmodel.values.text import shape_text
+
+_OUR_INPUTS = (
+    "the reference rejects the generated inputs, and all others that were tried. "
+    "That points at the inputs and not at a compiler, so nothing was diagnosed"
+)
+_OTHER_INTERFACE = "the test model does not declare the shapes that the model takes, so no compiler is at fault"
+
+
+class Ran(NamedTuple):
+    plan: Plan
+    reference: Outcome
+    test: Outcome
+    measurement: Measurement = Measurement()
+    no_diagnosis: str = ""
+
+
+def placements(*outcomes: Outcome) -> list[Accelerator]:
+    return [outcome.accelerator for outcome in outcomes if outcome.accelerator]
+
+
+def run_sides(plan: Plan, runner: Runner) -> Ran:
+    if plan.stored:
+        return _finish(plan, runner, Outcome(plan.stored.outputs))
+    is_thorough = plan.case.thorough and plan.feed.guess
+    if is_thorough and (chosen := thorough.choose_sets(plan, runner)):
+        return _finish(chosen[0], runner, chosen[1])
+    reference, test = _run_both(plan, runner)
+    failure = reference.failure
+    if is_thorough and not failure:
+        raise UsageError("--thorough: the reference runs the first input set alone, but not among others")
+    if not failure or not _may_be_our_inputs(plan, failure, test):
+        return _finish(plan, runner, reference, test)
+    judge, trial = fitting.Judge(plan, runner), failure.trial or 0
+    if not judge.is_reference and not judge.try_sets([plan.feed.sets[trial]]).rejected and not judge.is_reference:
+        return _finish(plan, runner, reference, test)  # the inputs are valid, so the failure is the reference's own
+    guess = fitting.search(plan, judge, failure.message, trial) if plan.feed.guess and not is_thorough else None
+    if guess and plan.feed.guess:
+        notice = fitting.replacement_notice(plan.feed.guess, guess, failure.message)
+        plan = replace(plan, feed=feeding.drawn_feed(plan.case, plan.model, guess), warnings=[*plan.warnings, notice])
+        reference, test = _run_both(plan, runner)
+    if reference.failure and (judge.is_reference or not guess) and reference.failure.symptom == "error":
+        return Ran(
+            plan, replace(reference, failure=_with_advice(reference.failure, plan)), test, no_diagnosis=_OUR_INPUTS
+        )
+    return _finish(plan, runner, reference, test)
+
+
+def _run_both(plan: Plan, runner: Runner) -> tuple[Outcome, Outcome]:
+    test_request = plan.request("test", plan.test_inputs)
+    request = plan.request("reference", plan.feed.sets, reuse_outputs=plan.may_reuse_outputs)
+    running = Background(lambda: runner.run(request, identify=True))
+    test = runner.run(test_request, identify=True)
+    return running.result(), test
+
+
+def _finish(plan: Plan, runner: Runner, reference: Outcome, test: Outcome | None = None) -> Ran:
+    """Run the test side, unless it has run, and measure."""
+
+    def measure(*outcomes: Outcome) -> Measurement:
+        runner.progress("tolerance", "measure")
+        subject = Subject(plan.model, plan.feed.sets, reference.outputs, plan.rules)
+        try:
+            return rounding.measure(plan, runner, subject, placements(*outcomes))
+        finally:
+            runner.progress("tolerance", "")
+
+    wanted, measuring = plan.rules.atol.has_auto and not reference.failure, None
+    if misfit := _misfit(plan):
+        return Ran(plan, reference, Outcome(failure=misfit), no_diagnosis=_OTHER_INTERFACE)
+    if test is None:
+        # On a narrow device, only the nodes that it took count, and the test side's run says which.
+        measuring = Background(measure) if wanted and not narrow_format(plan) else None
+        test = runner.run(plan.request("test", plan.test_inputs), identify=True)
+    measurement = (
+        measuring.result() if measuring else measure(reference, test) if wanted and not test.failure else Measurement()
+    )
+    test = replace(test, failure=_test_failure(plan, test))
+    return Ran(replace(plan, allowances=measurement.allowances), reference, test, measurement)
+
+
+def _misfit(plan: Plan) -> Failure | None:
+    """A build for fixed shapes would not notice that its model declares others."""
+    for trial, values in enumerate(plan.test_inputs if plan.test_signature.inputs != plan.signature.inputs else ()):
+        for port in plan.test_signature.inputs:
+            try:
+                given.check_value(port, values[port.name], "this input set")
+            except UsageError as error:
+                return Failure("test", "run", "error", f"--test-model cannot take {error}", trial=trial)
+    return None
+
+
+def _is_same_compiler(plan: Plan) -> bool:
+    reference, test = plan.sides.reference, plan.sides.test
+    is_same = reference is not None and (reference.name, reference.compiler) == (test.name, test.compiler)
+    return is_same and plan.test_model is plan.model
+
+
+def _may_be_our_inputs(plan: Plan, failure: Failure, test: Outcome) -> bool:
+    if failure.trial is None or failure.trial < plan.feed.given or not plan.signature.inputs:
+        return False
+    return (
+        failure.symptom != "timeout" and not failure.unsupported and not (_is_same_compiler(plan) and not test.failure)
+    )
+
+
+def _test_failure(plan: Plan, test: Outcome) -> Failure | None:
+    """A compiler that has just run this model supports it, whatever it says under other flags."""
+    if test.failure and test.reading.meaning == "unsupported" and _is_same_compiler(plan):
+        return replace(test.failure, unsupported=False)
+    return test.failure
+
+
+def _with_advice(failure: Failure, plan: Plan) -> Failure:
+    shapes = feeding.shapes_of(plan.feed.sets[failure.trial or 0])
+    dynamic = [
+        port.name
+        for port in plan.signature.inputs
+        if port.dims is None or not all(isinstance(size, int) for size in port.dims)
+    ]
+    now = ",".join(f"{name}:{shape_text(shapes[name])}" for name in dynamic)
+    sizes = f"their sizes with --shape-info (now {now}), " if dynamic else ""
+    advice = f"The inputs were generated. Set {sizes}their values with --input-value, or give them with --inputs."
+    return replace(failure, message=f"{failure.message}\n{advice}")

@@ -1,0 +1,89 @@
+"""Running a request's input sets, as many as possible through one loaded build."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from checkmodel.execution.job import LocalJob, Request, tensor_shapes
+from checkmodel.tensors import wire
+from checkmodel.tensors.tensor import Values, values_digest
+from checkmodel.values.errors import StageFailure
+from checkmodel.values.results import Accelerator, Notice, from_plain, to_plain
+
+
+@dataclass(frozen=True)
+class _Rejection:
+    trial: int
+    message: str
+
+
+@dataclass(frozen=True)
+class _Remembered:
+    accelerator: Accelerator | None
+    warnings: list[Notice]
+    groups: list[list[int]]  # the trials in each file of outputs
+    rejections: list[_Rejection]
+
+
+def run_sets(request: Request, job: LocalJob) -> tuple[list[Values], dict[int, str]]:
+    """Each set's outputs, and why a set has none."""
+
+    def compute(target: Path) -> Any:
+        return to_plain(_compute(request, job, target))
+
+    if build := request.reuse_outputs and job.build_digest():
+        key = ["outputs", build, values_digest(request.inputs), request.keep_going]
+        folder, info = job.cached_in(request.caches.main, key, compute)
+    else:
+        info = compute(folder := job.folder)
+    remembered = from_plain(_Remembered, info)
+    job.accelerator = remembered.accelerator
+    job.warnings = list(dict.fromkeys(remembered.warnings + job.warnings))
+    outputs: dict[int, Values] = {}
+    for number, trials in enumerate(remembered.groups):
+        outputs.update(zip(trials, wire.read(folder / f"outputs-{number}.json"), strict=True))
+    rejected = {rejection.trial: rejection.message for rejection in remembered.rejections}
+    return [outputs.get(trial, {}) for trial in range(len(request.inputs))], rejected
+
+
+def _compute(request: Request, job: LocalJob, target: Path) -> _Remembered:
+    pending = _by_build(request)
+    groups: list[list[int]] = []
+    rejections: list[_Rejection] = []
+    while pending:
+        trials = pending.pop(0)
+        try:
+            rejections += _run_build(request, job, trials, target / f"outputs-{len(groups)}.json")
+            groups.append(trials)
+        except StageFailure as error:
+            if not request.keep_going or job.trial is None or error.symptom == "timeout":
+                raise
+            # The process is gone, and the outputs of the sets before this one with it.
+            lost = [job.trial] if job.stage == "run" else trials
+            rejections += [_Rejection(trial, error.message.replace(f"{job.folder}/", "")) for trial in lost]
+            if rest := [trial for trial in trials if trial not in lost]:
+                pending.insert(0, rest)
+    warnings = [notice for notice in job.warnings if notice.code != "not-saved"]
+    return _Remembered(job.accelerator, warnings, groups, rejections)
+
+
+def _run_build(request: Request, job: LocalJob, trials: list[int], outputs: Path) -> list[_Rejection]:
+    inputs = [request.inputs[trial] for trial in trials]
+    job.trials, job.shapes = trials, tensor_shapes(inputs[0])
+    program = job.compile()
+    wire.write(manifest := job.folder / "inputs.json", inputs)
+    answer = job.ask(program, {"inputs": str(manifest), "outputs": str(outputs), "keep_going": request.keep_going})
+    if answer["placement"]:
+        job.accelerator = Accelerator(*answer["placement"])
+    return [_Rejection(trials[position], message) for position, message in answer["errors"]]
+
+
+def _by_build(request: Request) -> list[list[int]]:
+    """The trials that one build can run."""
+    groups = defaultdict(list)
+    for trial, values in enumerate(request.inputs):
+        groups[repr(tensor_shapes(values)) if request.backend.builds_for_fixed_shapes else ""].append(trial)
+    return list(groups.values())

@@ -1,0 +1,83 @@
+"""Other sizes and values to try, where the reference rejects the usual ones. The likeliest come first."""
+
+from __future__ import annotations
+
+import itertools
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from checkmodel.inputs.shapes import choose_shapes
+from checkmodel.inputs.sizing import Sizing
+from checkmodel.tensors import dtypes
+
+_USUAL_SIZES = (32, 64, 8, 4, 3, 2, 128, 224, 256, 1024)
+_OTHER_RANKS = (1, 3, 4, 2, 5, 0)
+_INTEGER_RANGES = ((1, 3), (0, 1), (1, 1), (0, 0))
+_MOST_NUMBERS, _MOST_GUESSES, _MOST_ELEMENTS = 12, 600, 2**22
+
+
+class Guess(NamedTuple):
+    sizing: Sizing
+    integers: tuple[int, int] | None = None  # the range for integers about which the graph says nothing
+
+    def __str__(self) -> str:
+        integers = "integers in [{}, {}]".format(*self.integers) if self.integers else ""
+        return ", ".join(filter(None, [str(self.sizing), integers])) or "scalars"
+
+
+def guesses(first: Sizing, numbers: Sequence[int], unranked: Sequence[str]) -> Iterator[Guess]:
+    """`numbers` are sizes that the model or its failure mentions, and `unranked` the inputs whose rank is a guess."""
+    has_integers = any(dtypes.of_code(port.element_type).kind == "int" for port in first.ports)
+    ranges = _INTEGER_RANGES if has_integers else ()
+    sizes = list(dict.fromkeys([*list(dict.fromkeys(numbers))[:_MOST_NUMBERS], *_USUAL_SIZES]))
+    ranked = list(_with_other_ranks(first, unranked))
+    found = itertools.chain(
+        map(Guess, ranked),
+        map(Guess, _with_sums(first)),
+        (Guess(first, bounds) for bounds in ranges),
+        map(Guess, _with_one_size(first, sizes)),
+        (Guess(sizing) for other in ranked for sizing in _with_one_size(other, sizes[:4])),
+        _at_random([first, *ranked], [1, *sizes], [None, *ranges]),
+    )
+    seen = {repr((first.shapes, None))}
+    for guess in itertools.islice(found, _MOST_GUESSES):
+        key = repr((guess.sizing.shapes, guess.integers))
+        if key not in seen and guess.sizing.elements <= max(_MOST_ELEMENTS, first.elements):
+            seen.add(key)
+            yield guess
+
+
+def _with_other_ranks(first: Sizing, unranked: Sequence[str]) -> Iterator[Sizing]:
+    """One rank for all; then one for the first input, which is usually the data, and another for the rest."""
+    pairs = [(rank, rank) for rank in _OTHER_RANKS] + list(itertools.product(_OTHER_RANKS, (1, 0)))
+    for leading, rest in pairs if unranked else ():
+        ranks = dict.fromkeys(unranked, rest) | {unranked[0]: leading}
+        ports = [replace(port, dims=(None,) * ranks[port.name]) if port.name in ranks else port for port in first.ports]
+        sizing = Sizing.of(ports, first.hints, choose_shapes(ports, first.hints, {}))
+        yield sizing.changed({key: size for key, size in first.sizes.items() if isinstance(key, str)})
+
+
+def _with_sums(first: Sizing) -> Iterator[Sizing]:
+    """As for a mask that covers the cached tokens and the new ones."""
+    lengths = first.lengths[:6]
+    for total in (key for key in first.places if key not in first.batches):
+        for terms in itertools.combinations([key for key in lengths if key != total], 2):
+            yield replace(first, sums={total: terms})
+
+
+def _with_one_size(first: Sizing, sizes: Sequence[int]) -> Iterator[Sizing]:
+    groups = [first.lengths, first.free, *([key] for key in first.free[:8])]
+    for size, keys in itertools.product([*sizes, 1], groups):
+        yield first.changed(dict.fromkeys(keys, size))
+
+
+def _at_random(
+    sizings: Sequence[Sizing], sizes: Sequence[int], ranges: Sequence[tuple[int, int] | None]
+) -> Iterator[Guess]:
+    draw = random.Random(0)
+    while True:
+        sizing, few = draw.choice(sizings), draw.sample(sizes, 3)
+        choices = {key: draw.choice([*few, 1, sizing.sizes[key]]) for key in sizing.free}
+        yield Guess(sizing.changed(choices), draw.choice(ranges))

@@ -93,6 +93,8 @@ def data_slots(node: pb.NodeProto) -> range:
     op = walk.operator(node)
     if op in (*TREES, *CORRECTLY_ROUNDED, "Range") or _converts(node):
         return range(0)
+    if op == "BatchNormalization":  # folded into weights, it is off alike at every pixel, which no mean evens out
+        return range(4)
     takes_all = op in _ALL_OPERANDS or (quantises(node) and node.op_type.startswith("Q") and op != "QuantizeLinear")
     return range(len(node.input) if takes_all else min(1, len(node.input)))
 

@@ -49,7 +49,7 @@ _TITLES: dict[Kind, str] = {
     "tiny": "with negative zeros and subnormals",
     "special": "with special values",
 }
-_SPECIAL_SHARE = 0.1
+_MOST_SPECIAL_ROWS = 64
 
 
 class Style(NamedTuple):
@@ -246,14 +246,15 @@ class Styler:
         kinds["special"] = kinds["nan"] + kinds["infinite"] + kinds["tiny"]
         if not (special := kinds.get(self._style.kind)):
             return numbers
-        # One NaN can spoil all that is computed from its row, so the first of several rows stays clean.
+        # One NaN can spoil all that is computed from its sample, so the first of several stays clean.
         clean = numbers.size // plain.shape[0] if len(plain.shape) > 1 and plain.shape[0] > 1 else 0
-        room = numbers.size - clean
-        share = 3 * _SPECIAL_SHARE if self._style.kind in ("missing", "tiny") else _SPECIAL_SHARE
-        wanted = min(room, max(len(special) if room > 1 else 1, round(room * share)))
-        numbers[clean + self._random.choice(room, wanted, replace=False)] = np.resize(
-            self._random.permutation(special), wanted
-        )
+        room, width = numbers.size - clean, plain.shape[-1] if plain.shape else 1
+        share = 0.3 if self._style.kind in ("missing", "tiny") else 0.05
+        scattered = self._random.choice(room, math.ceil(room * share), replace=False)
+        # What happens to one often depends on its place in a row.
+        rows = np.arange(min(room // width, _MOST_SPECIAL_ROWS))
+        places = clean + np.union1d(scattered, rows * width + (rows + self._random.randint(width)) % width)
+        numbers[places] = np.resize(self._random.permutation(special), len(places))
         return numbers
 
 

@@ -10,6 +10,8 @@ from checkmodel.values.text import listing, shape_text
 
 
 def interface_warnings(model: Signature, test_model: Signature) -> Iterator[Notice]:
+    if model is test_model:
+        return
     open_symbols = {size for port in model.inputs for size in port.dims or () if isinstance(size, str)}
 
     def differs(own: Dim, other: Dim, is_input: bool) -> bool:

@@ -19,7 +19,7 @@ from checkmodel.graph.model import Model
 from checkmodel.graph.names import named_copy
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
-from checkmodel.tensors.tensor import Tensor, Values, tensors_in
+from checkmodel.tensors.tensor import Tensor, Values, tensors_in, values_digest
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Exposure
 from checkmodel.values.results import Accelerator
@@ -100,7 +100,7 @@ def _noises(model: Model, subject: Subject, trial: int, exposures: Mapping[str, 
     """How many gentle and strong runs one input set gets."""
     values = [*subject.sets[trial].values(), *subject.expected[trial].values()]
     size = sum(file.stat().st_size for file in model.data_files)
-    size += sum(tensor.nbytes for value in values for tensor in tensors_in(value))
+    size += 4 * sum(tensor.nbytes for value in values for tensor in tensors_in(value))  # each element costs much work
     fewest = min(sum(tensor.size for tensor in tensors_in(value)) for value in subject.expected[trial].values())
     gentle = (
         _RUNS_OF_SMALL
@@ -123,7 +123,7 @@ def _run(
 ) -> tuple[dict[int, tuple[Values, list[Values], list[Values]]], str]:
     """Each set's outputs with no noise, with gentle noise and with strong; and why a set has none."""
     trials = range(len(subject.sets))
-    jobs = []  # the trial, the seed, the strength
+    jobs = [(0, 1, 0.0)]  # the trial, the seed, the strength. This one shows whether runs repeat at all
     for trial in trials:
         gentle, strong = _noises(model, subject, trial, exposures)
         jobs += [(trial, 0, 0.0), *((trial, seed, GENTLE) for seed in range(gentle))]
@@ -145,6 +145,10 @@ def _run(
             return {}, outcome.failure.message.partition("\n")[0][:200]
         obstacle = obstacle or next(iter(outcome.rejected.values()), "").partition("\n")[0][:200]
         outputs.update((job, outcome.outputs[at]) for at, job in enumerate(batch) if at not in outcome.rejected)
+
+    twice = [values_digest([outputs[job]]) for job in ((0, 0, 0.0), (0, 1, 0.0)) if job in outputs]
+    if len(set(twice)) > 1:
+        return {}, "two runs without noise disagree"
 
     def of_strength(trial: int, wanted: float) -> list[Values]:
         return [found for job, found in outputs.items() if job[0] == trial and abs(job[2]) == wanted]

@@ -16,7 +16,7 @@ from checkmodel.values.text import round_up
 
 # The noise of the two kinds of run, in multiples of honest rounding. The strong ones find what can be tipped.
 GENTLE, STRONG = 2.0, 48.0
-_MARGIN, _MARGIN_FOR_FEW = 1.5, 6.0
+_MARGIN, _MARGIN_FOR_FEW = 1.8, 5.0
 _LEAST_EPSILONS = 4
 _JUMP_MARGIN = 2.0
 _SENTINEL_BITS, _SENTINEL_GAP_BITS = 13, 9

@@ -13,8 +13,11 @@ from pathlib import Path
 from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
 from checkmodel.checking.check import run_check
+from checkmodel.checking.formats import narrow_format
 from checkmodel.checking.plan import Plan
-from checkmodel.compare.outputs import compare_outputs
+from checkmodel.checking.rounding import Subject, measure
+from checkmodel.compare.outputs import Rules, compare_outputs
+from checkmodel.compare.spread import Allowance
 from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.observations import Observation, signature_of
 from checkmodel.execution.cache import Cache
@@ -27,7 +30,7 @@ from checkmodel.graph.writing import WeightFile, write_outline
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import value_digest, write_text
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Tensor, Values
+from checkmodel.tensors.tensor import Tensor, Values, values_digest
 from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.results import Failure, Result
@@ -53,6 +56,8 @@ class Experiments:
         self._seen: dict[Hashable, Observation] = {}
         self._backends: dict[Hashable, Backend | None] = {}
         self._passes: dict[Hashable, list[str]] = {}
+        self._allowances: dict[Hashable, dict[str, Allowance]] = {}
+        self._is_narrow = narrow_format(plan) is not None
         for model in {plan.model, plan.test_model}:
             for node in walk.all_nodes(model.outline) if model.outline is not None else ():
                 self.learn_names((node.name, *node.input, *node.output))
@@ -159,10 +164,30 @@ class Experiments:
         if outcome.failure:
             return Observation(outcome.failure, self.signature(outcome.failure))
         outputs, expected = candidate.convert(outcome.outputs[0]), candidate.expected
-        loose, tight = (compare_outputs(expected, outputs, rules) for rules in (candidate.rules, candidate.tight))
+        if measured := self._measured_rules(candidate, outputs):
+            loose = tight = compare_outputs(expected, outputs, measured)
+        else:
+            loose, tight = (compare_outputs(expected, outputs, rules) for rules in (candidate.rules, candidate.tight))
         failing = not all(result.passed for result in loose + tight)
         # Outputs hold files open, so only those that a judgement may want are kept.
         return Observation(None, None, loose, tight, outputs if failing else {})
+
+    def _measured_rules(self, candidate: Candidate, outputs: Values) -> Rules | None:
+        """Under --atol auto each part gets a tolerance of its own, which is a better judge than any fixed share."""
+        plan, rules = self._plan, candidate.rules
+        if not rules.atol.has_auto or not plan.allowances or self._is_narrow:
+            return None
+        if rules.measured:
+            return rules
+        if values_digest([outputs]) == values_digest([candidate.expected]):
+            return None
+        if candidate.key not in self._allowances:
+            subject = Subject(candidate.trusted.model(), [candidate.trusted.inputs], [candidate.expected], rules)
+            timeout = min(plan.case.timeout, max(self._deadline - time.monotonic(), 0.1))
+            found = measure(replace(plan, case=replace(plan.case, timeout=timeout)), self._runner, subject).allowances
+            self._allowances[candidate.key] = found[0] if found else {}
+        measured = self._allowances[candidate.key]
+        return replace(rules, measured=measured) if measured.keys() >= candidate.expected.keys() else None
 
     def passes_of(self, backend: Backend, candidate: Candidate) -> list[str]:
         if (key := self._key(candidate, backend)) not in self._passes:

@@ -16,10 +16,8 @@ import numpy as np
 
 from checkmodel.graph import arithmetic, flow, walk
 from checkmodel.graph.arithmetic import Terms
-from checkmodel.graph.building import Builder
+from checkmodel.graph.building import Builder, copy_to_rewrite
 from checkmodel.graph.infer import Types
-from checkmodel.graph.inline import without_functions
-from checkmodel.graph.names import named_copy
 from checkmodel.graph.signature import signature_of, tensor_type
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import DType
@@ -32,6 +30,8 @@ _PERIOD = 4099  # a prime, so that the noise does not line up with a tensor's ro
 _FIRST_OPSET_WITH_WHERE, _FIRST_OPSET_THAT_SLICES = 9, 10
 # Standard deviations, in epsilons.
 _ONE_ROUNDING, _FUNCTION, _PER_ROOT_TERM = 0.3, 0.7, 0.1
+_BESIDE_ONE = 2.0  # for a function that is accurate beside 1
+_SINE_PEAK = 3.0  # a sine has no tails, so its peak stands in for them
 _DEVICE_TERMS = 64  # a narrow device sums in a wider format, or in blocks
 _SINGLE = dtypes.FLOAT32.code
 
@@ -51,13 +51,13 @@ class Jittered(NamedTuple):
 
 def noise(seed: int, strength: float) -> Values:
     """The jittered model's own inputs. A strength of 1 is honest rounding, and its sign flips all the noise."""
-    draws = np.random.RandomState(seed).uniform(-1, 1, _PERIOD) * math.sqrt(3) * strength
-    phase = np.array([1e4 + 997 * seed, math.sqrt(2) * strength])
+    draws = np.random.RandomState(seed).standard_normal(_PERIOD) * strength
+    phase = np.array([1e4 + 997 * seed, _SINE_PEAK * strength])
     return {_NOISE: Tensor.from_numpy(draws.astype(np.float32)), _PHASE: Tensor.from_numpy(phase.astype(np.float32))}
 
 
 def jittered(model: pb.ModelProto, narrowing: Narrowing | None = None) -> Jittered:
-    proto = without_functions(named_copy(model))
+    proto = copy_to_rewrite(model)
     rewriter = _Rewriter(proto, narrowing)
     rewriter.rewrite(proto.graph)
     proto.graph.input.add(name=_NOISE, type=tensor_type(_SINGLE, [_PERIOD]))
@@ -248,7 +248,7 @@ class _Rewriter:
         # As a factor, it leaves an infinity what it is.
         result = emit("Mul", wide, emit("Add", draws, constant(1.0, work.storage)))
         if kind.absolute:
-            result = emit("Add", result, draws)
+            result = emit("Add", result, emit("Mul", draws, constant(_BESIDE_ONE, work.storage)))
         if work != kind.dtype:
             result = emit("Cast", result, to=kind.dtype.code)
         self._build.nodes[-1].output[0] = output or result

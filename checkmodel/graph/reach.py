@@ -7,9 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from checkmodel.graph import arithmetic, flow, walk
-from checkmodel.graph.building import Builder
-from checkmodel.graph.inline import without_functions
-from checkmodel.graph.names import named_copy
+from checkmodel.graph.building import Builder, copy_to_rewrite
 from checkmodel.graph.signature import signature_of, tensor_type
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
@@ -32,7 +30,7 @@ def probe_of(model: pb.ModelProto) -> Probe | None:
     """None if there is nothing to reach."""
     if not any(walk.operator(node) in _WATCHED for node in walk.all_nodes(model)):
         return None
-    proto = without_functions(named_copy(model))
+    proto = copy_to_rewrite(model)
     watcher = _Watcher(proto)
     goals, counts = watcher.watch(proto.graph, [], [])
     if not goals:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
+from checkmodel.graph.signature import dims_of
 from checkmodel.graph.usage import Usage, Use
 from checkmodel.values.ports import Port, Shape, has_dynamic_size
 
@@ -83,6 +84,7 @@ def numbers_in(model: Model) -> list[int]:
             found += dims
         found += [entry.i for entry in node.attribute if entry.name not in ("to", "axis")]
         found += [size for name in node.output for size in usage.declared_dims(name) or () if isinstance(size, int)]
+    found += [size for info in usage.graph.input for size in dims_of(info.type) or () if isinstance(size, int)]
     whole = (int(abs(number)) for number in found if isinstance(number, int) and 1 < abs(number) < 2**20)
     return list(dict.fromkeys(whole))
 

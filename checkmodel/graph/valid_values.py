@@ -89,7 +89,7 @@ class _Rules:
         )
 
     def embedding(self, use: Use) -> ValidValues:
-        return self._index_into(walk.operand(use.node, {0: 2, 1: 4}[use.slot]), 0)
+        return self._index_into(walk.operand(use.node, {0: 2, 1: 4, 8: 3}[use.slot]), 0)
 
     def label(self, use: Use) -> ValidValues:
         return self._index_into(use.node.input[0], 1)
@@ -197,7 +197,7 @@ _RULES: dict[tuple[str, int], Callable[[_Rules, Use], ValidValues | None]] = {
     **{(op, 1): _Rules.label for op in ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")},
     **{(op, 4): _Rules.sequence_length for op in ("RNN", "GRU", "LSTM")},
     **{(op, 1): _Rules.axes for op in ("Squeeze", "Unsqueeze", "CumSum", *(f"Reduce{r}" for r in _REDUCTIONS))},
-    **{("com.microsoft.EmbedLayerNormalization", slot): _Rules.embedding for slot in (0, 1)},
+    **{("com.microsoft.EmbedLayerNormalization", slot): _Rules.embedding for slot in (0, 1, 8)},
     ("com.microsoft.GatherBlockQuantized", 1): _Rules.batch_index,
     ("ReverseSequence", 1): _Rules.sequence_length,
     ("RoiAlign", 2): _Rules.batch_index,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import graphlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -100,6 +102,15 @@ def reads(node: pb.NodeProto) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def sort_nodes(graph: pb.GraphProto) -> None:
+    """Put each node after those that it reads. ONNX asks for that, and runtimes forgive models without it."""
+    producers = {name: at for at, node in enumerate(graph.node) for name in node.output}
+    needs = {at: [producers[name] for name in reads(node) if name in producers] for at, node in enumerate(graph.node)}
+    if any(earlier > at for at in needs for earlier in needs[at]):
+        with contextlib.suppress(graphlib.CycleError):  # the backends report it
+            replace_items(graph.node, [graph.node[at] for at in graphlib.TopologicalSorter(needs).static_order()])
+
+
 def constant_tensors(graph: pb.GraphProto) -> dict[str, pb.TensorProto]:
     """One graph's initialisers and the values of its Constant nodes."""
     found = {tensor.name: tensor for tensor in graph.initializer}
@@ -122,7 +133,16 @@ def constant_tensors(graph: pb.GraphProto) -> dict[str, pb.TensorProto]:
 
 
 def unseeded_random_nodes(model: pb.ModelProto) -> list[pb.NodeProto]:
-    return [node for node in all_nodes(model) if operator(node) in RANDOM_OPERATORS and attribute(node, "seed") is None]
+    drawing = (node for node in all_nodes(model) if operator(node) in RANDOM_OPERATORS or _drops_at_random(node, model))
+    return [node for node in drawing if attribute(node, "seed") is None]
+
+
+def _drops_at_random(node: pb.NodeProto, model: pb.ModelProto) -> bool:
+    """Whether it is a Dropout that a constant puts into training mode."""
+    if operator(node) != "Dropout" or not (mode := operand(node, 2)):
+        return False
+    flags = (constant_tensors(graph).get(mode) for graph in graphs(model.graph))
+    return any(flag is not None and (any(flag.raw_data) or any(flag.int32_data)) for flag in flags)
 
 
 def has_seeded_nodes(model: pb.ModelProto) -> bool:

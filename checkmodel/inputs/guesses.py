@@ -15,7 +15,7 @@ from checkmodel.tensors import dtypes
 _USUAL_SIZES = (32, 64, 8, 4, 3, 2, 128, 224, 256, 1024)
 _OTHER_RANKS = (1, 3, 4, 2, 5, 0)
 _INTEGER_RANGES = ((1, 3), (0, 1), (1, 1), (0, 0))
-_MOST_NUMBERS, _MOST_GUESSES, _MOST_ELEMENTS = 12, 600, 2**22
+_MOST_NUMBERS, _MOST_GUESSES, _MOST_ELEMENTS = 12, 600, 2**24
 
 
 class Guess(NamedTuple):

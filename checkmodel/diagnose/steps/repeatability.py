@@ -10,6 +10,7 @@ from checkmodel.diagnose.flag_search import GuiltyFlags
 from checkmodel.diagnose.kinds import Judgement
 from checkmodel.graph import walk
 from checkmodel.graph.names import named_copy
+from checkmodel.tensors.tensor import values_digest
 
 
 def run_again(experiments: Experiments, findings: Findings) -> None:
@@ -29,6 +30,13 @@ def run_again(experiments: Experiments, findings: Findings) -> None:
         is_steady = repeats and not problem.plan.is_random
     if is_steady:
         return
+    if problem.trial and not problem.plan.is_random and _fails_after_the_others(experiments, findings):
+        cause = (
+            f"trial {problem.trial} fails only after the input sets before it have run through the same loaded build"
+        )
+        overall.judgement = Judgement("build-failure" if first.failure else "wrong-code", f"{cause}, so it keeps state")
+        findings.is_complete = True
+        return
     outline = whole.suspect.model().outline
     overall.nodes = [] if outline is None else walk.unseeded_random_nodes(named_copy(outline))
     if overall.nodes:
@@ -37,3 +45,12 @@ def run_again(experiments: Experiments, findings: Findings) -> None:
         overall.judgement = Judgement("nondeterministic", "two runs of one build on the same inputs disagree")
     overall.guilt, overall.minimal = GuiltyFlags(problem.suspect, None, []), bool(overall.nodes)
     findings.is_complete = True
+
+
+def _fails_after_the_others(experiments: Experiments, findings: Findings) -> bool:
+    """Whether the failure comes back, exactly, when the earlier input sets run first."""
+    problem, first = findings.problem, findings.overall.observation
+    sets = problem.plan.feed.sets if problem.swapped else problem.plan.test_inputs
+    outcome = experiments.run(problem.suspect, problem.whole.suspect.model(), sets[: problem.trial + 1])
+    seen = experiments.judge(problem.whole, replace(outcome, outputs=outcome.outputs[problem.trial :]))
+    return seen.signature == first.signature and values_digest([seen.outputs]) == values_digest([first.outputs])

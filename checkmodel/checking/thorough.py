@@ -70,6 +70,7 @@ def choose_sets(plan: Plan, runner: Runner) -> tuple[Plan, Outcome] | None:
         rejected, message = chooser.rejections[0]
         dropped = f"the reference rejects {count(len(chooser.rejections), 'input set')}, which were replaced or dropped"
         notices.append(Notice("inputs-rejected", f"{dropped}. Of {rejected} it said: {fitting.first_line(message)}"))
+    missed += chooser.thresholds_left_out()
     if branches := [goal.text for goal in missed if goal.is_branch]:
         notices.append(Notice("branch-not-reached", f"no input set reaches {listing(branches, 4)}"))
     feed = replace(
@@ -97,7 +98,7 @@ class _Chooser:
         self._usage = None if model.outline is None else Usage(model, {})
         self._traits = traits_of(self._usage, first.ports) if self._usage else {}
         is_open = self._usage is not None and bool(first.free)
-        variety = Variety(
+        self._variety = variety = Variety(
             first,
             settled_sizes(model, first.ports, first.shapes) if is_open else (),
             extents_of(model, first.dims, lambda _: True) if is_open else (),
@@ -186,6 +187,16 @@ class _Chooser:
                 break
             sets, missing = [*sets, spares[best]], missing - gains[best]
         return sets, [watcher.goals[at] for at in sorted(missing)]
+
+    def thresholds_left_out(self) -> list[Goal]:
+        tried = sum(
+            self._drafts[place - 1].style.kind == "thresholds" for place in self._taken if place and self._drafts
+        )
+        if tried >= (needed := self._variety.sets_for_thresholds):
+            return []
+        return [
+            Goal(f"some thresholds, leaves or words, for which it takes {count(needed, 'set')} and not {tried}", True)
+        ]
 
     def _spares(self) -> list[_Set]:
         """Values around each threshold that lies deeper in the model, and far beyond on either side."""

@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from checkmodel.inputs import edges
 from checkmodel.inputs.generate import Recipe, full_bounds
 from checkmodel.inputs.grammar import Fill
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array, DType
 from checkmodel.tensors.tensor import Tensor, Value, Values
-from checkmodel.values.ports import Port, Shape, Traits, ValidValues
+from checkmodel.values.ports import Port, Traits, ValidValues
 
 Kind = Literal[
     "plain", "realistic", "positive", "negative", "ties", "large", "mixed", "thresholds", "level",
@@ -49,7 +50,6 @@ _TITLES: dict[Kind, str] = {
     "tiny": "with negative zeros and subnormals",
     "special": "with special values",
 }
-_MOST_SPECIAL_ROWS = 64
 
 
 class Style(NamedTuple):
@@ -59,14 +59,6 @@ class Style(NamedTuple):
 
     def __str__(self) -> str:
         return _TITLES.get(self.kind) or f"around {self.level:g}"
-
-
-def threshold_count(traits: Traits, shape: Shape) -> int:
-    """How many sets of this shape it takes to try each leaf, threshold and word of an input."""
-    if traits.leaves:
-        return math.ceil(len(traits.leaves) / max(1, math.prod(shape[:-1])))
-    wanted = max(3 * len(traits.thresholds), len(traits.words))
-    return math.ceil(wanted / max(1, math.prod(shape)))
 
 
 class Styler:
@@ -99,40 +91,42 @@ class Styler:
     def _numbers(self, port: Port, plain: Tensor, traits: Traits) -> Array | None:
         """None keeps the plain draw."""
         dtype, valid, bounds = plain.dtype, self._recipe.valid(port), self._recipe.bounds(port)
-        is_pinned = bounds[0] is not None and bounds[0] == bounds[1]
+        is_bounded = bounds != (None, None)
+        is_pinned = is_bounded and bounds[0] == bounds[1]
         if is_pinned or self._recipe.fills.get(port.name, Fill()).ones is not None or dtype.kind == "complex":
             return None
         if self._style.kind == "special":
             is_free = dtype.kind == "float" and not valid and not traits.sets_sizes
             return self._with_special(plain.numbers().reshape(-1).astype(np.float64), plain) if is_free else None
         if valid and (valid.mask or valid.values is not None or valid.low is not None):
-            return self._valid(valid, plain, is_bounded=bounds != (None, None))
+            return self._valid(valid, plain, is_bounded)
         if dtype.kind == "string":
             return self._words(traits, plain) if traits.words else None
         if dtype.kind == "bool":
-            return None if bounds != (None, None) else self._truths(plain.size)
+            return None if is_bounded else self._truths(plain.size)
         if traits.sets_sizes or (dtype.kind == "float" and dtype.bits < 16):
             return None
-        low, high = full_bounds(port, dtype, *bounds) if bounds != (None, None) else _range_of(dtype)
         numbers = self._floats(traits, plain) if dtype.inexact else self._integers(traits, plain)
-        if ((numbers < low) | (numbers > high)).any() or bounds != (None, None):
-            numbers = self._brought_within(numbers, low, high, dtype, to_ends=bounds != (None, None))
+        low, high = full_bounds(port, dtype, *bounds) if is_bounded else _range_of(dtype)
+        if is_bounded:
+            numbers = self._within(numbers, low, high, dtype)
+        elif numbers.dtype.kind == "f":
+            numbers = numbers.clip(low, high)
         if valid and valid.nonzero:
             numbers[dtype.encode(numbers) == 0] = 1 if low <= 1 <= high else high or low
         takes_special = self._style.kind != "missing" or traits.takes_nan
         return self._with_special(numbers, plain) if dtype.inexact and takes_special else numbers
 
-    def _brought_within(self, numbers: Array, low: float, high: float, dtype: DType, to_ends: bool) -> Array:
-        if not to_ends:
-            return np.asarray(numbers.clip(low, high))
-        fresh = self._random.uniform(low, high, numbers.size)
-        fresh = fresh if dtype.inexact else np.floor(fresh)
-        keeps = (numbers >= low) & (numbers <= high) & (self._style.kind in ("ties", "thresholds", "mixed", "level"))
-        return (
-            self._with_ends(np.where(keeps, numbers, fresh), low, high)
-            if self._style.kind == "large"
-            else np.where(keeps, numbers, fresh)
-        )
+    def _within(self, numbers: Array, low: float, high: float, dtype: DType) -> Array:
+        """The user's bounds leave room for a style's pattern, but not for its scale."""
+        fresh = self._random.uniform(low, high, numbers.size) if dtype.inexact else self._whole(low, high, numbers.size)
+        if self._style.kind in ("ties", "thresholds", "mixed", "level"):
+            keeps = (numbers >= low) & (numbers <= high)
+            fresh[keeps] = numbers[keeps]
+        return self._with_ends(fresh, low, high) if self._style.kind == "large" else fresh
+
+    def _whole(self, low: float, high: float, size: int) -> Array:
+        return np.asarray(self._random.randint(int(low), int(high) + 1, size, np.uint64 if high >= 2**63 else np.int64))
 
     def _with_ends(self, numbers: Array, low: float, high: float) -> Array:
         places = self._random.choice(numbers.size, min(2, numbers.size), replace=False)
@@ -143,15 +137,14 @@ class Styler:
     def _valid(self, valid: ValidValues, plain: Tensor, is_bounded: bool) -> Array | None:
         if valid.mask:
             length, rows = (plain.shape[-1] if plain.shape else 1), math.prod(plain.shape[:-1])
-            # One row is full, so that the longest set uses all its length. The others differ.
-            kept = np.resize([length, *(1 + self._random.permutation(max(1, length - 1)))], rows)
+            # The rows differ. One is full, but a lone row only in some sets, such as the longest.
+            full = [length] if rows > 1 or self._style.kind in ("mixed", "ties") else []
+            kept = np.resize([*full, *(1 + self._random.permutation(max(1, length - 1)))], rows)
             return np.asarray(np.arange(length) < self._random.permutation(kept)[:, None]).reshape(-1)
         if valid.role != "index" or is_bounded or valid.low is None or valid.high is None:
             return None
-        high = min(
-            int(valid.high), _range_of(plain.dtype)[1], round(1 / plain.dtype.epsilon) if plain.dtype.inexact else 2**62
-        )
-        numbers = self._random.randint(int(valid.low), int(high) + 1, plain.size)
+        exact_up_to = 1 / plain.dtype.epsilon if plain.dtype.inexact else plain.dtype.integer_range()[1]
+        numbers = self._whole(valid.low, high := min(valid.high, exact_up_to), plain.size)
         if self._style.kind == "ties":
             return np.asarray(self._random.choice(numbers[:3], plain.size))
         return self._with_ends(numbers, valid.low, high)
@@ -176,7 +169,7 @@ class Styler:
         if style.kind == "level":
             return style.level * random.uniform(0.5, 1.5, size)
         if style.kind in ("thresholds", "missing") and (traits.thresholds or traits.leaves):
-            return self._at_thresholds(traits, plain)
+            return edges.at_thresholds(traits, plain.dtype, plain.shape, style.part, self._random)
         if style.kind in _FLOATS:
             return _FLOATS[style.kind](random, size)
         return random.standard_normal(size) * (self._large if style.kind == "large" else 1)
@@ -184,77 +177,29 @@ class Styler:
     def _integers(self, traits: Traits, plain: Tensor) -> Array:
         style, (least, most) = self._style, plain.dtype.integer_range()
         if style.kind == "thresholds" and (traits.thresholds or traits.leaves):
-            return self._at_thresholds(traits, plain)
-        if traits.whole_range and (
-            style.kind in ("large", "mixed") or (plain.dtype.bits <= 8 and style.kind == "realistic")
-        ):
-            numbers = self._random.randint(least, most + 1, plain.size, np.int64 if least else np.uint64)
-            return self._with_ends(numbers, least, most)
+            return edges.at_thresholds(traits, plain.dtype, plain.shape, style.part, self._random)
+        is_wide = style.kind in ("large", "mixed") or (plain.dtype.bits <= 8 and style.kind == "realistic")
+        if traits.whole_range and is_wide:
+            return self._with_ends(self._whole(least, most, plain.size), least, most)
         if plain.size <= 8 and not traits.whole_range and style.kind in ("large", "negative"):
-            return plain.numbers().reshape(-1).astype(np.int64)  # a few integers are more often settings than data
+            return plain.numbers().reshape(-1).copy()  # a few integers are more often settings than data
         if style.kind == "level":
             return np.full(plain.size, np.round(style.level))
         low, high = _INTEGERS.get(style.kind, (-10, 10))
         low, high = (low, high) if plain.dtype.bits > 8 else (max(low, -10), min(high, 10))  # lest products overflow
-        return np.asarray(self._random.randint(max(low, least), max(high, least + 1) + 1, plain.size))
-
-    def _at_thresholds(self, traits: Traits, plain: Tensor) -> Array:
-        """Each threshold, and the nearest value on either side. Then rows that lead to each leaf of a tree."""
-        at = np.array(traits.thresholds or [0], np.float64)
-        if plain.dtype.inexact:
-            near = at.astype(np.float32 if plain.dtype.ml_name else plain.dtype.storage)
-            # Beside zero lie the subnormals, which are drawn only on request.
-            gap = np.where(
-                near == 0, 1e-3, np.abs(near) * plain.dtype.epsilon if plain.dtype.ml_name else np.abs(np.spacing(near))
-            )
-            pool = np.stack([near, near - gap, near + gap], 1).astype(np.float64).reshape(-1)
-        else:
-            pool = (np.round(at)[:, None] + [0, -1, 1]).reshape(-1)
-        numbers = pool[(self._style.part * plain.size + np.arange(plain.size)) % len(pool)]
-        if plain.dtype.inexact:  # once each has been tried, values further off show which side a build has taken
-            later = numbers[len(pool) :]
-            later += (
-                self._random.standard_normal(later.size)
-                * np.maximum(np.abs(later), 1)
-                * self._random.choice([0, 0.02, 0.5], later.size)
-            )
-        numbers = self._random.permutation(numbers)
-        rows = numbers.reshape(-1, plain.shape[-1] if plain.shape else 1)
-        for at_row, row in enumerate(rows if traits.leaves else ()):
-            leaf = traits.leaves[(self._style.part * len(rows) + at_row) % len(traits.leaves)]
-            for column, (low, high) in leaf.items():
-                if column < len(row):
-                    row[column] = self._between(low, high, plain.dtype)
-        return numbers
-
-    def _between(self, low: float, high: float, dtype: DType) -> float:
-        """Often on the very edge, where `<` and `<=` part."""
-        edges = [edge for edge in (low, high) if math.isfinite(edge)] or [0.0]
-        low = low if math.isfinite(low) else edges[0] - max(1, abs(edges[0]))
-        high = high if math.isfinite(high) else edges[0] + max(1, abs(edges[0]))
-        value = float(self._random.choice(edges) if self._random.randint(2) else self._random.uniform(low, high))
-        return value if dtype.inexact else min(max(round(value), math.ceil(low)), math.floor(high))
+        return self._whole(max(low, least), min(max(high, least + 1), most), plain.size)
 
     def _with_special(self, numbers: Array, plain: Tensor) -> Array:
-        subnormal = 2.0**-20 if plain.dtype == dtypes.FLOAT16 else 1e-310 if plain.dtype == dtypes.FLOAT64 else 1e-39
-        kinds: dict[Kind, list[float]] = {
-            "missing": [math.nan],
-            "nan": [math.nan],
-            "infinite": [math.inf, -math.inf],
-            "tiny": [-0.0, subnormal, -subnormal, 0.0],
+        nan, infinite, tiny = [math.nan], [math.inf, -math.inf], edges.tiny_values(plain.dtype)
+        kinds: dict[Kind, tuple[list[float], float]] = {
+            "missing": (nan, 0.3),
+            "nan": (nan, 0.05),
+            "infinite": (infinite, 0.05),
+            "tiny": (tiny, 0.3),
+            "special": (nan + infinite + tiny, 0.05),
         }
-        kinds["special"] = kinds["nan"] + kinds["infinite"] + kinds["tiny"]
-        if not (special := kinds.get(self._style.kind)):
-            return numbers
-        # One NaN can spoil all that is computed from its sample, so the first of several stays clean.
-        clean = numbers.size // plain.shape[0] if len(plain.shape) > 1 and plain.shape[0] > 1 else 0
-        room, width = numbers.size - clean, plain.shape[-1] if plain.shape else 1
-        share = 0.3 if self._style.kind in ("missing", "tiny") else 0.05
-        scattered = self._random.choice(room, math.ceil(room * share), replace=False)
-        # What happens to one often depends on its place in a row.
-        rows = np.arange(min(room // width, _MOST_SPECIAL_ROWS))
-        places = clean + np.union1d(scattered, rows * width + (rows + self._random.randint(width)) % width)
-        numbers[places] = np.resize(self._random.permutation(special), len(places))
+        if self._style.kind in kinds:
+            edges.scatter(numbers, plain.shape, *kinds[self._style.kind], self._random)
         return numbers
 
 

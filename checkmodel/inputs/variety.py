@@ -8,13 +8,15 @@ import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from checkmodel.inputs.edges import sets_needed
 from checkmodel.inputs.sizing import Sizing
-from checkmodel.inputs.styles import Kind, Style, threshold_count
+from checkmodel.inputs.styles import Kind, Style
 from checkmodel.values.ports import DimKey, Extent, Traits
 
 # The budget: how long a dimension gets without a range, and how many elements the inputs of one set have.
 LONGEST, MOST_ELEMENTS = 517, 2**18
 _MOST_THRESHOLD_SETS, _MOST_LONG_SETS, _MOST_ROWS = 24, 3, 4096
+_WIDEST = 5
 _SHORTER = (512, 257, 129, 128, 65)  # for a table that only the reference's failure reveals
 
 
@@ -32,7 +34,7 @@ _WISHES = (
     _Wish("mixed", 1, LONGEST, 5),
     _Wish("realistic", 1, 1, 1),
     _Wish("ties", 2, 17, 2),
-    _Wish("positive", 5, 33, 1),
+    _Wish("positive", _WIDEST, 33, 1),
     _Wish("negative", 1, 130, 1),
 )
 
@@ -46,6 +48,7 @@ class Variety:
     def __init__(self, first: Sizing, settled: Collection[tuple[str, int]], extents: Sequence[Extent]) -> None:
         """`first` is known to run. The weights leave no choice in the `settled` dimensions."""
         self._first, self._extents = first, extents
+        self.sets_for_thresholds = 0  # how many it would take to try them all
         fixed = {
             key
             for key in first.free
@@ -68,16 +71,15 @@ class Variety:
         return list(itertools.islice(itertools.chain(wanted, self._at_random(seed)), trials - 1))
 
     def _threshold_drafts(self, traits: Mapping[str, Traits]) -> list[Draft]:
-        rows = max(
-            (max(len(found.leaves) * 4, len(found.thresholds) * 6, len(found.words)) for found in traits.values()),
-            default=0,
-        )
-        if not rows:
+        # Each leaf gets a few rows, since only some of them lie on its edges.
+        rows = [max(4 * len(found.leaves), 6 * len(found.thresholds), len(found.words)) for found in traits.values()]
+        if not any(rows):
             return []
-        sizings = self._draft(
-            _Wish("thresholds", 3, min(max(rows, 35), _MOST_ROWS if not self._lengths else 67), 1)
-        ).sizings
-        parts = max(threshold_count(traits[name], shape) for name, shape in sizings[0].shapes.items())
+        length = min(max(*rows, 35), 67 if self._lengths else _MOST_ROWS)
+        sizings = self._draft(_Wish("thresholds", 3, length, 1)).sizings
+        needed = max(sets_needed(traits[name], shape) for name, shape in sizings[0].shapes.items())
+        parts = needed * 4 if needed > 1 and any(found.leaves for found in traits.values()) else needed
+        self.sets_for_thresholds = needed
         return [Draft(Style("thresholds", part), sizings) for part in range(min(parts, _MOST_THRESHOLD_SETS))]
 
     def _at_random(self, seed: int) -> Iterator[Draft]:
@@ -119,11 +121,9 @@ class Variety:
     def _affordable(self, sizing: Sizing, sizes: Mapping[DimKey, int], wish: _Wish) -> Sizing:
         """The ends of a range that the user gave are tried whatever they cost."""
         ranges = sizing.hints.ranges
-        ends = {
-            key: ranges[key][1]
-            for key in sizes
-            if key in ranges and wish.length == LONGEST and (sizes[key] == LONGEST or key in self._batches)
-        }
+        # A batch's range ends in a set of short lengths, unless there are no lengths.
+        longest = [key for key, size in sizes.items() if size == LONGEST or (key in self._batches and size == _WIDEST)]
+        ends = {key: ranges[key][1] for key in longest if key in ranges}
         batches = {
             key: wish.least_batch if not self._lengths else min(2, wish.batch) for key in sizes if key in self._batches
         }

@@ -1,5 +1,6 @@
 # All three architectures on one amd64 machine: the C backend, cross compilers and qemu-user.
-defaults: {ref-backend: ort, ref: -O0, test-backend: c, rtol: 1e-3, atol: 1e-5}
+# That backend builds once for each shape, so it gets four input sets and not all.
+defaults: {ref-backend: ort, ref: -O0, test-backend: c, thorough: true, trials: 4}
 cases:
   - model: ../examples/resnet.onnx
     name: resnet

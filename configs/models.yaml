@@ -3,6 +3,4 @@
 cases:
   - model: ../examples/resnet.onnx
     name: resnet
-    rtol: 1e-3
-    atol: 1e-5
-    trials: 2
+    thorough: true

@@ -4,16 +4,14 @@ cases:
   - model: ../examples/resnet.onnx
     name: resnet
     test: [-O1, -O2, -O3]
-    rtol: 1e-4
-    atol: 1e-5
-    trials: 3
+    thorough: true
   - model: ../examples/resnet.onnx
-    name: resnet-nnpa-simulation
+    name: resnet-nnpa-simulation # not thorough: on a simulation no tolerance can be measured
     extra: [--maccel=NNPA --march=z16, --maccel=NNPA --march=z17]
     atol: 1e-5
   - model: ../examples/resnet.onnx
     name: resnet-second-opinion
     ref-backend: reference
     ref: --float64
-    rtol: 1e-4
-    atol: 1e-5
+    thorough: true
+    shape-info: batch:1..3 # onnx.reference is slow

@@ -10,4 +10,4 @@ cases:
   - model: ../examples/resnet.onnx
     name: resnet-nnpa
     test: -O3 --maccel=NNPA # gets this machine's level; inconclusive before z16
-    atol: 1e-5
+    atol: 1e-5 # not thorough: the tolerance for DLFloat16 has not been tried on hardware

@@ -1,4 +1,7 @@
-"""Runs checkmodel and a peer in turn on the same work, and prints median ratios of time and peak memory."""
+"""Runs checkmodel and a peer in turn on the same work, and prints median ratios of time and peak memory.
+
+`faults` counts instead how many planted faults each catches.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import faults
 from workloads import WORKLOADS, Commands, Missing, Work
 
 _SAMPLE_SECONDS = 0.005
@@ -68,22 +72,27 @@ def report(work: Work, repeats: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(WORKLOADS)} (default all)")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(WORKLOADS)}, faults (default all)")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--models", type=Path, default=Path("models"), help="where trained models are kept")
     given = parser.parse_args()
-    if unknown := set(given.names) - WORKLOADS.keys():
+    if unknown := set(given.names) - {*WORKLOADS, "faults"}:
         parser.error(f"there is no workload {min(unknown)}")
     models, met = given.models.absolute(), True
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    print("| Work | Against | checkmodel | Peer | Ratio | At most | Peak memory, ratio |\n" + "|---" * 7 + "|")
-    for name in given.names or WORKLOADS:
+    names = [name for name in (*WORKLOADS, "faults") if name in given.names or not given.names]
+    if names != ["faults"]:
+        print("| Work | Against | checkmodel | Peer | Ratio | At most | Peak memory, ratio |\n" + "|---" * 7 + "|")
+    for name in names:
         folder = tempfile.mkdtemp(prefix="checkmodel-benchmark-")
         os.chdir(folder)
         os.environ["CHECKMODEL_CACHE_DIR"] = f"{folder}/cache"
         try:
-            for work in WORKLOADS[name](models):
-                met &= report(work, given.repeats)
+            if name == "faults":
+                met &= faults.report(models)
+            else:
+                for work in WORKLOADS[name](models):
+                    met &= report(work, given.repeats)
         except Missing as missing:
             print(f"| {name} | not run: {missing} |" + " |" * 5)
         finally:

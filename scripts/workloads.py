@@ -102,6 +102,13 @@ def checks(models: Path) -> Iterator[Work]:
     yield Work("5 million outputs", "Polygraphy", [[*CHECK, wide]], polygraphy(wide), 0.4)
 
 
+def thorough(models: Path) -> Iterator[Work]:
+    for name, title in (("resnet18", "ResNet-18"), ("minilm", "MiniLM")):
+        model = get(name, models)
+        ours = [[*CHECK, model, "--thorough"]]
+        yield Work(f"{title}, `--thorough`", "Polygraphy's plain check", ours, polygraphy(model), 8)
+
+
 def suite(_: Path) -> Iterator[Work]:
     ours = small_suite(200)
     yield Work("A model in a suite of 200", "Polygraphy", ours, polygraphy(Path("suite200/m0.onnx")), 0.03, items=200)
@@ -193,6 +200,7 @@ def scale(_: Path) -> Iterator[Work]:
 
 WORKLOADS = {
     "checks": checks,
+    "thorough": thorough,
     "suite": suite,
     "compare": compare,
     "start-up": start_up,

@@ -41,3 +41,9 @@ def request_for(setup: Setup, backend: Backend, model: Model, sets: list[Values]
     like = setup.request("test", sets)
     caches = like.caches._replace(builds=setup.temporary_cache)
     return replace(like, side="reference", backend=backend, model=model, caches=caches, keep_going=True)
+
+
+def first_line(message: str) -> str:
+    """Of an evaluator's complaint. Runtimes put the node first and the cause last."""
+    line = message.strip().partition("\n")[0]
+    return line if len(line) <= 240 else f"{line[:120]} ... {line[-115:]}"

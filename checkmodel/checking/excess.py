@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from checkmodel.checking import rounding
 from checkmodel.checking.formats import narrow_format
+from checkmodel.checking.noisy_runs import byte_count
 from checkmodel.checking.plan import Plan
 from checkmodel.checking.rounding import Measurement, Subject
 from checkmodel.compare.outputs import compare_outputs
@@ -56,9 +57,8 @@ def beyond_rounding(
     if not trials:
         return
     expected = [pairs[trial][0] for trial in trials]
-    size = sum(tensor.nbytes for values in expected for value in values.values() for tensor in tensors_in(value))
     subject = Subject(plan.model, [plan.feed.sets[trial] for trial in trials], expected, plan.rules)
-    measurement = measure(subject) if size <= _MOST_BYTES else Measurement()
+    measurement = measure(subject) if sum(map(byte_count, expected)) <= _MOST_BYTES else Measurement()
     excesses: dict[str, str] = {}
     for at, trial in enumerate(trials):
         measured = measurement.allowances[at] if measurement.allowances else {}

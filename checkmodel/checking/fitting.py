@@ -11,7 +11,7 @@ from dataclasses import replace
 from checkmodel.backends import choice
 from checkmodel.backends.api import Backend
 from checkmodel.checking import drawing
-from checkmodel.checking.evaluators import evaluators, request_for
+from checkmodel.checking.evaluators import evaluators, first_line, request_for
 from checkmodel.checking.plan import Plan
 from checkmodel.execution.runner import Outcome, Runner
 from checkmodel.graph.sizes import numbers_in
@@ -23,11 +23,6 @@ from checkmodel.values.results import Notice
 
 _SEARCH_SECONDS = 60
 _FIRST_BATCH, _LARGEST_BATCH = 4, 64
-
-
-def first_line(message: str) -> str:
-    line = message.strip().partition("\n")[0]
-    return line if len(line) <= 200 else f"{line[:60]} ... {line[-135:]}"
 
 
 class Judge:
@@ -51,13 +46,24 @@ class Judge:
     def is_reference(self) -> bool:
         return self._other is None
 
+    def leave_it_to_the_reference(self) -> None:
+        self._other = None
+
+    def vouches_for(self, values: Values) -> bool:
+        """Whether a backend other than the reference runs this set."""
+        outcome = self._ask_other([values])
+        return outcome is not None and not outcome.rejected
+
     def try_sets(self, sets: list[Values]) -> Outcome:
+        return self._ask_other(sets) or self.reference_outcome(sets)
+
+    def _ask_other(self, sets: list[Values]) -> Outcome | None:
         if self._other:
             outcome = self._runner.run(request_for(self._plan, self._other, self._plan.model, sets))
             if not outcome.failure:
                 return outcome
-            self._other = None  # it cannot load this model
-        return self.reference_outcome(sets)
+            self.leave_it_to_the_reference()  # the other cannot load this model
+        return None
 
     def reference_outcome(self, sets: list[Values]) -> Outcome:
         if self._last is None or list(map(id, self._last[0])) != list(map(id, sets)):

@@ -10,23 +10,23 @@ from typing import NamedTuple
 from checkmodel.backends.api import Backend
 from checkmodel.checking.evaluators import evaluators, request_for
 from checkmodel.checking.formats import NarrowFormat, narrow_format
+from checkmodel.checking.noisy_runs import LARGEST_OUTPUTS, NoisyRuns, SetRuns, Unmeasurable
 from checkmodel.checking.setup import Setup
 from checkmodel.compare.outputs import Rules, aligned, as_compared
-from checkmodel.compare.spread import GENTLE, STRONG, Allowance, Runs, allowance_of
-from checkmodel.execution.runner import Runner
+from checkmodel.compare.spread import Allowance, Runs, allowance_of
+from checkmodel.execution.runner import Outcome, Runner
 from checkmodel.graph import jitter, walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import named_copy
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
-from checkmodel.tensors.tensor import Tensor, Values, tensors_in, values_digest
+from checkmodel.tensors.tensor import Tensor, Values, tensors_in
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Exposure
 from checkmodel.values.results import Accelerator
+from checkmodel.values.text import byte_size
 
-# A small model is cheap to run often. In a large one, many elements make up for few runs.
-_SMALL_BYTES, _MANY_ELEMENTS = 2**21, 256
-_RUNS_OF_SMALL, _RUNS_OF_LARGE, _RUNS_FOR_FEW_ELEMENTS = 8, 2, 4
+_UNSTEADY_OR_LARGE = f"rounding changes its shape, or the outputs are over {byte_size(LARGEST_OUTPUTS)}"
 
 
 class Subject(NamedTuple):
@@ -73,17 +73,33 @@ def measure(
     with scratch_folder() as folder:
         model = write_copy(noisy.proto, subject.model, folder / "jittered.onnx")
         for backend in evaluators(setup, only_quick):
-            runs, complaint = _run(setup, runner, backend, model, subject, noisy.exposures)
-            obstacles.append(complaint and f"{backend.name} cannot run the model with noise added: {complaint}")
-            if runs:
-                found = [
-                    _allowances(expected, *runs[trial], subject.rules, noisy.exposures) if trial in runs else {}
-                    for trial, expected in enumerate(subject.expected)
-                ]
+            found, complaint = _measure_on(backend, setup, runner, subject._replace(model=model), noisy.exposures)
+            if complaint:
+                obstacles.append(f"{backend.name} cannot run the model with noise added: {complaint}")
+            if any(found):
                 where = shlex.join([backend.name, *backend.flags])
                 method = f"measured on {where}, from how far {formats} rounding moves the reference model"
-                return Measurement(found, method, obstacles[-1] or "rounding changes its shape")
-    return Measurement(obstacle=next(filter(None, obstacles), "no backend here can run the model with noise added"))
+                return Measurement(found, method, obstacles[-1] if complaint else _UNSTEADY_OR_LARGE)
+    return Measurement(obstacle=next(iter(obstacles), _UNSTEADY_OR_LARGE))
+
+
+def _measure_on(
+    backend: Backend, setup: Setup, runner: Runner, jittered: Subject, exposures: Mapping[str, Exposure]
+) -> tuple[list[dict[str, Allowance]], str]:
+    """Each set's allowances, and what the backend said if it failed."""
+
+    def run(sets: list[Values]) -> Outcome:
+        return Runner(runner.processes).run(request_for(setup, backend, jittered.model, sets))
+
+    decides = any(exposure.decisions for exposure in exposures.values())
+    runs = NoisyRuns(jittered.model, jittered.sets, jittered.expected, decides, run)
+    found: list[dict[str, Allowance]] = [{} for _ in jittered.sets]
+    try:
+        for trial, outputs in runs.by_trial():
+            found[trial] = _allowances(jittered.expected[trial], outputs, jittered.rules, exposures)
+    except (Unmeasurable, UsageError) as error:
+        return [], str(error)
+    return found, runs.complaint
 
 
 def _narrowing(narrow: NarrowFormat | None, model: Model, placed: Sequence[Accelerator]) -> jitter.Narrowing | None:
@@ -96,77 +112,11 @@ def _narrowing(narrow: NarrowFormat | None, model: Model, placed: Sequence[Accel
     )
 
 
-def _noises(model: Model, subject: Subject, trial: int, exposures: Mapping[str, Exposure]) -> tuple[int, int]:
-    """How many gentle and strong runs one input set gets."""
-    values = [*subject.sets[trial].values(), *subject.expected[trial].values()]
-    size = sum(file.stat().st_size for file in model.data_files)
-    size += 4 * sum(tensor.nbytes for value in values for tensor in tensors_in(value))  # each element costs much work
-    fewest = min(sum(tensor.size for tensor in tensors_in(value)) for value in subject.expected[trial].values())
-    gentle = (
-        _RUNS_OF_SMALL
-        if size < _SMALL_BYTES
-        else _RUNS_OF_LARGE
-        if fewest >= _MANY_ELEMENTS
-        else _RUNS_FOR_FEW_ELEMENTS
-    )
-    decides = any(exposure.decisions for exposure in exposures.values())
-    return gentle, max(gentle, 4) if decides else 0
-
-
-def _run(
-    setup: Setup,
-    runner: Runner,
-    backend: Backend,
-    model: Model,
-    subject: Subject,
-    exposures: Mapping[str, Exposure],
-) -> tuple[dict[int, tuple[Values, list[Values], list[Values]]], str]:
-    """Each set's outputs with no noise, with gentle noise and with strong; and why a set has none."""
-    trials = range(len(subject.sets))
-    jobs = [(0, 1, 0.0)]  # the trial, the seed, the strength. This one shows whether runs repeat at all
-    for trial in trials:
-        gentle, strong = _noises(model, subject, trial, exposures)
-        jobs += [(trial, 0, 0.0), *((trial, seed, GENTLE) for seed in range(gentle))]
-        # In opposite pairs, so that a value near a threshold is pushed to both sides of it.
-        jobs += [(trial, gentle + seed // 2, STRONG * (-1) ** seed) for seed in range(strong)]
-    batches = [jobs]
-    if walk.has_seeded_nodes(model.proto):  # a generator goes on from run to run, and starts again with each load
-        noises = dict.fromkeys(job[1:] for job in jobs)
-        batches = [[(trial, *noise) for trial in trials] for noise in noises]
-    outputs: dict[tuple[int, int, float], Values] = {}
-    obstacle = ""
-    for batch in batches:
-        sets = [subject.sets[trial] | jitter.noise(seed, strength) for trial, seed, strength in batch]
-        try:
-            outcome = Runner(runner.processes).run(request_for(setup, backend, model, sets))
-        except UsageError as error:
-            return {}, str(error)
-        if outcome.failure:
-            return {}, outcome.failure.message.partition("\n")[0][:200]
-        obstacle = obstacle or next(iter(outcome.rejected.values()), "").partition("\n")[0][:200]
-        outputs.update((job, outcome.outputs[at]) for at, job in enumerate(batch) if at not in outcome.rejected)
-
-    twice = [values_digest([outputs[job]]) for job in ((0, 0, 0.0), (0, 1, 0.0)) if job in outputs]
-    if len(set(twice)) > 1:
-        return {}, "two runs without noise disagree"
-
-    def of_strength(trial: int, wanted: float) -> list[Values]:
-        return [found for job, found in outputs.items() if job[0] == trial and abs(job[2]) == wanted]
-
-    ran = [trial for trial in trials if (trial, 0, 0.0) in outputs]
-    return {t: (outputs[t, 0, 0.0], of_strength(t, GENTLE), of_strength(t, STRONG)) for t in ran}, obstacle
-
-
 def _allowances(
-    expected: Values,
-    plain: Values,
-    gentle: list[Values],
-    strong: list[Values],
-    rules: Rules,
-    exposures: Mapping[str, Exposure],
+    expected: Values, outputs: SetRuns, rules: Rules, exposures: Mapping[str, Exposure]
 ) -> dict[str, Allowance]:
-    plain = aligned(expected, plain, rules)
-    gentle, strong = ([aligned(expected, run, rules) for run in kind] for kind in (gentle, strong))
+    plain = aligned(expected, outputs.plain, rules)
+    gentle, strong = ([aligned(expected, run, rules) for run in kind] for kind in (outputs.gentle, outputs.strong))
 
     def tensors(values: Values, name: str) -> list[Tensor]:
         return [as_compared(tensor, rules) for tensor in tensors_in(values.get(name))]

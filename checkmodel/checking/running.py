@@ -37,28 +37,34 @@ def placements(*outcomes: Outcome) -> list[Accelerator]:
 def run_sides(plan: Plan, runner: Runner) -> Ran:
     if plan.stored:
         return _finish(plan, runner, Outcome(plan.stored.outputs))
-    is_thorough = plan.case.thorough and plan.feed.guess
+    is_thorough = plan.case.thorough and plan.feed.guess is not None
     if is_thorough and (chosen := thorough.choose_sets(plan, runner)):
         return _finish(chosen[0], runner, chosen[1])
     reference, test = _run_both(plan, runner)
+    if is_thorough and not reference.failure:
+        unsteady = Failure("reference", "run", "error", "it failed on the first input set, and then did not", trial=0)
+        return Ran(plan, replace(reference, failure=unsteady), test)
+    if reference.failure and _may_be_our_inputs(plan, reference.failure, test):
+        return _with_other_inputs(Ran(plan, reference, test), runner, may_search=not is_thorough)
+    return _finish(plan, runner, reference, test)
+
+
+def _with_other_inputs(failed: Ran, runner: Runner, may_search: bool) -> Ran:
+    plan, reference, test = failed[:3]
     failure = reference.failure
-    if is_thorough and not failure:
-        raise UsageError("--thorough: the reference runs the first input set alone, but not among others")
-    if not failure or not _may_be_our_inputs(plan, failure, test):
+    assert failure
+    judge, trial, first = fitting.Judge(plan, runner), failure.trial or 0, plan.feed.guess
+    if judge.vouches_for(plan.feed.sets[trial]):
         return _finish(plan, runner, reference, test)
-    judge, trial = fitting.Judge(plan, runner), failure.trial or 0
-    if not judge.is_reference and not judge.try_sets([plan.feed.sets[trial]]).rejected and not judge.is_reference:
-        return _finish(plan, runner, reference, test)  # the inputs are valid, so the failure is the reference's own
-    guess = fitting.search(plan, judge, failure.message, trial) if plan.feed.guess and not is_thorough else None
-    if guess and plan.feed.guess:
-        notice = fitting.replacement_notice(plan.feed.guess, guess, failure.message)
+    if first and may_search and (guess := fitting.search(plan, judge, failure.message, trial)):
+        notice = fitting.replacement_notice(first, guess, failure.message)
         plan = replace(plan, feed=feeding.drawn_feed(plan.case, plan.model, guess), warnings=[*plan.warnings, notice])
         reference, test = _run_both(plan, runner)
-    if reference.failure and (judge.is_reference or not guess) and reference.failure.symptom == "error":
-        return Ran(
-            plan, replace(reference, failure=_with_advice(reference.failure, plan)), test, no_diagnosis=_OUR_INPUTS
-        )
-    return _finish(plan, runner, reference, test)
+        if not (failure := reference.failure) or judge.vouches_for(plan.feed.sets[failure.trial or 0]):
+            return _finish(plan, runner, reference, test)
+    if failure.symptom != "error" and judge.is_reference:  # nothing says that the inputs are invalid
+        return _finish(plan, runner, reference, test)
+    return Ran(plan, replace(reference, failure=_with_advice(failure, plan)), test, no_diagnosis=_OUR_INPUTS)
 
 
 def _run_both(plan: Plan, runner: Runner) -> tuple[Outcome, Outcome]:
@@ -87,9 +93,10 @@ def _finish(plan: Plan, runner: Runner, reference: Outcome, test: Outcome | None
         # On a narrow device, only the nodes that it took count, and the test side's run says which.
         measuring = Background(measure) if wanted and not narrow_format(plan) else None
         test = runner.run(plan.request("test", plan.test_inputs), identify=True)
-    measurement = (
-        measuring.result() if measuring else measure(reference, test) if wanted and not test.failure else Measurement()
-    )
+    if measuring:
+        measurement = measuring.result()
+    else:
+        measurement = measure(reference, test) if wanted and not test.failure else Measurement()
     test = replace(test, failure=_test_failure(plan, test))
     return Ran(replace(plan, allowances=measurement.allowances), reference, test, measurement)
 

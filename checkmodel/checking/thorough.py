@@ -10,6 +10,7 @@ import numpy as np
 
 from checkmodel.checking import drawing, feeding, fitting
 from checkmodel.checking.coverage import watching
+from checkmodel.checking.evaluators import first_line
 from checkmodel.checking.fitting import Judge
 from checkmodel.checking.formats import mentions_halves, narrow_format
 from checkmodel.checking.plan import Plan
@@ -41,38 +42,58 @@ class _Set(NamedTuple):
         return f"{self.about.values}{f' with {self.about.sizes}' if self.about.sizes else ''}"
 
 
+class _Unbuilt(Exception):
+    """The reference does not build, or it hangs. No other inputs will mend that."""
+
+    def __init__(self, sets: list[_Set], outcome: Outcome) -> None:
+        self.sets, self.outcome = sets, outcome
+
+
 def choose_sets(plan: Plan, runner: Runner) -> tuple[Plan, Outcome] | None:
     """The plan with its sets, and the reference's outcome on them. None if the reference takes none of them."""
-    judge, notices = Judge(plan, runner), list[Notice]()
+    judge = Judge(plan, runner)
+    try:
+        chosen = _choose(plan, runner, judge)
+        if chosen is None and not judge.is_reference:  # it may run what the quick evaluator does not
+            judge.leave_it_to_the_reference()
+            chosen = _choose(plan, runner, judge)
+    except _Unbuilt as error:
+        return _with_sets(plan, error.sets, [], []), error.outcome
+    return chosen
+
+
+def _choose(plan: Plan, runner: Runner, judge: Judge) -> tuple[Plan, Outcome] | None:
+    notices: list[Notice] = []
     chooser = _Chooser(plan, runner, judge)
     complaint = chooser.try_first_choices()
-    if complaint and plan.feed.drawn and (guess := fitting.search(plan, judge, complaint)):
+    if complaint and not plan.feed.drawn:
+        return None
+    if complaint and (guess := fitting.search(plan, judge, complaint)):
         notices.append(fitting.replacement_notice(chooser.guess, guess, complaint))
         plan = replace(plan, feed=feeding.drawn_feed(plan.case, plan.model, guess))
         chooser = _Chooser(plan, runner, judge)
-        complaint = chooser.try_first_choices()
-    if complaint and not plan.feed.drawn:
-        return None
-    sets = chooser.settle()
-    if not sets:
+        chooser.try_first_choices()
+    if not (sets := chooser.settle()):
         return None
     sets, missed = chooser.reach_further(sets)
     outcome = judge.reference_outcome([item.values for item in sets])
-    if len(outcome.rejected) == len(sets) or (0 in outcome.rejected and not plan.feed.drawn):
-        return None
-    if outcome.rejected and not judge.is_reference:  # the sets are valid, so this is the reference's own fault
-        outcome = runner.run(plan.request("reference", [item.values for item in sets]), identify=True)
-    if outcome.rejected:
+    if outcome.rejected and judge.is_reference and len(outcome.rejected) < len(sets):
         chooser.rejections += [(sets[at], message) for at, message in outcome.rejected.items()]
         sets = [item for at, item in enumerate(sets) if at not in outcome.rejected]
         outcome = judge.reference_outcome([item.values for item in sets])
+    if outcome.rejected:  # the sets are valid, so this is the reference's own fault, and a failure like any other
+        outcome = runner.run(plan.request("reference", [item.values for item in sets]), identify=True)
     if chooser.rejections:
         rejected, message = chooser.rejections[0]
         dropped = f"the reference rejects {count(len(chooser.rejections), 'input set')}, which were replaced or dropped"
-        notices.append(Notice("inputs-rejected", f"{dropped}. Of {rejected} it said: {fitting.first_line(message)}"))
+        notices.append(Notice("inputs-rejected", f"{dropped}. Of {rejected} it said: {first_line(message)}"))
     missed += chooser.thresholds_left_out()
     if branches := [goal.text for goal in missed if goal.is_branch]:
         notices.append(Notice("branch-not-reached", f"no input set reaches {listing(branches, 4)}"))
+    return _with_sets(plan, sets, missed, notices), outcome
+
+
+def _with_sets(plan: Plan, sets: list[_Set], missed: list[Goal], notices: list[Notice]) -> Plan:
     feed = replace(
         plan.feed,
         sets=[item.values for item in sets],
@@ -80,7 +101,7 @@ def choose_sets(plan: Plan, runner: Runner) -> tuple[Plan, Outcome] | None:
         described=[item.about for item in sets],
         not_reached=[goal.text for goal in missed],
     )
-    return replace(plan, feed=feed, warnings=[*plan.warnings, *notices]), outcome
+    return replace(plan, feed=feed, warnings=[*plan.warnings, *notices])
 
 
 def _has_role(recipe: Recipe, port: Port) -> bool:
@@ -136,9 +157,8 @@ class _Chooser:
 
     def _try(self, sets: dict[int, _Set]) -> dict[int, str]:
         outcome = self._judge.try_sets([item.values for item in sets.values()])
-        if outcome.failure:  # the reference does not build, which no other inputs will mend
-            self._drafts = []
-            return {}
+        if outcome.failure:
+            raise _Unbuilt(list(sets.values()), outcome)
         places = list(sets)
         rejected = {places[at]: message for at, message in outcome.rejected.items()}
         self._taken.update((place, item) for place, item in sets.items() if place not in rejected)
@@ -160,7 +180,7 @@ class _Chooser:
     def settle(self) -> list[_Set]:
         """Each rejected set is tried with its next sizes, until one is taken or none are left."""
         for attempt in range(1, max((len(draft.sizings) for draft in self._drafts), default=0)):
-            drafts: dict[int, Draft] = {place: self._drafts[place - 1] for place in self._waiting if self._drafts}
+            drafts: dict[int, Draft] = {place: self._drafts[place - 1] for place in self._waiting}
             sets = {
                 place: self._draw(draft.style, draft.sizings[attempt], place)
                 for place, draft in drafts.items()
@@ -189,9 +209,7 @@ class _Chooser:
         return sets, [watcher.goals[at] for at in sorted(missing)]
 
     def thresholds_left_out(self) -> list[Goal]:
-        tried = sum(
-            self._drafts[place - 1].style.kind == "thresholds" for place in self._taken if place and self._drafts
-        )
+        tried = sum(self._drafts[place - 1].style.kind == "thresholds" for place in self._taken if place)
         if tried >= (needed := self._variety.sets_for_thresholds):
             return []
         return [

@@ -34,7 +34,7 @@ CORRECTLY_ROUNDED = ("Add", "Sub", "Mul", "Div")
 # On small whole numbers, such as a mask's, these make no error at all.
 EXACT_ON_WHOLES = ("Add", "Sub", "Mul", "Sum", "ReduceSum", "CumSum", "Cast", "CastLike")
 # Their usual approximations are accurate beside 1, not beside the result.
-ABSOLUTE_ERROR = frozenset((
+_ABSOLUTE_ERROR = frozenset((
     *("Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Softplus", "Elu", "Selu", "Celu", "Gelu", "Mish", "Swish", "LogSoftmax"),
     *("Sinh", "Asinh", "Atanh", "Asin", "Acos", "RNN", "GRU", "LSTM"),
 ))  # fmt: skip
@@ -64,6 +64,12 @@ def quantises(node: pb.NodeProto) -> bool:
     return "Quantize" in name or name.startswith(("QLinear", "QGemm", "QAttention"))
 
 
+def keeps_float_type(node: pb.NodeProto) -> bool:
+    """Whether the result has the type of its float operands, as it has for nearly every operator."""
+    gives_integers = node.op_type.startswith(("QLinear", "QGemm")) or node.op_type.endswith("QuantizeLinear")
+    return not (gives_integers or _converts(node) or node.op_type in ("Shape", "Size", "IsNaN", "IsInf"))
+
+
 def only_chooses(node: pb.NodeProto, result: dtypes.DType | None) -> bool:
     if _converts(node):
         return result is not None and (not result.inexact or result.bits <= 8)
@@ -86,6 +92,10 @@ def rounds(node: pb.NodeProto, operand: dtypes.DType | None, result: dtypes.DTyp
     if op in ("ScatterElements", "ScatterND"):
         return walk.attribute(node, "reduction") in ("add", "mul")
     return op in TREES or (op not in MOVES and op not in _CHOICES)
+
+
+def has_absolute_error(node: pb.NodeProto) -> bool:
+    return walk.operator(node) in _ABSOLUTE_ERROR or bool(walk.attribute(node, "softcap"))  # which is a Tanh
 
 
 def data_slots(node: pb.NodeProto) -> range:

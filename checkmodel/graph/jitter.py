@@ -153,7 +153,6 @@ class _Rewriter:
             self._build.nodes.append(node)
         rounded = before.rounded or is_noisy
         decides = (chooses and rounded) or is_undefined or (has_floats and arithmetic.computes_a_choice(node))
-        decides &= not op.endswith("DequantizeLinear")
         for name in outputs:
             # What a choice gives is exact again, unless it passes values on, as TopK does.
             is_exact = (chooses and op in ("Floor", "Ceil", "Round", "Sign")) or self._is_whole(name)
@@ -181,11 +180,12 @@ class _Rewriter:
         return dtype is not None and not dtype.inexact
 
     def _guess_type(self, node: pb.NodeProto) -> None:
-        """ONNX knows nothing of other domains' operators. Nearly all give the type that they take."""
-        if node.output[0] in self._types.types or self._chooses(node) or arithmetic.quantises(node):
+        """ONNX knows nothing of other domains' operators, nor then of what follows them."""
+        op, result = walk.operator(node), node.output[0]
+        if self._types.element_type(result) or self._chooses(node) or not arithmetic.keeps_float_type(node):
             return
-        if node.op_type not in ("Shape", "Size", "Where"):
-            self._guessed[node.output[0]] = self._dtype(walk.operand(node, 0))
+        operands = node.input[:1] if op in arithmetic.MOVES and op != "Where" else node.input
+        self._guessed[result] = next(filter(None, map(self._float_type, operands)), None)
 
     def _narrow_epsilon(self, node: pb.NodeProto) -> float:
         narrowing = self._narrowing
@@ -214,7 +214,7 @@ class _Rewriter:
         self._build.nodes.append(node)
         for slot, name in enumerate(node.output):
             if dtype := self._float_type(name):
-                epsilon, absolute = max(narrow, dtype.epsilon), op in arithmetic.ABSOLUTE_ERROR
+                epsilon, absolute = max(narrow, dtype.epsilon), arithmetic.has_absolute_error(node)
                 node.output[slot] = self._build.fresh()
                 self._noisy(node.output[slot], _Noise(dtype, epsilon, operand_size, spares_wholes, absolute), name)
 

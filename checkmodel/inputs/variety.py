@@ -127,7 +127,7 @@ class Variety:
         batches = {
             key: wish.least_batch if not self._lengths else min(2, wish.batch) for key in sizes if key in self._batches
         }
-        floors = {key: min(self._first.sizes[key] + 1, 33) for key in sizes} | batches
-        budget = max(MOST_ELEMENTS, 2 * self._first.elements if self._lengths else 0)
+        floors = dict.fromkeys(sizes, 3) | batches
+        budget = max(MOST_ELEMENTS, min(2 * self._first.elements, 16 * MOST_ELEMENTS) if self._lengths else 0)
         sizing = sizing.at_most(budget, {key: floor for key, floor in floors.items() if key not in ends})
         return sizing.within(self._extents).changed(ends)

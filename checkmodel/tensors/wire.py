@@ -5,8 +5,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -17,24 +18,32 @@ from checkmodel.tensors import dtypes
 from checkmodel.tensors.tensor import OpenFile, Stored, Tensor, Value, Values
 from checkmodel.values.errors import UsageError
 
-_MAX_RANK = 32
+_MAX_RANK, _SHARED_TENSORS = 32, 4096
 
 
 def write(manifest: Path, sets: Iterable[Values]) -> None:
     data = manifest.with_suffix(".bin")
     with naming(data), data.open("wb") as stream:
-        entries = [{name: _write_value(value, stream) for name, value in values.items()} for values in sets]
+        # Sets may share a tensor, which is then written once.
+        write_once = functools.lru_cache(_SHARED_TENSORS if isinstance(sets, list) else 0)(
+            functools.partial(_write_tensor, stream=stream)
+        )
+        entries = [{name: _write_value(value, write_once) for name, value in values.items()} for values in sets]
     with naming(manifest):
         manifest.write_text(json.dumps(entries))
 
 
-def _write_value(value: Value, stream: BinaryIO) -> Any:
+def _write_value(value: Value, write_tensor: Callable[[Tensor], Any]) -> Any:
     if value is None:
         return None
     if isinstance(value, list):
-        return {"sequence": [_write_value(item, stream) for item in value]}
+        return {"sequence": [_write_value(item, write_tensor) for item in value]}
     if isinstance(value, dict):
-        return {"map": [[key, _write_value(item, stream)] for key, item in value.items()]}
+        return {"map": [[key, _write_value(item, write_tensor)] for key, item in value.items()]}
+    return write_tensor(value)
+
+
+def _write_tensor(value: Tensor, stream: BinaryIO) -> Any:
     entry: dict[str, Any] = {"type": value.dtype.name, "shape": list(value.shape)}
     if value.dtype.kind == "string":
         return {**entry, "strings": value.stored().reshape(-1).tolist()}

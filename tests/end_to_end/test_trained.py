@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from helpers import EXAMPLE, need, run, save
@@ -62,6 +63,25 @@ def test_resnet_on_nnpa_gets_a_small_cpu_set_that_holds_on_other_seeds(trained):
         assert check(trained("resnet18"), extra=f"--maccel=NNPA {diagnosis.workaround}", seed=seed, **tight).passed
 
 
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "minilm"])
+def test_a_thorough_check_raises_no_false_alarm(trained, name):
+    result = check(trained(name), backend="ort", thorough=True, seed=7)
+    assert result.passed and not result.warnings
+
+
+@pytest.mark.parametrize("name", ["resnet18", "minilm"])
+def test_a_thorough_check_fails_every_planted_fault(trained, name):
+    original = trained(name)  # which puts scripts/ on the path
+    from mutants import MUTANTS, plant
+
+    statuses = {
+        mutant.title: check(original, test_model=plant(mutant, original, Path("faulty.onnx")), thorough=True).status
+        for mutant in MUTANTS
+        if mutant.model == name
+    }
+    assert statuses and statuses == dict.fromkeys(statuses, "mismatch")
+
+
 def test_a_model_from_the_hub(trained):
     trained("minilm")
     assert run("-m", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx@main").code == 0
@@ -73,3 +93,5 @@ def test_a_model_from_the_hub(trained):
 def test_the_example_against_ort(backend):
     need(importlib.util.find_spec({"c": "emx_onnx_cgen", "iree": "iree"}[backend]), f"the {backend} extra")
     assert check(EXAMPLE, ref_backend="ort", test_backend=backend, rtol=1e-4, atol=1e-5, shape_info="batch:2").passed
+    flags = "-O3 -ffast-math" if backend == "c" else "-O3"
+    assert check(EXAMPLE, ref_backend="ort", test_backend=backend, test=flags, thorough=True, trials=3).passed

@@ -27,7 +27,7 @@ other commands, each with its own --help:
 _EPILOGUE = """\
 examples:
   checkmodel -m resnet.onnx -r "-O0" -a "--maccel=NNPA" --atol 1e-5
-  checkmodel -m model.onnx --diagnose
+  checkmodel -m model.onnx --thorough --diagnose
   checkmodel -m model.onnx --ref-backend ort --test-backend onnx-mlir
   checkmodel -m model.onnx --backend c -r "-O0" -t "-O3 -ffast-math"
   checkmodel -m model.onnx --golden test_data_set_0 --rtol 1e-3

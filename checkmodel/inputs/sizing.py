@@ -114,14 +114,21 @@ class Sizing:
         return sizing
 
     def at_most(self, elements: int, floors: Sizes) -> Sizing:
-        """The longest dimensions are halved until the inputs are small enough, or all are down to their floors."""
+        """The costliest dimensions are halved until the inputs are small enough, or all are down to their floors."""
         sizing = self
-        while sizing.elements > elements and (long := [key for key in floors if sizing.sizes[key] > floors[key]]):
-            longest = max(sizing.sizes[key] for key in long)
-            halved = {key: max(floors[key], longest // 2 | 1) for key in long if sizing.sizes[key] == longest}
-            if (smaller := sizing.changed(halved)).sizes == sizing.sizes:
-                floors = {key: floor for key, floor in floors.items() if key not in halved}  # a range holds these
-            sizing = smaller
+        while sizing.elements > elements:
+            # Dimensions of one size stay alike, since they may have to be.
+            sizes = sorted({sizing.sizes[key] for key in floors}, reverse=True)
+            halvings = [
+                sizing.changed(
+                    {key: min(size, max(floors[key], size // 2 | 1)) for key in floors if sizing.sizes[key] == size}
+                )
+                for size in sizes
+            ]
+            smallest = min(halvings, key=lambda halved: halved.elements, default=sizing)
+            if smallest.elements >= sizing.elements:
+                break
+            sizing = smallest
         return sizing
 
     def size_of(self, key: DimKey) -> int:

@@ -14,7 +14,7 @@ from checkmodel.inputs.styles import Kind, Style
 from checkmodel.values.ports import DimKey, Extent, Traits
 
 # The budget: how long a dimension gets without a range, and how many elements the inputs of one set have.
-LONGEST, MOST_ELEMENTS = 517, 2**18
+LONGEST, MOST_ELEMENTS, _MOST_IF_LONG = 517, 2**18, 2**22
 _MOST_THRESHOLD_SETS, _MOST_LONG_SETS, _MOST_ROWS = 24, 3, 4096
 _WIDEST = 5
 _SHORTER = (512, 257, 129, 128, 65)  # for a table that only the reference's failure reveals
@@ -128,6 +128,10 @@ class Variety:
             key: wish.least_batch if not self._lengths else min(2, wish.batch) for key in sizes if key in self._batches
         }
         floors = dict.fromkeys(sizes, 3) | batches
-        budget = max(MOST_ELEMENTS, min(2 * self._first.elements, 16 * MOST_ELEMENTS) if self._lengths else 0)
+        budget = MOST_ELEMENTS
+        if self._lengths:
+            budget = (
+                _MOST_IF_LONG if wish.length == LONGEST else min(max(budget, 2 * self._first.elements), _MOST_IF_LONG)
+            )
         sizing = sizing.at_most(budget, {key: floor for key, floor in floors.items() if key not in ends})
         return sizing.within(self._extents).changed(ends)

@@ -246,7 +246,7 @@ def test_several_shapes_go_through_one_loaded_build(install_plugin):
 def test_in_a_suite():
     save(MEAN), save(BAKED, "baked.onnx")
     text = "defaults: {thorough: true, special-values: no}\ncases:\n"
-        "- {model: model.onnx, test-model: baked.onnx, name: a}\n"
+    text += "- {model: model.onnx, test-model: baked.onnx, name: a}\n"
     assert suite(text + "- {model: model.onnx, name: b, thorough: false, atol: auto}\n").code == 1
     assert [(case["status"], len(case["input_sets"])) for case in cases().values()] == [("mismatch", 8), ("pass", 0)]
     assert run("report", "check-results/results.json", "--out", "again").code == 1

@@ -27,6 +27,11 @@ from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Shape, Signature
 from checkmodel.values.results import InputSet, InputSummary, Notice
 
+NO_SPECIAL_VALUES = Notice(
+    "option-unused",
+    "--special-values drew none: that takes a float input without bounds, and with --thorough enough --trials",
+)
+
 
 @dataclass(frozen=True)
 class Feed:
@@ -76,23 +81,25 @@ def choose_inputs(
         sizing = drawing.sizing_like(signature, drawing.hints_of(case, signature, fixed_shapes), shapes_of(sets[0]))
         return Feed(sets, {}, 1, supplied.warnings, Guess(sizing))
     recipe = drawing.recipe_for(case, model, signature.inputs, shapes_of(sets[0]))
-    return Feed([*sets, *_draw(case, model, recipe, range(1, case.trials or 1))[0]], {}, 1, supplied.warnings)
+    more = _draw(case, model, recipe, range(1, case.trials or 1))
+    return Feed([*sets, *more.sets], {}, 1, [*supplied.warnings, *more.warnings])
 
 
 def drawn_feed(case: Case, model: Model, guess: Guess) -> Feed:
     trials = range(1 if case.thorough else case.trials or 1)
-    return Feed(*_draw(case, model, drawing.recipe_of(case, model, guess), trials), guess=guess)
+    return replace(_draw(case, model, drawing.recipe_of(case, model, guess), trials), guess=guess)
 
 
-def _draw(case: Case, model: Model, recipe: Recipe, trials: range) -> tuple[list[Values], dict[str, str]]:
+def _draw(case: Case, model: Model, recipe: Recipe, trials: range) -> Feed:
     sets, origins = generate(recipe, case.seed, trials)
     if not case.special_values or case.thorough:
-        return sets, origins
+        return Feed(sets, origins)
     traits = {} if model.outline is None else traits_of(Usage(model, {}), recipe.ports)
     styler = Styler(recipe, traits, style := Style("special"), np.random.RandomState([case.seed, 0, 3]), False)
     special = [styler.redraw(values) for values in sets]
     changed = [name for name in origins if special[0][name] is not sets[0][name]]
-    return special, origins | {name: f"{origins[name]}, {style}" for name in changed}
+    origins |= {name: f"{origins[name]}, {style}" for name in changed}
+    return Feed(special, origins, warnings=[] if changed else [NO_SPECIAL_VALUES])
 
 
 class _Supplied(NamedTuple):

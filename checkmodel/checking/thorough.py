@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,12 +23,11 @@ from checkmodel.graph.traits import inner_thresholds, traits_of
 from checkmodel.graph.usage import Usage
 from checkmodel.inputs.generate import Recipe, generate
 from checkmodel.inputs.guesses import Guess
-from checkmodel.inputs.sizing import Sizing
+from checkmodel.inputs.sizing import Sizing, dimension_name
 from checkmodel.inputs.styles import Style, Styler
 from checkmodel.inputs.variety import Draft, Variety
 from checkmodel.system import limits
 from checkmodel.tensors.tensor import Values, describe, values_digest
-from checkmodel.values.ports import Port
 from checkmodel.values.results import InputSet, InputSummary, Notice
 from checkmodel.values.text import count, listing
 
@@ -37,6 +37,7 @@ _MOST_LEVELS, _MOST_ADDED = 32, 8
 class _Set(NamedTuple):
     values: Values
     about: InputSet
+    is_special: bool = False
 
     def __str__(self) -> str:
         return f"{self.about.values}{f' with {self.about.sizes}' if self.about.sizes else ''}"
@@ -90,7 +91,7 @@ def _choose(plan: Plan, runner: Runner, judge: Judge) -> tuple[Plan, Outcome] | 
     missed += chooser.thresholds_left_out()
     if branches := [goal.text for goal in missed if goal.is_branch]:
         notices.append(Notice("branch-not-reached", f"no input set reaches {listing(branches, 4)}"))
-    return _with_sets(plan, sets, missed, notices), outcome
+    return _with_sets(plan, sets, missed, [*notices, *_unmet_options(plan, sets)]), outcome
 
 
 def _with_sets(plan: Plan, sets: list[_Set], missed: list[Goal], notices: list[Notice]) -> Plan:
@@ -104,9 +105,19 @@ def _with_sets(plan: Plan, sets: list[_Set], missed: list[Goal], notices: list[N
     return replace(plan, feed=feed, warnings=[*plan.warnings, *notices])
 
 
-def _has_role(recipe: Recipe, port: Port) -> bool:
-    valid = recipe.valid(port)
-    return valid is not None and (valid.mask or valid.low is not None)
+def _unmet_options(plan: Plan, sets: list[_Set]) -> Iterator[Notice]:
+    """Too few --trials, or the reference's rejections, can keep the sets from what the user asked for."""
+    assert plan.feed.guess
+    sizing, untried = plan.feed.guess.sizing, []
+    for key, ends in sizing.hints.ranges.items():
+        for name, axis in sizing.places.get(key, [])[:1]:
+            tried = {shape[axis] for item in sets if axis < len(shape := feeding.shapes_of(item.values)[name])}
+            span = f"{min(tried, default=0)} to {max(tried, default=0)}"
+            untried += [f"{dimension_name(key)}={end} (only {span})" for end in dict.fromkeys(ends) if end not in tried]
+    if untried:
+        yield Notice("option-unused", f"--shape-info: no input set has {listing(untried)}")
+    if plan.case.special_values and not any(item.is_special for item in sets):
+        yield feeding.NO_SPECIAL_VALUES
 
 
 class _Chooser:
@@ -144,16 +155,18 @@ class _Chooser:
         random = np.random.RandomState([self._plan.case.seed, place, 2])
         recipe = self._recipe(sizing)
         [plain], origins = generate(recipe, int(random.randint(2**31)), [0])
-        values = Styler(recipe, self._traits, style, random, self._is_narrow).redraw(plain)
+        styler = Styler(recipe, self._traits, style, random, self._is_narrow)
+        values = styler.redraw(plain)
         is_styled = {
-            port.name: values[port.name] is not plain[port.name] and not _has_role(recipe, port)
+            port.name: values[port.name] is not plain[port.name] and styler.shapes_values_of(port)
             for port in recipe.ports
         }
         inputs = [
             InputSummary(name, describe(value), str(style) if is_styled[name] else origins[name])
             for name, value in values.items()
         ]
-        return _Set(values, InputSet(str(sizing), str(style) if any(is_styled.values()) else "drawn afresh", inputs))
+        title = str(style) if any(is_styled.values()) else "drawn afresh"
+        return _Set(values, InputSet(str(sizing), title, inputs), style.is_special and any(is_styled.values()))
 
     def _try(self, sets: dict[int, _Set]) -> dict[int, str]:
         outcome = self._judge.try_sets([item.values for item in sets.values()])
@@ -209,7 +222,7 @@ class _Chooser:
         return sets, [watcher.goals[at] for at in sorted(missing)]
 
     def thresholds_left_out(self) -> list[Goal]:
-        tried = sum(self._drafts[place - 1].style.kind == "thresholds" for place in self._taken if place)
+        tried = sum(draft.style.kind == "thresholds" for draft in self._drafts)
         if tried >= (needed := self._variety.sets_for_thresholds):
             return []
         return [

@@ -126,7 +126,10 @@ def _for_floats(like: Tensor, plain: Array, gentle: list[Array], strong: list[Ar
     if strong:
         moved = np.maximum.reduce([*gentle, *strong])
         usual = float(np.median([np.quantile(np.where(ordinary, gap, 0), 0.9) for gap in gentle]))
-        jumps = ordinary & (moved > min(8 * STRONG / GENTLE * usual, math.sqrt(epsilon) * size))
+        smooth = 8 * STRONG / GENTLE * usual
+        if _largest([moved], ordinary) < 4 * _largest(gentle, ordinary):  # even gentle noise makes most elements jump
+            smooth = min(smooth, math.sqrt(epsilon) * size)
+        jumps = ordinary & (moved > smooth)
         furthest = _JUMP_MARGIN * _largest([moved], jumps & np.isfinite(moved))
         if jumps.any() and exposure.decisions > 1:  # one tipped decision tips others, so any element may move
             atol = max(furthest, _largest([moved], ordinary & ~jumps))

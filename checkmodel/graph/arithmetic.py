@@ -32,7 +32,7 @@ _CHOICES = frozenset((
 _COMPUTED_CHOICES = ("Mod", "Shrink", "NonMaxSuppression", "ai.onnx.ml.LinearClassifier", "ai.onnx.ml.SVMClassifier")
 CORRECTLY_ROUNDED = ("Add", "Sub", "Mul", "Div")
 # On small whole numbers, such as a mask's, these make no error at all.
-EXACT_ON_WHOLES = ("Add", "Sub", "Mul", "Sum", "ReduceSum", "CumSum", "Cast", "CastLike")
+EXACT_ON_WHOLES = ("Add", "Sub", "Mul", "Sum", "ReduceSum", "CumSum", "Cast", "CastLike", "Range", "ai.onnx.ml.Scaler")
 # Their usual approximations are accurate beside 1, not beside the result.
 _ABSOLUTE_ERROR = frozenset((
     *("Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Softplus", "Elu", "Selu", "Celu", "Gelu", "Mish", "Swish", "LogSoftmax"),
@@ -141,6 +141,8 @@ def terms_of(node: pb.NodeProto, types: Types) -> int | Terms:
         return along(walk.attribute(node, "axis", -1))
     if op in _INTERPOLATIONS:  # the error of a coordinate grows with its size, as that of a sum does with the root
         return 4 * max((size if isinstance(size, int) else 256 for size in (first or [None] * 3)[2:]), default=16) ** 2
+    if op == "Range":  # the step may be added again and again, which is off the same way each time
+        return _UNKNOWN_TERMS**2
     if op in _LONG_SUMS:
         return max([_UNKNOWN_TERMS, *(size for size in first or () if isinstance(size, int))])
-    return _UNKNOWN_TERMS if op != node.op_type else 0
+    return _UNKNOWN_TERMS if op != node.op_type and node.op_type != "Scaler" else 0

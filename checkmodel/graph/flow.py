@@ -10,13 +10,13 @@ from checkmodel.tensors.protos import pb
 _READS_ONLY_SHAPES = ("Shape", "Size")
 
 
-def downstream(graph: pb.GraphProto, names: Iterable[str]) -> set[str]:
-    """These values, and all whose elements are computed from theirs."""
+def downstream(graph: pb.GraphProto, names: Iterable[str], through_shapes: bool = False) -> set[str]:
+    """These values, and all whose elements are computed from theirs, or if asked from their shapes."""
     reached = set(names)
 
     def visit(nodes: Iterable[pb.NodeProto]) -> None:
         for node in nodes:
-            if node.op_type in _READS_ONLY_SHAPES or reached.isdisjoint(walk.reads(node)):
+            if (node.op_type in _READS_ONLY_SHAPES and not through_shapes) or reached.isdisjoint(walk.reads(node)):
                 continue
             reached.update(filter(None, node.output))
             for body in walk.bodies(node):

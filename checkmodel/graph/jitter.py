@@ -201,22 +201,19 @@ class _Rewriter:
         # A device also rounds the operands of an addition, which may then cancel.
         slots = arithmetic.data_slots(node) if rounds else range(1)
         slots = range(2) if narrow and op in arithmetic.CORRECTLY_ROUNDED else slots
-        first = walk.operand(node, 0)
-        operand_size: float | str = math.hypot(own, _PER_ROOT_TERM * math.sqrt(terms)) if isinstance(terms, int) else ""
-        if isinstance(terms, Terms):
-            operand_size = self._size_for(node, terms)
+        size = self._size_for(node, terms) if isinstance(terms, Terms) else math.hypot(own, _PER_ROOT_TERM * terms**0.5)
         for slot in slots:
             name = walk.operand(node, slot)
-            is_new = terms or not self.exposure_of([name]).rounded or (narrow and name == first)
+            is_new = terms or not self.exposure_of([name]).rounded or (narrow and not slot)
             if is_new and (dtype := self._float_type(name)):
                 epsilon = max(narrow, dtype.epsilon)
-                node.input[slot] = self._noisy(name, _Noise(dtype, epsilon, operand_size, spares_wholes))
+                node.input[slot] = self._noisy(name, _Noise(dtype, epsilon, size, spares_wholes))
         self._build.nodes.append(node)
         for slot, name in enumerate(node.output):
             if dtype := self._float_type(name):
                 epsilon, absolute = max(narrow, dtype.epsilon), arithmetic.has_absolute_error(node)
                 node.output[slot] = self._build.fresh()
-                self._noisy(node.output[slot], _Noise(dtype, epsilon, operand_size, spares_wholes, absolute), name)
+                self._noisy(node.output[slot], _Noise(dtype, epsilon, size, spares_wholes, absolute), name)
 
     def _size_for(self, node: pb.NodeProto, terms: Terms) -> str:
         """The size of the noise, computed from the shapes of each run."""

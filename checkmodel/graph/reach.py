@@ -11,6 +11,7 @@ from checkmodel.graph.building import Builder, copy_to_rewrite
 from checkmodel.graph.signature import signature_of, tensor_type
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
+from checkmodel.values.ports import static_sizes
 
 _SINGLE = dtypes.FLOAT32.code
 _WATCHED = ("If", "Clip", *arithmetic.COMPARISONS)
@@ -43,7 +44,11 @@ def probe_of(model: pb.ModelProto) -> Probe | None:
 class _Watcher:
     def __init__(self, proto: pb.ModelProto) -> None:
         self._build = Builder(proto, "reach")
-        self._varying = flow.downstream(proto.graph, (port.name for port in signature_of(proto.graph).inputs))
+        inputs = signature_of(proto.graph).inputs
+        self._varying = flow.downstream(proto.graph, (port.name for port in inputs))
+        self._sized = flow.downstream(
+            proto.graph, (port.name for port in inputs if static_sizes(port.dims) is None), True
+        )
 
     def watch(self, graph: pb.GraphProto, goals: list[Goal], counts: list[str]) -> tuple[list[Goal], str]:
         """The graph's goals after those given, and the value that it now computes for them."""
@@ -56,12 +61,17 @@ class _Watcher:
             elif op in ("Loop", "Scan"):
                 found = self._rounds(node)
             else:
-                found = self._thresholds(node) if op in _WATCHED and not self._varying.isdisjoint(node.input) else []
+                found = self._thresholds(node) if op in _WATCHED and self._can_change(node) else []
             goals, counts = goals + [goal for part, _ in found for goal in part], counts + [name for _, name in found]
         total = build.emit("Concat", *counts, axis=0) if counts else ""
         graph.node.extend(build.nodes)
         build.nodes = outer
         return goals, total
+
+    def _can_change(self, node: pb.NodeProto) -> bool:
+        """Exporters test shapes with Equal and Clip as a matter of course, which is nothing to reach."""
+        by_size = node.op_type not in ("Equal", "Clip") and not self._sized.isdisjoint(node.input)
+        return by_size or not self._varying.isdisjoint(node.input)
 
     def _zeros(self, length: int) -> str:
         return self._build.constant([0.0] * length)

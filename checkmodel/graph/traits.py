@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from checkmodel.graph import arithmetic, flow, trees, walk
 from checkmodel.graph.usage import Usage
+from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Leaf, Port, Traits
 
+IntegerUse = Literal["any", "converted", "widened", "halved", "cautious"]
+
 _MOST_THRESHOLDS = 4096
+_INTEGER_CODES = [dtype.code for dtype in dtypes.ALL if dtype.kind == "int"]
 _PASSES_VALUES = arithmetic.MOVES - {"Shape", "Size", "Neg", "IsNaN", "IsInf", "OneHot", "If", "Loop", "Scan"} | {
     "Cast",
     "StringNormalizer",
@@ -60,7 +64,7 @@ def traits_of(usage: Usage, ports: Sequence[Port]) -> dict[str, Traits]:
         body.output[0].name for node in nodes if node.op_type == "Loop" for body in walk.bodies(node) if body.output
     ]
     sizing = flow.upstream(usage.graph, sizes)
-    return {port.name: _traits(usage, port.name, port.name in sizing) for port in ports}
+    return {port.name: _traits(usage, port, port.name in sizing) for port in ports}
 
 
 def inner_thresholds(usage: Usage) -> list[float]:
@@ -69,8 +73,8 @@ def inner_thresholds(usage: Usage) -> list[float]:
     return list(dict.fromkeys(value for node in nodes for value in _numbers(_constants_of(usage, node))))
 
 
-def _traits(usage: Usage, name: str, sets_sizes: bool) -> Traits:
-    readers = list(_readers(usage, name))
+def _traits(usage: Usage, port: Port, sets_sizes: bool) -> Traits:
+    readers = list(_readers(usage, port.name))
     thresholds, words, takes_nan = list[float](), list[str](), False
     for reader in readers:
         node, constants = reader.node, _constants_of(usage, reader.node)
@@ -86,19 +90,38 @@ def _traits(usage: Usage, name: str, sets_sizes: bool) -> Traits:
     return Traits(
         thresholds=tuple(distinct[:: len(distinct) // _MOST_THRESHOLDS + 1]),
         words=tuple(words),
-        leaves=tuple(_leaves(usage, name)),
-        whole_range=all(map(_takes_any_integer, readers)),
+        leaves=tuple(_leaves(usage, port.name)),
+        largest_integer=_largest_integer(usage, port) if port.element_type in _INTEGER_CODES else 0,
         takes_nan=takes_nan,
         sets_sizes=sets_sizes,
     )
 
 
-def _takes_any_integer(reader: _Reader) -> bool:
-    node, op = reader.node, walk.operator(reader.node)
-    if op == "Cast":
-        return True
-    is_data = reader.slot == 0 or op in _PASSES_EVERY_OPERAND
-    return op in _TAKES_ANY_INTEGER or arithmetic.quantises(node) or (op in _PASSES_VALUES and op != "Abs" and is_data)
+def _integer_use(usage: Usage, name: str, is_widened: bool = False) -> IntegerUse:
+    """The most cautious that any reader of these integers calls for."""
+    uses: list[IntegerUse] = ["any"]
+    for node, slot in usage.readers(name):
+        op, target = walk.operator(node), dtypes.BY_CODE.get(walk.attribute(node, "to", 0))
+        by_constant = op in ("Div", "Mod") and not slot and min(usage.constant(node.input[1]) or [0]) > 0
+        if op == "Cast" and target and target.inexact:
+            uses.append("converted" if target.bits >= 32 else "halved")
+        elif op in _PASSES_VALUES and op != "Abs" and (not slot or op in _PASSES_EVERY_OPERAND):
+            widens = is_widened or (target is not None and target.bits >= 32)
+            uses += [_integer_use(usage, output, widens) for output in node.output[:1]]
+        elif not (op in _TAKES_ANY_INTEGER or arithmetic.quantises(node) or by_constant):
+            uses.append("widened" if is_widened and op in ("Add", "Sub", "ReduceSum") else "cautious")
+    return max(uses, key=get_args(IntegerUse).index)
+
+
+def _largest_integer(usage: Usage, port: Port) -> int:
+    bits = dtypes.of_code(port.element_type).bits
+    limits: dict[IntegerUse, int] = {
+        "any": 2**64,
+        "converted": 2**31,  # to a float, whose square must stay finite
+        "widened": 2**16 if bits <= 16 else 0,  # and then summed
+        "halved": 2**8 if bits <= 8 else 0,  # converted to a 16-bit float
+    }
+    return limits.get(_integer_use(usage, port.name), 0)
 
 
 def _readers(usage: Usage, name: str) -> Iterator[_Reader]:

@@ -45,7 +45,8 @@ def valid_values(usage: Usage, ports: Sequence[Port], shapes: Mapping[str, Shape
         if port.containers or port.name not in shapes:
             continue
         free_length = port.dims is not None and len(port.dims) == 1 and not isinstance(port.dims[0], int)
-        rules = _Rules(usage, dtypes.of_code(port.element_type), None if free_length else math.prod(shapes[port.name]))
+        shape = shapes[port.name]
+        rules = _Rules(usage, dtypes.of_code(port.element_type), None if free_length else math.prod(shape), len(shape))
         demands = [valid for use in usage.uses(port.name) if (valid := rules.demand(use))]
         if demands:
             found[port.name] = _intersect(demands)
@@ -59,14 +60,15 @@ def _intersect(demands: list[ValidValues]) -> ValidValues:
     if low is not None and high is not None:
         low = min(low, high)
     nonzero, mask = any(valid.nonzero for valid in demands), all(valid.mask for valid in demands)
-    return exact or replace(demands[0], low=low, high=high, nonzero=nonzero, mask=mask)
+    wraps = all(valid.wraps for valid in demands)
+    return exact or replace(demands[0], low=low, high=high, nonzero=nonzero, mask=mask, wraps=wraps)
 
 
 class _Rules:
     """The demands on one input of `length` elements; None when its length is free."""
 
-    def __init__(self, usage: Usage, dtype: dtypes.DType, length: int | None) -> None:
-        self._usage, self._dtype, self._length = usage, dtype, length
+    def __init__(self, usage: Usage, dtype: dtypes.DType, length: int | None, rank: int) -> None:
+        self._usage, self._dtype, self._length, self._rank = usage, dtype, length, rank
 
     def demand(self, use: Use) -> ValidValues | None:
         key = (walk.operator(use.node), use.slot)
@@ -80,7 +82,11 @@ class _Rules:
         return ValidValues("index", 0, max(1, min(self._usage.size(table, axis) or 1 for axis in axes)) - 1)
 
     def index(self, use: Use) -> ValidValues:
-        return self._index_into(use.node.input[0], walk.attribute(use.node, "axis", 0))
+        table = use.node.input[0]
+        # Rows of tokens are never negative, and runtimes that fuse their lookup rely on that.
+        is_embedding = len(self._usage.constant_dims(table) or ()) == 2 and self._rank > 1
+        wraps = use.node.op_type.startswith("Gather") and not is_embedding and self._dtype.storage.kind == "i"
+        return replace(self._index_into(table, walk.attribute(use.node, "axis", 0)), wraps=wraps)
 
     def coordinates(self, use: Use) -> ValidValues:
         first = walk.attribute(use.node, "batch_dims", 0)

@@ -15,6 +15,10 @@ from checkmodel.values.ports import DimKey, Extent, Port, Shape
 Sizes = Mapping[DimKey, int]
 
 
+def dimension_name(key: DimKey) -> str:
+    return key if isinstance(key, str) else f"{key[0]}[{key[1]}]"
+
+
 @dataclass(frozen=True, eq=False)
 class Sizing:
     ports: Sequence[Port]  # each has a rank
@@ -136,5 +140,4 @@ class Sizing:
         return self.shapes[name][axis]
 
     def __str__(self) -> str:
-        names = {key: key if isinstance(key, str) else f"{key[0]}[{key[1]}]" for key in self.places}
-        return ", ".join(f"{name}={self.size_of(key)}" for key, name in names.items())
+        return ", ".join(f"{dimension_name(key)}={self.size_of(key)}" for key in self.places)

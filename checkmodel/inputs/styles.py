@@ -17,8 +17,8 @@ from checkmodel.tensors.tensor import Tensor, Value, Values
 from checkmodel.values.ports import Port, Traits, ValidValues
 
 Kind = Literal[
-    "plain", "realistic", "positive", "negative", "ties", "large", "mixed", "thresholds", "level",
-    "missing", "nan", "infinite", "tiny", "special",
+    "plain", "realistic", "positive", "negative", "ties", "large", "mixed", "zeros", "sunken",
+    "thresholds", "level",    "missing", "nan", "infinite", "tiny", "special",
 ]  # fmt: skip
 Random = np.random.RandomState
 
@@ -27,6 +27,7 @@ _FLOATS: dict[Kind, Callable[[Random, int], Array]] = {
     "positive": lambda random, size: random.uniform(0, 1, size),
     "negative": lambda random, size: -random.uniform(0.1, 4, size),
     "ties": lambda random, size: np.round(random.standard_normal(size) * 2) / 2 + 0.0,
+    "zeros": lambda random, size: np.zeros(size),
     "mixed": lambda random, size: random.standard_normal(size) * 10 ** random.uniform(-4, 1, size),
 }
 _INTEGERS: dict[Kind, tuple[int, int]] = {
@@ -43,6 +44,8 @@ _TITLES: dict[Kind, str] = {
     "ties": "many ties",
     "large": "large",
     "mixed": "mixed magnitudes",
+    "zeros": "all zeros",
+    "sunken": "large and negative",
     "thresholds": "at the model's thresholds",
     "missing": "with NaN, which the model handles",
     "nan": "with NaN",
@@ -56,6 +59,10 @@ class Style(NamedTuple):
     kind: Kind
     part: int = 0  # where one set cannot hold all the thresholds
     level: float = 0.0  # what the values lie around
+
+    @property
+    def is_special(self) -> bool:
+        return self.kind in ("nan", "infinite", "tiny", "special")
 
     def __str__(self) -> str:
         return _TITLES.get(self.kind) or f"around {self.level:g}"
@@ -72,6 +79,19 @@ class Styler:
 
     def redraw(self, plain: Values) -> Values:
         return {port.name: self._value(port, plain[port.name]) for port in self._recipe.ports}
+
+    def shapes_values_of(self, port: Port) -> bool:
+        """Whether the style's title says anything about this input, if it was redrawn."""
+        valid, kind = self._recipe.valid(port), self._style.kind
+        if valid and (valid.mask or valid.low is not None):
+            has_thresholds = bool(self._traits.get(port.name, Traits()).thresholds)
+            return not valid.mask and (
+                (kind == "thresholds" and has_thresholds) or (kind == "negative" and valid.wraps)
+            )
+        is_float = dtypes.of_code(port.element_type).inexact
+        if self._style.is_special or kind == "missing":
+            return is_float and self._recipe.bounds(port) == (None, None)
+        return is_float or kind not in ("zeros", "sunken")
 
     def _value(self, port: Port, value: Value) -> Value:
         if isinstance(value, list):
@@ -96,10 +116,10 @@ class Styler:
         if is_pinned or self._recipe.fills.get(port.name, Fill()).ones is not None or dtype.kind == "complex":
             return None
         if self._style.kind == "special":
-            is_free = dtype.kind == "float" and not valid and not traits.sets_sizes
+            is_free = dtype.kind == "float" and not (valid or is_bounded or traits.sets_sizes)
             return self._with_special(plain.numbers().reshape(-1).astype(np.float64), plain) if is_free else None
         if valid and (valid.mask or valid.values is not None or valid.low is not None):
-            return self._valid(valid, plain, is_bounded)
+            return self._valid(valid, plain, traits, is_bounded)
         if dtype.kind == "string":
             return self._words(traits, plain) if traits.words else None
         if dtype.kind == "bool":
@@ -114,7 +134,7 @@ class Styler:
             numbers = numbers.clip(low, high)
         if valid and valid.nonzero:
             numbers[dtype.encode(numbers) == 0] = 1 if low <= 1 <= high else high or low
-        takes_special = self._style.kind != "missing" or traits.takes_nan
+        takes_special = not is_bounded and (self._style.kind != "missing" or traits.takes_nan)
         return self._with_special(numbers, plain) if dtype.inexact and takes_special else numbers
 
     def _within(self, numbers: Array, low: float, high: float, dtype: DType) -> Array:
@@ -134,7 +154,7 @@ class Styler:
         numbers[places] = ends[: len(places)]
         return numbers
 
-    def _valid(self, valid: ValidValues, plain: Tensor, is_bounded: bool) -> Array | None:
+    def _valid(self, valid: ValidValues, plain: Tensor, traits: Traits, is_bounded: bool) -> Array | None:
         if valid.mask:
             length, rows = (plain.shape[-1] if plain.shape else 1), math.prod(plain.shape[:-1])
             # The rows differ. One is full, but a lone row only in some sets, such as the longest.
@@ -147,7 +167,11 @@ class Styler:
         numbers = self._whole(valid.low, high := min(valid.high, exact_up_to), plain.size)
         if self._style.kind == "ties":
             return np.asarray(self._random.choice(numbers[:3], plain.size))
-        return self._with_ends(numbers, valid.low, high)
+        if self._style.kind == "thresholds" and traits.thresholds:
+            at = edges.at_thresholds(traits, dtypes.INT64, plain.shape, self._style.part, self._random)
+            return np.where((at >= valid.low) & (at <= high), at, numbers)
+        numbers = self._with_ends(numbers, valid.low, high)
+        return numbers - (int(valid.high) + 1) if self._style.kind == "negative" and valid.wraps else numbers
 
     def _truths(self, size: int) -> Array | None:
         kind = self._style.kind
@@ -170,6 +194,8 @@ class Styler:
             return style.level * random.uniform(0.5, 1.5, size)
         if style.kind in ("thresholds", "missing") and (traits.thresholds or traits.leaves):
             return edges.at_thresholds(traits, plain.dtype, plain.shape, style.part, self._random)
+        if style.kind == "sunken":
+            return -self._large * random.uniform(4, 6, size)
         if style.kind in _FLOATS:
             return _FLOATS[style.kind](random, size)
         return random.standard_normal(size) * (self._large if style.kind == "large" else 1)
@@ -179,9 +205,13 @@ class Styler:
         if style.kind == "thresholds" and (traits.thresholds or traits.leaves):
             return edges.at_thresholds(traits, plain.dtype, plain.shape, style.part, self._random)
         is_wide = style.kind in ("large", "mixed") or (plain.dtype.bits <= 8 and style.kind == "realistic")
-        if traits.whole_range and is_wide:
-            return self._with_ends(self._whole(least, most, plain.size), least, most)
-        if plain.size <= 8 and not traits.whole_range and style.kind in ("large", "negative"):
+        if traits.largest_integer and is_wide:
+            least, most = max(least, -traits.largest_integer), min(most, traits.largest_integer)
+            numbers = self._whole(least, most, plain.size)
+            if style.kind == "mixed":
+                numbers >>= self._random.randint(0, plain.dtype.bits, plain.size).astype(numbers.dtype)
+            return self._with_ends(numbers, least, most)
+        if plain.size <= 8 and not traits.largest_integer and style.kind in ("large", "negative"):
             return plain.numbers().reshape(-1).copy()  # a few integers are more often settings than data
         if style.kind == "level":
             return np.full(plain.size, np.round(style.level))

@@ -9,34 +9,31 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from checkmodel.inputs.edges import sets_needed
-from checkmodel.inputs.sizing import Sizing
+from checkmodel.inputs.sizing import Sizes, Sizing
 from checkmodel.inputs.styles import Kind, Style
+from checkmodel.tensors import dtypes
 from checkmodel.values.ports import DimKey, Extent, Traits
 
 # The budget: how long a dimension gets without a range, and how many elements the inputs of one set have.
-LONGEST, MOST_ELEMENTS, _MOST_IF_LONG = 517, 2**18, 2**22
+_LONGEST, _MOST_ELEMENTS, _MOST_IF_LONG = 517, 2**18, 2**22
+_SMALL_ELEMENTS = 2**16
 _MOST_THRESHOLD_SETS, _MOST_LONG_SETS, _MOST_ROWS = 24, 3, 4096
-_WIDEST = 5
-_SHORTER = (512, 257, 129, 128, 65)  # for a table that only the reference's failure reveals
+_SHORTER = (257, 129, 128, 65)  # for a table that only the reference's failure reveals
+_STRIDES = (8, 32)  # for a network that halves its sizes, and then doubles them again
 
 
 class _Wish(NamedTuple):
     kind: Kind
     batch: int
     length: int  # where the batch is the only open dimension, it gets this size
-    least_batch: int  # which the budget does not cut
+    least_batch: int = 1  # which the budget then does not cut
 
 
-# The lengths lie just past the usual vector widths and tiles, and each leaves another remainder.
-_WISHES = (
-    _Wish("large", 3, 7, 3),
-    _Wish("realistic", 2, 68, 1),
-    _Wish("mixed", 1, LONGEST, 5),
-    _Wish("realistic", 1, 1, 1),
-    _Wish("ties", 2, 17, 2),
-    _Wish("positive", _WIDEST, 33, 1),
-    _Wish("negative", 1, 130, 1),
-)
+_LONG, _SHORTEST, _WIDEST = _Wish("mixed", 1, _LONGEST, 5), _Wish("realistic", 1, 1), _Wish("positive", 5, 33)
+# The lengths lie just past the usual vector widths and tiles.
+_LEADING = (_Wish("large", 3, 7, 3), _LONG, _SHORTEST)
+_FOLLOWING = (_Wish("realistic", 2, 68), _Wish("ties", 2, 17, 2), _WIDEST, _Wish("negative", 1, 130))
+_IF_SMALL = (_Wish("zeros", 2, 10), _Wish("sunken", 4, 21))
 
 
 class Draft(NamedTuple):
@@ -47,25 +44,32 @@ class Draft(NamedTuple):
 class Variety:
     def __init__(self, first: Sizing, settled: Collection[tuple[str, int]], extents: Sequence[Extent]) -> None:
         """`first` is known to run. The weights leave no choice in the `settled` dimensions."""
-        self._first, self._extents = first, extents
+        self._first, self._extents, self._ranges = first, extents, first.hints.ranges
         self.sets_for_thresholds = 0  # how many it would take to try them all
-        fixed = {
-            key
-            for key in first.free
-            if key not in first.hints.ranges and not set(first.places[key]).isdisjoint(settled)
-        }
-        self._batches = [key for key in first.batches if key not in fixed]
-        self._lengths = [key for key in first.lengths if key not in fixed]
+        varied = [key for key in first.free if key in self._ranges or set(first.places[key]).isdisjoint(settled)]
+        self._batches = [key for key in first.batches if key in varied]
+        self._lengths = [key for key in first.lengths if key in varied]
+        # Unnamed dimensions at one axis are likely to be one and the same.
+        kinds = {key: key if isinstance(key, str) else key[1] - len(first.dims[key[0]]) for key in self._lengths}
+        self._groups = {key: list(dict.fromkeys(kinds.values())).index(kind) for key, kind in kinds.items()}
 
     def drafts(self, traits: Mapping[str, Traits], special: bool, trials: int | None, seed: int) -> list[Draft]:
         """All but the first set, the most telling first."""
         kinds: list[Kind] = ["nan", "infinite", "tiny"] if special else []
         if any(found.takes_nan for found in traits.values()):
             kinds.append("missing")
-        extras = [self._draft(_Wish(kind, 3, 19, 2)) for kind in kinds]
+        has_floats = any(dtypes.of_code(port.element_type).inexact for port in self._first.ports)
         thresholds = self._threshold_drafts(traits)
-        longer = [self._draft(_Wish("realistic", 1, LONGEST, 1), at) for at in range(1, len(self._lengths))]
-        wanted = [*extras, *thresholds[:1], *map(self._draft, _WISHES), *longer[: _MOST_LONG_SETS - 1], *thresholds[1:]]
+        long_sets = min(len(set(self._groups.values())), _MOST_LONG_SETS)
+        wanted = [
+            *map(self._draft, _LEADING),
+            *thresholds[:1],
+            *(self._draft(_Wish(kind, 3, 19, 2)) for kind in kinds),
+            *map(self._draft, _FOLLOWING),
+            *(self._draft(_LONG._replace(kind="realistic"), group) for group in range(1, long_sets)),
+            *map(self._draft, _IF_SMALL if has_floats and self._first.elements <= _SMALL_ELEMENTS else ()),
+            *thresholds[1:],
+        ]
         if trials is None:
             return wanted
         return list(itertools.islice(itertools.chain(wanted, self._at_random(seed)), trials - 1))
@@ -76,7 +80,7 @@ class Variety:
         if not any(rows):
             return []
         length = min(max(*rows, 35), 67 if self._lengths else _MOST_ROWS)
-        sizings = self._draft(_Wish("thresholds", 3, length, 1)).sizings
+        sizings = self._draft(_Wish("thresholds", 3, length)).sizings
         needed = max(sets_needed(traits[name], shape) for name, shape in sizings[0].shapes.items())
         parts = needed * 4 if needed > 1 and any(found.leaves for found in traits.values()) else needed
         self.sets_for_thresholds = needed
@@ -84,54 +88,60 @@ class Variety:
 
     def _at_random(self, seed: int) -> Iterator[Draft]:
         draw = random.Random(seed)
-        for wish in itertools.cycle(_WISHES):
-            length = round(math.exp(draw.uniform(0, math.log(LONGEST / 2))))
-            yield self._draft(_Wish(wish.kind, draw.randint(1, 9 if length < 64 else 2), length, draw.randint(1, 2)))
+        for wish in itertools.cycle(_LEADING + _FOLLOWING):
+            length = round(math.exp(draw.uniform(0, math.log(_LONGEST / 2))))
+            yield self._draft(_Wish(wish.kind, draw.randint(1, 9 if length < 64 else 2), length, 2))
 
-    def _draft(self, wish: _Wish, featured: int = 0) -> Draft:
-        first, lengths = self._first, self._lengths
-        batch = dict.fromkeys(self._batches, wish.batch if lengths else wish.length)
-        # Lengths differ, so that a build which mixes two up shows. Unnamed ones at one axis are likely to be one.
-        groups = list(dict.fromkeys(map(self._group, lengths)))
-        spread = {key: wish.length + 2 * groups.index(self._group(key)) * (wish.length > 1) for key in lengths}
-        if wish.length == LONGEST and lengths:
-            long = groups[featured % len(groups)]
-            spread = {key: LONGEST if self._group(key) == long else first.sizes[key] + 1 for key in lengths}
-        shorter = [
-            {key: min(size, most) for key, size in spread.items()} for most in _SHORTER if wish.length == LONGEST
-        ]
-        multiple = {key: first.sizes[key] * (2 + wish.length % 3) for key in lengths}
-        choices = [
-            batch | spread,
-            *(batch | sizes for sizes in shorter),
-            batch | dict.fromkeys(lengths, wish.length),
-            spread,
-            batch | {key: first.sizes[key] + wish.length for key in lengths},
-            batch | multiple,
-            *(batch | {key: spread[key]} for key in lengths[:4]),
-            batch,
-        ]
-        sizings = [self._affordable(first.changed(sizes), sizes, wish) for sizes in choices]
-        distinct = {repr(sizing.shapes): sizing for sizing in (*sizings, first)}
+    def _draft(self, wish: _Wish, long_group: int = 0) -> Draft:
+        batch = dict.fromkeys(self._batches, wish.batch if self._lengths else wish.length)
+        lengths = self._lengths_for(wish, long_group)
+        ends = self._range_ends(wish, batch | lengths)
+        batch, lengths = ({key: ends.get(key, size) for key, size in sizes.items()} for sizes in (batch, lengths))
+        # What is taken for a batch may have to be a multiple of the size that is known to run.
+        batches = [batch, {key: size + -size % max(1, self._first.sizes[key]) for key, size in batch.items()}]
+        others = [lengths, *self._stand_ins(wish, lengths)]
+        choices = [*(rows | other for other in others for rows in batches), lengths, *batches]
+        sizings = [self._affordable(sizes, wish, ends) for sizes in choices]
+        distinct = {repr(sizing.shapes): sizing for sizing in (*sizings, self._first)}
         return Draft(Style(wish.kind), list(distinct.values()))
 
-    def _group(self, key: DimKey) -> object:
-        return key if isinstance(key, str) else key[1] - len(self._first.dims[key[0]])
+    def _lengths_for(self, wish: _Wish, long_group: int) -> dict[DimKey, int]:
+        """They differ, so that a build which mixes two up shows."""
+        if wish.length == _LONGEST:
+            others = {key: self._first.sizes[key] + 1 for key in self._lengths}
+            return others | {key: _LONGEST for key, group in self._groups.items() if group == long_group}
+        return {key: wish.length + (2 * group if wish.length > 1 else 0) for key, group in self._groups.items()}
 
-    def _affordable(self, sizing: Sizing, sizes: Mapping[DimKey, int], wish: _Wish) -> Sizing:
+    def _range_ends(self, wish: _Wish, sizes: Sizes) -> dict[DimKey, int]:
+        """The ends of the user's ranges that fall to this set. A batch's last goes with short lengths."""
+        ranged = [key for key in sizes if key in self._ranges]
+        if wish == _SHORTEST:
+            return {key: self._ranges[key][0] for key in ranged}
+        widest = self._batches if wish == _WIDEST and self._lengths else []
+        return {key: self._ranges[key][1] for key in ranged if sizes[key] == _LONGEST or key in widest}
+
+    def _stand_ins(self, wish: _Wish, lengths: dict[DimKey, int]) -> Iterator[dict[DimKey, int]]:
+        """Lengths for a model that rejects these, the nearest to them first."""
+        first, is_long = self._first.sizes, wish.length == _LONGEST
+
+        def multiple(key: DimKey, unit: int) -> int:
+            low, high = self._ranges.get(key, (1, 2**62))
+            times = lengths[key] // unit if is_long else -(-lengths[key] // unit) + self._groups[key]
+            return min(max(times, -(-max(low, 1) // unit)), high // unit) * unit
+
+        yield from ({key: multiple(key, unit) for key in lengths} for unit in _STRIDES)
+        yield {key: multiple(key, max(1, first[key])) for key in lengths}
+        yield from ({key: min(size, most) for key, size in lengths.items()} for most in _SHORTER if is_long)
+        yield dict.fromkeys(lengths, max(lengths.values(), default=0))
+        yield {key: first[key] + wish.length for key in lengths}
+        yield from ({key: lengths[key]} for key in self._lengths[:4])
+
+    def _affordable(self, sizes: Sizes, wish: _Wish, ends: Sizes) -> Sizing:
         """The ends of a range that the user gave are tried whatever they cost."""
-        ranges = sizing.hints.ranges
-        # A batch's range ends in a set of short lengths, unless there are no lengths.
-        longest = [key for key, size in sizes.items() if size == LONGEST or (key in self._batches and size == _WIDEST)]
-        ends = {key: ranges[key][1] for key in longest if key in ranges}
-        batches = {
-            key: wish.least_batch if not self._lengths else min(2, wish.batch) for key in sizes if key in self._batches
-        }
-        floors = dict.fromkeys(sizes, 3) | batches
-        budget = MOST_ELEMENTS
+        budget, least_batch = _MOST_ELEMENTS, wish.least_batch
         if self._lengths:
-            budget = (
-                _MOST_IF_LONG if wish.length == LONGEST else min(max(budget, 2 * self._first.elements), _MOST_IF_LONG)
-            )
-        sizing = sizing.at_most(budget, {key: floor for key, floor in floors.items() if key not in ends})
-        return sizing.within(self._extents).changed(ends)
+            budget = min(max(budget, 2 * self._first.elements), _MOST_IF_LONG)
+            budget, least_batch = _MOST_IF_LONG if wish.length == _LONGEST else budget, min(2, wish.batch)
+        floors = {key: least_batch if key in self._batches else 3 for key in sizes if key not in ends}
+        sizing = self._first.changed(sizes).at_most(budget, floors).within(self._extents)
+        return sizing.changed({key: size for key, size in ends.items() if sizes.get(key) == size})

@@ -49,6 +49,7 @@ class ValidValues:
     values: tuple[float, ...] | None = None
     nonzero: bool = False
     mask: bool = False
+    wraps: bool = False  # an index that may also count back from the end
 
 
 class Extent(NamedTuple):
@@ -70,7 +71,7 @@ class Traits:
     thresholds: tuple[float, ...] = ()
     words: tuple[str, ...] = ()
     leaves: tuple[Leaf, ...] = ()
-    whole_range: bool = False  # every value of its integer type is valid
+    largest_integer: int = 0  # every value of its type up to this size is valid; 0 if that is not known
     takes_nan: bool = False
     sets_sizes: bool = False  # a large value would make a large tensor, or a long loop
 

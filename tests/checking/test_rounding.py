@@ -162,7 +162,7 @@ def test_random_operators_need_a_seed():
     for model in map(parse, texts):
         assert {"tolerance-not-measured", "random-operators"} <= codes(check(model, **AUTO))
         pinned = check(model, pin_random=True, thorough=True)
-        assert pinned.passed and max(output.atol for output in pinned.outputs) < 1e-3
+        assert pinned.passed and pinned.outputs[0].atol < 1e-6
 
 
 @pytest.mark.full

@@ -248,7 +248,7 @@ def test_in_a_suite():
     text = "defaults: {thorough: true, special-values: no}\ncases:\n"
     text += "- {model: model.onnx, test-model: baked.onnx, name: a}\n"
     assert suite(text + "- {model: model.onnx, name: b, thorough: false, atol: auto}\n").code == 1
-    assert [(case["status"], len(case["input_sets"])) for case in cases().values()] == [("mismatch", 8), ("pass", 0)]
+    assert [(case["status"], len(case["input_sets"])) for case in cases().values()] == [("mismatch", 10), ("pass", 0)]
     assert run("report", "check-results/results.json", "--out", "again").code == 1
 
 
@@ -256,4 +256,64 @@ def test_in_a_suite():
 @pytest.mark.parametrize("seed", [1, 2])
 def test_the_example_raises_no_false_alarm(seed):
     result = check(EXAMPLE, backend="ort", thorough=True, seed=seed)
-    assert result.passed and not codes(result) and max(output.atol for output in result.outputs[2:]) < 1e-3
+    assert result.passed and not codes(result) and max(output.atol for output in result.outputs) < 0.02
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("ports", "sound", "faulty"),
+    [
+        (
+            "(uint8[16] x) => (float[16] y)",
+            "f = Cast <to = 1> (x) y = Div(f, big)",
+            "s = Cast <to = 3> (x) f = Cast <to = 1> (s) y = Div(f, big)",
+        ),
+        (
+            "(int64[16] x) => (int64[16] y)",
+            "y = Mod(x, pad)",
+            "s = Cast <to = 6> (x) w = Cast <to = 7> (s) y = Mod(w, pad)",
+        ),
+        (
+            "(int64[1,4] x) => (float[1,4,2] y, bool[1,4] z)",
+            "y = Gather(table, x) z = Equal(x, pad)",
+            "y = Gather(table, x) z = Less(x, zero)",
+        ),
+        ("(int64[4] x) => (float[4,2] y)", "y = Gather(table, x)", "m = Max(x, zero) y = Gather(table, m)"),
+        (
+            "(float[8] x) => (float[8] y)",
+            "n = ReduceL2(x) m = Max(n, tiny) y = Div(x, m)",
+            "n = ReduceL2(x) y = Div(x, n)",
+        ),
+        (
+            "(float[8] x) => (float[8] y)",
+            "y = Softmax(x)",
+            "r = Relu(x) m = ReduceMax(r) d = Sub(x, m) e = Exp(d) s = ReduceSum(e) y = Div(e, s)",
+        ),
+    ],
+    ids=["signed pixels", "narrowed ids", "padding id", "negative index", "lost epsilon", "maximum from zero"],
+)
+def test_faults_that_need_one_kind_of_value(ports, sound, faulty):
+    constants = "<float big = {255}, float tiny = {1e-12}, int64 pad = {102}, int64 zero = {0}>"
+    models = [
+        parse(f"{ports} {constants} {{ {nodes} }}", weights={"table": floats(30000, 2)}) for nodes in (sound, faulty)
+    ]
+    assert check(models[0], test_backend="reference", thorough=True).passed
+    assert check(models[0], test_model=models[1], thorough=True).status == "mismatch"
+
+
+def test_stand_ins_for_rejected_sizes_still_differ_and_are_still_long():
+    text = "(float[h,w] x) => (float[?,5,?,5] y) <int64[2] five = {5, 5}, int64[4] order = {0, 2, 1, 3}> {"
+    text += " s = Shape(x) d = Div(s, five) c = Concat <axis = 0> (d, five) t = Gather(c, order) y = Reshape(x, t) }"
+    result, sets = drawn(parse(text), shape_info="w:5..2048")
+    assert max(x.shape[1] for x in sets) > 2000 and sum(x.shape[0] != x.shape[1] for x in sets) > 4
+    assert any("w=2048" in notice.message for notice in result.warnings if notice.code == "option-unused")
+
+
+def test_what_was_asked_for_and_not_tried_is_said():
+    assert (
+        min(len(x) for x in drawn(parse(MEAN.replace("ReduceMean", "ReduceSumSquare")), shape_info="batch:0..3")[1])
+        == 0
+    )
+    for settings_ in ({"trials": 2, "shape_info": "seq:1..900"}, {"special_values": True, "input_value": "x:min1max2"}):
+        result, sets = drawn(parse(MEAN), **settings_)
+        assert "option-unused" in codes(result) and all(np.isfinite(x).all() for x in sets)

@@ -4,5 +4,5 @@ defaults:
   backend: onnx-mlir
   ref: -O0
   test: [-O2, -O3 --march=x86-64] # without --march, -O3 makes no vector code
-  fail-on: simulated,same-build,vacuous,no-simd
+  fail-on: simulated,same-build,vacuous,tolerance-not-measured,no-simd
 include: models.yaml

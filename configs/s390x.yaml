@@ -4,7 +4,7 @@ defaults:
   backend: onnx-mlir
   ref: -O0
   test: [-O2, -O3 --march=z14] # the oldest machine for which -O3 makes vector code
-  fail-on: simulated,same-build,vacuous,no-simd
+  fail-on: simulated,same-build,vacuous,tolerance-not-measured,no-simd
 include: models.yaml
 cases:
   - model: ../examples/resnet.onnx

@@ -27,7 +27,7 @@ def evaluators(setup: Setup, only_quick: bool = False) -> Iterator[Backend]:
     choices: list[tuple[choice.Choice, str | None]] = [(choice.QUICK_EVALUATOR, None)]
     if reference and not (only_quick and reference.has_builds):
         own = (choice.Choice(reference.name, reference.levels[:1]), reference.compiler)
-        leads = not reference.has_builds and setup.sides.test.name == choice.QUICK_EVALUATOR.backend
+        leads = not (only_quick or reference.has_builds) and setup.sides.test.name == choice.QUICK_EVALUATOR.backend
         choices.insert(0 if leads else 1, own)
     if not only_quick:
         choices.append((choice.ORACLE, None))

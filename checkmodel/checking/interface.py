@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from checkmodel.values.ports import Dim, Port, Signature
 from checkmodel.values.results import Notice
@@ -14,27 +14,16 @@ def interface_warnings(model: Signature, test_model: Signature) -> Iterator[Noti
         return
     open_symbols = {size for port in model.inputs for size in port.dims or () if isinstance(size, str)}
 
-    def differs(own: Dim, other: Dim, is_input: bool) -> bool:
-        if isinstance(own, int) and isinstance(other, int):
-            return own != other
-        if is_input:
-            return isinstance(own, int) != isinstance(other, int)
+    def input_differs(own: Dim, other: Dim) -> bool:
+        return own != other and (isinstance(own, int) or isinstance(other, int))
+
+    def output_differs(own: Dim, other: Dim) -> bool:
         # A tool may work out a size that the model leaves unsaid, but not one that follows the inputs.
-        return own in open_symbols and isinstance(other, int)
+        return own != other and isinstance(other, int) and (isinstance(own, int) or own in open_symbols)
 
     changes = [
-        f"{verb} {theirs.name} as {shape_text(theirs.dims)}, not {shape_text(ours.dims)}"
-        for verb, pairs in (
-            ("takes", _pairs(model.inputs, test_model.inputs)),
-            ("gives", _pairs(model.outputs, test_model.outputs)),
-        )
-        for ours, theirs in pairs
-        if ours.dims is not None
-        and theirs.dims is not None
-        and (
-            len(ours.dims) != len(theirs.dims)
-            or any(differs(*pair, verb == "takes") for pair in zip(ours.dims, theirs.dims, strict=True))
-        )
+        *_changes("takes", model.inputs, test_model.inputs, input_differs),
+        *_changes("gives", model.outputs, test_model.outputs, output_differs),
     ]
     if changes:
         yield Notice("interface-differs", f"the test model {listing(changes, 3)}")
@@ -45,3 +34,13 @@ def _pairs(ours: Sequence[Port], theirs: Sequence[Port]) -> list[tuple[Port, Por
     if any(port.name in by_name for port in ours):
         return [(port, by_name[port.name]) for port in ours if port.name in by_name]
     return list(zip(ours, theirs, strict=False))
+
+
+def _changes(
+    verb: str, ours: Sequence[Port], theirs: Sequence[Port], differs: Callable[[Dim, Dim], bool]
+) -> Iterator[str]:
+    for own, other in _pairs(ours, theirs):
+        if own.dims is None or other.dims is None:
+            continue
+        if len(own.dims) != len(other.dims) or any(map(differs, own.dims, other.dims)):
+            yield f"{verb} {other.name} as {shape_text(other.dims)}, not {shape_text(own.dims)}"

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from checkmodel.checking.evaluators import first_line
 from checkmodel.compare.spread import GENTLE, STRONG
 from checkmodel.execution.runner import Outcome
-from checkmodel.graph import jitter, walk
+from checkmodel.graph import walk
 from checkmodel.graph.model import Model
+from checkmodel.graph.noise import noise_inputs
 from checkmodel.tensors.tensor import Values, tensors_in, values_digest
 
 # A small model is cheap to run often. In a large one, many elements make up for few runs.
@@ -112,7 +113,7 @@ class NoisyRuns:
             batches = [[(trial, noise) for trial in range(max(noises) + 1)] for noise in kinds]
         outputs = {}
         for batch in batches:
-            outcome = self._run([self._sets[trial] | jitter.noise(*noise) for trial, noise in batch])
+            outcome = self._run([self._sets[trial] | noise_inputs(*noise) for trial, noise in batch])
             if outcome.failure:
                 raise Unmeasurable(first_line(outcome.failure.message))
             self.complaint = self.complaint or first_line(next(iter(outcome.rejected.values()), ""))

@@ -58,6 +58,15 @@ def _gaps(plain: Array, other: Array) -> Array:
     return np.asarray(gaps)
 
 
+def _without_overflow(plain: Array, run: Sequence[Tensor]) -> Array:
+    """Noise pushes a mask's lowest float over the edge. That must not make it an element that could be anything."""
+    other = _flat(run)
+    if other.dtype.kind != "f" or np.isfinite(other).all():
+        return other
+    most = np.finfo(np.float16 if run[0].dtype.name == "float16" else other.dtype).max
+    return np.where(np.isinf(other) & (np.abs(plain) > most / 2) & (np.sign(other) == np.sign(plain)), plain, other)
+
+
 def _largest(gaps: Sequence[Array], where: Array | bool = True) -> float:
     return max((float(gap.max(where=where, initial=0)) for gap in gaps), default=0.0)
 
@@ -86,7 +95,8 @@ def allowance_of(runs: Runs, exposure: Exposure) -> Allowance | None:
     plain = _flat(runs.plain)
     with np.errstate(all="ignore"):
         gentle, strong = (
-            [_gaps(plain, _flat(run)) for run in kind if repr(run) == layout] for kind in (runs.gentle, runs.strong)
+            [_gaps(plain, _without_overflow(plain, run)) for run in kind if repr(run) == layout]
+            for kind in (runs.gentle, runs.strong)
         )
         shape_tips = len(gentle) + len(strong) < len(runs.gentle) + len(runs.strong)
         if not runs.plain or not plain.size:

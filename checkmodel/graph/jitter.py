@@ -8,9 +8,8 @@ follows the error of the plainest right implementation: a sum of n terms, taken 
 from __future__ import annotations
 
 import math
-import random
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,20 +17,16 @@ from checkmodel.graph import arithmetic, flow, walk
 from checkmodel.graph.arithmetic import Terms
 from checkmodel.graph.building import Builder, copy_to_rewrite
 from checkmodel.graph.infer import Types
-from checkmodel.graph.signature import signature_of, tensor_type
+from checkmodel.graph.noise import Amount, NoiseSource
+from checkmodel.graph.signature import signature_of
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import DType
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Tensor, Values
 from checkmodel.values.ports import Exposure
 
-_NOISE, _PHASE = "checkmodel/noise", "checkmodel/phase"
-_PERIOD = 4099  # a prime, so that the noise does not line up with a tensor's rows
-_FIRST_OPSET_WITH_WHERE, _FIRST_OPSET_THAT_SLICES = 9, 10
+_FIRST_OPSET_WITH_WHERE = 9
 # Standard deviations, in epsilons.
 _ONE_ROUNDING, _FUNCTION, _PER_ROOT_TERM = 0.3, 0.7, 0.1
-_BESIDE_ONE = 2.0  # for a function that is accurate beside 1
-_SINE_PEAK = 3.0  # a sine has no tails, so its peak stands in for them
 _DEVICE_TERMS = 64  # a narrow device sums in a wider format, or in blocks
 _SINGLE = dtypes.FLOAT32.code
 
@@ -49,42 +44,23 @@ class Jittered(NamedTuple):
     formats: set[DType]
 
 
-def noise(seed: int, strength: float) -> Values:
-    """The jittered model's own inputs. A strength of 1 is honest rounding, and its sign flips all the noise."""
-    draws = np.random.RandomState(seed).standard_normal(_PERIOD) * strength
-    phase = np.array([1e4 + 997 * seed, _SINE_PEAK * strength])
-    return {_NOISE: Tensor.from_numpy(draws.astype(np.float32)), _PHASE: Tensor.from_numpy(phase.astype(np.float32))}
-
-
 def jittered(model: pb.ModelProto, narrowing: Narrowing | None = None) -> Jittered:
     proto = copy_to_rewrite(model)
     rewriter = _Rewriter(proto, narrowing)
     rewriter.rewrite(proto.graph)
-    proto.graph.input.add(name=_NOISE, type=tensor_type(_SINGLE, [_PERIOD]))
-    proto.graph.input.add(name=_PHASE, type=tensor_type(_SINGLE, [2]))
     exposures = {info.name: rewriter.exposure_of([info.name]) for info in proto.graph.output}
-    return Jittered(proto, exposures, rewriter.formats)
-
-
-class _Noise(NamedTuple):
-    """What one value gets."""
-
-    dtype: DType
-    epsilon: float
-    size: float | str  # in epsilons: a number, or a value that the graph computes
-    spares_wholes: bool = False
-    absolute: bool = False
+    return Jittered(proto, exposures, rewriter.noise.formats)
 
 
 class _Rewriter:
     def __init__(self, proto: pb.ModelProto, narrowing: Narrowing | None) -> None:
         self._types, self._narrowing = Types(proto), narrowing
-        self._build, self._places = Builder(proto, "jitter"), random.Random(0)
+        self._build = Builder(proto, "jitter")
         self._varying = flow.downstream(proto.graph, (port.name for port in signature_of(proto.graph).inputs))
         self._guessed: dict[str, DType | None] = {}
         self._exposures: dict[str, Exposure] = {}
         self._blurred: set[str] = set()  # these are not whole numbers by anything but chance
-        self.formats: set[DType] = set()
+        self.noise = NoiseSource(proto.graph, self._build)
         # Sizes are often computed in floats, and Floor(size * 2.0) must stay what it is.
         settings = [
             name
@@ -171,7 +147,7 @@ class _Rewriter:
             emit(op, value, constant(float(edge), np.float64))
             for op, edge in (("Greater", least - 1), ("Less", most + 1))
         )
-        anything = emit("Abs", self._draws(value, constant(1.0), dtypes.FLOAT64))
+        anything = emit("Abs", self.noise.draws(value, constant(1.0), dtypes.FLOAT64))
         node.input[0] = emit("Where", emit("And", above, below), value, anything)
         return True
 
@@ -207,13 +183,13 @@ class _Rewriter:
             is_new = terms or not self.exposure_of([name]).rounded or (narrow and not slot)
             if is_new and (dtype := self._float_type(name)):
                 epsilon = max(narrow, dtype.epsilon)
-                node.input[slot] = self._noisy(name, _Noise(dtype, epsilon, size, spares_wholes))
+                node.input[slot] = self.noise.add_to(name, Amount(dtype, epsilon, size, spares_wholes))
         self._build.nodes.append(node)
         for slot, name in enumerate(node.output):
             if dtype := self._float_type(name):
                 epsilon, absolute = max(narrow, dtype.epsilon), arithmetic.has_absolute_error(node)
                 node.output[slot] = self._build.fresh()
-                self._noisy(node.output[slot], _Noise(dtype, epsilon, size, spares_wholes, absolute), name)
+                self.noise.add_to(node.output[slot], Amount(dtype, epsilon, size, spares_wholes, absolute), name)
 
     def _size_for(self, node: pb.NodeProto, terms: Terms) -> str:
         """The size of the noise, computed from the shapes of each run."""
@@ -228,49 +204,3 @@ class _Rewriter:
             sizes = [emit("Cast", emit("Size", name), to=_SINGLE) for name in (node.input[0], twin.output[0])]
             number = emit("Div", sizes[0], emit("Max", sizes[1], constant(1.0)))
         return emit("Sqrt", emit("Add", emit("Mul", number, constant(_PER_ROOT_TERM**2)), constant(_ONE_ROUNDING**2)))
-
-    def _noisy(self, value: str, kind: _Noise, output: str = "") -> str:
-        emit, constant = self._build.emit, self._build.constant
-        self.formats.add(kind.dtype)
-        work = kind.dtype if kind.dtype.bits >= 32 else dtypes.FLOAT32
-        wide = value if work == kind.dtype else emit("Cast", value, to=work.code)
-        size = (
-            emit("Mul", kind.size, constant(kind.epsilon))
-            if isinstance(kind.size, str)
-            else constant(kind.size * kind.epsilon)
-        )
-        draws = self._draws(wide, size, work)
-        if kind.spares_wholes:
-            draws = emit("Mul", draws, self._may_round(wide, work, kind.epsilon))
-        # As a factor, it leaves an infinity what it is.
-        result = emit("Mul", wide, emit("Add", draws, constant(1.0, work.storage)))
-        if kind.absolute:
-            result = emit("Add", result, emit("Mul", draws, constant(_BESIDE_ONE, work.storage)))
-        if work != kind.dtype:
-            result = emit("Cast", result, to=kind.dtype.code)
-        self._build.nodes[-1].output[0] = output or result
-        return output or result
-
-    def _draws(self, like: str, size: str, work: DType) -> str:
-        """Noise of the shape of `like`."""
-        emit, constant = self._build.emit, self._build.constant
-        if self._build.opset >= _FIRST_OPSET_THAT_SLICES:
-            start = constant([self._places.randrange(_PERIOD)], np.int64)
-            end = emit("Add", emit("Size", like), start)
-            repeats = emit("Add", emit("Div", end, constant(_PERIOD, np.int64)), constant(1, np.int64))
-            flat = emit("Slice", emit("Tile", emit("Mul", _NOISE, size), repeats), start, end)
-            keep_zeros: dict[str, Any] = {"allowzero": 1} if self._build.opset >= 14 else {}
-            draws = emit("Reshape", flat, emit("Shape", like), **keep_zeros)
-        else:  # the sine of a large multiple of a number is as good as random
-            frequency, strength = (emit("Gather", _PHASE, constant(at, np.int64)) for at in (0, 1))
-            modest = emit("Clip", emit("Cast", like, to=_SINGLE), min=-1e9, max=1e9)
-            angle = emit("Add", emit("Mul", modest, frequency), constant(self._places.random() * 6))
-            draws = emit("Mul", emit("Sin", angle), emit("Mul", strength, size))
-        return draws if work.code == _SINGLE else emit("Cast", draws, to=work.code)
-
-    def _may_round(self, value: str, work: DType, epsilon: float) -> str:
-        """0 where an element is a small multiple of a quarter, and otherwise 1."""
-        emit, constant = self._build.emit, self._build.constant
-        quarters = emit("Mul", value, constant(4.0, work.storage))
-        is_large = emit("Greater", emit("Abs", quarters), constant(1 / (4 * epsilon), work.storage))
-        return emit("Cast", emit("Or", emit("Greater", quarters, emit("Floor", quarters)), is_large), to=work.code)

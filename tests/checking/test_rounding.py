@@ -103,6 +103,15 @@ def test_a_masks_huge_values_do_not_widen_the_tolerance_of_the_rest():
     assert result.status == "mismatch" and result.outputs[0].atol < 1e-5
 
 
+def test_a_mask_of_the_lowest_float_may_not_be_dropped():
+    mask = np.where(np.arange(64) < 10, 0, np.finfo(np.float32).min).astype(np.float32)
+    masked = parse(
+        "(float[N,64] x) => (float[N,64] y) { m = MatMul(x, w) y = Add(m, mask) }", weights={**WEIGHTS, "mask": mask}
+    )
+    assert check(masked, **AUTO).passed
+    assert check(masked, test_model=layer("y = Identity(m)"), **AUTO).status == "mismatch"
+
+
 def test_the_arithmetic_of_a_mask_and_of_a_size_is_exact():
     text = """(float[2,8] x, float[2,8] mask) => (float[2,8] y, float[?] z) <float one = {1}, float low = {-10000}> {
         hidden = Sub(one, mask) bias = Mul(hidden, low) scores = Add(x, bias) y = Softmax(scores)

@@ -10,6 +10,7 @@ import pytest
 from helpers import ADD, EXAMPLE, ROOT, cases, codes, floats, parse, run, save
 
 from checkmodel import check
+from checkmodel.backends import choice
 from checkmodel.nnpa.config import keep_on_cpu_json
 from checkmodel.system import host
 
@@ -123,3 +124,15 @@ def test_a_missing_operator_is_unsupported_and_a_broken_lowering_is_not():
     missing = parse("(float[2,2] x) => (float y) { y = Det(x) }")
     broken = parse("(int32[2] x) => (int32[2] y) { y = Pow(x, x) }")
     assert [check(model, ref_backend="ort").failure.unsupported for model in (missing, broken)] == [True, False]
+
+
+def test_a_thorough_check_finds_the_layer_norm_bug_in_minilm(trained):
+    sides = {"ref_backend": "ort", "test_backend": "onnx-mlir", "thorough": True, "trials": 2}
+    assert check(trained("minilm"), test="-O3 --march=x86-64", **sides).status == "mismatch"
+    assert check(trained("minilm"), test="-O3 --march=x86-64 --disable-recompose", **sides).passed
+
+
+def test_without_onnx_runtime_the_compiler_measures_the_tolerance(monkeypatch):
+    monkeypatch.setattr(choice, "QUICK_EVALUATOR", choice.Choice("absent"))  # as on s390x and ppc64le
+    result = check(EXAMPLE, backend="onnx-mlir", test="-O3 --march=x86-64", thorough=True, trials=2)
+    assert result.passed and "measured on onnx-mlir -O0" in result.tolerance and result.outputs[0].atol < 1e-4

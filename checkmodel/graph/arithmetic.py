@@ -115,6 +115,16 @@ def settings_of(node: pb.NodeProto) -> list[str]:
     return list(node.input) if op == "Range" else node.input[1:] if op in _SETTINGS_AFTER_FIRST else []
 
 
+def variance_axes(node: pb.NodeProto, types: Types) -> list[int]:
+    """The axes over which the node takes a variance, which ONNX's own formula does as E[x * x] - E[x] * E[x]."""
+    op, rank = walk.operator(node), len(types.dims(walk.operand(node, 0)) or ())
+    if op == "LayerNormalization" and rank:
+        return list(range(walk.attribute(node, "axis", -1) % rank, rank))
+    if op == "MeanVarianceNormalization":
+        return list(walk.attribute(node, "axes", [0, 2, 3]))
+    return list(range(2, rank)) if op in ("InstanceNormalization", "GroupNormalization") else []
+
+
 def terms_of(node: pb.NodeProto, types: Types) -> int | Terms:
     """The length of the longest sum behind one result."""
     op, first = walk.operator(node), types.dims(walk.operand(node, 0))

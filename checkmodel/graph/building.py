@@ -21,6 +21,8 @@ def make_node(operator: str, inputs: Sequence[str], output: str, **attributes: A
     for name, value in attributes.items():
         if isinstance(value, int):
             node.attribute.add(name=name, type=pb.AttributeProto.INT, i=value)
+        elif isinstance(value, list):
+            node.attribute.add(name=name, type=pb.AttributeProto.INTS, ints=value)
         else:
             node.attribute.add(name=name, type=pb.AttributeProto.FLOAT, f=value)
     return node
@@ -56,6 +58,11 @@ class Builder:
             self._constants[key] = name = self.fresh()
             self._model.graph.initializer.append(pb_files.to_proto(Tensor.from_numpy(np.array(value, dtype)), name))
         return self._constants[key]
+
+    def mean(self, value: str, axes: list[int]) -> str:
+        if self.opset >= 18:
+            return self.emit("ReduceMean", value, self.constant(axes, np.int64))
+        return self.emit("ReduceMean", value, axes=axes)
 
     def emit(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
         self.nodes.append(make_node(operator, inputs, output := output or self.fresh(), **attributes))

@@ -178,6 +178,7 @@ class _Rewriter:
         slots = arithmetic.data_slots(node) if rounds else range(1)
         slots = range(2) if narrow and op in arithmetic.CORRECTLY_ROUNDED else slots
         size = self._size_for(node, terms) if isinstance(terms, Terms) else math.hypot(own, _PER_ROOT_TERM * terms**0.5)
+        gain = self._cancellation(node)
         for slot in slots:
             name = walk.operand(node, slot)
             is_new = terms or not self.exposure_of([name]).rounded or (narrow and not slot)
@@ -189,7 +190,19 @@ class _Rewriter:
             if dtype := self._float_type(name):
                 epsilon, absolute = max(narrow, dtype.epsilon), arithmetic.has_absolute_error(node)
                 node.output[slot] = self._build.fresh()
-                self.noise.add_to(node.output[slot], Amount(dtype, epsilon, size, spares_wholes, absolute), name)
+                self.noise.add_to(
+                    node.output[slot], Amount(dtype, epsilon, size, spares_wholes, absolute, "" if slot else gain), name
+                )
+
+    def _cancellation(self, node: pb.NodeProto) -> str:
+        """By how much a variance that is a difference of two means magnifies their error."""
+        if not (axes := arithmetic.variance_axes(node, self._types)):
+            return ""
+        build, emit = self._build, self._build.emit
+        mean = build.mean(value := emit("Cast", node.input[0], to=_SINGLE), axes)
+        variance = build.mean(emit("Mul", centred := emit("Sub", value, mean), centred), axes)
+        padded = emit("Add", variance, build.constant(max(walk.attribute(node, "epsilon", 1e-5), 1e-30)))
+        return emit("Add", emit("Div", emit("Mul", mean, mean), emit("Add", padded, padded)), build.constant(1.0))
 
     def _size_for(self, node: pb.NodeProto, terms: Terms) -> str:
         """The size of the noise, computed from the shapes of each run."""

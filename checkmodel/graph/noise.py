@@ -37,6 +37,7 @@ class Amount(NamedTuple):
     size: float | str  # in epsilons: a number, or a value that the graph computes
     spares_wholes: bool = False
     absolute: bool = False
+    gain: str = ""  # a float32 value that scales the noise of each element
 
 
 class NoiseSource:
@@ -58,6 +59,8 @@ class NoiseSource:
             else constant(kind.size * kind.epsilon)
         )
         draws = self.draws(wide, size, work)
+        if kind.gain:
+            draws = emit("Mul", draws, emit("Cast", kind.gain, to=work.code))
         if kind.spares_wholes:
             draws = emit("Mul", draws, self._may_round(wide, work, kind.epsilon))
         # As a factor, it leaves an infinity what it is.

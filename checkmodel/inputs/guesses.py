@@ -36,6 +36,7 @@ def guesses(first: Sizing, numbers: Sequence[int], unranked: Sequence[str]) -> I
     found = itertools.chain(
         map(Guess, ranked),
         map(Guess, _with_sums(first)),
+        (Guess(summed) for size in (4, 2) for summed in _with_sums(first.changed(dict.fromkeys(first.lengths, size)))),
         (Guess(first, bounds) for bounds in ranges),
         map(Guess, _with_one_size(first, sizes)),
         (Guess(sizing) for other in ranked for sizing in _with_one_size(other, sizes[:4])),
@@ -44,9 +45,15 @@ def guesses(first: Sizing, numbers: Sequence[int], unranked: Sequence[str]) -> I
     seen = {repr((first.shapes, None))}
     for guess in itertools.islice(found, _MOST_GUESSES):
         key = repr((guess.sizing.shapes, guess.integers))
-        if key not in seen and guess.sizing.elements <= max(_MOST_ELEMENTS, first.elements):
+        if key not in seen and _is_affordable(guess.sizing, first):
             seen.add(key)
             yield guess
+
+
+def _is_affordable(sizing: Sizing, first: Sizing) -> bool:
+    """Attention takes the square of a length for each row of the batch."""
+    rows, length = (max((sizing.sizes[key] for key in keys), default=1) for keys in (sizing.batches, sizing.lengths))
+    return sizing.elements <= max(_MOST_ELEMENTS, first.elements) and (rows == 1 or rows * length**2 <= _MOST_ELEMENTS)
 
 
 def _with_other_ranks(first: Sizing, unranked: Sequence[str]) -> Iterator[Sizing]:

@@ -112,6 +112,21 @@ def test_a_mask_of_the_lowest_float_may_not_be_dropped():
     assert check(masked, test_model=layer("y = Identity(m)"), **AUTO).status == "mismatch"
 
 
+@pytest.mark.parametrize("opset", [17, 18])
+def test_onnxs_own_formula_for_a_variance_is_only_rounding(opset):
+    """onnx-mlir computes it so."""
+    axis = "(%s, axis)" if opset > 17 else " <axes = [1]> (%s)"
+    formula = f"""m = ReduceMean{axis % "x"} q = Mul(x, x) s = ReduceMean{axis % "q"} p = Mul(m, m) v = Sub(s, p)
+        w = Add(v, e) r = Sqrt(w) d = Sub(x, m) y = Div(d, r)"""
+    text = "(float[N,4] x) => (float[N,4] y) <float[4] g = {1, 1, 1, 1}, float e = {1e-5}, int64[1] axis = {1}> { %s }"
+    fused, spelt, wrong = (
+        parse(text % nodes, opset=opset)
+        for nodes in ("y = LayerNormalization(x, g)", formula, formula.replace("w = Add(v, e)", "w = Abs(v)"))
+    )
+    assert check(fused, test_model=spelt, thorough=True).passed
+    assert check(fused, test_model=wrong, thorough=True).status == "mismatch"
+
+
 def test_the_arithmetic_of_a_mask_and_of_a_size_is_exact():
     text = """(float[2,8] x, float[2,8] mask) => (float[2,8] y, float[?] z) <float one = {1}, float low = {-10000}> {
         hidden = Sub(one, mask) bias = Mul(hidden, low) scores = Add(x, bias) y = Softmax(scores)

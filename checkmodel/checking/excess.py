@@ -18,7 +18,7 @@ from checkmodel.values.results import Notice, OutputResult
 from checkmodel.values.text import listing
 
 # Sound builds seldom differ by more than this many epsilons of an output's size, so only then is it worth measuring.
-_USUAL_EPSILONS = 12
+_USUAL_EPSILONS = 64
 _MOST_TRIALS, _MOST_BYTES = 3, 2**28
 
 

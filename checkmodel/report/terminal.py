@@ -89,11 +89,12 @@ def _details(result: Result) -> Iterator[list[Line]]:
             ("", f"  {line}") for line in printable_lines(result.failure.message)
         ]
     failed = [output for output in words.worst_trials(result.outputs) if not output.passed]
-    yield from map(_output_details, failed[:_MOST_DETAILS])
+    yield from (_output_details(output, bool(result.input_sets)) for output in failed[:_MOST_DETAILS])
 
 
-def _output_details(output: OutputResult) -> list[Line]:
-    lines: list[Line] = [("bold", f"{output.name}: {words.output_facts(output)}")]
+def _output_details(output: OutputResult, with_trial: bool) -> list[Line]:
+    title = f"{output.name}, trial {output.trial}" if with_trial else output.name
+    lines: list[Line] = [("bold", f"{title}: {words.output_facts(output)}")]
     rows = [(str(element.index), element.reference, element.test) for element in output.worst]
     return lines + [("", line) for line in table([("worst at", "reference", "test"), *rows], "  ") if rows]
 

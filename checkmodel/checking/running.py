@@ -121,9 +121,9 @@ def _is_same_compiler(plan: Plan) -> bool:
 def _may_be_our_inputs(plan: Plan, failure: Failure, test: Outcome) -> bool:
     if failure.trial is None or failure.trial < plan.feed.given or not plan.signature.inputs:
         return False
-    return (
-        failure.symptom != "timeout" and not failure.unsupported and not (_is_same_compiler(plan) and not test.failure)
-    )
+    # A runtime's optimiser may fuse away the very node that checks a size, so its other side proves nothing.
+    ran_otherwise = _is_same_compiler(plan) and plan.sides.test.has_builds and not test.failure
+    return failure.symptom != "timeout" and not failure.unsupported and not ran_otherwise
 
 
 def _test_failure(plan: Plan, test: Outcome) -> Failure | None:

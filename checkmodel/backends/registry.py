@@ -131,3 +131,11 @@ def status_of(name: str) -> tuple[bool, str]:
             return kind.status()
     except (UsageError, StageFailure) as error:
         return False, str(error)
+
+
+def create_if_usable(name: str, flags: Flags, compiler: str | None, model: Model) -> Backend | None:
+    """None if it is not installed, or refuses these flags."""
+    try:
+        return create(find(name), flags, compiler, model)
+    except (UsageError, StageFailure):
+        return None

@@ -14,7 +14,7 @@ from checkmodel.graph.valid_values import valid_values
 from checkmodel.inputs import grammar
 from checkmodel.inputs.generate import Recipe
 from checkmodel.inputs.guesses import Guess
-from checkmodel.inputs.shapes import choose_shapes
+from checkmodel.inputs.shapes import choose_shapes, with_ranks
 from checkmodel.inputs.sizing import Sizing
 from checkmodel.system import limits
 from checkmodel.tensors import dtypes
@@ -67,21 +67,14 @@ def unranked(signature: Signature, hints: grammar.ShapeHints) -> list[Port]:
 
 def sizing_like(signature: Signature, hints: grammar.ShapeHints, shapes: Mapping[str, Shape]) -> Sizing:
     """That of inputs which the user gave."""
-    open_ports = unranked(signature, hints)
-    ports = [
-        replace(port, dims=(None,) * len(shapes[port.name])) if port in open_ports else port
-        for port in signature.inputs
-    ]
-    return Sizing.of(ports, hints, shapes)
+    ranks = {port.name: len(shapes[port.name]) for port in unranked(signature, hints)}
+    return Sizing.of(with_ranks(signature.inputs, ranks), hints, shapes)
 
 
 def first_sizing(model: Model, signature: Signature, hints: grammar.ShapeHints) -> Sizing:
     """The defaults, unless the graph shows that they cannot work."""
     open_ports = unranked(signature, hints) if model.outline is not None else []
-    ports = [
-        replace(port, dims=(None,) * likely_rank(model, port)) if port in open_ports else port
-        for port in signature.inputs
-    ]
+    ports = with_ranks(signature.inputs, {port.name: likely_rank(model, port) for port in open_ports})
     choose = functools.partial(choose_shapes, ports, hints)
     if model.outline is None or not any(has_dynamic_size(port.dims) for port in ports):
         return Sizing.of(ports, hints, choose({}))

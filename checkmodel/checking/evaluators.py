@@ -11,14 +11,6 @@ from checkmodel.checking.setup import Setup
 from checkmodel.execution.job import Request
 from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values
-from checkmodel.values.errors import StageFailure, UsageError
-
-
-def _create(setup: Setup, wanted: choice.Choice, compiler: str | None = None) -> Backend | None:
-    try:
-        return registry.create(registry.find(wanted.backend), wanted.flags, compiler, setup.model)
-    except (UsageError, StageFailure):
-        return None
 
 
 def evaluators(setup: Setup, only_quick: bool = False) -> Iterator[Backend]:
@@ -32,7 +24,7 @@ def evaluators(setup: Setup, only_quick: bool = False) -> Iterator[Backend]:
     if not only_quick:
         choices.append((choice.ORACLE, None))
     for wanted, compiler in dict.fromkeys(choices):
-        if backend := _create(setup, wanted, compiler):
+        if backend := registry.create_if_usable(*wanted, compiler, setup.model):
             yield backend
 
 

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from checkmodel.checking import rounding
-from checkmodel.checking.formats import narrow_format
 from checkmodel.checking.noisy_runs import byte_count
 from checkmodel.checking.plan import Plan
 from checkmodel.checking.rounding import Measurement, Subject
@@ -43,7 +42,7 @@ def beyond_rounding(
     erring = [output for output in outputs if output.max_abs and not output.exact and output.atol_source != "measured"]
     if not erring or rounding.is_beyond_judging(plan):
         return
-    narrow = narrow_format(plan)
+    narrow = plan.narrow_format
 
     def scale_of(output: OutputResult) -> tuple[float, float]:
         value = pairs[output.trial][0][output.name]

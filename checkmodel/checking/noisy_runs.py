@@ -59,16 +59,8 @@ class NoisyRuns:
         noises = {trial: self._noises(trial) for trial in range(len(self._sets))}
         for group in self._groups(noises):
             outputs = self._outputs({trial: noises[trial] for trial in group})
-            if (
-                len(
-                    {
-                        values_digest([found])
-                        for (trial, noise), found in outputs.items()
-                        if not trial and not noise.strength
-                    }
-                )
-                > 1
-            ):
+            twice = [outputs[0, noise] for noise in (_NONE, _NONE_AGAIN) if (0, noise) in outputs]
+            if len({values_digest([found]) for found in twice}) > 1:
                 raise Unmeasurable("two runs without noise disagree")
             for trial in (trial for trial in group if (trial, _NONE) in outputs):
                 ran = [noise for noise in noises[trial] if (trial, noise) in outputs]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from checkmodel.checking import feeding
 from checkmodel.checking.feeding import Feed
+from checkmodel.checking.formats import NarrowFormat, narrow_format
 from checkmodel.checking.interface import interface_warnings
 from checkmodel.checking.setup import Setup
 from checkmodel.checking.sides import SideFailed, summarise
@@ -50,6 +51,10 @@ class Plan(Setup):
     @functools.cached_property
     def test_inputs(self) -> list[Values]:
         return feeding.feed_for(self.feed, self.signature, self.test_signature, self.test_model.label)
+
+    @functools.cached_property
+    def narrow_format(self) -> NarrowFormat | None:
+        return narrow_format(self)
 
     @property
     def is_random(self) -> bool:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.evaluators import evaluators, request_for
-from checkmodel.checking.formats import NarrowFormat, narrow_format
+from checkmodel.checking.formats import NarrowFormat
 from checkmodel.checking.noisy_runs import LARGEST_OUTPUTS, NoisyRuns, SetRuns, Unmeasurable
-from checkmodel.checking.setup import Setup
+from checkmodel.checking.plan import Plan
 from checkmodel.compare.outputs import Rules, aligned, as_compared
 from checkmodel.compare.spread import Allowance, Runs, allowance_of
 from checkmodel.execution.runner import Outcome, Runner
@@ -36,6 +36,7 @@ class Subject(NamedTuple):
     sets: Sequence[Values]
     expected: Sequence[Values]
     rules: Rules
+    timeout: float | None = None  # in place of the case's own
 
 
 @dataclass(frozen=True)
@@ -45,25 +46,25 @@ class Measurement:
     obstacle: str = ""  # why some output has none
 
 
-def is_beyond_judging(setup: Setup) -> str:
+def is_beyond_judging(plan: Plan) -> str:
     """Why rounding is no yardstick for this check at all, if it is not."""
-    if any(backend.simulated and not backend.emulated for backend in setup.sides.by_role().values()):
+    if any(backend.simulated and not backend.emulated for backend in plan.sides.by_role().values()):
         return "a simulation differs by its number format alone, so judging it by that format would be circular"
-    if setup.model.outline is not None and walk.unseeded_random_nodes(setup.model.outline):
+    if plan.model.outline is not None and walk.unseeded_random_nodes(plan.model.outline):
         return "random operators without a seed move the outputs more than rounding does"
-    narrow = narrow_format(setup)
+    narrow = plan.narrow_format
     return f"the backend does not say how precise {narrow.name} is" if narrow and not narrow.epsilon else ""
 
 
 def measure(
-    setup: Setup, runner: Runner, subject: Subject, placed: Sequence[Accelerator] = (), only_quick: bool = False
+    plan: Plan, runner: Runner, subject: Subject, placed: Sequence[Accelerator] = (), only_quick: bool = False
 ) -> Measurement:
     """`placed` says which nodes a narrow device took, where that is known."""
-    if obstacle := is_beyond_judging(setup):
+    if obstacle := is_beyond_judging(plan):
         return Measurement(obstacle=obstacle)
     if subject.model.outline is None:
         return Measurement(obstacle="an .mlir model cannot be rewritten to measure its rounding")
-    narrow = narrow_format(setup)
+    narrow = plan.narrow_format
     noisy = jitter.jittered(subject.model.proto, _narrowing(narrow, subject.model, placed))
     if all(exposure == Exposure() for exposure in noisy.exposures.values()):
         exact = dict.fromkeys(noisy.exposures, Allowance())
@@ -72,8 +73,8 @@ def measure(
     obstacles = []
     with scratch_folder() as folder:
         model = write_copy(noisy.proto, subject.model, folder / "jittered.onnx")
-        for backend in evaluators(setup, only_quick):
-            found, complaint = _measure_on(backend, setup, runner, subject._replace(model=model), noisy.exposures)
+        for backend in evaluators(plan, only_quick):
+            found, complaint = _measure_on(backend, plan, runner, subject._replace(model=model), noisy.exposures)
             if complaint:
                 obstacles.append(f"{backend.name} cannot run the model with noise added: {complaint}")
             if any(found):
@@ -84,12 +85,13 @@ def measure(
 
 
 def _measure_on(
-    backend: Backend, setup: Setup, runner: Runner, jittered: Subject, exposures: Mapping[str, Exposure]
+    backend: Backend, plan: Plan, runner: Runner, jittered: Subject, exposures: Mapping[str, Exposure]
 ) -> tuple[list[dict[str, Allowance]], str]:
     """Each set's allowances, and what the backend said if it failed."""
 
     def run(sets: list[Values]) -> Outcome:
-        return Runner(runner.processes).run(request_for(setup, backend, jittered.model, sets))
+        request = request_for(plan, backend, jittered.model, sets)
+        return Runner(runner.processes).run(replace(request, timeout=jittered.timeout or request.timeout))
 
     decides = any(exposure.decisions for exposure in exposures.values())
     runs = NoisyRuns(jittered.model, jittered.sets, jittered.expected, decides, run)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from checkmodel.checking import feeding, fitting, rounding, thorough
-from checkmodel.checking.formats import narrow_format
 from checkmodel.checking.plan import Plan
 from checkmodel.checking.rounding import Measurement, Subject
 from checkmodel.execution.runner import Background, Outcome, Runner
 from checkmodel.inputs import given
 from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import static_sizes
 from checkmodel.values.results import Accelerator, Failure
 from checkmodel.values.text import shape_text
 
@@ -91,7 +91,7 @@ def _finish(plan: Plan, runner: Runner, reference: Outcome, test: Outcome | None
         return Ran(plan, reference, Outcome(failure=misfit), no_diagnosis=_OTHER_INTERFACE)
     if test is None:
         # On a narrow device, only the nodes that it took count, and the test side's run says which.
-        measuring = Background(measure) if wanted and not narrow_format(plan) else None
+        measuring = Background(measure) if wanted and not plan.narrow_format else None
         test = runner.run(plan.request("test", plan.test_inputs), identify=True)
     if measuring:
         measurement = measuring.result()
@@ -135,11 +135,7 @@ def _test_failure(plan: Plan, test: Outcome) -> Failure | None:
 
 def _with_advice(failure: Failure, plan: Plan) -> Failure:
     shapes = feeding.shapes_of(plan.feed.sets[failure.trial or 0])
-    dynamic = [
-        port.name
-        for port in plan.signature.inputs
-        if port.dims is None or not all(isinstance(size, int) for size in port.dims)
-    ]
+    dynamic = [port.name for port in plan.signature.inputs if static_sizes(port.dims) is None]
     now = ",".join(f"{name}:{shape_text(shapes[name])}" for name in dynamic)
     sizes = f"their sizes with --shape-info (now {now}), " if dynamic else ""
     advice = f"The inputs were generated. Set {sizes}their values with --input-value, or give them with --inputs."

@@ -13,7 +13,7 @@ from checkmodel.checking import drawing, feeding, fitting
 from checkmodel.checking.coverage import watching
 from checkmodel.checking.evaluators import first_line
 from checkmodel.checking.fitting import Judge
-from checkmodel.checking.formats import mentions_halves, narrow_format
+from checkmodel.checking.formats import mentions_halves
 from checkmodel.checking.plan import Plan
 from checkmodel.execution.runner import Outcome, Runner
 from checkmodel.graph.extents import extents_of
@@ -124,7 +124,7 @@ class _Chooser:
     def __init__(self, plan: Plan, runner: Runner, judge: Judge) -> None:
         assert plan.feed.guess
         self._plan, self._runner, self._judge, self.guess = plan, runner, judge, plan.feed.guess
-        self._is_narrow = mentions_halves(plan.model) or narrow_format(plan) is not None
+        self._is_narrow = mentions_halves(plan.model) or plan.narrow_format is not None
         self._recipe = functools.cache(self._make_recipe)
         first, model, case = self.guess.sizing, plan.model, plan.case
         self._usage = None if model.outline is None else Usage(model, {})

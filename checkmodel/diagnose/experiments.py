@@ -13,7 +13,6 @@ from pathlib import Path
 from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
 from checkmodel.checking.check import run_check
-from checkmodel.checking.formats import narrow_format
 from checkmodel.checking.plan import Plan
 from checkmodel.checking.rounding import Subject, measure
 from checkmodel.compare.outputs import Rules, compare_outputs
@@ -32,7 +31,7 @@ from checkmodel.system.files import value_digest, write_text
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Values, values_digest
 from checkmodel.values.case import Case, Flags
-from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Failure, Result
 
 
@@ -57,7 +56,6 @@ class Experiments:
         self._backends: dict[Hashable, Backend | None] = {}
         self._passes: dict[Hashable, list[str]] = {}
         self._allowances: dict[Hashable, dict[str, Allowance]] = {}
-        self._is_narrow = narrow_format(plan) is not None
         for model in {plan.model, plan.test_model}:
             for node in walk.all_nodes(model.outline) if model.outline is not None else ():
                 self.learn_names((node.name, *node.input, *node.output))
@@ -93,10 +91,7 @@ class Experiments:
     def backend(self, name: str, flags: Flags, compiler: str | None = None) -> Backend | None:
         """None if it is not installed, or refuses these flags."""
         if (key := (name, flags, compiler)) not in self._backends:
-            try:
-                self._backends[key] = registry.create(registry.find(name), flags, compiler, self._plan.test_model)
-            except (UsageError, StageFailure):
-                self._backends[key] = None
+            self._backends[key] = registry.create_if_usable(name, flags, compiler, self._plan.test_model)
         return self._backends[key]
 
     def variant(self, like: Backend, flags: Flags) -> Backend | None:
@@ -175,16 +170,21 @@ class Experiments:
     def _measured_rules(self, candidate: Candidate, outputs: Values) -> Rules | None:
         """Under --atol auto each part gets a tolerance of its own, which is a better judge than any fixed share."""
         plan, rules = self._plan, candidate.rules
-        if not rules.atol.has_auto or not plan.allowances or self._is_narrow:
+        if not rules.atol.has_auto or not plan.allowances or plan.narrow_format:
             return None
         if rules.measured:
             return rules
         if values_digest([outputs]) == values_digest([candidate.expected]):
             return None
         if candidate.key not in self._allowances:
-            subject = Subject(candidate.trusted.model(), [candidate.trusted.inputs], [candidate.expected], rules)
-            timeout = min(plan.case.timeout, max(self._deadline - time.monotonic(), 0.1))
-            found = measure(replace(plan, case=replace(plan.case, timeout=timeout)), self._runner, subject).allowances
+            subject = Subject(
+                candidate.trusted.model(),
+                [candidate.trusted.inputs],
+                [candidate.expected],
+                rules,
+                self._within_budget(plan.case.timeout),
+            )
+            found = measure(plan, self._runner, subject).allowances
             self._allowances[candidate.key] = found[0] if found else {}
         measured = self._allowances[candidate.key]
         return replace(rules, measured=measured) if measured.keys() >= candidate.expected.keys() else None
@@ -200,7 +200,7 @@ class Experiments:
 
     def check(self, case: Case) -> Result:
         """A whole check, uncached, in the time that is left."""
-        timeout = min(case.timeout, max(self._deadline - time.monotonic(), 0.1))
+        timeout = self._within_budget(case.timeout)
         with scratch_folder() as scratch:
             return run_check(replace(case, no_cache=True, timeout=timeout), self._runner, scratch).result
 
@@ -223,6 +223,9 @@ class Experiments:
             timeout=min(timeout or self._timeout, left),
             caches=like.caches._replace(builds=like.caches.main if self._is_whole(model) else self._cache),
         )
+
+    def _within_budget(self, timeout: float) -> float:
+        return min(timeout, max(self._deadline - time.monotonic(), 0.1))
 
     def _is_whole(self, model: Model) -> bool:
         return model is self._plan.model or model is self._plan.test_model

@@ -64,6 +64,6 @@ class Builder:
             return self.emit("ReduceMean", value, self.constant(axes, np.int64))
         return self.emit("ReduceMean", value, axes=axes)
 
-    def emit(self, operator: str, *inputs: str, output: str = "", **attributes: Any) -> str:
-        self.nodes.append(make_node(operator, inputs, output := output or self.fresh(), **attributes))
+    def emit(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        self.nodes.append(make_node(operator, inputs, output := self.fresh(), **attributes))
         return output

@@ -50,7 +50,7 @@ def _bounds(usage: Usage, node: pb.NodeProto) -> Iterator[_Bound]:
     op, table = walk.operator(node), usage.constant_dims(walk.operand(node, 0))
     if op == "TopK" and (k := usage.constant(walk.operand(node, 1)) or [walk.attribute(node, "k", 0)]):
         axis = walk.attribute(node, "axis", -1)
-        yield _Bound(Extent((), least=int(k[0])), lambda: _size(usage, node.input[0], axis))
+        yield _Bound(Extent((), least=int(k[0])), lambda: usage.dim(node.input[0], axis))
     elif op == "Gather" and table and (counter := _counter(usage, node.input[1])):
         source, offset, is_certain = counter
         most = table[walk.attribute(node, "axis", 0) % len(table)] - offset
@@ -58,17 +58,12 @@ def _bounds(usage: Usage, node: pb.NodeProto) -> Iterator[_Bound]:
             extent = Extent((), most=most, is_certain=is_certain)
             yield _Bound(extent, lambda: (usage.integers(source.input[1]) or [None])[0])
         else:  # a running count of the tokens, which starts at 1
-            yield _Bound(Extent((), most=most - 1, is_certain=False), lambda: _size(usage, source.input[0], -1))
+            yield _Bound(Extent((), most=most - 1, is_certain=False), lambda: usage.dim(source.input[0], -1))
     elif op == "Slice" and table and len(node.input) > 2 and usage.constant_dims(node.input[2]) is None:
         # Slice itself stops at the table's end, and it is what follows that would fail.
         axis = int((usage.constant(walk.operand(node, 3)) or [0])[0])
         extent = Extent((), most=table[axis % len(table)], is_certain=False)
         yield _Bound(extent, lambda: (usage.integers(node.input[2]) or [None])[0])
-
-
-def _size(usage: Usage, name: str, axis: int) -> Dim:
-    dims = usage.dims(name) or ()
-    return dims[axis] if -len(dims) <= axis < len(dims) else None
 
 
 def _counter(usage: Usage, name: str) -> tuple[pb.NodeProto, int, bool] | None:

@@ -102,9 +102,12 @@ class Usage:
         known = self._shapes[source] if source in self._shapes else self.constant_dims(name)
         return self._types.dims(name) if known is None else known
 
-    def size(self, name: str, axis: int) -> int | None:
+    def dim(self, name: str, axis: int) -> Dim:
         dims = self.dims(name) or ()
-        size = dims[axis] if -len(dims) <= axis < len(dims) else None
+        return dims[axis] if -len(dims) <= axis < len(dims) else None
+
+    def size(self, name: str, axis: int) -> int | None:
+        size = self.dim(name, axis)
         return size if isinstance(size, int) else None
 
     @functools.cached_property

@@ -201,17 +201,24 @@ def _in_chunks(size: int, dtype: np.dtype[np.generic], draw: Callable[[int], Arr
     return numbers
 
 
-def full_bounds(port: Port, dtype: DType, low: float | None, high: float | None) -> tuple[float, float]:
-    least: float
-    most: float
+def range_of(dtype: DType) -> tuple[float, float]:
+    """The values that can be drawn for a type."""
     if dtype.kind == "int":
-        least, most = dtype.integer_range()
+        return dtype.integer_range()
+    if not dtype.inexact:
+        return -(2**31), 2**31 - 1
+    most = 65504.0 if dtype.name == "float16" else 3.4e38 if dtype.bits <= 32 else 8e307
+    return -most, most
+
+
+def full_bounds(port: Port, dtype: DType, low: float | None, high: float | None) -> tuple[float, float]:
+    least, most = range_of(dtype)
+    if dtype.kind == "int":
         defaults: tuple[float, float] = (max(-10, least), min(10, most))
     elif dtype.inexact:
-        most = 65504.0 if dtype.name == "float16" else 3.4e38 if dtype.bits <= 32 else 8e307
-        least, defaults = -most, (0.1, 10.0) if dtype.name == "float8e8m0" else (-0.1, 0.1)
+        defaults = (0.1, 10.0) if dtype.name == "float8e8m0" else (-0.1, 0.1)
     else:
-        least, most, defaults = -(2**31), 2**31 - 1, (-10, 9) if dtype.kind == "bool" else (0, 64)
+        defaults = (-10, 9) if dtype.kind == "bool" else (0, 64)
     first, last = defaults[0] if low is None else low, defaults[1] if high is None else high
     options = "--input-value, --lower-bound and --upper-bound"
     if first > last:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from checkmodel.inputs.shapes import choose_shapes
+from checkmodel.inputs.shapes import choose_shapes, with_ranks
 from checkmodel.inputs.sizing import Sizing
 from checkmodel.tensors import dtypes
 
@@ -61,7 +61,7 @@ def _with_other_ranks(first: Sizing, unranked: Sequence[str]) -> Iterator[Sizing
     pairs = [(rank, rank) for rank in _OTHER_RANKS] + list(itertools.product(_OTHER_RANKS, (1, 0)))
     for leading, rest in pairs if unranked else ():
         ranks = dict.fromkeys(unranked, rest) | {unranked[0]: leading}
-        ports = [replace(port, dims=(None,) * ranks[port.name]) if port.name in ranks else port for port in first.ports]
+        ports = with_ranks(first.ports, ranks)
         sizing = Sizing.of(ports, first.hints, choose_shapes(ports, first.hints, {}))
         yield sizing.changed({key: size for key, size in first.sizes.items() if isinstance(key, str)})
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from checkmodel.inputs.grammar import ShapeHints
 from checkmodel.values.errors import UsageError
@@ -43,6 +44,11 @@ def choose_shapes(
         return size if isinstance(size, int) else symbols[size] if size in symbols else _sum_size(size, symbols)
 
     return {name: tuple(resolve(name, *pair) for pair in enumerate(sizes)) for name, sizes in dims.items()}
+
+
+def with_ranks(ports: Sequence[Port], ranks: Mapping[str, int]) -> list[Port]:
+    """The inputs that `ranks` names get that many open dimensions."""
+    return [replace(port, dims=(None,) * ranks[port.name]) if port.name in ranks else port for port in ports]
 
 
 def with_hints(port: Port, hints: ShapeHints) -> tuple[Dim, ...]:

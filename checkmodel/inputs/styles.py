@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from checkmodel.inputs import edges
-from checkmodel.inputs.generate import Recipe, full_bounds
+from checkmodel.inputs.generate import Recipe, full_bounds, range_of
 from checkmodel.inputs.grammar import Fill
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array, DType
@@ -18,7 +18,7 @@ from checkmodel.values.ports import Port, Traits, ValidValues
 
 Kind = Literal[
     "plain", "realistic", "positive", "negative", "ties", "large", "mixed", "zeros", "sunken",
-    "thresholds", "level",    "missing", "nan", "infinite", "tiny", "special",
+    "thresholds", "level", "missing", "nan", "infinite", "tiny", "special",
 ]  # fmt: skip
 Random = np.random.RandomState
 
@@ -98,7 +98,7 @@ class Styler:
             return [self._value(port, item) for item in value]
         if isinstance(value, dict):
             return {key: self._value(port, item) for key, item in value.items()}
-        if value is None or not value.size or self._style.kind == "plain":
+        if value is None or not value.size:
             return value
         with np.errstate(all="ignore"):
             numbers = self._numbers(port, value, self._traits.get(port.name, Traits()))
@@ -127,7 +127,7 @@ class Styler:
         if traits.sets_sizes or (dtype.kind == "float" and dtype.bits < 16):
             return None
         numbers = self._floats(traits, plain) if dtype.inexact else self._integers(traits, plain)
-        low, high = full_bounds(port, dtype, *bounds) if is_bounded else _range_of(dtype)
+        low, high = full_bounds(port, dtype, *bounds) if is_bounded else range_of(dtype)
         if is_bounded:
             numbers = self._within(numbers, low, high, dtype)
         elif numbers.dtype.kind == "f":
@@ -231,10 +231,3 @@ class Styler:
         if self._style.kind in kinds:
             edges.scatter(numbers, plain.shape, *kinds[self._style.kind], self._random)
         return numbers
-
-
-def _range_of(dtype: DType) -> tuple[float, float]:
-    if not dtype.inexact:
-        return dtype.integer_range()
-    most = 65504.0 if dtype == dtypes.FLOAT16 else 3.4e38
-    return -most, most

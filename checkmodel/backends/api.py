@@ -47,7 +47,7 @@ class Job(Protocol):
     def describe(self, program: Program) -> Any:
         """What the loader's `describe(options)` returns in a child process."""
 
-    def cached(self, key: object, build: Callable[[Path], Any]) -> tuple[Path, Any]:
+    def cached(self, key: object, build: Callable[[Path], Any], for_any_model: bool = False) -> tuple[Path, Any]:
         """A folder that `build` filled and the JSON that it returned, now or for the same model and key."""
 
     def digest(self, path: Path) -> str:

@@ -6,8 +6,9 @@ This imports nothing heavy, so that a worker can be started before NumPy is load
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Notice
 
 AUTO = "auto"
+SIMULATOR = "ort"
 
 
 class Choice(NamedTuple):
@@ -53,24 +55,56 @@ def likely_worker(case: Case) -> Program | None:
     return Program("checkmodel.backends.ort.loader") if on_ort and not case.test_compiler else None
 
 
-def choose_auto(sides: Sequence[tuple[str | None, Flags]] = (), is_onnx: bool = True) -> tuple[str, Notice | None]:
+class Auto(NamedTuple):
+    backend: str
+    notice: Notice | None = None
+    may_simulate: bool = False  # if the model turns out to be unsupported
+
+
+def choose_auto(sides: Sequence[tuple[str | None, Flags]] = (), is_onnx: bool = True) -> Auto:
     """One backend for all the sides that leave it open, given the compiler and the flags of each."""
     from checkmodel.backends.nnpa_device import wants_nnpa
     from checkmodel.backends.onnx_mlir.dialect import OnnxMlirDialect
 
     if not is_onnx or any(compiler and _is_onnx_mlir(compiler) for compiler, _ in sides):
-        return "onnx-mlir", None
+        return Auto("onnx-mlir")
     on_z, accelerated = host.arch() == "s390x", any(wants_nnpa(OnnxMlirDialect().parse(flags)) for _, flags in sides)
-    if os.environ.get("ONNX_MLIR_HOME") or shutil.which("onnx-mlir"):
-        if on_z or not accelerated:
-            return "onnx-mlir", None
-        from checkmodel.backends.onnx_mlir.install import locate
-
-        locate(None)  # a broken install is an error, never a reason to fall back
-        return "ort", Notice("backend-assumed", "only an IBM Z runs NNPA code, so ONNX Runtime is used, not onnx-mlir")
-    if on_z and accelerated:
+    is_installed = bool(os.environ.get("ONNX_MLIR_HOME") or shutil.which("onnx-mlir"))
+    if accelerated and not on_z:
+        if remedies := list(_needed_for_emulation(sides, is_installed)):
+            return Auto(SIMULATOR, _simulating(f"To run onnx-mlir's own code, {', and '.join(remedies)}"))
+        return Auto("onnx-mlir", may_simulate=True)
+    if is_installed:
+        return Auto("onnx-mlir")
+    if accelerated:
         raise UsageError("onnx-mlir was not found: set ONNX_MLIR_HOME. On an IBM Z, only --backend ort simulates NNPA")
-    return "ort", Notice("backend-assumed", "onnx-mlir was not found, so ONNX Runtime is used; --backend chooses")
+    return Auto("ort", Notice("backend-assumed", "onnx-mlir was not found, so ONNX Runtime is used; --backend chooses"))
+
+
+def simulating_unsupported(failure: str) -> Notice:
+    from checkmodel.backends import mlir
+
+    cause = mlir.first_error(failure) or failure.splitlines()[-1 if " exited with code " in failure else 0]
+    return _simulating(f"With --backend onnx-mlir this model is unsupported: {cause[:200]}")
+
+
+def _simulating(explanation: str) -> Notice:
+    return Notice("backend-assumed", f"NNPA is only simulated, on ONNX Runtime. {explanation}")
+
+
+def _needed_for_emulation(sides: Sequence[tuple[str | None, Flags]], is_installed: bool) -> Iterator[str]:
+    from checkmodel.backends import cross
+    from checkmodel.backends.onnx_mlir import install
+    from checkmodel.backends.ort import dialect
+
+    # A broken install is an error, never a reason to fall back.
+    if not is_installed or not install.has_nnpa(install.locate(None)):
+        yield "set ONNX_MLIR_HOME to an onnx-mlir that was built with -DONNX_MLIR_ACCELERATORS=NNPA"
+    if not cross.has_tools("s390x"):
+        yield f"run {cross.install_command('s390x')}"
+    own = [word for _, flags in sides for word in dialect.OrtDialect().parse(flags).words(dialect.is_own)]
+    if own := list(dict.fromkeys([*own, *(compiler for compiler, _ in sides if compiler)])):
+        yield f"leave out {shlex.join(own)}, which only ONNX Runtime understands"
 
 
 def _is_onnx_mlir(compiler: str) -> bool:

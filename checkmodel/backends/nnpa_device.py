@@ -32,6 +32,12 @@ def wants_nnpa(flags: ParsedFlags) -> bool:
     return any(flag.name == "maccel" and "NNPA" in (flag.value or "").upper() for flag in flags)
 
 
+def level_of(flags: ParsedFlags) -> int:
+    """16 or 17; 0 for a machine without NNPA. --mcpu counts if --march names neither."""
+    machines = (flags.value_of(name) or "" for name in ("march", "mcpu"))
+    return next((config.LEVELS[machine] for machine in machines if machine in config.LEVELS), 0)
+
+
 def missing_level(flags: ParsedFlags) -> tuple[str, Notice] | None:
     """The --march to add where NNPA is asked for without one, since onnx-mlir would then make no NNPA code."""
     if not wants_nnpa(flags) or flags.value_of("march") or flags.value_of("mcpu"):

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from checkmodel.backends import choice
 from checkmodel.checking import excess, rounding, verdict
 from checkmodel.checking.plan import Plan, make_plan
 from checkmodel.checking.running import placements, run_sides
@@ -17,7 +19,7 @@ from checkmodel.execution.runner import Outcome, Runner
 from checkmodel.tensors import saved
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import Case, label_of
-from checkmodel.values.errors import describe_os_error
+from checkmodel.values.errors import UsageError, describe_os_error
 from checkmodel.values.results import Notice, OutputResult, Result, Side
 from checkmodel.values.terms import Role
 
@@ -36,6 +38,19 @@ class Evidence:
 
 
 def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False) -> Evidence:
+    evidence = _run(case, runner, scratch, pictures)
+    failure, simulation = evidence.result.failure, evidence.plan and evidence.plan.sides.simulation
+    if not (failure and failure.unsupported and simulation):
+        return evidence
+    notice = choice.simulating_unsupported(failure.message)
+    try:
+        simulated = _run(simulation, runner, scratch / "simulation", pictures, [notice])
+    except UsageError:
+        return evidence
+    return evidence if simulated.result.failure else simulated
+
+
+def _run(case: Case, runner: Runner, scratch: Path, pictures: bool, notices: Sequence[Notice] = ()) -> Evidence:
     result = Result("error", label_of(case.model), None if case.test_model is None else label_of(case.test_model))
     try:
         plan = make_plan(set_up(case, runner, scratch), runner)
@@ -63,6 +78,7 @@ def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False)
     test_side = summarise(plan.sides.test, test, plan.cache)
     saved_in, not_saved = _save(plan, reference, reference_side)
     warnings = [
+        *notices,
         *plan.warnings,
         *reference.warnings,
         *test.warnings,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from checkmodel.backends import choice, registry
@@ -20,6 +21,7 @@ class Sides(NamedTuple):
     reference: Backend | None  # None where stored outputs stand in
     test: Backend
     warnings: list[Notice]
+    simulation: Case | None = None  # what to check instead, if `auto` chose a compiler that does not support the model
 
     def by_role(self) -> dict[Role, Backend]:
         return {"reference": self.reference, "test": self.test} if self.reference else {"test": self.test}
@@ -33,7 +35,9 @@ class SideFailed(Exception):
 
 
 def configure_sides(case: Case, model: Model, test_model: Model) -> Sides:
-    ref_name, test_name, warnings = _backend_names(case, test_model)
+    auto = _choose_auto(case, test_model)
+    ref_name, test_name = _names(case, auto.backend)
+    warnings = [auto.notice] if auto.notice else []
     reference = None
     if case.golden is None and not case.skip_ref:
         kind = registry.find(ref_name)
@@ -47,21 +51,24 @@ def configure_sides(case: Case, model: Model, test_model: Model) -> Sides:
     for side, folder, backend in (("ref", case.cache_ref_model, reference), ("test", case.cache_test_model, test)):
         if folder and not (backend and backend.has_builds):
             warnings.append(Notice("option-unused", f"--cache-{side}-model does nothing: that side builds no files"))
-    return Sides(reference, test, warnings)
+    ref_name, test_name = _names(case, choice.SIMULATOR)
+    simulation = replace(case, ref_backend=ref_name, test_backend=test_name) if auto.may_simulate else None
+    return Sides(reference, test, warnings, simulation)
 
 
-def _backend_names(case: Case, test_model: Model) -> tuple[str, str, list[Notice]]:
+def _names(case: Case, for_auto: str) -> tuple[str, str]:
+    ref_name, test_name = (for_auto if name == choice.AUTO else name for name in choice.names_for(case))
+    return ref_name, test_name
+
+
+def _choose_auto(case: Case, test_model: Model) -> choice.Auto:
     ref_name, test_name = choice.names_for(case)
     open_sides = []
     if ref_name == choice.AUTO and case.golden is None and not case.skip_ref:
         open_sides.append((case.ref_compiler, case.ref or ()))
     if test_name == choice.AUTO:
         open_sides.append((case.test_compiler, (*(case.ref or ()), *case.extra) if case.extra else case.test or ()))
-    if not open_sides:
-        return ref_name, test_name, []
-    chosen, notice = choice.choose_auto(open_sides, is_onnx=test_model.outline is not None)
-    ref_name, test_name = (chosen if name == choice.AUTO else name for name in (ref_name, test_name))
-    return ref_name, test_name, [notice] if notice else []
+    return choice.choose_auto(open_sides, test_model.outline is not None) if open_sides else choice.Auto(choice.AUTO)
 
 
 def _reference_flags(case: Case, kind: type[Backend]) -> Flags:

@@ -20,7 +20,7 @@ def backends(arguments: Sequence[str]) -> int:
         first, *more = explanation.split("\n")
         rows += [(name, "usable" if usable else "missing", first), *(("", "", line) for line in more)]
     print("\n".join(line.rstrip() for line in table(rows)))
-    print(f"\n--backend auto means {choice.choose_auto()[0]} here.")
+    print(f"\n--backend auto means {choice.choose_auto().backend} here.")
     return 0
 
 

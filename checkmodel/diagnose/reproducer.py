@@ -168,7 +168,7 @@ def _summary(finding: Finding, result: Result, command: str) -> str:
     lines.append(f"- Nodes{'' if culprit.minimal else ' (not minimal)'}: {', '.join(nodes) or 'none in particular'}")
     for role, side in (("Reference", result.reference), ("Test", result.test)):
         if side:
-            how = " (a simulation, not hardware)" if side.simulated else " (emulated)" if side.emulated else ""
+            how = " (emulated)" if side.emulated else " (a simulation, not hardware)" if side.simulated else ""
             if side.compiler:
                 how += f", {_code(side.compiler)} with SHA-256 {side.compiler_sha256}"
             lines.append(

@@ -134,16 +134,20 @@ class LocalJob:
         plugin = digests.of_class(self._kind, self._request.caches.main) if registry.is_plugin(self._kind) else None
         return [digests.of_own_code(), plugin, self._request.backend.name, self._request.compiler_id]
 
-    def cached(self, key: object, build: Callable[[Path], Any]) -> tuple[Path, Any]:
-        return self.cached_in(self._request.caches.builds, key, build)
+    def cached(self, key: object, build: Callable[[Path], Any], for_any_model: bool = False) -> tuple[Path, Any]:
+        caches = self._request.caches
+        return self.cached_in(caches.main if for_any_model else caches.builds, key, build, for_any_model)
 
-    def cached_in(self, cache: Cache, key: object, build: Callable[[Path], Any]) -> tuple[Path, Any]:
+    def cached_in(
+        self, cache: Cache, key: object, build: Callable[[Path], Any], for_any_model: bool = False
+    ) -> tuple[Path, Any]:
         request = self._request
         if self._wrapper and cache is not request.caches.temporary:
             cache = request.caches.temporary
             message = f"{self._wrapper} is a wrapper, so its builds are not cached; --compiler-id vouches for it"
             self.warnings.append(Notice("not-saved", message))
-        name = value_digest([self._code(), digests.of_model(self.model, request.caches.main), key])
+        model = None if for_any_model else digests.of_model(self.model, request.caches.main)
+        name = value_digest([self._code(), model, key])
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         with cache.turn(name, request.timeout, self._processes.require_open):
             if hit := cache.get(name, folder):

@@ -1,1 +1,1 @@
-"""A simulation of the NNPA accelerator: a graph rewrite that rounds to DLFloat16."""
+"""The NNPA accelerator: its number format and limits, a simulation of that format, and an emulation of its calls."""

@@ -9,7 +9,7 @@ from checkmodel.tensors.dtypes import Array
 LARGEST = 8573157376.0
 # The largest float32 that becomes zero, and the smallest that overflows.
 UNDERFLOW, OVERFLOW = np.array([0x30001FFF, 0x4FFFA000], np.uint32).view(np.float32).tolist()
-_NINF = 0x7FFF
+NINF = 0x7FFF  # the one code for NaN and infinity
 _BIAS_DIFFERENCE = (127 - 31) << 9
 
 
@@ -17,14 +17,14 @@ def encode(values: Array, saturate: bool) -> Array:
     """Round float32 values to the nearest code, with ties away from zero."""
     bits = (np.clip(values, -LARGEST, LARGEST) if saturate else values).astype(np.float32).view(np.uint32)
     rounded = (((bits & 0x7FFFFFFF) + 0x2000) >> 14).astype(np.int32)
-    return np.asarray(np.clip(rounded - _BIAS_DIFFERENCE, 0, _NINF).astype(np.uint32) | bits >> 31 << 15, np.uint16)
+    return np.asarray(np.clip(rounded - _BIAS_DIFFERENCE, 0, NINF).astype(np.uint32) | bits >> 31 << 15, np.uint16)
 
 
 def decode(codes: Array) -> Array:
-    magnitude = (codes & _NINF).astype(np.uint32)
+    magnitude = (codes & NINF).astype(np.uint32)
     bits = (magnitude + _BIAS_DIFFERENCE) << 14
     bits[magnitude == 0] = 0
-    bits[magnitude == _NINF] = 0x7FC00000
+    bits[magnitude == NINF] = 0x7FC00000
     return np.asarray(bits | (codes >> 15).astype(np.uint32) << 31).view(np.float32)
 
 

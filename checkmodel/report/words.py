@@ -32,7 +32,7 @@ def placement(side: Side) -> str:
     placed = side.accelerator
     if placed is None:
         return "simulation" if side.simulated else ""
-    return f"{placed.name}{' simulation' if side.simulated else ''}: {placed.share}"
+    return f"{placed.name} {side.realism}: {placed.share}"
 
 
 def side_text(side: Side) -> str:

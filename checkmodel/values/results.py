@@ -68,6 +68,11 @@ class Side:
     compiler_sha256: str | None = None
     identity: str | None = None  # a digest of all that decides this side's outputs, apart from the model and inputs
 
+    @property
+    def realism(self) -> str:
+        """Emulation runs the compiler's own code, and a simulation does not."""
+        return "emulation" if self.emulated else "simulation" if self.simulated else "hardware"
+
 
 @dataclass(frozen=True)
 class Failure:

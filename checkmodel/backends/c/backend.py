@@ -20,7 +20,6 @@ from checkmodel.system.files import unique_name
 from checkmodel.system.packages import install_hint, package_version
 from checkmodel.tensors import dtypes
 from checkmodel.values.errors import StageFailure, UsageError
-from checkmodel.values.results import Notice
 
 _VARIABLES = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
 _MARK = b"gcc version %s|libclang-cpp|clang LLVM compiler"  # which a launcher such as ccache lacks
@@ -32,10 +31,11 @@ _REJECTED_FLAG = re.compile(
 )
 
 
-def _find_tools(arch: str, compiler: str | None) -> tuple[str, str | None]:
-    """The C compiler for an architecture, and its emulator if this machine is another."""
+def _find_tools(arch: str, compiler: str | None) -> tuple[str, cross.Toolchain | None]:
+    """The C compiler for an architecture, and how to run its code if this machine is another."""
     if arch != host.arch():
-        return cross.find_tools(arch, compiler)
+        toolchain = cross.find_tools(arch, compiler)
+        return toolchain.compiler, toolchain
     name = compiler or os.environ.get("CC") or "cc"
     if not (found := shutil.which(name)):
         raise UsageError(f"the C compiler {name} was not found: apt-get install gcc libc6-dev")
@@ -51,12 +51,7 @@ class CBackend(Backend):
     def status(cls) -> tuple[bool, str]:
         if not (version := package_version(GENERATOR)):
             return False, install_hint("c")
-        usable, notes = [], []
-        for arch in dict.fromkeys([host.arch(), *cross.ARCHITECTURES]):
-            try:
-                usable.append(arch + (" (emulated)" if _find_tools(arch, None)[1] else ""))
-            except UsageError as error:
-                notes.append(str(error))
+        usable, notes = cross.survey([host.arch(), *cross.ARCHITECTURES], lambda arch: _find_tools(arch, None))
         return bool(usable), "\n".join([f"{GENERATOR} {version}; targets: {', '.join(usable) or 'none'}", *notes])
 
     def configure(self, model: Model) -> None:
@@ -69,37 +64,27 @@ class CBackend(Backend):
                 known = ", ".join(cross.ARCHITECTURES)
                 raise UsageError(f"the c backend does not know {' '.join(flag.words)}; it has {known}")
         self._c_flags, self.arch = flags.words(lambda flag: not flag.target), flags.target or host.arch()
-        self._cc, self._emulator = _find_tools(self.arch, self.compiler)
+        self._cc, self._cross = _find_tools(self.arch, self.compiler)
         machine = probes.answer(self._cc, "-dumpmachine")
         if machine and host.canonical_arch(machine.split("-")[0]) != self.arch:
             raise UsageError(f"{self._cc} compiles for {machine}, not for {self.arch}; see --target")
         self._generator, self.variables, self.compiler_file = generator, _VARIABLES, Path(self._cc)
         self.version = f"{GENERATOR} {generator}, {Path(self._cc).name} {probes.answer(self._cc, '-dumpversion')}"
-        if self._emulator:
+        if self._cross:
             self.emulated = True
-            self.warnings.append(Notice("emulated", f"{self.arch} is emulated by {Path(self._emulator).name}"))
+            self.warnings.append(self._cross.notice)
 
     def settings(self) -> object:
         return [self.name, str(Path(self._cc).resolve()), self.arch, self._c_flags]
 
     def fingerprint(self, job: Job) -> object:
-        parts = [shutil.which(probes.answer(self._cc, f"-print-prog-name={name}")) for name in ("cc1", "as", "ld")]
         flags = self.flags_in_dialect(self.flags)
         linked = [name for flag in flags for name in re.findall(r"^-l *(.+)", " ".join(flag.words))]
-        names = [
-            "libm.a",
-            "libc.a",
-            "libm.so.6",
-            *(f"lib{name}{suffix}" for name in linked for suffix in (".a", ".so")),
-        ]
-        libraries = [Path(probes.answer(self._cc, f"-print-file-name={name}")) for name in names]
         wrapper = shutil.which((flags.value_of("wrapper") or "").partition(",")[0])
         return [
             self._generator,
-            probes.answer(self._cc, "--version"),
             [job.tool_digest(Path(program), _MARK) for program in (self._cc, wrapper) if program],
-            [job.tool_digest(Path(program)) for program in (self._emulator, *parts) if program],
-            [job.digest(path) for path in libraries if path.is_file()],
+            cross.parts_digest(job, self._cc, self._cross.emulator if self._cross else None, linked),
             self._headers(job),
             tools.surroundings(job, self._c_flags, _VARIABLES),
         ]
@@ -145,7 +130,7 @@ class CBackend(Backend):
         tools.replay_warnings(job, built["warnings"])
         options = {
             "folder": str(folder),
-            "command": [*filter(None, [self._emulator]), str(folder / "model")],
+            "command": self._cross.command(folder / "model") if self._cross else [str(folder / "model")],
             "inputs": [port.name for port in signature.inputs],
             "outputs": built["outputs"],
         }

@@ -1,4 +1,4 @@
-"""onnx-mlir: compile to a shared library, which the loader runs through its C ABI."""
+"""onnx-mlir: compile to a shared library for this machine, or to a guest for an emulator."""
 
 from __future__ import annotations
 
@@ -8,11 +8,12 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends import tools
+from checkmodel.backends import cross, tools
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
 from checkmodel.backends.nnpa_device import Nnpa, missing_level, wants_nnpa
 from checkmodel.backends.onnx_mlir import dialect, install, messages, zhigh
+from checkmodel.backends.onnx_mlir.emulation import building
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
@@ -27,7 +28,6 @@ from checkmodel.values.results import Accelerator, Notice, from_plain, to_plain
 
 _FLAGS_VARIABLE = "ONNX_MLIR_FLAGS"
 _VARIABLES = (_FLAGS_VARIABLE, install.LIBRARY_VARIABLE, "IMPORTER_FORCE_DYNAMIC")
-_ELF_MACHINES = {b"\x3e\x00": "amd64", b"\x00\x16": "s390x", b"\x15\x00": "ppc64le"}
 _SIMD_ADVICE = {
     "amd64": "add --march=x86-64",
     "s390x": "add a level such as --march=z16",
@@ -46,7 +46,9 @@ class OnnxMlirBackend(Backend):
             binary = install.locate(None)
         except UsageError as error:
             return False, f"{error}; it is built from github.com/onnx/onnx-mlir"
-        return True, f"onnx-mlir {install.version_of(binary)} at {binary}"
+        others, notes = cross.survey(building.targets(), cross.find_tools)
+        targets = ", ".join([host.arch(), *others]) + ("" if install.has_nnpa(binary) else "; built without NNPA")
+        return True, "\n".join([f"onnx-mlir {install.version_of(binary)} at {binary}; targets: {targets}", *notes])
 
     def configure(self, model: Model) -> None:
         self._binary = self.compiler_file = install.locate(self.compiler)
@@ -68,12 +70,27 @@ class OnnxMlirBackend(Backend):
             self.warnings.append(notice)
         self._effective = self.flags_in_dialect(self._words)
         self.shape_information = self._effective.value_of("shapeInformation")
+        self._choose_target()
         if self._effective.level == "-O3" and not dialect.has_vector_unit(self._effective, host.arch()):
             advice = _SIMD_ADVICE.get(
                 dialect.machine_of(self._effective) or host.arch(), "it has none for this machine"
             )
             message = f"onnx-mlir at -O3 has no instruction set, so none of its vector code is tested; {advice}"
             self.warnings.append(Notice("no-simd", message))
+
+    def _choose_target(self) -> None:
+        """Without the cross tools it still compiles, since what it places on NNPA can settle the check."""
+        machine, self._missing_tools = dialect.machine_of(self._effective), ""
+        self._cross: building.CrossBuild | None = None
+        if not machine or machine not in building.targets() or not dialect.makes_library(self._effective):
+            return
+        try:
+            self._cross = building.CrossBuild(cross.find_tools(machine), self._binary, self._effective)
+        except UsageError as error:
+            self._missing_tools = str(error)
+            return
+        self.arch, self.emulated, self.simulated = machine, True, wants_nnpa(self._effective)
+        self.warnings.append(self._cross.toolchain.notice)
 
     def _with_response_files(self, flags: Flags, depth: int = 0) -> Flags:
         words: list[str] = []
@@ -109,7 +126,8 @@ class OnnxMlirBackend(Backend):
         return [self.name, str(self._binary.resolve()), level, others, self._config]
 
     def fingerprint(self, job: Job) -> object:
-        return [install.fingerprint_of(self._binary, job), tools.surroundings(job, self._words, self.variables)]
+        own = [install.fingerprint_of(self._binary, job), tools.surroundings(job, self._words, self.variables)]
+        return [*own, self._cross and self._cross.fingerprint(job)]
 
     def read_failure(self, failure: StageFailure) -> Reading:
         return messages.read(failure, any(flag.name in self.flag_dialect.forwards for flag in self._effective))
@@ -123,12 +141,17 @@ class OnnxMlirBackend(Backend):
                 flags = self._flags_with_mcpu()
                 message = f"this release reads the level only from --mcpu, so it got {flags[-1]} instead"
                 job.warnings.append(Notice("march-assumed", message))
-        folder, warnings = job.cached(["library", key], lambda target: self._build(job, flags, target))
-        tools.replay_warnings(job, warnings)
-        if job.accelerator and any(messages.NO_NNPA_CODE in line for line in warnings):
+        folder, built = job.cached(["library", key], lambda target: self._build(job, flags, target))
+        tools.replay_warnings(job, built["warnings"])
+        if job.accelerator and any(messages.NO_NNPA_CODE in line for line in built["warnings"]):
             job.accelerator = Accelerator("NNPA", [], job.accelerator.nodes_on + job.accelerator.nodes_off)
         outline = job.model.outline
         names = [] if outline is None else [port.name for port in signature_of(outline.graph).outputs]
+        if self._cross:
+            return self._cross.program(folder, built["functions"], names)
+        if (machine := dialect.machine_of(self._effective)) not in (None, host.arch()):
+            message = f"the flags name {machine}, but the code is for {host.arch()}; {self._missing_tools}"
+            job.warnings.append(Notice("march-ignored", message.removesuffix("; ")))
         return Program("checkmodel.backends.onnx_mlir.loader", {"library": str(folder / "model.so"), "outputs": names})
 
     def _run(self, job: Job, model: Model, flags: Flags, base: Path) -> str:
@@ -139,10 +162,21 @@ class OnnxMlirBackend(Backend):
             model = write_copy(walk.copy_of(model.outline), model, copy, embed=True)
         if self._implicit_config and model.path.parent != self._implicit_config.parent:
             flags = (f"--{config.FLAG}={self._implicit_config}", *flags)
+        flags += self._cross.target_flags if self._cross else ()
         # The first word without a dash is taken for the model, so that goes first.
         return job.run([str(self._binary), str(model.path), *flags, "-o", str(base)], self.name)
 
-    def _build(self, job: Job, flags: Flags, folder: Path) -> list[str]:
+    def _build(self, job: Job, flags: Flags, folder: Path) -> dict[str, Any]:
+        if not self._cross:
+            return {"warnings": tools.warnings_in(self._build_library(job, flags, folder))}
+
+        def compile_to(added: Flags, base: Path) -> str:
+            return self._run(job, job.model, self._without_emit(flags) + added, base)
+
+        output, functions = self._cross.build(job, compile_to, folder)
+        return {"warnings": tools.warnings_in(output), "functions": functions}
+
+    def _build_library(self, job: Job, flags: Flags, folder: Path) -> str:
         try:
             output = self._run(job, job.model, flags, folder / "model")
         except StageFailure as failure:
@@ -152,16 +186,17 @@ class OnnxMlirBackend(Backend):
         if not (folder / "model.so").is_file():
             written = ", ".join(path.name for path in folder.iterdir()) or "nothing"
             raise StageFailure(f"onnx-mlir made no library with these flags; it wrote {written}")
-        with (folder / "model.so").open("rb") as library:
-            self._require_runnable(job, _ELF_MACHINES.get(library.read(20)[18:]))
-        return tools.warnings_in(output)
+        self._require_runnable(job, install.machine_of_file(folder / "model.so"))
+        return output
 
     def _require_runnable(self, job: Job, machine: str | None) -> None:
         if machine in (None, host.arch()):
             return
         message = f"these flags make code for {machine}, which this {host.arch()} machine cannot run"
+        if self._missing_tools:
+            message += f". To be emulated, {self._missing_tools}"
         if wants_nnpa(self._effective):
-            message += "; run this on an IBM Z, or simulate NNPA with --backend ort"
+            message += "; or simulate NNPA with --backend ort"
         # The machine is at fault, not the model, so `allow-unsupported` must not excuse it. An idle accelerator is an
         # answer about the model, and makes the check inconclusive.
         raise StageFailure(message, unsupported=job.accelerator is not None and not job.accelerator.nodes_on)
@@ -183,9 +218,12 @@ class OnnxMlirBackend(Backend):
         """With the level that was assumed spelt as v0.4.3.0 and older releases read it."""
         return (*self.flags[:-1], self.flags[-1].replace("--march", "--mcpu"))
 
+    def _without_emit(self, flags: Flags) -> Flags:
+        """Older releases take only one target, and IBM's documented command has --EmitLib."""
+        return self.flags_in_dialect(flags).words(lambda flag: not dialect.is_emit(flag))
+
     def _emit_zhigh(self, job: Job, model: Model, flags: Flags, base: Path) -> str:
-        # Older releases take only one target, and IBM's documented command has --EmitLib.
-        flags = (*self.flags_in_dialect(flags).words(lambda flag: not flag.name.startswith("Emit")), "--EmitZHighIR")
+        flags = (*self._without_emit(flags), "--EmitZHighIR")
         try:
             return self._run(job, model, (*flags, "--preserveLocations", "--do-not-emit-full-mlir-code"), base)
         except StageFailure as failure:  # older releases lack those two

@@ -6,11 +6,12 @@ import re
 
 from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
 from checkmodel.nnpa import config
+from checkmodel.values.case import Flags
 
 IMPLICIT_CONFIG = "omconfig.json"
 _MACHINES = {
     "s390x": r"z\d+|arch\d+|s390x.*|systemz",
-    "ppc64le": r"pwr\d+|power\d+|p(ower)?pc64.*",
+    "ppc64le": r"pwr\d+|power\d+|p(ower)?pc64le.*",
     "amd64": r"x86[-_]64.*",
 }
 # The names for which it has a vector unit, in its VectorMachineSupport.cpp. Any other gets scalar code.
@@ -21,7 +22,7 @@ _OTHERS_WITH_SIMD = re.compile(r"x86-64|aarch64|arm64|apple-m\d")
 class OnnxMlirDialect(Dialect):
     forwards = ("mllvm", "Xopt", "Xllc")
     settings_flags = (config.FLAG, *config.OLDER_FLAGS)
-    target_flag = None  # its code runs on this machine, or not at all
+    target_flag = None  # it has three, and see `machine_of`
     files_beside_model = (IMPLICIT_CONFIG,)
 
     def paths_in(self, flag: Flag) -> tuple[str, ...]:
@@ -37,6 +38,19 @@ def machine_of(flags: ParsedFlags) -> str | None:
     """The architecture that the flags make code for, if they name one."""
     values = [flags.value_of(name) or "" for name in ("mtriple", "march", "mcpu")]
     return next((arch for value in values for arch, pattern in _MACHINES.items() if re.fullmatch(pattern, value)), None)
+
+
+def is_emit(flag: Flag) -> bool:
+    return flag.name.startswith("Emit")
+
+
+def makes_library(flags: ParsedFlags) -> bool:
+    return all(flag.name == "EmitLib" for flag in flags if is_emit(flag))
+
+
+def link_flags(flags: ParsedFlags) -> Flags:
+    """The folders and libraries that onnx-mlir would hand to the linker."""
+    return tuple("".join(flag.words) for flag in flags if re.match("-[Ll]", flag.words[0]))
 
 
 def has_vector_unit(flags: ParsedFlags, host_arch: str) -> bool:

@@ -16,6 +16,7 @@ LIBRARY_VARIABLE = "ONNX_MLIR_LIBRARY_PATH"
 _MARK = b"modular optimizer driver"  # from its --help, in every release
 _RUNTIME_LIBRARIES = ("lib*[rR]untime*", "libzdnn*", "libomp*")
 _BACK_END = ("opt", "llc", "c++", "g++", "clang++", "ld")
+_ELF_MACHINES = {b"\x3e\x00": "amd64", b"\x00\x16": "s390x", b"\x15\x00": "ppc64le"}
 
 
 def locate(compiler: str | None) -> Path:
@@ -46,6 +47,27 @@ def config_flag_of(binary: Path) -> str:
     """The flag by which this release reads a config file."""
     offered = re.findall(r"^\s*--?([\w-]+)", probes.answer(str(binary), "--help"), re.MULTILINE)
     return next((flag for flag in (config.FLAG, *config.OLDER_FLAGS) if flag in offered), config.FLAG)
+
+
+def has_nnpa(binary: Path) -> bool:
+    """Its --help lists the values of --maccel."""
+    return bool(re.search(r"=NNPA\b", probes.answer(str(binary), "--help")))
+
+
+def source_tree_of(binary: Path) -> Path | None:
+    """The checkout that it was built from: the one that its build folder names, or one around its home."""
+    home = binary.resolve().parent.parent
+    cmake_cache = home.parent / "CMakeCache.txt"
+    settings = cmake_cache.read_text(errors="replace") if os.access(cmake_cache, os.R_OK) else ""
+    named = map(Path, re.findall(r"^CMAKE_HOME_DIRECTORY:\w+=(.+)", settings, re.MULTILINE))
+    trees = [*named, home, *home.parents[:2]]
+    return next((tree for tree in trees if os.access(tree / "src/Runtime/OMTensor.c", os.R_OK)), None)
+
+
+def machine_of_file(path: Path) -> str | None:
+    """Of an object file or a library."""
+    with path.open("rb") as stream:
+        return _ELF_MACHINES.get(stream.read(20)[18:])
 
 
 def fingerprint_of(binary: Path, job: Job) -> object:

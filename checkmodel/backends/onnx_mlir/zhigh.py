@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
+from checkmodel.backends import mlir
 from checkmodel.graph import walk
 from checkmodel.tensors.protos import pb
 from checkmodel.values.results import Accelerator
@@ -14,7 +14,6 @@ _OPERATION = re.compile(r'= "?(zhigh|onnx)\.(\w+)')
 _STRING = r'"((?:[^"\\]|\\.)*)"'
 _NAME = re.compile(rf"(?:onnx_node_name = |loc\(|[\[ ](?=\"[^\"]*\"[],])){_STRING}")
 _ALIAS = re.compile(r"#loc[0-9]*")
-_LONGEST_LINE = 2**16
 # Operations that only move data. The compiler wraps them around a placed node, and gives them its location.
 _MOVES_DATA = re.compile(
     "(Un)?[sS]tick.*|Quantized(Un)?[sS]tick|.*(To|From)DLF16|DLF16To.*|Constant|NoValue|Pad|Reshape|Transpose|Concat|Dim|Shape"
@@ -23,15 +22,6 @@ _MOVES_DATA = re.compile(
 )
 # What is fused into the call before it, and may leave no trace of its own.
 _FUSES = ("Relu", "Add", "Log", "BatchNormalization", "Mul", "Div", "Erf")
-
-
-def _lines(path: Path) -> Iterator[str]:
-    """A constant's line can be gigabytes long, and only its start matters."""
-    with path.open(errors="replace") as stream:
-        while line := stream.readline(_LONGEST_LINE):
-            yield line
-            while line and not line.endswith("\n"):
-                line = stream.readline(_LONGEST_LINE)
 
 
 def _unescape(text: str) -> str:
@@ -44,7 +34,7 @@ def _unescape(text: str) -> str:
 def read_placement(path: Path, model: pb.ModelProto | None) -> Accelerator:
     aliases: dict[str, str] = {}
     operations: list[tuple[str, str, str]] = []
-    for line in _lines(path):
+    for line in mlir.line_starts(path):
         if line.startswith("#loc"):
             alias, _, meaning = line.partition(" = ")
             aliases[alias] = meaning

@@ -12,7 +12,7 @@ from checkmodel.backends import tools
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
 from checkmodel.backends.dialect import ParsedFlags
-from checkmodel.backends.nnpa_device import Nnpa, missing_level, wants_nnpa
+from checkmodel.backends.nnpa_device import Nnpa, level_of, missing_level, wants_nnpa
 from checkmodel.backends.ort import dialect, messages
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
@@ -133,9 +133,8 @@ class OrtBackend(Backend):
         for flag, machine in machines.items():
             if machine not in nnpa.LEVELS:
                 self.warnings.append(Notice("march-ignored", f"{flag} has no NNPA; z16 and z17 have"))
-        level = next((nnpa.LEVELS[machine] for machine in machines.values() if machine in nnpa.LEVELS), 0)
         saturate = (given.get(dialect.NO_SATURATION, "false") or "").lower() in ("0", "false")
-        return nnpa.Settings(level, saturate, config)
+        return nnpa.Settings(level_of(flags), saturate, config)
 
     def describe_device(self) -> Device | None:
         if self._nnpa:

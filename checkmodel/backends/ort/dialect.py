@@ -39,6 +39,13 @@ class OrtDialect(Dialect):
         return f"--{NO_SATURATION}=false" if flag.name == NO_SATURATION else None
 
 
+def is_own(flag: Flag) -> bool:
+    """Whether onnx-mlir would not understand it. That knows inputs only by their positions."""
+    if flag.name == "shapeInformation":
+        return not re.fullmatch(r"[-0-9:x,]*", flag.value or "")
+    return flag.name in ("disable", "provider", "threads", "config")
+
+
 def require_known(flag: Flag) -> None:
     text = shlex.join(flag.words)
     if flag.name in QUANTISATION_FLAGS:

@@ -6,14 +6,13 @@ import math
 from collections.abc import Callable, Sequence
 
 from checkmodel.graph import walk
+from checkmodel.nnpa import limits
 from checkmodel.nnpa.simulation.steps import Context, Step
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Dim, static_sizes
 
 _FLOATS = (dtypes.FLOAT32.code, dtypes.FLOAT16.code)
-_LARGEST_DIMENSION = 32768
-_LARGEST_AT_Z17 = (2097152, 1048576)  # the last dimension, and the one before it
 _DEFAULT_ACTIVATIONS = {"LSTM": [b"sigmoid", b"tanh", b"tanh"], "GRU": [b"sigmoid", b"tanh"]}
 
 Dims = tuple[Dim, ...]
@@ -37,8 +36,7 @@ class Legality:
         return self._context.types.dims(walk.operand(node, slot)) or ()
 
     def _fits(self, dims: Dims) -> bool:
-        largest = [*(_LARGEST_AT_Z17 if self._level >= 17 else ()), *[_LARGEST_DIMENSION] * 4]
-        sizes = zip(reversed(dims), largest, strict=False)
+        sizes = zip(reversed(dims), reversed(limits.dimensions(self._level)), strict=False)
         return 1 <= len(dims) <= 4 and all(not isinstance(size, int) or 0 < size <= most for size, most in sizes)
 
     def unary(self, node: pb.NodeProto) -> bool:
@@ -93,7 +91,7 @@ class Legality:
         image, sizes = static_sizes(dims[2:]), static_sizes(kernel)
         if len(dims) != 4 or not image or not sizes or len(sizes) != 2 or not self._fits(dims):
             return None
-        if max(sizes) > 64 or set(walk.attribute(node, "dilations", [1])) != {1}:
+        if max(sizes) > limits.KERNEL or set(walk.attribute(node, "dilations", [1])) != {1}:
             return None
         return image, sizes, walk.attribute(node, "strides", [1, 1])
 
@@ -102,11 +100,11 @@ class Legality:
         window = self._window(node, self._dims(node, 1)[2:])
         if window is None or walk.attribute(node, "group", 1) != 1 or not self._fits(self._dims(node, 1)):
             return False
-        return max(window[2]) <= 13 and walk.attribute(node, "auto_pad") != "SAME_LOWER"
+        return max(window[2]) <= limits.CONV_STRIDE and walk.attribute(node, "auto_pad") != "SAME_LOWER"
 
     def pool(self, node: pb.NodeProto) -> bool:
         window = self._window(node, walk.attribute(node, "kernel_shape", []))
-        if window is None or max(window[0]) > 1024 or any(node.output[1:]):
+        if window is None or max(window[0]) > limits.POOLED_IMAGE or any(node.output[1:]):
             return False
         if walk.attribute(node, "ceil_mode", 0) or walk.attribute(node, "count_include_pad", 0):
             return False
@@ -123,7 +121,7 @@ class Legality:
     def global_pool(self, node: pb.NodeProto) -> bool:
         dims = self._dims(node, 0)
         image = static_sizes(dims[2:])
-        return len(dims) == 4 and image is not None and max(image) <= 1024 and self._fits(dims)
+        return len(dims) == 4 and image is not None and max(image) <= limits.POOLED_IMAGE and self._fits(dims)
 
     def mean(self, node: pb.NodeProto) -> bool:
         spatial = self._context.opset < 18 and walk.attribute(node, "axes") == [2, 3]

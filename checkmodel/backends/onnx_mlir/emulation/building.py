@@ -1,0 +1,82 @@
+"""From flags for another architecture to a guest that is ready to run."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from checkmodel.backends import cross
+from checkmodel.backends.api import Job
+from checkmodel.backends.dialect import ParsedFlags
+from checkmodel.backends.nnpa_device import level_of, wants_nnpa
+from checkmodel.backends.onnx_mlir import dialect, install
+from checkmodel.backends.onnx_mlir.emulation import constants, linking
+from checkmodel.backends.program import Program
+from checkmodel.system import host
+from checkmodel.values.case import Flags
+from checkmodel.values.errors import StageFailure
+
+_BYTE_ORDERS = {"s390x": "big", "ppc64le": "little"}
+_GUEST = "guest"
+
+Compile = Callable[[Flags, Path], str]  # with flags added to the side's own, to a base name
+
+
+def targets() -> list[str]:
+    """An IBM Z has the hardware. Its compiler also lays out NNPA's constants itself, in its own byte order."""
+    return [] if host.arch() == "s390x" else [arch for arch in _BYTE_ORDERS if arch != host.arch()]
+
+
+class CrossBuild:
+    def __init__(self, toolchain: cross.Toolchain, binary: Path, flags: ParsedFlags) -> None:
+        self.toolchain, self._flags, self._source_tree = toolchain, flags, install.source_tree_of(binary)
+        self._libraries = dialect.link_flags(flags)
+
+    @property
+    def target_flags(self) -> Flags:
+        """--march alone gives the target's instructions, but optimises them for this machine's byte order."""
+        return () if self._flags.value_of("mtriple") else (f"--mtriple={self.toolchain.triple}",)
+
+    def fingerprint(self, job: Job) -> object:
+        names = [word[2:] for word in self._libraries if word.startswith("-l")]
+        parts = cross.parts_digest(job, self.toolchain.compiler, self.toolchain.emulator, names)
+        return [parts, linking.sources_digest(job, self._source_tree)]
+
+    def build(self, job: Job, compile_to: Compile, folder: Path) -> tuple[str, dict[str, int]]:
+        """Returns what the compiler printed, and the guest's functions."""
+        arch, base = self.toolchain.arch, folder / "model"
+        must_swap = _BYTE_ORDERS[arch] != sys.byteorder
+        given = {flag.name for flag in self._flags}
+        added = [flag for flag in constants.FLAGS if must_swap and flag[2:].partition("=")[0] not in given]
+        output, model = compile_to((*added, "--EmitObj"), base), base.with_suffix(".o")
+        if not model.is_file() or install.machine_of_file(model) != arch:
+            raise StageFailure(f"with these flags onnx-mlir made no object file for Linux on {arch}")
+
+        def emit_declarations() -> Path:
+            compile_to(("--EmitMLIR", "--do-not-emit-full-mlir-code"), job.folder / "declarations")
+            return job.folder / "declarations.tmp"
+
+        if must_swap:
+            constants.swap(base, emit_declarations)
+        linker = linking.Linker(job, self.toolchain, self._source_tree, self._has_nnpa)
+        functions = linker.link(model, self._libraries, folder / _GUEST)
+        for leftover in (model, base.with_suffix(".ll")):
+            leftover.unlink(missing_ok=True)
+        return output, functions
+
+    @property
+    def _has_nnpa(self) -> bool:
+        return wants_nnpa(self._flags) and self.toolchain.arch == "s390x"
+
+    def program(self, folder: Path, functions: dict[str, int], outputs: list[str]) -> Program:
+        image: dict[str, Any] = {
+            "command": self.toolchain.command(folder / _GUEST),
+            "byte_order": ">" if _BYTE_ORDERS[self.toolchain.arch] == "big" else "<",
+            "functions": functions,
+            "nnpa_level": level_of(self._flags),
+            "disassembler": cross.helper_of(self.toolchain.compiler, "objdump"),
+        }
+        options = {"image": image, "outputs": outputs}
+        return Program("checkmodel.backends.onnx_mlir.emulation.loader", options, fresh_process=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,9 @@ class NumberFormat(NamedTuple):
     name: str
     worst_share: float = 0.05  # the largest error that it explains in one node, as a share of the node's output
     epsilon: float | None = None  # the gap above 1, for --atol auto. A format named as an ONNX type needs none
+    largest: float = sys.float_info.max  # beyond these two magnitudes, a diagnosis blames the format's range
+    smallest: float = 0.0
+    rounds_once: bool = False  # whether each call is known to compute in a wider format, and round only its result
 
 
 class Device:

@@ -9,17 +9,22 @@ from checkmodel.backends.device import Device, NumberFormat, SaveFile
 from checkmodel.backends.dialect import ParsedFlags
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
-from checkmodel.nnpa import config
+from checkmodel.nnpa import config, dlfloat16
 from checkmodel.system import host
 from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Flags
 from checkmodel.values.results import Notice
 
+_FORMAT = NumberFormat("DLFloat16", epsilon=2.0**-9, largest=dlfloat16.LARGEST, smallest=dlfloat16.UNDERFLOW)
+
 
 class Nnpa(Device):
-    def __init__(self, settings: dict[str, Any], config_flag: Callable[[], str] = lambda: config.FLAG) -> None:
+    def __init__(
+        self, settings: dict[str, Any], config_flag: Callable[[], str] = lambda: config.FLAG, is_hardware: bool = False
+    ) -> None:
         """`settings` is the side's own config file. `config_flag` finds the flag by which its compiler reads one."""
-        super().__init__("NNPA", NumberFormat("DLFloat16", epsilon=2.0**-9))
+        # How the hardware sums, and how it approximates functions, is not published.
+        super().__init__("NNPA", _FORMAT._replace(rounds_once=not is_hardware))
         self._settings, self._config_flag = settings, config_flag
 
     def keep_off(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags:

@@ -19,6 +19,7 @@ class NarrowFormat(NamedTuple):
     name: str
     epsilon: float | None  # None where a plug-in does not say
     on_device: bool = False
+    rounds_once: bool = False
 
 
 def narrow_format(setup: Setup) -> NarrowFormat | None:
@@ -28,8 +29,9 @@ def narrow_format(setup: Setup) -> NarrowFormat | None:
         if device and (number_format := device.number_format):
             known = dtypes.BY_NAME.get(number_format.name.lower())
             epsilon = number_format.epsilon or (known.epsilon if known and known.inexact else None)
-            found.append(NarrowFormat(number_format.name, epsilon, on_device=True))
+            found.append(NarrowFormat(number_format.name, epsilon, True, number_format.rounds_once))
     if setup.test_model is not setup.model and (converted := _conversion(setup.model, setup.test_model)):
+        found = [narrow._replace(on_device=False, rounds_once=False) for narrow in found]
         found.append(NarrowFormat(converted.name, converted.epsilon))
     return max(found, key=lambda narrow: narrow.epsilon or 1, default=None)
 

@@ -109,9 +109,8 @@ def _narrowing(narrow: NarrowFormat | None, model: Model, placed: Sequence[Accel
         return None
     on_device = {name for accelerator in placed for name in accelerator.nodes_on}
     known = {node.name for node in walk.all_nodes(named_copy(model.proto))}
-    return jitter.Narrowing(
-        narrow.epsilon, on_device if narrow.on_device and on_device and on_device <= known else None
-    )
+    nodes = on_device if narrow.on_device and on_device and on_device <= known else None
+    return jitter.Narrowing(narrow.epsilon, nodes, narrow.rounds_once)
 
 
 def _allowances(

@@ -52,9 +52,10 @@ def output_warnings(outputs: Sequence[OutputResult]) -> Iterator[Notice]:
 
 
 def side_warnings(role: Role, side: Side) -> Iterator[Notice]:
-    if side.simulated and side.emulated and (placed := side.accelerator):
-        what = f"runs the compiler's code on an emulated {placed.name}, whose arithmetic is a model"
-        yield Notice("simulated", f"the {role} side {what}, not hardware: it took {placed.share}")
+    if side.simulated and side.emulated:
+        name, took = (placed.name, f": it took {placed.share}") if (placed := side.accelerator) else ("accelerator", "")
+        what = f"runs the compiler's code on an emulated {name}, whose arithmetic is a model"
+        yield Notice("simulated", f"the {role} side {what}, not hardware{took}")
     elif side.simulated and (placed := side.accelerator):
         what = f"a simulation of {placed.name}'s number format"
         yield Notice("simulated", f"the {role} side is {what}, not hardware: it took {placed.share}")

@@ -12,13 +12,16 @@ from pathlib import Path
 
 from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
+from checkmodel.backends.device import NumberFormat
 from checkmodel.checking.check import run_check
 from checkmodel.checking.plan import Plan
 from checkmodel.checking.rounding import Subject, measure
 from checkmodel.compare.outputs import Rules, compare_outputs
 from checkmodel.compare.spread import Allowance
+from checkmodel.diagnose import format_rules
 from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.observations import Observation, signature_of
+from checkmodel.diagnose.problem import narrow_device_of
 from checkmodel.execution.cache import Cache
 from checkmodel.execution.job import Request
 from checkmodel.execution.runner import Outcome, Runner
@@ -32,7 +35,7 @@ from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Values, values_digest
 from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import Failure, Result
+from checkmodel.values.results import Accelerator, Failure, Result
 
 
 class OutOfTime(Exception):
@@ -56,6 +59,7 @@ class Experiments:
         self._backends: dict[Hashable, Backend | None] = {}
         self._passes: dict[Hashable, list[str]] = {}
         self._allowances: dict[Hashable, dict[str, Allowance]] = {}
+        self.device_format: NumberFormat | None = None  # once it is set, what ran on a device is judged by it
         for model in {plan.model, plan.test_model}:
             for node in walk.all_nodes(model.outline) if model.outline is not None else ():
                 self.learn_names((node.name, *node.input, *node.output))
@@ -159,13 +163,17 @@ class Experiments:
         if outcome.failure:
             return Observation(outcome.failure, self.signature(outcome.failure))
         outputs, expected = candidate.convert(outcome.outputs[0]), candidate.expected
-        if measured := self._measured_rules(candidate, outputs):
+        if explained := self._format_rules(candidate, outputs, outcome.accelerator):
+            has_no_tolerance = candidate.rules.atol.has_auto and not candidate.rules.measured
+            tight = compare_outputs(expected, outputs, explained)
+            loose = tight if has_no_tolerance else compare_outputs(expected, outputs, candidate.rules)
+        elif measured := self._measured_rules(candidate, outputs):
             loose = tight = compare_outputs(expected, outputs, measured)
         else:
             loose, tight = (compare_outputs(expected, outputs, rules) for rules in (candidate.rules, candidate.tight))
         failing = not all(result.passed for result in loose + tight)
         # Outputs hold files open, so only those that a judgement may want are kept.
-        return Observation(None, None, loose, tight, outputs if failing else {})
+        return Observation(None, None, loose, tight, outputs if failing else {}, explained)
 
     def _measured_rules(self, candidate: Candidate, outputs: Values) -> Rules | None:
         """Under --atol auto each part gets a tolerance of its own, which is a better judge than any fixed share."""
@@ -176,18 +184,28 @@ class Experiments:
             return rules
         if values_digest([outputs]) == values_digest([candidate.expected]):
             return None
-        if candidate.key not in self._allowances:
-            subject = Subject(
-                candidate.trusted.model(),
-                [candidate.trusted.inputs],
-                [candidate.expected],
-                rules,
-                self._within_budget(plan.case.timeout),
-            )
-            found = measure(plan, self._runner, subject).allowances
-            self._allowances[candidate.key] = found[0] if found else {}
-        measured = self._allowances[candidate.key]
+        measured = self._measure(candidate, rules)
         return replace(rules, measured=measured) if measured.keys() >= candidate.expected.keys() else None
+
+    def _format_rules(self, candidate: Candidate, outputs: Values, placed: Accelerator | None) -> Rules | None:
+        narrow, on_both = self.device_format, all(map(narrow_device_of, self._plan.sides[:2]))
+        if narrow is None or not (on_both or (placed and placed.nodes_on)):
+            return None
+        rules = format_rules.surely_explained(candidate, narrow)
+        if all(result.passed for result in compare_outputs(candidate.expected, outputs, rules)):
+            return rules
+        measured = self._measure(candidate, rules, None if on_both else placed)
+        return format_rules.explained(candidate, narrow, measured)
+
+    def _measure(self, candidate: Candidate, rules: Rules, placed: Accelerator | None = None) -> dict[str, Allowance]:
+        if (key := (candidate.key, placed and tuple(placed.nodes_on))) not in self._allowances:
+            trusted, timeout = candidate.trusted, self._within_budget(self._plan.case.timeout)
+            subject = Subject(trusted.model(), [trusted.inputs], [candidate.expected], rules, timeout)
+            found = measure(self._plan, self._runner, subject, [placed] if placed else []).allowances
+            if not found and time.monotonic() >= self._deadline:
+                raise OutOfTime
+            self._allowances[key] = found[0] if found else {}
+        return self._allowances[key]
 
     def passes_of(self, backend: Backend, candidate: Candidate) -> list[str]:
         if (key := self._key(candidate, backend)) not in self._passes:

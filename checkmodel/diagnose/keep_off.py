@@ -6,8 +6,10 @@ contributes to the outputs' error; sets are chosen on those vectors; and only a 
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +22,9 @@ from checkmodel.checking.plan import Plan
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.reproducer import free_paths
 from checkmodel.inputs.generate import generate
+from checkmodel.system.files import write_text
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in
@@ -156,3 +160,17 @@ def find_nodes_to_keep_off(
         if holds(most):
             return KeptOff(minimise(most, holds), len(fresh))
     return None
+
+
+def lasting_flags(plan: Plan, device: Device, nodes: Sequence[pb.NodeProto]) -> str | None:
+    """Flags that keep the nodes off the device, by a file that outlives the diagnosis, if one may be written."""
+
+    def save(name: str, text: str) -> Path:
+        folder = plan.case.reproducer or plan.cache.keepsakes("device-configs")
+        paths = free_paths(folder, Path(name).stem, Path(name).suffix)
+        path = next(path for path in paths if not path.exists() or path.read_bytes() == text.encode())
+        write_text(path, text)
+        return path
+
+    may_write = plan.case.reproducer or not plan.case.no_cache
+    return shlex.join(device.keep_off(nodes, plan.test_model, save) or ()) if may_write else None

@@ -82,7 +82,7 @@ def _within_one_step(candidate: Candidate, observation: Observation) -> bool:
     return all((result.max_abs or math.inf) <= (1 if result.exact else 1.01 * step) for result in failing)
 
 
-def _evaluate(experiments: Experiments, candidate: Candidate, oracle: Choice) -> Values | str:
+def evaluate(experiments: Experiments, candidate: Candidate, oracle: Choice) -> Values | str:
     """The oracle's outputs, or why there are none."""
     backend = experiments.backend(*oracle)
     if backend is None:
@@ -105,12 +105,12 @@ def classify(
     if observation.failure:
         return first_judgement(observation)
     experiments.announce("evaluating in float64")
-    single = _evaluate(experiments, candidate, ORACLE)
+    single = evaluate(experiments, candidate, ORACLE)
     if isinstance(single, str):
         if models_differ and share_of_size(candidate, observation) >= _CLEARLY_WRONG:
             return Judgement("wrong-code", "the two models differ here, and so do their results")
         return Judgement("undetermined", f"{ORACLE_TITLE} cannot evaluate it: {single}")
-    double = _evaluate(experiments, candidate, EXACT_ORACLE)
+    double = evaluate(experiments, candidate, EXACT_ORACLE)
     exact, oracle = (single, ORACLE_TITLE) if isinstance(double, str) else (double, "a float64 evaluation")
     judgements = [
         _classify_output(candidate, observation, name, exact, single, oracle, models_differ)

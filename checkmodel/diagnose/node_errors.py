@@ -39,15 +39,11 @@ def _formats(model: pb.ModelProto) -> set[NumberFormat]:
     return {_HALVES[code] for code in codes if code in _HALVES} | ({_QUANTISED} if quantised else set())
 
 
-def narrower_format(recording: Recording) -> NumberFormat | None:
+def narrower_format(trusted: pb.ModelProto | None, suspect: pb.ModelProto | None) -> NumberFormat | None:
     """A number format that only the suspect model computes in."""
-    if not recording.paired:
+    if trusted is None or suspect is None or trusted is suspect:
         return None
-    return max(
-        _formats(recording.suspect.model) - _formats(recording.trusted.model),
-        key=lambda found: found.worst_share,
-        default=None,
-    )
+    return max(_formats(suspect) - _formats(trusted), key=lambda found: found.worst_share, default=None)
 
 
 def fused_units(recording: Recording) -> list[Unit]:

@@ -27,6 +27,7 @@ class Observation:
     loose: Sequence[OutputResult] = ()  # at the user's tolerance
     tight: Sequence[OutputResult] = ()
     outputs: Values = field(default_factory=dict)
+    explained: Rules | None = None  # what a device's number format explains, if `tight` is by that
 
     @property
     def mismatches(self) -> bool:
@@ -34,7 +35,7 @@ class Observation:
 
     @property
     def deviates(self) -> bool:
-        """By more than rounding usually does."""
+        """By more than rounding usually does, in the format that it was computed in."""
         return not all(result.passed for result in self.tight)
 
     @property

@@ -30,7 +30,7 @@ from checkmodel.values.case import Case, Flags, PerOutput
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Result
 from checkmodel.values.terms import KIND_MEANINGS
-from checkmodel.values.text import printable, printable_lines
+from checkmodel.values.text import printable, printable_lines, round_up
 from checkmodel.version import VERSION
 
 _DATA = layout.FIRST_DATA_SET
@@ -87,11 +87,11 @@ class _Writer:
     def case(self, base: Path) -> Case:
         assert self._test
         candidate, original = self._finding.candidate, self._plan.case
-        rules = (
-            candidate.tight
-            if self._finding.observation.deviates and not self._finding.observation.mismatches
-            else candidate.rules
-        )
+        seen = self._finding.observation
+        rules = candidate.tight if seen.deviates and not seen.mismatches else candidate.rules
+        if seen.explained and seen.deviates:  # the user's tolerance may fail even when the fault is mended
+            explained = {name: round_up(seen.explained.tolerance(name).atol) for name in candidate.expected}
+            rules = replace(seen.explained, atol=PerOutput(None, explained))
         rtol, atol = (
             PerOutput(
                 limits.default, {name: limits.by_name[name] for name in candidate.expected if name in limits.by_name}

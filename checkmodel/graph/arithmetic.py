@@ -38,6 +38,9 @@ _ABSOLUTE_ERROR = frozenset((
     *("Sigmoid", "Tanh", "Erf", "Sin", "Cos", "Softplus", "Elu", "Selu", "Celu", "Gelu", "Mish", "Swish", "LogSoftmax"),
     *("Sinh", "Asinh", "Atanh", "Asin", "Acos", "RNN", "GRU", "LSTM"),
 ))  # fmt: skip
+# A device builds these from several calls, or puts a near relation in their place.
+_SEVERAL_CALLS = ("RNN", "GRU", "LSTM", "Pow", "Sum", "Mean", "Einsum", "Reciprocal", "LeakyRelu", "Softplus")
+_NEAR_RELATIONS = ("Softplus", "Gelu", "Erf")
 _ALL_OPERANDS = ("Sum", "Mean", "Mod", "GridSample", "RoiAlign")
 _SETTINGS_AFTER_FIRST = ("Resize", "Upsample", "Pow", "OneHot", "Dropout", "Clip", "Pad")
 _ALONG_AXIS = ("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "LpNormalization")
@@ -96,6 +99,14 @@ def rounds(node: pb.NodeProto, operand: dtypes.DType | None, result: dtypes.DTyp
 
 def has_absolute_error(node: pb.NodeProto) -> bool:
     return walk.operator(node) in _ABSOLUTE_ERROR or bool(walk.attribute(node, "softcap"))  # which is a Tanh
+
+
+def takes_several_calls(node: pb.NodeProto) -> bool:
+    return walk.operator(node) in _SEVERAL_CALLS
+
+
+def is_approximated_on_devices(node: pb.NodeProto) -> bool:
+    return walk.operator(node) in _NEAR_RELATIONS and walk.attribute(node, "approximate") != "tanh"
 
 
 def data_slots(node: pb.NodeProto) -> range:

@@ -36,6 +36,7 @@ class Narrowing(NamedTuple):
 
     epsilon: float
     nodes: Collection[str] | None = None  # None: all of them
+    rounds_once: bool = False  # only operands and results are rounded: sums and functions are not
 
 
 class Jittered(NamedTuple):
@@ -123,7 +124,9 @@ class _Rewriter:
         is_noisy = has_floats and (rounds or (narrow > 0 and not self._varying.isdisjoint(outputs)))
         spares_wholes = not is_blurred and (op in arithmetic.EXACT_ON_WHOLES or not rounds)
         is_undefined = chooses and op == "Cast" and self._blur_undefined(node)
-        if is_noisy:
+        if is_noisy and narrow and self._narrowing and self._narrowing.rounds_once:
+            self._add_roundings(node, narrow, spares_wholes)
+        elif is_noisy:
             self._add_noise(node, narrow, rounds, spares_wholes)
         else:
             self._build.nodes.append(node)
@@ -193,6 +196,21 @@ class _Rewriter:
                 self.noise.add_to(
                     node.output[slot], Amount(dtype, epsilon, size, spares_wholes, absolute, "" if slot else gain), name
                 )
+
+    def _add_roundings(self, node: pb.NodeProto, narrow: float, spares_wholes: bool) -> None:
+        """Weights get noise too: their error is alike at every position, so no mean evens it out."""
+        size = _ONE_ROUNDING * (2 if arithmetic.takes_several_calls(node) else 1)
+        settings = arithmetic.settings_of(node)
+        for slot, name in enumerate(node.input):
+            if name not in settings and (dtype := self._float_type(name)):
+                amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes)
+                node.input[slot] = self.noise.add_to(name, amount)
+        self._build.nodes.append(node)
+        for slot, name in enumerate(node.output):
+            if dtype := self._float_type(name):
+                absolute, node.output[slot] = arithmetic.is_approximated_on_devices(node), self._build.fresh()
+                amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes, absolute)
+                self.noise.add_to(node.output[slot], amount, name)
 
     def _cancellation(self, node: pb.NodeProto) -> str:
         """By how much a variance that is a difference of two means magnifies their error."""

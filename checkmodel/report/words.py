@@ -31,7 +31,7 @@ def share(part: int, whole: int) -> str:
 def placement(side: Side) -> str:
     placed = side.accelerator
     if placed is None:
-        return "simulation" if side.simulated else ""
+        return side.realism if side.simulated else ""
     return f"{placed.name} {side.realism}: {placed.share}"
 
 

@@ -119,7 +119,7 @@ class OnnxMlirBackend(Backend):
 
     def describe_device(self) -> Device | None:
         config_flag = functools.partial(install.config_flag_of, self._binary)
-        return Nnpa(self._config, config_flag) if wants_nnpa(self._effective) else None
+        return Nnpa(self._config, config_flag, not self.emulated) if wants_nnpa(self._effective) else None
 
     def settings(self) -> object:
         level, others = self._effective.level or self.default_level, self._effective.words(lambda flag: not flag.level)

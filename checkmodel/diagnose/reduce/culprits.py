@@ -6,10 +6,11 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from checkmodel.backends.api import Backend
+from checkmodel.diagnose import format_kinds
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Finding, Findings
 from checkmodel.diagnose.flag_search import GuiltyFlags, find_flags
-from checkmodel.diagnose.kinds import classify, first_judgement, is_convincing
+from checkmodel.diagnose.kinds import Judgement, classify, first_judgement, is_convincing
 from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.observations import Condition, deviates, mismatches, same_failure_as
 from checkmodel.diagnose.reduce.bodies import openings
@@ -51,6 +52,11 @@ class CulpritSearch:
             found = self._culprit(recording, recording.units, [mismatches, deviates], guilt, False)[1]
         return found
 
+    def classify(self, recording: Recording, finding: Finding, models_differ: bool = False) -> Judgement:
+        if finding.observation.explained:
+            return format_kinds.classify(self._experiments, self._findings.problem, recording, finding)
+        return classify(self._experiments, finding.candidate, finding.observation, models_differ)
+
     def _next_lead(self, recording: Recording, rest: Sequence[Unit]) -> tuple[Condition, GuiltyFlags] | None:
         experiments = self._experiments
         experiments.announce("looking for another culprit")
@@ -90,7 +96,7 @@ class CulpritSearch:
         models_differ = recording.paired and not guilt.flags and guilt.backend.name == self._trusted.name
         if models_differ:
             finding.nodes = changed_nodes(finding.candidate, finding.nodes)
-        finding.judgement = classify(experiments, finding.candidate, finding.observation, models_differ)
+        finding.judgement = self.classify(recording, finding, models_differ)
         if finding.judgement.kind == "rounding" and len(listed) > 1:
             listed.remove(finding)
             return units, []

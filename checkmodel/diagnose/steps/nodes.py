@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Findings
-from checkmodel.diagnose.kinds import classify
 from checkmodel.diagnose.observations import same_failure_as
 from checkmodel.diagnose.reduce.culprits import CulpritSearch
 from checkmodel.diagnose.reduce.trivial import failing_trivial_model
@@ -24,11 +23,12 @@ def reduce(experiments: Experiments, findings: Findings) -> None:
             overall.minimal = True
             findings.notes.append("no node is guilty: a trivial model with the same opsets fails the same way")
             return
-        CulpritSearch(experiments, findings, recording.recorder).run(recording, fails, overall.guilt)
+        search = CulpritSearch(experiments, findings, recording.recorder)
+        search.run(recording, fails, overall.guilt)
     if not findings.found:
         findings.notes.append("no nodes are named: no part of the graph fails the way that the whole does")
         if not overall.judgement.evidence:
-            overall.judgement = classify(experiments, problem.whole, overall.observation)
-    if problem.swapped and not failure:
+            overall.judgement = search.classify(recording, overall)
+    if problem.swapped and not failure and not overall.observation.explained:
         for finding in findings.found:
             finding.judgement = overall.judgement

@@ -1,21 +1,24 @@
-"""Where the suspect computes in a narrower number format, every node is a little off: rank them instead of reducing."""
+"""Where the suspect computes in a narrower number format, every node is a little off.
+
+What is off by more than the format explains is a fault. If nothing is, the nodes are ranked instead of reduced.
+"""
 
 from __future__ import annotations
 
-import shlex
-from pathlib import Path
+import itertools
 
 from checkmodel.backends.device import Device, NumberFormat
-from checkmodel.diagnose import node_errors
+from checkmodel.diagnose import format_kinds, node_errors
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Finding, Findings
-from checkmodel.diagnose.keep_off import find_nodes_to_keep_off
+from checkmodel.diagnose.flag_search import find_flags
+from checkmodel.diagnose.keep_off import find_nodes_to_keep_off, lasting_flags
 from checkmodel.diagnose.kinds import Judgement
+from checkmodel.diagnose.observations import deviates
 from checkmodel.diagnose.problem import narrow_device_of
 from checkmodel.diagnose.reduce.recording import Recording, Unit
-from checkmodel.diagnose.reproducer import free_paths
+from checkmodel.diagnose.steps import nodes
 from checkmodel.graph import walk
-from checkmodel.system.files import write_text
 from checkmodel.tensors.protos import pb
 from checkmodel.values.text import count
 
@@ -28,24 +31,47 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
         return
     is_new = narrow_device_of(overall.guilt.backend) and not narrow_device_of(recording.recorder)
     device = problem.narrow_device if is_new else None
-    narrow = device.number_format if device else node_errors.narrower_format(recording)
-    if narrow is None:
+    converted = node_errors.narrower_format(recording.trusted.model, recording.suspect.model)
+    formats = filter(None, [device and device.number_format, converted])
+    if (narrow := max(formats, key=lambda found: found.worst_share, default=None)) is None:
         return
-    if problem.suspect.simulated:
+    if problem.only_simulates:
         overall.judgement = Judgement("precision-loss", "the simulation changes nothing but the number format")
+    elif overall.observation.explained:
+        if overall.observation.deviates and _reduces_to_a_fault(experiments, findings):
+            return
+        overall.judgement = Judgement("precision-loss", f"{narrow.name} explains the outputs' error")
     own = _own_errors(experiments, findings, recording, only_placed=device is not None)
     unexplained = [unit for unit in own if own[unit] > narrow.worst_share]
-    if unexplained and not problem.suspect.simulated:
-        for unit in unexplained[:_MOST_NAMED]:
-            findings.found.append(_wrong_code(experiments, findings, recording, unit, own[unit], narrow))
+    if not problem.only_simulates:
+        faults = (_own_fault(experiments, findings, recording, unit, own[unit], narrow) for unit in own)
+        findings.found += itertools.islice(filter(None, faults), _MOST_NAMED)
+    if findings.found:
         return
     findings.is_complete = True
     if own:
+        is_measured = experiments.device_format is not None
         cause = "values leave the range of" if unexplained else "that is within the reach of"
+        cause = "that comes from the precision or the range of" if unexplained and is_measured else cause
         worst = f"the largest own error among {count(len(own), 'node')} is {max(own.values()):.2g} of its output"
         overall.judgement = Judgement("precision-loss", f"{worst}; {cause} {narrow.name}")
     if device and not problem.swapped:
         _keep_on_cpu(experiments, findings, recording, device, [node_errors.main_node(recording, unit) for unit in own])
+
+
+def _reduces_to_a_fault(experiments: Experiments, findings: Findings) -> bool:
+    """False if all that the reduction finds is that values leave the format's range."""
+    nodes.reduce(experiments, findings)
+    if not findings.found:
+        findings.is_complete = findings.overall.judgement.kind != "precision-loss"
+        return findings.is_complete
+    findings.notes += [found.judgement.evidence for found in findings.found if not _is_fault(found)]
+    findings.found[:] = filter(_is_fault, findings.found)
+    return bool(findings.found)
+
+
+def _is_fault(finding: Finding) -> bool:
+    return finding.judgement.kind not in ("precision-loss", "rounding")
 
 
 def _own_errors(
@@ -74,20 +100,31 @@ def _own_errors(
     return {unit: own[unit] for unit in ranked}
 
 
-def _wrong_code(
+def _own_fault(
     experiments: Experiments, findings: Findings, recording: Recording, unit: Unit, error: float, narrow: NumberFormat
-) -> Finding:
-    candidate = recording.candidate([unit])
+) -> Finding | None:
+    """A node can be wrong although little of that reaches the outputs."""
+    candidate, suspect = recording.candidate([unit]), findings.problem.suspect
+    seen = experiments.observe(candidate, suspect)
     evidence = f"its own error is {error:.2g} of its output's size, more than {narrow.name} explains"
-    return Finding(
+    finding = Finding(
         candidate,
-        experiments.observe(candidate, findings.problem.suspect),
+        seen,
         findings.overall.guilt,
-        Judgement("wrong-code", evidence),
+        Judgement("reference-wrong" if findings.problem.swapped else "wrong-code", evidence),
         [node_errors.main_node(recording, unit)],
         fails=lambda seen: node_errors.shares(candidate, seen, [unit]).get(unit, 0) > narrow.worst_share,
         minimal=True,
     )
+    if not seen.explained:
+        return finding if error > narrow.worst_share else None
+    if seen.deviates:
+        finding.fails, finding.guilt = (
+            deviates,
+            find_flags(experiments, candidate, suspect, recording.recorder, deviates),
+        )
+    finding.judgement = format_kinds.classify(experiments, findings.problem, recording, finding)
+    return finding if _is_fault(finding) else None
 
 
 def _keep_on_cpu(
@@ -107,13 +144,4 @@ def _keep_on_cpu(
     findings.keep_on_cpu = [node.name for node in found.nodes]
     findings.notes.append(f"with those nodes on the CPU, the check also passes on {found.fresh_sets} fresh input sets")
 
-    def save(name: str, text: str) -> Path:
-        folder = plan.case.reproducer or plan.cache.keepsakes("device-configs")
-        paths = free_paths(folder, Path(name).stem, Path(name).suffix)
-        write_text(
-            path := next(path for path in paths if not path.exists() or path.read_bytes() == text.encode()), text
-        )
-        return path
-
-    if plan.case.reproducer or not plan.case.no_cache:  # otherwise nothing may be written
-        findings.workaround = shlex.join(device.keep_off(found.nodes, plan.test_model, save) or ())
+    findings.workaround = lasting_flags(plan, device, found.nodes)

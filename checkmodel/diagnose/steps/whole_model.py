@@ -8,10 +8,21 @@ from __future__ import annotations
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Findings, whole_failure
 from checkmodel.diagnose.kinds import classify
+from checkmodel.diagnose.node_errors import narrower_format
 from checkmodel.diagnose.problem import problem_of
 
 
 def judge(experiments: Experiments, findings: Findings) -> None:
+    _judge_sides(experiments, findings)
+    problem = findings.problem
+    device, models = problem.narrow_device, (problem.whole.trusted.model(), problem.whole.suspect.model())
+    if device and not problem.only_simulates and not narrower_format(*(model.outline for model in models)):
+        experiments.announce("measuring what the number format explains")
+        experiments.device_format = device.number_format
+        findings.overall.observation = whole_failure(experiments, problem).observation
+
+
+def _judge_sides(experiments: Experiments, findings: Findings) -> None:
     problem, seen = findings.problem, findings.overall.observation
     plan, other = problem.plan, problem.other
     if seen.failure or problem.narrow_device or plan.model.outline is None:

@@ -1,0 +1,34 @@
+# NNPA's operators at sizes that leave a stick or a page part full, on the real compiler.
+# It runs on an IBM Z, and elsewhere under emulation. A z16 cannot run the cases for z17: select with -k z16.
+defaults:
+  backend: onnx-mlir
+  ref: -O0
+  test: [-O0 --maccel=NNPA --march=z16, -O3 --maccel=NNPA --march=z16, -O3 --maccel=NNPA --march=z17]
+  lower-bound: float32:-1
+  upper-bound: float32:1
+  atol: auto
+  fail-on: vacuous,tolerance-not-measured
+cases:
+  - model: nnpa/*.onnxtext
+    exclude: ["*dynamic*", "*z17*"]
+  - model: nnpa/dynamic.onnxtext
+    thorough: true
+    shape-info: batch:1..3,rows:1..70
+  - model: nnpa/z17.onnxtext
+    test: [-O0 --maccel=NNPA --march=z17, -O3 --maccel=NNPA --march=z17]
+  # Faults of onnx-mlir at commit cc5be7b94, which docs/nnpa.md describes.
+  - model: [nnpa/bugs/stacked-lstm.onnxtext, nnpa/bugs/gru-then-matmul.onnxtext]
+    test: -O3 --maccel=NNPA --march=z16
+    xfail: a bidirectional result is read at the wrong addresses
+  - model: nnpa/bugs/reverse-gru.onnxtext
+    test: -O3 --maccel=NNPA --march=z16
+    xfail: a reverse GRU starts in the padding of a short sequence
+  - model: nnpa/bugs/pool-stride.onnxtext
+    test: -O3 --maccel=NNPA --march=z16
+    xfail: placed in spite of zDNN's limit on strides
+  - model: nnpa/bugs/steep-leaky-relu.onnxtext
+    test: -O3 --maccel=NNPA --march=z17
+    xfail: placed in spite of zDNN's limit on the slope
+  - model: nnpa/bugs/log-softmax.onnxtext
+    test: -O3 --maccel=NNPA --march=z16
+    xfail: a LogSoftmax of rank 3 does not compile

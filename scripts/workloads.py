@@ -6,6 +6,7 @@ import itertools
 import math
 import os
 import shutil
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -184,6 +185,18 @@ def onnx_mlir(models: Path) -> Iterator[Work]:
     yield Work("The same, repeated", "CheckONNXModel.py", [ours], peer, 0.1, prepare=lambda: None)
 
 
+def emulation(models: Path) -> Iterator[Work]:
+    """Both builds are cached and the reference is stored, so what is timed is a check that only loads and runs."""
+    if "ONNX_MLIR_HOME" not in os.environ:
+        raise Missing("set ONNX_MLIR_HOME to an onnx-mlir with NNPA")
+    model = get("resnet18", models)
+    stored = ["checkmodel", "--backend", "onnx-mlir", "-m", model, "--skip-ref", "-t"]
+    ours, native = [*stored, "-O0 --maccel=NNPA"], [*stored, "-O0"]
+    for command in ([*CHECK, model], ours, native):
+        subprocess.run(list(map(str, command)), check=True, capture_output=True)
+    yield Work("ResNet-18 on the emulated NNPA", "its native `-O0` run", [ours], [native], 0.25, prepare=lambda: None)
+
+
 def scale(_: Path) -> Iterator[Work]:
     """Ten times the work, against checkmodel itself."""
     tenth = "a tenth of it"
@@ -206,5 +219,6 @@ WORKLOADS = {
     "start-up": start_up,
     "diagnosis": diagnosis,
     "onnx-mlir": onnx_mlir,
+    "emulation": emulation,
     "scale": scale,
 }

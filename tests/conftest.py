@@ -9,7 +9,7 @@ import pytest
 from helpers import ROOT, need
 from hypothesis import HealthCheck, settings
 
-from checkmodel.backends import registry
+from checkmodel.backends import cross, registry
 from checkmodel.system.files import locked
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -40,12 +40,29 @@ def standin(tmp_path, monkeypatch):
     (home / "bin").mkdir(parents=True)
     (home / "lib").mkdir()
     shutil.copy(ROOT / "tests/standin/runtime.c", home / "lib/libcruntime.c")
+    shutil.copy(ROOT / "tests/standin/object.c", home / "lib")
     source = (ROOT / "tests/standin/compiler.py").read_text()
     (home / "bin/onnx-mlir").write_text(f"#!{sys.executable}\n{source}")
     (home / "bin/onnx-mlir").chmod(0o755)
     monkeypatch.setenv("ONNX_MLIR_HOME", str(home))
     monkeypatch.setenv("CHECKMODEL_COMPILER_ID", "the stand-in")  # it is a script, so it would not be cached
     return home
+
+
+@pytest.fixture
+def cross_tools():
+    need(all(map(cross.has_tools, ("s390x", "ppc64le"))), "qemu-user and the cross compilers")
+
+
+@pytest.fixture
+def without_qemu(tmp_path, monkeypatch):
+    """PATH, with all that it had but the emulators."""
+    (folder := tmp_path / "path").mkdir()
+    own, *others = os.environ["PATH"].split(os.pathsep)
+    for program in (program for other in others for program in Path(other).glob("*")):
+        if not program.name.startswith("qemu-") and not os.path.lexists(folder / program.name):
+            (folder / program.name).symlink_to(program)
+    monkeypatch.setenv("PATH", os.pathsep.join([own, str(folder)]))
 
 
 @pytest.fixture

@@ -100,6 +100,10 @@ class Dialect:
         spellings = (flag.words[0], f"-{flag.words[0].lstrip('-')}") if flag.name else flag.words
         return next((spelling for spelling in spellings if spelling in levels), None)
 
+    def emulated_target(self, flags: ParsedFlags, host_arch: str) -> str | None:
+        """For a compiler without a `target_flag`: the other architecture that these flags make the code run on."""
+        return None
+
     def paths_in(self, flag: Flag) -> tuple[str, ...]:
         """Apart from a file of settings."""
         value = flag.value or ""

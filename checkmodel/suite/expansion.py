@@ -52,7 +52,7 @@ def _combinations(values: Settings) -> Iterator[Settings]:
         yield dict(zip(axes, chosen, strict=True))
 
 
-def _read_flags(written: Settings) -> tuple[Settings, str | None]:
+def _read_flags(written: Settings, emulating_host: str | None) -> tuple[Settings, str | None]:
     """The choice with its flags as their backends read them, and the architecture that the test side's flags name."""
     ref_name, test_name = choice.names_for(Case(**{axis: written[axis] for axis in written.keys() - FLAG_FIELDS}))
     chosen = written | {
@@ -61,20 +61,28 @@ def _read_flags(written: Settings) -> tuple[Settings, str | None]:
         if axis in written
     }
     flags = chosen.get("test", (*chosen.get("ref", ()), *chosen["extra"]) if "extra" in chosen else ())
-    return chosen, registry.parse_flags(test_name, flags).target if flags else None
+    if not flags:
+        return chosen, None
+    parsed = registry.parse_flags(test_name, flags)
+    if parsed.target or not emulating_host or test_name == choice.AUTO:  # which may turn out to be a simulation
+        return chosen, parsed.target
+    return chosen, registry.reader_of(test_name).flag_dialect.emulated_target(parsed, emulating_host)
 
 
 def _variants(layers: list[Layer], host_arch: str) -> list[_Variant]:
     """The test flags choose the architecture. The flags in that architecture's block then replace the general ones."""
     general, variants = _merged(layers, host_arch), []
+    # A suite may already say what this machine is to do instead of running another's code.
+    has_own_rule = any(key in layer.by_arch.get(host_arch, {}) for layer in layers for key in ("skip", "test", "extra"))
+    emulating_host = None if has_own_rule else host_arch
     for first in _combinations(general):
-        arch = _read_flags(first)[1] or host_arch
+        arch = _read_flags(first, emulating_host)[1] or host_arch
         merged, blocks = _merged(layers, arch), [layer.by_arch.get(arch, {}) for layer in layers]
         own = {axis: block[axis] for block in blocks for axis in FLAG_FIELDS if block.get(axis, ()) is merged.get(axis)}
         own = {} if arch == host_arch else own
         varying = [axis for axis in AXES if max(len(general.get(axis, ())), len(own.get(axis, ()))) > 1]
         for second in _combinations(own):
-            chosen, target = _read_flags(overlay(first, second))
+            chosen, target = _read_flags(overlay(first, second), emulating_host)
             if (target or host_arch) != arch:
                 raise UsageError(
                     f"the flags under arch: {arch} replace those that chose {arch}, so they must choose it too"

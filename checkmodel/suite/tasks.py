@@ -64,7 +64,8 @@ class Task:
             outcome = "unexpected-pass" if self.xfail else "passed"
         else:
             outcome = "expected-failure" if self.xfail and result.status in ("mismatch", "test-failed") else "failed"
-        return Record(replace(self.label, outcome=outcome, reason=self.xfail), result)
+        arch = result.test.arch if result.test and result.test.emulated else self.label.arch
+        return Record(replace(self.label, outcome=outcome, reason=self.xfail, arch=arch), result)
 
     def skipped(self) -> Record:
         return Record(replace(self.label, reason=self.skip), Result("skipped", str(self.case.model), message=self.skip))

@@ -1,5 +1,8 @@
 """A stand-in for onnx-mlir: its command line and C ABI, for a few element-wise operators. It is not the compiler.
 
+For another architecture it writes a real object file, whose large weights are little-endian. With NNPA that has the
+conversion instructions and zDNN's calls for Add and Mul.
+
 Its --standin-* flags make it misbehave on purpose. With STANDIN_RELEASE=0.4.3 it has the NNPA flags of that release.
 """
 
@@ -14,7 +17,7 @@ from pathlib import Path
 from checkmodel.graph import model as model_file
 from checkmodel.graph.signature import signature_of
 
-TYPE_NAMES = {1: "f32", 7: "i64", 8: "string", 9: "i1"}
+TYPE_NAMES = {1: "f32", 5: "i16", 10: "f16", 11: "f64", 7: "i64", 8: "string", 9: "i1"}
 FORMULAS = {
     "Add": "a + b",
     "Mul": "a * b",
@@ -25,7 +28,11 @@ FORMULAS = {
 }
 IS_OLD = os.environ.get("STANDIN_RELEASE") == "0.4.3"
 CONFIG_FLAG = "nnpa-load-device-placement-file" if IS_OLD else "config-file"
-KNOWN = rf"O[0-3]|maccel|march|mcpu|mtriple|Emit(Lib|Obj|ZHighIR)|{CONFIG_FLAG}|store-constants-to-file|standin-\w+"
+KNOWN = (
+    rf"O[0-3]|maccel|march|mcpu|mtriple|Emit(Lib|Obj|ZHighIR|MLIR)|{CONFIG_FLAG}|store-constants-to-file|standin-\w+"
+    "|constants-to-file-total-threshold|preserveLLVMIR|do-not-emit-full-mlir-code"
+)
+LARGEST_TYPED_BYTES = 1024
 
 
 def read_flags(model, words):
@@ -73,6 +80,10 @@ def read_model(path):
     return inputs, outputs, nodes, {tensor.name: model.read(tensor).numpy().ravel() for tensor in graph.initializer}
 
 
+def read(path):
+    return Path(path).read_text()
+
+
 def misbehave(how):
     if how == "crash":
         print("Assertion `stand-in' failed.", flush=True)
@@ -89,24 +100,61 @@ def misbehave(how):
         sys.exit(14)
 
 
+def nodes_on_nnpa(nodes, flags):
+    config = json.loads(Path(flags[CONFIG_FLAG]).read_text()) if CONFIG_FLAG in flags else {}
+    newer = [rule["pattern"]["match"] for rule in config.get("nnpa_ops_config", [])]
+    rules = config.get("device_placement", newer)
+    is_used = flags.get("maccel") == "NNPA" and flags.get("mcpu" if IS_OLD else "march") in ("z16", "z17")
+    return [
+        output
+        for operator, _, output, name in nodes
+        if is_used and operator in ("Add", "Mul") and not any(re.fullmatch(r["onnx_node_name"], name) for r in rules)
+    ]
+
+
+def type_of(values):
+    return f"{values.dtype.kind}{8 * values.itemsize}"
+
+
+def weight_lines(weights, flags, base, names):
+    """Statements that make the weights, and the size of the constants file."""
+    lines, globals_, stored = [], [], b""
+    to_file = flags.get("store-constants-to-file", "false") != "false"
+    for number, (name, values) in enumerate(weights.items()):
+        names[name], data = f"weight{number}", values.astype(values.dtype.newbyteorder("<")).tobytes()
+        code = next(code for code, kind in TYPE_NAMES.items() if kind == type_of(values))
+        is_raw = len(data) > LARGEST_TYPED_BYTES
+        if to_file and (is_raw or "EmitObj" not in flags):
+            stored += bytes(-len(stored) % 64)
+            value = f"stored_weight({len(stored)}, {values.size}, {code})"
+            symbol = f"om_external_constant_offset_constant_{number}_model"
+            globals_.append(f"@{symbol} = internal constant i64 {len(stored)}")
+            stored += data
+        elif is_raw:
+            lines.append(f"static _Alignas(8) unsigned char raw{number}[] = {{{', '.join(map(str, data))}}};")
+            value = f"create(raw{number}, (int64_t[]){{{values.size}}}, 1, {code})"
+            globals_.append(f'@constant_{number}_model = internal constant [{len(data)} x i8] c"..."')
+        else:
+            value = f"weight((float[]){{{', '.join(repr(float(value)) for value in values)}}}, {values.size})"
+        lines.append(f"Tensor *{names[name]} = {value};")
+    if stored:
+        Path(f"{base}.constants.bin").write_bytes(stored + b"\x01" * ("standin-stray" in flags))
+    if "preserveLLVMIR" in flags:
+        Path(f"{base}.ll").write_text("\n".join(globals_))
+    return lines, len(stored)
+
+
 def c_source(inputs, outputs, nodes, weights, flags, base):
     def signature(ports):
         return json.dumps(
             json.dumps([{"type": TYPE_NAMES[kind], "dims": dims, "name": name} for name, kind, dims in ports])
         )
 
-    names = {name: f"in->items[{position}]" for position, (name, _, _) in enumerate(inputs)}
-    lines, offset = [], 0
-    for name, values in weights.items():
-        names[name] = f"weight{len(lines)}"
-        if "store-constants-to-file" in flags:
-            with Path(f"{base}.constants.bin").open("ab") as stream:
-                stream.write(values.tobytes())
-            lines.append(f"Tensor *{names[name]} = stored_weight({offset}, {values.size});")
-            offset += values.nbytes
-        else:
-            numbers = ", ".join(repr(float(value)) for value in values)
-            lines.append(f"Tensor *{names[name]} = weight((float[]){{{numbers}}}, {values.size});")
+    names = {name: f"input(in, {position})" for position, (name, _, _) in enumerate(inputs)}
+    lines, constant_bytes = weight_lines(weights, flags, base, names)
+    if "standin-c" in flags:  # statements of a test's own, which may change the first input
+        lines.append(f"float *x = input(in, 0)->data; int64_t n = input(in, 0)->size;\n{read(flags['standin-c'])}")
+    on_nnpa = nodes_on_nnpa(nodes, flags) if "EmitObj" in flags else []
     trouble = {
         "crash": "*(volatile int *)0 = 1;",
         "hang": "for (;;) sleep(1);",
@@ -122,6 +170,11 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
             lines.append(f"Tensor *{names[output]} = {first};")
         elif operator == "Not":
             lines.append(f"Tensor *{names[output]} = invert({first});")
+        elif output in on_nnpa:
+            # The fault takes two nodes, as the compiler's own does with a bidirectional LSTM.
+            page = 64 if "standin-chained" in flags and operands[0] in on_nnpa else 2048
+            call = "zdnnx_mul" if (operator == "Mul") != (flags.get("standin-swapped") == operator) else "zdnnx_add"
+            lines.append(f"Tensor *{names[output]} = on_nnpa({call}, {first}, {last}, {page});")
         elif operator in FORMULAS:
             formula = FORMULAS[operator] + " + 1" * (flags.get("standin-wrong") == operator)
             lines.append(f"ELEMENTWISE({names[output]}, {first}, {last}, {formula})")
@@ -129,13 +182,17 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
             print(f"failed to legalize operation 'onnx.{operator}'", file=sys.stderr)
             sys.exit(14)
     results = ", ".join(f"view({names[name]})" for name, _, _ in outputs)
-    runtime = (Path(sys.argv[0]).resolve().parent.parent / "lib/libcruntime.c").read_text()
+    library = Path(sys.argv[0]).resolve().parent.parent / "lib"
+    runtime = read(library / "libcruntime.c")
+    if "EmitObj" in flags:
+        runtime = "#define NNPA\n" * (flags.get("maccel") == "NNPA") + runtime
+        runtime = f"#define OBJECT_FILE\n#define CONSTANT_BYTES {constant_bytes}\n{runtime}{read(library / 'object.c')}"
     return f"""{runtime}
         const char *omInputSignature(const char *entry) {{ return {signature(inputs)}; }}
         const char *omOutputSignature(const char *entry) {{ return {signature(outputs)}; }}
         List *run_main_graph(List *in) {{
             {" ".join(lines)}
-            return omTensorListCreate((Tensor *[]){{{results}}}, {len(outputs)});
+            return omTensorListCreate((void *)(void *[]){{{results}}}, {len(outputs)});
         }}"""
 
 
@@ -145,6 +202,7 @@ def main(words):
         return 0
     if words == ["--help"]:
         print(f"OPTIONS:\n  --{CONFIG_FLAG}=<string> - Reads settings")
+        print("  --maccel=<value>", "    =NONE", "" if "STANDIN_WITHOUT_NNPA" in os.environ else "    =NNPA", sep="\n")
         return 0
     model, base = Path(words[0]), words[-1]
     flags = read_flags(model, words[1:-2])
@@ -161,17 +219,26 @@ def main(words):
     if flags.get("maccel") == "NNPA" and not on_z:
         print("Warning: No NNPA code is generated")
     if "EmitZHighIR" in flags:
-        dialects = ["zhigh" if on_z and node[0] in ("Add", "Mul") else "onnx" for node in nodes]
+        dialects = ["zhigh" if node[2] in nodes_on_nnpa(nodes, flags) else "onnx" for node in nodes]
         lines = [
             f'%0 = "{dialect}.{node[0]}"(%1) {{onnx_node_name = "{node[3]}"}}\n'
             for dialect, node in zip(dialects, nodes, strict=True)
         ]
         Path(f"{base}.onnx.mlir").write_text("".join(lines))
         return 0
-    if "EmitObj" in flags:
-        Path(f"{base}.o").touch()
+    if "EmitMLIR" in flags:
+        lines = [
+            f'%0 = "krnl.global"() <{{name = "constant_{number}"}}> : () -> memref<{values.size}x{type_of(values)}>\n'
+            for number, values in enumerate(weights.values())
+        ]
+        Path(f"{base}.tmp").write_text("".join(lines))
         return 0
-    if on_z and "standin-z" not in flags:
+    if "EmitObj" in flags:
+        machine = flags.get("mtriple", "").partition("-")[0]
+        command = [f"{machine}-linux-gnu-gcc" if machine else "cc", *["-march=arch14"] * (machine == "s390x")]
+        source = c_source(inputs, outputs, nodes, weights, flags, base)
+        return subprocess.run([*command, "-w", "-c", "-xc", "-", "-o", f"{base}.o"], input=source, text=True).returncode
+    if on_z and "standin-z" not in flags:  # with that flag, it acts as if this machine were an IBM Z
         print(
             "/usr/bin/ld: model.o: Relocations in generic ELF (EM: 22)\ncollect2: error: ld returned 1", file=sys.stderr
         )

@@ -10,12 +10,37 @@
 typedef struct { void *data; int64_t shape[8], rank, size; int type; } Tensor;
 typedef struct { Tensor *items[16]; int64_t size; } List;
 
-Tensor *omTensorCreate(void *data, int64_t *shape, int64_t rank, int type) {
+static Tensor *create(void *data, int64_t *shape, int64_t rank, int type) {
     Tensor *tensor = calloc(1, sizeof *tensor);
     *tensor = (Tensor){.data = data, .rank = rank, .size = 1, .type = type};
     for (int axis = 0; axis < rank; ++axis) tensor->size *= tensor->shape[axis] = shape[axis];
     return tensor;
 }
+static Tensor *like(Tensor *of) { return create(malloc(8 * of->size + 1), of->shape, of->rank, of->type); }
+static Tensor *weight(float *values, int64_t size) {
+    return create(memcpy(malloc(4 * size), values, 4 * size), &size, 1, 1);
+}
+static Tensor *invert(Tensor *of) {
+    Tensor *result = like(of);
+    for (int64_t at = 0; at < of->size; ++at) ((char *)result->data)[at] = !((char *)of->data)[at];
+    return result;
+}
+
+#define ELEMENTWISE(result, left, right, formula)                                        \
+    Tensor *result = like(left);                                                         \
+    for (int64_t at = 0; at < left->size; ++at) {                                        \
+        float a = ((float *)left->data)[at], b = ((float *)right->data)[at % right->size]; \
+        ((float *)result->data)[at] = formula;                                           \
+    }
+
+const char **omQueryEntryPoints(int64_t *count) {
+    static const char *names[] = {"run_main_graph", 0};
+    if (count) *count = 1;
+    return names;
+}
+
+#ifndef OBJECT_FILE /* which is linked with a runtime of checkmodel's own */
+Tensor *omTensorCreate(void *data, int64_t *shape, int64_t rank, int type) { return create(data, shape, rank, type); }
 List *omTensorListCreate(Tensor **tensors, int64_t size) {
     List *list = calloc(1, sizeof *list);
     memcpy(list->items, tensors, (list->size = size) * sizeof *tensors);
@@ -31,18 +56,10 @@ int64_t *omTensorGetShape(Tensor *tensor) { return tensor->shape; }
 int64_t omTensorGetRank(Tensor *tensor) { return tensor->rank; }
 int64_t omTensorListGetSize(List *list) { return list->size; }
 Tensor *omTensorListGetOmtByIndex(List *list, int64_t index) { return list->items[index]; }
-const char **omQueryEntryPoints(int64_t *count) {
-    static const char *names[] = {"run_main_graph", 0};
-    if (count) *count = 1;
-    return names;
-}
 
+static Tensor *input(List *list, int position) { return list->items[position]; }
 static Tensor *view(Tensor *of) { return omTensorCreate(of->data, of->shape, of->rank, of->type); }
-static Tensor *like(Tensor *of) { return omTensorCreate(malloc(8 * of->size + 1), of->shape, of->rank, of->type); }
-static Tensor *weight(float *values, int64_t size) {
-    return omTensorCreate(memcpy(malloc(4 * size), values, 4 * size), &size, 1, 1);
-}
-static Tensor *stored_weight(long offset, int64_t size) {
+static Tensor *stored_weight(long offset, int64_t size, int type) {
     char path[4096];
     snprintf(path, sizeof path, "%s/model.constants.bin", getenv("OM_CONSTANT_PATH") ?: ".");
     FILE *file = fopen(path, "rb");
@@ -51,15 +68,4 @@ static Tensor *stored_weight(long offset, int64_t size) {
     fclose(file);
     return weight(values, size);
 }
-static Tensor *invert(Tensor *of) {
-    Tensor *result = like(of);
-    for (int64_t at = 0; at < of->size; ++at) ((char *)result->data)[at] = !((char *)of->data)[at];
-    return result;
-}
-
-#define ELEMENTWISE(result, left, right, formula)                                        \
-    Tensor *result = like(left);                                                         \
-    for (int64_t at = 0; at < left->size; ++at) {                                        \
-        float a = ((float *)left->data)[at], b = ((float *)right->data)[at % right->size]; \
-        ((float *)result->data)[at] = formula;                                           \
-    }
+#endif

@@ -46,7 +46,7 @@ class OnnxMlirBackend(Backend):
             binary = install.locate(None)
         except UsageError as error:
             return False, f"{error}; it is built from github.com/onnx/onnx-mlir"
-        others, notes = cross.survey(building.targets(), cross.find_tools)
+        others, notes = cross.survey(dialect.emulated_on(host.arch()), cross.find_tools)
         targets = ", ".join([host.arch(), *others]) + ("" if install.has_nnpa(binary) else "; built without NNPA")
         return True, "\n".join([f"onnx-mlir {install.version_of(binary)} at {binary}; targets: {targets}", *notes])
 
@@ -80,9 +80,9 @@ class OnnxMlirBackend(Backend):
 
     def _choose_target(self) -> None:
         """Without the cross tools it still compiles, since what it places on NNPA can settle the check."""
-        machine, self._missing_tools = dialect.machine_of(self._effective), ""
+        machine, self._missing_tools = self.flag_dialect.emulated_target(self._effective, host.arch()), ""
         self._cross: building.CrossBuild | None = None
-        if not machine or machine not in building.targets() or not dialect.makes_library(self._effective):
+        if machine is None:
             return
         try:
             self._cross = building.CrossBuild(cross.find_tools(machine), self._binary, self._effective)

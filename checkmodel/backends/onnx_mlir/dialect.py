@@ -22,8 +22,12 @@ _OTHERS_WITH_SIMD = re.compile(r"x86-64|aarch64|arm64|apple-m\d")
 class OnnxMlirDialect(Dialect):
     forwards = ("mllvm", "Xopt", "Xllc")
     settings_flags = (config.FLAG, *config.OLDER_FLAGS)
-    target_flag = None  # it has three, and see `machine_of`
+    target_flag = None  # any of three flags can name a machine
     files_beside_model = (IMPLICIT_CONFIG,)
+
+    def emulated_target(self, flags: ParsedFlags, host_arch: str) -> str | None:
+        machine = machine_of(flags)
+        return machine if machine in emulated_on(host_arch) and makes_library(flags) else None
 
     def paths_in(self, flag: Flag) -> tuple[str, ...]:
         if flag.name == "L" and flag.value:
@@ -32,6 +36,11 @@ class OnnxMlirDialect(Dialect):
 
     def opposite_of(self, flag: Flag) -> str | None:
         return f"--{flag.name}=false" if flag.name and flag.value in (None, "true", "1") else None
+
+
+def emulated_on(host_arch: str) -> list[str]:
+    """An IBM Z has the hardware. There the compiler also lays out NNPA's constants itself."""
+    return [] if host_arch == "s390x" else [arch for arch in ("s390x", "ppc64le") if arch != host_arch]
 
 
 def machine_of(flags: ParsedFlags) -> str | None:

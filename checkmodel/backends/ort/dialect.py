@@ -42,7 +42,7 @@ class OrtDialect(Dialect):
 def is_own(flag: Flag) -> bool:
     """Whether onnx-mlir would not understand it. That knows inputs only by their positions."""
     if flag.name == "shapeInformation":
-        return not re.fullmatch(r"[-0-9:x,]*", flag.value or "")
+        return not re.fullmatch(r"([-0-9]+:[-0-9x]+(,|$))+", flag.value or "")
     return flag.name in ("disable", "provider", "threads", "config")
 
 

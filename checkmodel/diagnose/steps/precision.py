@@ -32,7 +32,7 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
     is_new = narrow_device_of(overall.guilt.backend) and not narrow_device_of(recording.recorder)
     device = problem.narrow_device if is_new else None
     converted = node_errors.narrower_format(recording.trusted.model, recording.suspect.model)
-    formats = filter(None, [device and device.number_format, converted])
+    formats = filter(None, [device.number_format if device else None, converted])
     if (narrow := max(formats, key=lambda found: found.worst_share, default=None)) is None:
         return
     if problem.only_simulates:
@@ -119,10 +119,8 @@ def _own_fault(
     if not seen.explained:
         return finding if error > narrow.worst_share else None
     if seen.deviates:
-        finding.fails, finding.guilt = (
-            deviates,
-            find_flags(experiments, candidate, suspect, recording.recorder, deviates),
-        )
+        finding.fails = deviates
+        finding.guilt = find_flags(experiments, candidate, suspect, recording.recorder, deviates)
     finding.judgement = format_kinds.classify(experiments, findings.problem, recording, finding)
     return finding if _is_fault(finding) else None
 

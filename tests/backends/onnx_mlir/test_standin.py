@@ -72,16 +72,17 @@ def test_flags_that_make_no_library_fail_and_unknown_ones_are_errors():
 
 
 @pytest.mark.full
-def test_nnpa_on_another_machine():
+def test_nnpa_without_the_cross_tools(without_qemu):
     simulated = run("-m", save(ADD), "-a=--maccel=NNPA")
-    assert [simulated.json[side]["backend"] for side in ("reference", "test")] == [
-        "ort",
-        "ort",
-    ] and "simulated" in simulated.warnings
+    assert [simulated.json[side]["backend"] for side in ("reference", "test")] == ["ort", "ort"]
+    assert "simulated" in simulated.warnings and not simulated.json["test"]["emulated"]
+    assert "To run onnx-mlir's own code, run apt-get install gcc-s390x-linux-gnu" in simulated.out
     real = run("-m", "model.onnx", "-a=--maccel=NNPA", "--backend", "onnx-mlir")
     assert real.code == 3 and real.json["test"]["accelerator"]["nodes_on"] == ["y"] and "march-assumed" in real.warnings
     assert not real.json["failure"]["unsupported"]
     assert real.json["failure"]["message"].startswith("these flags make code for s390x") and "collect2" not in real.out
+    assert "needs qemu-s390x: apt-get install" in real.out
+    assert "march-ignored" in codes(check("model.onnx", test="--mcpu=pwr9"))
 
 
 @pytest.mark.parametrize(
@@ -94,7 +95,7 @@ def test_nnpa_on_another_machine():
     ],
 )
 @pytest.mark.full
-def test_an_idle_accelerator_is_inconclusive_also_from_the_cache(operator, flags, status):
+def test_an_idle_accelerator_is_inconclusive_also_from_the_cache(operator, flags, status, without_qemu):
     model = save(ADD.replace("Add", operator))
     assert [check(model, extra=f"--maccel=NNPA {flags}", backend="onnx-mlir").status for _ in range(2)] == [status] * 2
 

@@ -14,7 +14,6 @@ from checkmodel.backends.nnpa_device import level_of, wants_nnpa
 from checkmodel.backends.onnx_mlir import dialect, install
 from checkmodel.backends.onnx_mlir.emulation import constants, linking
 from checkmodel.backends.program import Program
-from checkmodel.system import host
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure
 
@@ -22,11 +21,6 @@ _BYTE_ORDERS = {"s390x": "big", "ppc64le": "little"}
 _GUEST = "guest"
 
 Compile = Callable[[Flags, Path], str]  # with flags added to the side's own, to a base name
-
-
-def targets() -> list[str]:
-    """An IBM Z has the hardware. Its compiler also lays out NNPA's constants itself, in its own byte order."""
-    return [] if host.arch() == "s390x" else [arch for arch in _BYTE_ORDERS if arch != host.arch()]
 
 
 class CrossBuild:

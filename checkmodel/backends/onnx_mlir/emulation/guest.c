@@ -85,7 +85,7 @@ void *__wrap_malloc(size_t size) {
 }
 
 /* For the host, which calls functions by address. */
-void *guest_allocate(size_t size) { return aligned_alloc(64, size + 64 - size % 64); }
+void *guest_allocate(size_t size) { return aligned_alloc(64, size - size % 64 + 512); } /* vector code reads on */
 void guest_free(void *memory) { free(memory); }
 size_t guest_length(const char *text) { return strlen(text); }
 

@@ -65,12 +65,14 @@ Tensor **omTensorListGetOmtArray(List *list) { return list->items; }
 Tensor *omTensorListGetOmtByIndex(List *list, int64_t index) { return list->items[index]; }
 int64_t omTensorListGetSize(List *list) { return list->size; }
 
-/* The file already has this machine's byte order, whatever the compiler noted. */
+/* The file already has this machine's byte order, whatever the compiler noted. Vector code reads a little past the
+   end of a tensor. That does no harm where the constants are part of a library, so here readable memory follows. */
 _Bool omMMapBinaryFile(void **base, const char *name, int64_t size, int64_t is_little_endian) {
     if (*base) return 1;
     int folder = open(getenv("OM_CONSTANT_PATH"), O_RDONLY), file = openat(folder, name, O_RDONLY);
     int is_whole = file >= 0 && lseek(file, 0, SEEK_END) >= size;
-    if (!is_whole || (*base = mmap(NULL, size, PROT_READ, MAP_PRIVATE, file, 0)) == MAP_FAILED) {
+    void *room = mmap(NULL, size + (1 << 17), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (!is_whole || (*base = mmap(room, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file, 0)) == MAP_FAILED) {
         fprintf(stderr, "cannot load %lld bytes of constants from %s\n", (long long)size, name);
         _exit(1); /* newer releases load from a constructor, and would go on without them */
     }

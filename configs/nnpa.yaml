@@ -16,19 +16,11 @@ cases:
     shape-info: batch:1..3,rows:1..70
   - model: nnpa/z17.onnxtext
     test: [-O0 --maccel=NNPA --march=z17, -O3 --maccel=NNPA --march=z17]
-  # Faults of onnx-mlir at commit cc5be7b94, which docs/nnpa.md describes.
-  - model: [nnpa/bugs/stacked-lstm.onnxtext, nnpa/bugs/gru-then-matmul.onnxtext]
+  # Faults of onnx-mlir at commit cc5be7b94, which docs/emulation.md describes. Remove the xfail of one that is mended.
+  - model: nnpa/bugs/*.onnxtext
+    exclude: ["*leaky*"]
     test: -O3 --maccel=NNPA --march=z16
-    xfail: a bidirectional result is read at the wrong addresses
-  - model: nnpa/bugs/reverse-gru.onnxtext
-    test: -O3 --maccel=NNPA --march=z16
-    xfail: a reverse GRU starts in the padding of a short sequence
-  - model: nnpa/bugs/pool-stride.onnxtext
-    test: -O3 --maccel=NNPA --march=z16
-    xfail: placed in spite of zDNN's limit on strides
+    xfail: a known fault of onnx-mlir
   - model: nnpa/bugs/steep-leaky-relu.onnxtext
     test: -O3 --maccel=NNPA --march=z17
-    xfail: placed in spite of zDNN's limit on the slope
-  - model: nnpa/bugs/log-softmax.onnxtext
-    test: -O3 --maccel=NNPA --march=z16
-    xfail: a LogSoftmax of rank 3 does not compile
+    xfail: a known fault of onnx-mlir

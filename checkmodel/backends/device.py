@@ -37,3 +37,7 @@ class Device:
     def keep_off(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags | None:
         """Flags that, added to the side's own, keep these nodes on the CPU. None if there is no way to."""
         return None
+
+    def simulation(self) -> tuple[str, Flags] | None:
+        """A backend and its flags that round as this device does, and quickly. A search tries its ideas there."""
+        return None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from checkmodel.backends.device import Device, NumberFormat, SaveFile
@@ -19,16 +19,16 @@ _FORMAT = NumberFormat("DLFloat16", epsilon=2.0**-9, largest=dlfloat16.LARGEST, 
 
 
 class Nnpa(Device):
-    def __init__(
-        self, settings: dict[str, Any], config_flag: Callable[[], str] = lambda: config.FLAG, is_hardware: bool = False
-    ) -> None:
-        """`settings` is the side's own config file. `config_flag` finds the flag by which its compiler reads one."""
-        # How the hardware sums, and how it approximates functions, is not published.
-        super().__init__("NNPA", _FORMAT._replace(rounds_once=not is_hardware))
-        self._settings, self._config_flag = settings, config_flag
+    def __init__(self, settings: dict[str, Any], rounds_once: bool = True) -> None:
+        """`settings` is the side's own config file."""
+        super().__init__("NNPA", _FORMAT._replace(rounds_once=rounds_once))
+        self._settings = settings
+
+    def config_flag(self) -> str:
+        return config.FLAG
 
     def keep_off(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags:
-        flag, names = self._config_flag(), [node.name for node in walk.all_nodes(model.proto)]
+        flag, names = self.config_flag(), [node.name for node in walk.all_nodes(model.proto)]
         kept = [(config.operator_name(node.op_type), node.name) for node in nodes]
         return (f"--{flag}={save('nnpa.json', config.keep_on_cpu_json(kept, names, self._settings, flag))}",)
 

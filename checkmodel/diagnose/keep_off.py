@@ -1,11 +1,13 @@
 """A small set of nodes to keep on the CPU, so that a check with a narrow device passes.
 
 Rounding errors add up almost linearly. So each candidate is moved to the CPU once, to measure what it
-contributes to the outputs' error; sets are chosen on those vectors; and only a promising set is run.
+contributes to the outputs' error; sets are chosen on those vectors; and only a promising set is run. Where the
+device has a simulation, that measures the vectors first, since a compiler takes far longer.
 """
 
 from __future__ import annotations
 
+import itertools
 import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from checkmodel.backends import choice
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
 from checkmodel.checking import drawing, feeding
@@ -33,6 +36,7 @@ _SEARCH_SETS, _HELD_OUT_SETS = 3, 12
 _MARGIN = 0.9  # of the tolerance: a set that barely passes on one input fails on the next
 _MOST_MEASURED, _LARGEST_PREDICTED, _BEAM, _MOST_ELEMENTS = 48, 12, 24, 2**15
 _HEAVY = ("Conv", "MatMul", "Gemm", "LSTM", "GRU")
+_MOST_FROM_SIMULATION = 4
 _NOISE = 0.05
 
 
@@ -69,10 +73,9 @@ def _fresh_inputs(plan: Plan, number: int) -> list[Values]:
 
 class _Search:
     def __init__(
-        self, experiments: Experiments, problem: Problem, device: Device, inputs: list[Values], expected: list[Values]
+        self, experiments: Experiments, plan: Plan, backend: Backend, inputs: list[Values], expected: list[Values]
     ) -> None:
-        self._experiments, self._plan, self._suspect = experiments, problem.plan, problem.suspect
-        self._device, self._expected, plan = device, expected, problem.plan
+        self._experiments, self._plan, self._backend, self._expected = experiments, plan, backend, expected
         self._inputs = feeding.feed_for(replace(plan.feed, sets=inputs), plan.signature, plan.test_signature, "")
         self._trials: dict[tuple[frozenset[str], int], _Trial] = {}
 
@@ -82,10 +85,21 @@ class _Search:
             self._trials[key] = self._run(nodes, sets)
         return self._trials[key]
 
+    def promising_sets(self, nodes: list[pb.NodeProto], sets: int) -> Iterator[list[pb.NodeProto]]:
+        start, effects = self.trial([], sets).ratios, []
+        for done, node in enumerate(nodes if start.size else ()):
+            self._experiments.announce(f"moving one node at a time to the CPU: {done} of {len(nodes)}")
+            ratios = self.trial([node], sets).ratios
+            effects.append(start - ratios if ratios.shape == start.shape else np.zeros_like(start))
+        self._experiments.announce("verifying sets of nodes on the CPU")
+        for chosen in _predicted_sets(start, effects) if effects else ():
+            yield [nodes[index] for index in chosen]
+
     def _run(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Trial:
         experiments, plan, expected = self._experiments, self._plan, self._expected[:sets]
-        added = self._device.keep_off(nodes, plan.test_model, experiments.save_file) or ()
-        backend = experiments.variant(self._suspect, (*self._suspect.given_flags, *added))
+        device = self._backend.describe_device()
+        added = device.keep_off(nodes, plan.test_model, experiments.save_file) if device and nodes else None
+        backend = experiments.variant(self._backend, (*self._backend.given_flags, *(added or ())))
         outcome = experiments.run(backend, plan.test_model, self._inputs[:sets]) if backend else None
         # With nothing left on the device, the check would be inconclusive.
         if outcome is None or outcome.failure or not (outcome.accelerator and outcome.accelerator.nodes_on):
@@ -127,6 +141,15 @@ def _predicted_sets(start: Array, effects: list[Array]) -> Iterator[tuple[int, .
         yield from (chosen for chosen in beam[:3] if scores[chosen] <= 1)
 
 
+def _quickest_like(trusted: Backend, experiments: Experiments, problem: Problem) -> Backend:
+    """Unoptimised code can take minutes for the fresh inputs. Another backend will do if it gives the same outputs."""
+    quick, whole = experiments.backend(*choice.QUICK_EVALUATOR), problem.whole
+    if quick is None or not trusted.has_builds:
+        return trusted
+    seen = experiments.judge(whole, experiments.run(quick, whole.trusted.model(), [whole.trusted.inputs]))
+    return trusted if seen.failure or seen.deviates or seen.mismatches else quick
+
+
 def find_nodes_to_keep_off(
     experiments: Experiments, problem: Problem, device: Device, trusted: Backend, ranked: list[pb.NodeProto]
 ) -> KeptOff | None:
@@ -134,22 +157,24 @@ def find_nodes_to_keep_off(
     plan, expected = problem.plan, problem.reference_outputs
     experiments.announce("running fresh inputs")
     fresh = _fresh_inputs(plan, _SEARCH_SETS + _HELD_OUT_SETS)
-    outcome = experiments.run(trusted, plan.model, fresh)
+    outcome = experiments.run(_quickest_like(trusted, experiments, problem), plan.model, fresh)
     if outcome.failure:
         return None
-    search = _Search(experiments, problem, device, plan.feed.sets + fresh, expected + outcome.outputs)
-    few, everything = len(expected) + _SEARCH_SETS, len(expected) + len(fresh)
-
-    start = search.trial([], few).ratios
+    inputs, outputs = plan.feed.sets + fresh, expected + outcome.outputs
+    search = _Search(experiments, plan, problem.suspect, inputs, outputs)
+    few, everything = len(expected) + _SEARCH_SETS, len(inputs)
     measured = ([node for node in ranked if node.op_type in _HEAVY] or ranked)[:_MOST_MEASURED]
-    effects = []
-    for done, node in enumerate(measured):
-        experiments.announce(f"moving one node at a time to the CPU: {done} of {len(measured)}")
-        ratios = search.trial([node], few).ratios
-        effects.append(start - ratios if ratios.shape == start.shape else np.zeros_like(start))
-    experiments.announce("verifying sets of nodes on the CPU")
-    for chosen in _predicted_sets(start, effects) if start.size and effects else ():
-        if search.trial(nodes := [measured[index] for index in chosen], everything).passes_well:
+
+    def proposals() -> Iterator[list[pb.NodeProto]]:
+        if (named := device.simulation()) and (simulator := experiments.backend(*named)):
+            simulated = _Search(experiments, plan, simulator, inputs, outputs)
+            sets = simulated.promising_sets(measured, few)
+            passing = (nodes for nodes in sets if simulated.trial(nodes, everything).passes_well)
+            yield from itertools.islice(passing, _MOST_FROM_SIMULATION)
+        yield from search.promising_sets(measured, few)
+
+    for nodes in proposals():
+        if search.trial(nodes, everything).passes_well:
             return KeptOff(nodes, len(fresh))
 
     def holds(nodes: list[pb.NodeProto]) -> bool:

@@ -13,6 +13,7 @@ from checkmodel.values.errors import UsageError
 
 FLAG = "config-file"
 OLDER_FLAGS = ("nnpa-load-config-file", "nnpa-load-device-placement-file")  # until March 2026, and September 2025
+NO_SATURATION = "nnpa-disable-saturation"
 LEVELS = {"z16": 16, "arch14": 16, "z17": 17, "arch15": 17}
 QUANTISATION_FLAGS = ("nnpa-quant-dynamic", "nnpa-quant-op-types", "nnpa-cpu-dql", "nnpa-cpu-dql-scale")
 _TENSOR_KEYS = {"inputs", "outputs"}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import shlex
 from pathlib import Path
@@ -11,8 +10,9 @@ from typing import Any
 from checkmodel.backends import cross, tools
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
-from checkmodel.backends.nnpa_device import Nnpa, missing_level, wants_nnpa
+from checkmodel.backends.nnpa_device import missing_level, wants_nnpa
 from checkmodel.backends.onnx_mlir import dialect, install, messages, zhigh
+from checkmodel.backends.onnx_mlir.device import CompiledNnpa
 from checkmodel.backends.onnx_mlir.emulation import building
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
@@ -118,8 +118,8 @@ class OnnxMlirBackend(Backend):
             self.warnings.append(Notice("hidden-flags", f"onnx-mlir also reads {beside}"))
 
     def describe_device(self) -> Device | None:
-        config_flag = functools.partial(install.config_flag_of, self._binary)
-        return Nnpa(self._config, config_flag, not self.emulated) if wants_nnpa(self._effective) else None
+        is_wanted = wants_nnpa(self._effective)
+        return CompiledNnpa(self._config, self._binary, self._effective, self.emulated) if is_wanted else None
 
     def settings(self) -> object:
         level, others = self._effective.level or self.default_level, self._effective.words(lambda flag: not flag.level)

@@ -121,7 +121,7 @@ class OrtBackend(Backend):
         machines = {f"--{name}={given[name]}": given[name] for name in ("march", "mcpu") if name in given}
         if not wants_nnpa(flags):
             self.warnings += [Notice("march-ignored", f"{flag} does nothing on ONNX Runtime") for flag in machines]
-            for name in (dialect.NO_SATURATION, nnpa.FLAG):
+            for name in (nnpa.NO_SATURATION, nnpa.FLAG):
                 if name in given and (name != nnpa.FLAG or config.rules):
                     self.warnings.append(Notice("option-unused", f"--{name} does nothing without --maccel=NNPA"))
             return None
@@ -133,7 +133,7 @@ class OrtBackend(Backend):
         for flag, machine in machines.items():
             if machine not in nnpa.LEVELS:
                 self.warnings.append(Notice("march-ignored", f"{flag} has no NNPA; z16 and z17 have"))
-        saturate = (given.get(dialect.NO_SATURATION, "false") or "").lower() in ("0", "false")
+        saturate = (given.get(nnpa.NO_SATURATION, "false") or "").lower() in ("0", "false")
         return nnpa.Settings(level_of(flags), saturate, config)
 
     def describe_device(self) -> Device | None:

@@ -6,11 +6,10 @@ import re
 import shlex
 
 from checkmodel.backends.dialect import Dialect, Flag
-from checkmodel.nnpa.config import QUANTISATION_FLAGS
+from checkmodel.nnpa.config import NO_SATURATION, QUANTISATION_FLAGS
 from checkmodel.values.errors import UsageError
 from checkmodel.values.text import suggestion
 
-NO_SATURATION = "nnpa-disable-saturation"
 _VALUES = {
     "disable": "[^,]+(,[^,]+)*",
     "provider": ".+",

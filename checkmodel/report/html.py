@@ -39,7 +39,7 @@ def _cell(record: Record, anchor: str | None) -> _Cell:
     errors = [output.max_abs for output in record.result.outputs if output.max_abs is not None]
     sides = [side for side in (record.result.reference, record.result.test) if side]
     notes = [words.number(max(errors))] if errors else []
-    notes += [words.placement(side) for side in sides if side.simulated]
+    notes += [words.placement(side) for side in sides if side.simulated or (side.accelerator and errors)]
     return _Cell(words.record_status(record), _tone(record), " · ".join(notes), words.record_headline(record), anchor)
 
 

@@ -29,6 +29,7 @@ def share(part: int, whole: int) -> str:
 
 
 def placement(side: Side) -> str:
+    """For a side that ran."""
     placed = side.accelerator
     if placed is None:
         return side.realism if side.simulated else ""
@@ -39,7 +40,9 @@ def side_text(side: Side) -> str:
     if side.backend in ("golden", "file"):
         return side.source or "the given outputs"
     origin = f"saved in {side.source}" if side.source else "cached" if side.cached else ""
-    notes = [side.arch + (", emulated" if side.emulated else ""), placement(side), origin]
+    placed = side.accelerator  # code that could not be run here has one too, and is no hardware's
+    device = f"{placed.name}: {placed.share}" if placed and not side.simulated else placement(side)
+    notes = [side.arch + (", emulated" if side.emulated else ""), device, origin]
     parts = [
         f"{side.backend} {side.version}".strip(),
         shlex.join(side.flags),
@@ -160,11 +163,7 @@ def headline(result: Result) -> str:
             f" on {count(trials, 'input set')}" if result.input_sets else f" in {trials} trials" if trials > 1 else ""
         )
     sides = [side for side in (result.reference, result.test) if side]
-    caveats = [
-        placement(side) if side.simulated else f"{side.arch} emulated"
-        for side in sides
-        if side.simulated or side.emulated
-    ]
+    caveats = [placement(side) or f"{side.arch} emulated" for side in sides if placement(side) or side.emulated]
     text += f" ({'; '.join(dict.fromkeys(caveats))})" if caveats else ""
     return text if failed else text + _how_little(result, trials)
 

@@ -8,16 +8,13 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, cases, need, run
 
+from checkmodel import check
 from checkmodel.suite import suite_file
 from checkmodel.suite.expansion import expand
 
 
 @pytest.mark.full
-def test_the_jenkins_steps_give_one_report_for_three_architectures():
-    need(
-        all(map(shutil.which, ("qemu-s390x", "qemu-ppc64le", "s390x-linux-gnu-gcc", "powerpc64le-linux-gnu-gcc"))),
-        "cross tools",
-    )
+def test_the_jenkins_steps_give_one_report_for_three_architectures(cross_tools):
     step = {"command": [str(ROOT / "scripts/jenkins")], "env": {**os.environ, "CHECKMODEL": "checkmodel"}}
     for words in (
         ["check", "cross"],
@@ -56,6 +53,14 @@ def test_the_shipped_configs(standin):
     for arch in ("amd64", "s390x", "ppc64le"):
         found = expand(suite_file.load(ROOT / f"configs/{arch}.yaml"), ROOT / "configs", arch, {}, Path).tasks
         assert {task.case.backend for task in found} == {"onnx-mlir"}
+    for name, architectures in (("nnpa", {"s390x"}), ("architectures", {"amd64", "s390x", "ppc64le"})):
+        found = expand(suite_file.load(ROOT / f"configs/{name}.yaml"), ROOT / "configs", "amd64", {}, Path).tasks
+        assert {task.label.arch for task in found} == architectures
     without = {name: value for name, value in os.environ.items() if name != "ONNX_MLIR_HOME"}
     assert run("suite", ROOT / "configs/amd64.yaml", env=without).code == 1
     assert {case["status"] for case in cases().values()} == {"error"}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "configs/nnpa").glob("*.onnxtext")), ids=lambda path: path.stem)
+def test_each_model_of_the_nnpa_suite_is_valid_and_has_work_for_nnpa(path):
+    assert check(path, backend="ort", extra="--maccel=NNPA --march=z17").passed

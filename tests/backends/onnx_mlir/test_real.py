@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, EXAMPLE, ROOT, cases, codes, floats, parse, run, save
+from helpers import ADD, EXAMPLE, ROOT, blamed, cases, codes, floats, parse, run, save
 
 from checkmodel import check
 from checkmodel.backends import choice
+from checkmodel.backends.onnx_mlir import install
 from checkmodel.nnpa.config import keep_on_cpu_json
 from checkmodel.system import host
 
@@ -78,8 +79,7 @@ def test_no_library_unknown_flags_and_hidden_flags(monkeypatch):
 
 def placement(model, backend, flags):
     result = check(model, extra=f"--maccel=NNPA {flags}", ref_backend="ort", test_backend=backend)
-    if backend == "onnx-mlir" and host.arch() != "s390x" and result.test.accelerator.nodes_on:
-        assert result.failure.message.startswith("these flags make code for s390x")
+    assert not result.failure
     return {name for name in result.test.accelerator.nodes_on if any(word in name.split("/")[-1] for word in HEAVY)}
 
 
@@ -136,3 +136,60 @@ def test_without_onnx_runtime_the_compiler_measures_the_tolerance(monkeypatch):
     monkeypatch.setattr(choice, "QUICK_EVALUATOR", choice.Choice("absent"))  # as on s390x and ppc64le
     result = check(EXAMPLE, backend="onnx-mlir", test="-O3 --march=x86-64", thorough=True, trials=2)
     assert result.passed and "measured on onnx-mlir -O0" in result.tolerance and result.outputs[0].atol < 1e-4
+
+
+ON_NNPA = {"ref_backend": "ort", "test_backend": "onnx-mlir", "test": "-O0 --maccel=NNPA"}
+WIDE = {"lower_bound": "float32:-1", "upper_bound": "float32:1"}
+BUGS = ROOT / "configs/nnpa/bugs"
+
+
+@pytest.mark.parametrize("name", ["resnet18", "minilm"])
+def test_trained_models_on_nnpa_err_as_much_as_in_the_simulation(trained, name):
+    real, simulated = (check(trained(name), extra="--maccel=NNPA", backend=backend) for backend in ("auto", "ort"))
+    assert real.passed and real.test.backend == "onnx-mlir" and real.test.arch == "s390x"
+    assert 0.5 < real.outputs[0].max_abs / simulated.outputs[0].max_abs < 2
+
+
+@pytest.mark.parametrize("flags", ["-O3 --march=z14", "-O3 --mcpu=pwr9"])
+def test_code_for_other_architectures_agrees_with_onnx_runtime(trained, flags, cross_tools):
+    assert check(trained("resnet18"), ref_backend="ort", test=flags, rtol=1e-4, atol=1e-5).passed
+    text = """(float16[n,600] x, float[4,9] k) => (float16[n,600] y, float[4,3] top, int64[4,3] at, int16[900] c)
+        <int64[1] three = {3}> { y = Mul(x, w) top, at = TopK(k, three) c = Identity(d) }"""
+    model = parse(text, weights={"w": floats(600).astype(np.float16), "d": np.arange(900, dtype=np.int16)})
+    result = check(model, ref_backend="ort", test=flags, shape_info="n:3", rtol=0, atol=0)
+    has_sources = install.source_tree_of(install.locate(None))
+    assert result.passed if has_sources else result.failure.unsupported and "omTensorTopK" in result.failure.message
+
+
+@pytest.mark.parametrize("name", ["nnpa", "architectures"])
+def test_the_suites_for_emulation_are_green(name):
+    assert run("suite", ROOT / f"configs/{name}.yaml").code == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "operators"),
+    [("stacked-lstm", ["LSTM", "Transpose"]), ("reverse-gru", ["GRU"]), ("flattened", ["Tanh", "Reshape", "Sigmoid"])],
+)
+def test_the_compilers_faults_on_nnpa_are_wrong_code(name, operators):
+    (culprit,) = check(BUGS / f"{name}.onnxtext", reproducer="repro", **ON_NNPA, **WIDE).diagnosis.culprits
+    assert (culprit.kind, culprit.operators, culprit.flags) == ("wrong-code", operators, ["--maccel=NNPA"])
+    assert culprit.reproducer
+
+
+def test_the_compiler_reads_the_cpu_set_that_the_search_writes():
+    options = {**ON_NNPA, "rtol": 0, "atol": 0.004}
+    result = check(EXAMPLE, reproducer="repro", **options)
+    assert blamed(result)[0][1] == "precision-loss" and result.diagnosis.keep_on_cpu
+    cured = check(EXAMPLE, **options | {"test": f"{ON_NNPA['test']} {result.diagnosis.workaround}"})
+    assert cured.passed and set(result.diagnosis.keep_on_cpu) <= set(cured.test.accelerator.nodes_off)
+
+
+def test_vector_code_may_read_a_little_past_the_last_constant():
+    text = "(float[3,31,33] x) => (float[3,31,33] y) { a = Mul(x, v) y = Add(a, w) }"
+    assert check(parse(text, weights={"v": floats(3, 31, 33), "w": floats(3, 31, 33, seed=1)}), **ON_NNPA).passed
+
+
+def test_quantised_calls_are_unsupported_by_name():
+    model = parse("(float[4,8] x) => (float[4,8] y) { y = MatMul(x, w) }", weights={"w": floats(8, 8)})
+    failure = check(model, extra="--maccel=NNPA --march=z17 --nnpa-quant-dynamic").failure
+    assert failure.unsupported and "zdnnx_quantized_matmul_op" in failure.message

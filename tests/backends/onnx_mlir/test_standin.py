@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, codes, compiles, floats, parse, run, save, script
+from helpers import ADD, blamed, codes, compiles, floats, parse, run, save, script
 
 from checkmodel import UsageError, check
 from checkmodel.backends import registry
@@ -98,6 +98,15 @@ def test_nnpa_without_the_cross_tools(without_qemu):
 def test_an_idle_accelerator_is_inconclusive_also_from_the_cache(operator, flags, status, without_qemu):
     model = save(ADD.replace("Add", operator))
     assert [check(model, extra=f"--maccel=NNPA {flags}", backend="onnx-mlir").status for _ in range(2)] == [status] * 2
+
+
+@pytest.mark.full
+def test_on_hardware_a_pass_says_so_and_a_fault_is_not_precision_loss(without_qemu):
+    options = {"backend": "onnx-mlir", "diagnose": True}  # --standin-z acts as if this were an IBM Z
+    sound = check(save(ADD), extra="--maccel=NNPA --standin-z", fail_on="simulated", **options)
+    assert sound.passed and "(NNPA hardware: 1 of 1 node)" in str(sound)
+    wrong = check("model.onnx", extra="--maccel=NNPA --standin-z --standin-wrong=Add", **options)
+    assert blamed(wrong) == [({"y"}, "wrong-code")] and "DLFloat16" in wrong.diagnosis.culprits[0].evidence
 
 
 @pytest.mark.full

@@ -1,4 +1,4 @@
-/* Conversions of 16-bit floats. LLVM's code calls them, and gcc 12 has none for these architectures. */
+/* Conversions of float16. LLVM's code calls them, and gcc 12 has none for these architectures. */
 #include <math.h>
 #include <stdint.h>
 
@@ -39,8 +39,3 @@ Half __truncdfhf2(double number) { return passed(to_half(number)); }
 /* Older LLVM has other names, and always passes an integer. */
 float __gnu_h2f_ieee(uint16_t half) { return from_half(half); }
 uint16_t __gnu_f2h_ieee(float number) { return to_half(number); }
-
-uint16_t __truncsfbf2(float number) {
-    uint32_t bits = (Single){number}.bits;
-    return isnan(number) ? bits >> 16 | 0x40 : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}

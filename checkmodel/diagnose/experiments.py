@@ -21,7 +21,6 @@ from checkmodel.compare.spread import Allowance
 from checkmodel.diagnose import format_rules
 from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.observations import Observation, signature_of
-from checkmodel.diagnose.problem import narrow_device_of
 from checkmodel.execution.cache import Cache
 from checkmodel.execution.job import Request
 from checkmodel.execution.runner import Outcome, Runner
@@ -60,6 +59,7 @@ class Experiments:
         self._passes: dict[Hashable, list[str]] = {}
         self._allowances: dict[Hashable, dict[str, Allowance]] = {}
         self.device_format: NumberFormat | None = None  # once it is set, what ran on a device is judged by it
+        self.expects_rounded = False  # whether the trusted side has such a device, so that everything is
         for model in {plan.model, plan.test_model}:
             for node in walk.all_nodes(model.outline) if model.outline is not None else ():
                 self.learn_names((node.name, *node.input, *node.output))
@@ -188,13 +188,13 @@ class Experiments:
         return replace(rules, measured=measured) if measured.keys() >= candidate.expected.keys() else None
 
     def _format_rules(self, candidate: Candidate, outputs: Values, placed: Accelerator | None) -> Rules | None:
-        narrow, on_both = self.device_format, all(map(narrow_device_of, self._plan.sides[:2]))
-        if narrow is None or not (on_both or (placed and placed.nodes_on)):
+        narrow = self.device_format
+        if narrow is None or not (self.expects_rounded or (placed and placed.nodes_on)):
             return None
         rules = format_rules.surely_explained(candidate, narrow)
         if all(result.passed for result in compare_outputs(candidate.expected, outputs, rules)):
             return rules
-        measured = self._measure(candidate, rules, None if on_both else placed)
+        measured = self._measure(candidate, rules, None if self.expects_rounded else placed)
         return format_rules.explained(candidate, narrow, measured)
 
     def _measure(self, candidate: Candidate, rules: Rules, placed: Accelerator | None = None) -> dict[str, Allowance]:

@@ -1,4 +1,4 @@
-"""What kind of difference it is, where the suspect computes on a device with a narrow format."""
+"""What kind of difference it is, where a side computes on a device with a narrow format."""
 
 from __future__ import annotations
 
@@ -45,7 +45,8 @@ def _who_is_wrong(
 ) -> tuple[Kind, str]:
     """By a witness that shares no code with the side that it agrees with."""
     candidate, seen, trusted = finding.candidate, finding.observation, recording.recorder.name
-    cured = "Without the guilty flags, the same compiler agrees with the other side."
+    own, others = ("reference", "test") if problem.swapped else ("test", "reference")
+    cured = f"Without the guilty flags, the same compiler agrees with the {others}."
     if finding.guilt.flags and trusted != problem.suspect.name:
         return "wrong-code", cured
     for witness in (other for other in choice.SECOND_OPINIONS if other.backend != trusted):
@@ -53,13 +54,17 @@ def _who_is_wrong(
         if isinstance(outputs, str):
             continue
         if _is_explained(finding, outputs):
-            return "wrong-code", f"The {witness.backend} backend agrees with the side that has no device."
+            return "wrong-code", f"{_title(witness)} agrees with the {others}."
         assert seen.explained
         if witness.backend != problem.suspect.name and all(
             result.passed for result in compare_outputs(outputs, seen.outputs, seen.explained)
         ):
-            return "reference-wrong", f"The {witness.backend} backend agrees with the device."
+            return "reference-wrong", f"{_title(witness)} agrees with the {own}."
     return ("wrong-code", cured) if finding.guilt.flags else ("undetermined", "No other backend agrees with either.")
+
+
+def _title(witness: choice.Choice) -> str:
+    return choice.ORACLE_TITLE if witness == choice.ORACLE else f"The {witness.backend} backend"
 
 
 def _is_explained(finding: Finding, outputs: Values) -> bool:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import itertools
 import shlex
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -36,13 +37,14 @@ _SEARCH_SETS, _HELD_OUT_SETS = 3, 12
 _MARGIN = 0.9  # of the tolerance: a set that barely passes on one input fails on the next
 _MOST_MEASURED, _LARGEST_PREDICTED, _BEAM, _MOST_ELEMENTS = 48, 12, 24, 2**15
 _HEAVY = ("Conv", "MatMul", "Gemm", "LSTM", "GRU")
-_MOST_FROM_SIMULATION = 4
+_MOST_FROM_SIMULATION, _SHARE_OF_BUDGET = 4, 0.2
 _NOISE = 0.05
 
 
 class KeptOff(NamedTuple):
     nodes: list[pb.NodeProto]
     fresh_sets: int
+    simulated_sets: int = 0  # the fresh ones on which it passes in the simulation
 
 
 class _Trial(NamedTuple):
@@ -84,6 +86,15 @@ class _Search:
         if (key := (frozenset(node.name for node in nodes), sets)) not in self._trials:
             self._trials[key] = self._run(nodes, sets)
         return self._trials[key]
+
+    def verify_in_time(self, nodes: list[pb.NodeProto], least: int) -> int:
+        """On how many input sets it passes, or 0. Under emulation, a Conv on the CPU can take a minute for each."""
+        started = time.monotonic()
+        if not self.trial(nodes, least).passes_well:
+            return 0
+        affordable = int(least * _SHARE_OF_BUDGET * self._experiments.budget / (time.monotonic() - started))
+        sets = max(least, min(affordable, len(self._inputs)))
+        return sets if self.trial(nodes, sets).passes_well else 0
 
     def promising_sets(self, nodes: list[pb.NodeProto], sets: int) -> Iterator[list[pb.NodeProto]]:
         start, effects = self.trial([], sets).ratios, []
@@ -165,15 +176,14 @@ def find_nodes_to_keep_off(
     few, everything = len(expected) + _SEARCH_SETS, len(inputs)
     measured = ([node for node in ranked if node.op_type in _HEAVY] or ranked)[:_MOST_MEASURED]
 
-    def proposals() -> Iterator[list[pb.NodeProto]]:
-        if (named := device.simulation()) and (simulator := experiments.backend(*named)):
-            simulated = _Search(experiments, plan, simulator, inputs, outputs)
-            sets = simulated.promising_sets(measured, few)
-            passing = (nodes for nodes in sets if simulated.trial(nodes, everything).passes_well)
-            yield from itertools.islice(passing, _MOST_FROM_SIMULATION)
-        yield from search.promising_sets(measured, few)
-
-    for nodes in proposals():
+    if (named := device.simulation()) and (simulator := experiments.backend(*named)):
+        simulated = _Search(experiments, plan, simulator, inputs, outputs)
+        sets = simulated.promising_sets(measured, few)
+        passing = (nodes for nodes in sets if simulated.trial(nodes, everything).passes_well)
+        for nodes in itertools.islice(passing, _MOST_FROM_SIMULATION):
+            if verified := search.verify_in_time(nodes, len(expected)):
+                return KeptOff(nodes, verified - len(expected), len(fresh))
+    for nodes in search.promising_sets(measured, few):
         if search.trial(nodes, everything).passes_well:
             return KeptOff(nodes, len(fresh))
 

@@ -34,11 +34,6 @@ class Problem:
         return narrow_device_of(self.suspect)
 
     @property
-    def only_simulates(self) -> bool:
-        """Then no compiler's code is run, so none can be wrong."""
-        return self.suspect.simulated and not self.suspect.emulated
-
-    @property
     def reference_outputs(self) -> list[Values]:
         return self.evidence.reference.outputs
 
@@ -47,6 +42,11 @@ def narrow_device_of(backend: Backend | None) -> Device | None:
     """Its device, if that computes in a narrower number format than the model's."""
     device = backend.describe_device() if backend else None
     return device if device and device.number_format else None
+
+
+def only_simulates(backend: Backend | None) -> bool:
+    """Then no compiler's code is run, so none can be wrong."""
+    return backend is not None and backend.simulated and not backend.emulated
 
 
 def problem_of(plan: Plan, evidence: Evidence, swapped: bool) -> Problem:

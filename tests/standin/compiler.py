@@ -176,7 +176,8 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
             call = "zdnnx_mul" if (operator == "Mul") != (flags.get("standin-swapped") == operator) else "zdnnx_add"
             lines.append(f"Tensor *{names[output]} = on_nnpa({call}, {first}, {last}, {page});")
         elif operator in FORMULAS:
-            formula = FORMULAS[operator] + " + 1" * (flags.get("standin-wrong") == operator)
+            is_wrong_on_z = flags.get("standin-z") == "wrong" and output in nodes_on_nnpa(nodes, flags)
+            formula = FORMULAS[operator] + " + 1" * (flags.get("standin-wrong") == operator or is_wrong_on_z)
             lines.append(f"ELEMENTWISE({names[output]}, {first}, {last}, {formula})")
         else:
             print(f"failed to legalize operation 'onnx.{operator}'", file=sys.stderr)

@@ -15,7 +15,7 @@ from checkmodel.diagnose.flag_search import find_flags
 from checkmodel.diagnose.keep_off import find_nodes_to_keep_off, lasting_flags
 from checkmodel.diagnose.kinds import Judgement
 from checkmodel.diagnose.observations import deviates
-from checkmodel.diagnose.problem import narrow_device_of
+from checkmodel.diagnose.problem import narrow_device_of, only_simulates
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.diagnose.steps import nodes
 from checkmodel.graph import walk
@@ -35,7 +35,7 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
     formats = filter(None, [device.number_format if device else None, converted])
     if (narrow := max(formats, key=lambda found: found.worst_share, default=None)) is None:
         return
-    if problem.only_simulates:
+    if only_simulates(problem.suspect):
         overall.judgement = Judgement("precision-loss", "the simulation changes nothing but the number format")
     elif overall.observation.explained:
         if overall.observation.deviates and _reduces_to_a_fault(experiments, findings):
@@ -43,16 +43,14 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
         overall.judgement = Judgement("precision-loss", f"{narrow.name} explains the outputs' error")
     own = _own_errors(experiments, findings, recording, only_placed=device is not None)
     unexplained = [unit for unit in own if own[unit] > narrow.worst_share]
-    if not problem.only_simulates:
+    if not only_simulates(problem.suspect):
         faults = (_own_fault(experiments, findings, recording, unit, own[unit], narrow) for unit in own)
         findings.found += itertools.islice(filter(None, faults), _MOST_NAMED)
     if findings.found:
         return
     findings.is_complete = True
     if own:
-        is_measured = experiments.device_format is not None
-        cause = "values leave the range of" if unexplained else "that is within the reach of"
-        cause = "that comes from the precision or the range of" if unexplained and is_measured else cause
+        cause = "that comes from the range or the precision of" if unexplained else "that is within the reach of"
         worst = f"the largest own error among {count(len(own), 'node')} is {max(own.values()):.2g} of its output"
         overall.judgement = Judgement("precision-loss", f"{worst}; {cause} {narrow.name}")
     if device and not problem.swapped:
@@ -136,10 +134,16 @@ def _keep_on_cpu(
         return
     found = find_nodes_to_keep_off(experiments, findings.problem, device, recording.recorder, ranked)
     if found is None:
-        findings.notes.append(f"no set of nodes on the CPU was found that passes and leaves {device.name} any work")
+        note = f"no set of nodes on the CPU was found that passes and leaves {device.name} any work"
+        names = {node.name for node in walk.all_nodes(plan.test_model.proto)}
+        if not only_simulates(findings.problem.suspect) and any(node.name not in names for node in ranked):
+            note += "; give the model's nodes names, since a compiler may choose them only by those"
+        findings.notes.append(note)
         return
     findings.overall.nodes, findings.overall.minimal = found.nodes, True
     findings.keep_on_cpu = [node.name for node in found.nodes]
-    findings.notes.append(f"with those nodes on the CPU, the check also passes on {found.fresh_sets} fresh input sets")
-
+    note = f"with those nodes on the CPU, the check also passes on {count(found.fresh_sets, 'fresh input set')}"
+    if found.simulated_sets > found.fresh_sets:
+        note += f", which is all that there was time for, and on {found.simulated_sets} in the simulation"
+    findings.notes.append(note)
     findings.workaround = lasting_flags(plan, device, found.nodes)

@@ -230,6 +230,20 @@ def test_values_that_leave_the_range_are_not_blamed_on_the_compiler(scale):
     assert result.status == "mismatch" and {kind for _, kind in blamed(result)} == {"precision-loss"}
 
 
+@pytest.mark.parametrize(
+    ("reference", "test", "kind"),
+    [
+        (NNPA, "-O0", "precision-loss"),
+        (f"{NNPA} --standin-swapped=Mul", "-O0", "reference-wrong"),
+        (NNPA, "-O0 --standin-wrong=Mul", "wrong-code"),
+        (NNPA, f"{NNPA} --standin-swapped=Mul", "wrong-code"),
+    ],
+)
+def test_the_reference_may_be_the_side_with_the_device(reference, test, kind):
+    model = save("(float[70] x) => (float[70] y) { a = Neg(x) y = Mul(a, w) }", weights={"w": floats(70)})
+    assert blamed(check(model, ref=reference, test=test, rtol=0, atol=1e-7, diagnose=True)) == [({"y"}, kind)]
+
+
 def test_the_measured_tolerance_passes_sound_code_and_fails_a_fault():
     sound = check(chain(), extra="--maccel=NNPA", atol="auto")
     (output,) = sound.outputs

@@ -105,7 +105,7 @@ def test_on_hardware_a_pass_says_so_and_a_fault_is_not_precision_loss(without_qe
     options = {"backend": "onnx-mlir", "diagnose": True}  # --standin-z acts as if this were an IBM Z
     sound = check(save(ADD), extra="--maccel=NNPA --standin-z", fail_on="simulated", **options)
     assert sound.passed and "(NNPA hardware: 1 of 1 node)" in str(sound)
-    wrong = check("model.onnx", extra="--maccel=NNPA --standin-z --standin-wrong=Add", **options)
+    wrong = check("model.onnx", extra="--maccel=NNPA --standin-z=wrong", **options)
     assert blamed(wrong) == [({"y"}, "wrong-code")] and "DLFloat16" in wrong.diagnosis.culprits[0].evidence
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from checkmodel.backends.program import Program
-from checkmodel.system import host
+from checkmodel.system import host, probes
 from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Notice
@@ -108,4 +108,7 @@ def _needed_for_emulation(sides: Sequence[tuple[str | None, Flags]], is_installe
 
 
 def _is_onnx_mlir(compiler: str) -> bool:
-    return "onnx-mlir" in Path(compiler).name or Path(compiler, "bin", "onnx-mlir").exists()
+    if "onnx-mlir" in Path(compiler).name or Path(compiler, "bin", "onnx-mlir").exists():
+        return True
+    program = shutil.which(compiler)
+    return bool(program and "onnx-mlir version" in probes.answer(program, "--version"))

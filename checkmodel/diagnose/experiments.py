@@ -207,6 +207,10 @@ class Experiments:
             self._allowances[key] = found[0] if found else {}
         return self._allowances[key]
 
+    def placement(self, backend: Backend, model: Model) -> Accelerator | None:
+        """By compiling, without a run."""
+        return self._runner.describe(self._request(backend, model, [], None)).accelerator
+
     def passes_of(self, backend: Backend, candidate: Candidate) -> list[str]:
         if (key := self._key(candidate, backend)) not in self._passes:
             model, inputs = candidate.suspect.model(), [candidate.suspect.inputs]

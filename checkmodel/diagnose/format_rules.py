@@ -37,10 +37,16 @@ def explained(candidate: Candidate, narrow: NumberFormat, measured: Mapping[str,
         else:
             found = Allowance(min(narrow.worst_share * nodes, 1e9) * typical_size(value))
         found = found._replace(atol=max(found.atol, _least(value, narrow)))
-        if (outside := too_large(value, narrow)).any():
-            found = found._replace(loose=outside if found.loose is None else outside | found.loose, loose_atol=math.inf)
-        allowances[name] = found
+        allowances[name] = excusing(found, too_large(value, narrow))
     return _rules(candidate, allowances)
+
+
+def excusing(allowance: Allowance, elements: Array) -> Allowance:
+    """The marked elements may then be anything."""
+    if not elements.any():
+        return allowance
+    loose = elements if allowance.loose is None else elements | allowance.loose
+    return allowance._replace(loose=loose, loose_atol=math.inf)
 
 
 def too_large(value: Value, narrow: NumberFormat) -> Array:

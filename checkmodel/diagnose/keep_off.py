@@ -161,6 +161,19 @@ def _quickest_like(trusted: Backend, experiments: Experiments, problem: Problem)
     return trusted if seen.failure or seen.deviates or seen.mismatches else quick
 
 
+def immovable(
+    experiments: Experiments, problem: Problem, device: Device, nodes: list[pb.NodeProto]
+) -> list[pb.NodeProto]:
+    """Those that the compiler places whatever it is told. Its simulation would not know, and would propose them."""
+    if not device.simulation():
+        return []
+    model = problem.plan.test_model
+    added = device.keep_off(nodes, model, experiments.save_file) or ()
+    backend = experiments.variant(problem.suspect, (*problem.suspect.given_flags, *added))
+    placed = experiments.placement(backend, model) if backend else None
+    return [node for node in nodes if placed and node.name in placed.nodes_on]
+
+
 def find_nodes_to_keep_off(
     experiments: Experiments, problem: Problem, device: Device, trusted: Backend, ranked: list[pb.NodeProto]
 ) -> KeptOff | None:

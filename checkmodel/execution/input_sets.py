@@ -77,7 +77,10 @@ def _run_build(request: Request, job: LocalJob, trials: list[int], outputs: Path
     wire.write(manifest := job.folder / "inputs.json", inputs)
     answer = job.ask(program, {"inputs": str(manifest), "outputs": str(outputs), "keep_going": request.keep_going})
     if answer["placement"]:
-        job.accelerator = Accelerator(*answer["placement"])
+        compiled, job.accelerator = job.accelerator, Accelerator(*answer["placement"])
+        if compiled and compiled.nodes_on and not job.accelerator.nodes_on:
+            message = f"the compiler placed {compiled.share} on {compiled.name}, but on these inputs it got no work"
+            job.warnings.append(Notice("branch-not-reached", message))
     return [_Rejection(trials[position], message) for position, message in answer["errors"]]
 
 

@@ -17,6 +17,8 @@ NO_SATURATION = "nnpa-disable-saturation"
 LEVELS = {"z16": 16, "arch14": 16, "z17": 17, "arch15": 17}
 QUANTISATION_FLAGS = ("nnpa-quant-dynamic", "nnpa-quant-op-types", "nnpa-cpu-dql", "nnpa-cpu-dql-scale")
 _TENSOR_KEYS = {"inputs", "outputs"}
+# It may have turned these into other operators by then, which inherit their names.
+_REWRITTEN = ("BatchNormalization", "ConvTranspose", "Einsum", "LogSoftmax", "MatMul", "Pow", "Sub", "Sum")
 _COMPILER_NAMES = {"GlobalAveragePool": "ReduceMeanV13", "ReduceMean": "ReduceMeanV13", "MaxPool": "MaxPoolSingleOut"}
 
 
@@ -104,7 +106,8 @@ def keep_on_cpu_json(
 ) -> str:
     """The config `base`, with rules in front that keep each (operator, name) on the CPU, as `flag` reads them."""
     matches = [
-        {"node_type": f"onnx.{operator}", "onnx_node_name": _name_pattern(name, all_names)} for operator, name in nodes
+        {"node_type": f"onnx.{'*' if kind in _REWRITTEN else kind}", "onnx_node_name": _name_pattern(name, all_names)}
+        for kind, name in nodes
     ]
     rules: list[dict[str, Any]]
     if flag in OLDER_FLAGS:

@@ -32,7 +32,7 @@ def placement(side: Side) -> str:
     """For a side that ran."""
     placed = side.accelerator
     if placed is None:
-        return side.realism if side.simulated else ""
+        return "simulation" if side.simulated and not side.emulated else ""
     return f"{placed.name} {side.realism}: {placed.share}"
 
 

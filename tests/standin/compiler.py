@@ -216,6 +216,9 @@ def main(words):
         misbehave(flags.get("standin-compile"))
     if "standin-warn" in flags:
         print("Warning: the stand-in is uneasy")
+    machine = flags.get("mtriple", "").partition("-")[0]
+    if flags.get("mcpu", "").startswith("pwr") and (machine != "powerpc64le" or flags["mcpu"] != "pwr9"):
+        print(f"'{flags['mcpu']}' is not a recognized processor for this target (ignoring processor)")
     on_z = flags.get("mcpu" if IS_OLD else "march") in ("z16", "z17")
     if flags.get("maccel") == "NNPA" and not on_z:
         print("Warning: No NNPA code is generated")
@@ -235,7 +238,6 @@ def main(words):
         Path(f"{base}.tmp").write_text("".join(lines))
         return 0
     if "EmitObj" in flags:
-        machine = flags.get("mtriple", "").partition("-")[0]
         command = [f"{machine}-linux-gnu-gcc" if machine else "cc", *["-march=arch14"] * (machine == "s390x")]
         source = c_source(inputs, outputs, nodes, weights, flags, base)
         return subprocess.run([*command, "-w", "-c", "-xc", "-", "-o", f"{base}.o"], input=source, text=True).returncode

@@ -148,9 +148,9 @@ class OnnxMlirBackend(Backend):
         outline = job.model.outline
         names = [] if outline is None else [port.name for port in signature_of(outline.graph).outputs]
         if self._cross:
-            return self._cross.program(folder, built["functions"], names)
-        if (machine := dialect.machine_of(self._effective)) not in (None, host.arch()):
-            message = f"the flags name {machine}, but the code is for {host.arch()}; {self._missing_tools}"
+            return self._cross.program(job, folder, built["functions"], names)
+        if ignored := built["ignored_processor"]:
+            message = f"the code is for {host.arch()}, which has no processor {ignored}; {self._missing_tools}"
             job.warnings.append(Notice("march-ignored", message.removesuffix("; ")))
         return Program("checkmodel.backends.onnx_mlir.loader", {"library": str(folder / "model.so"), "outputs": names})
 
@@ -168,7 +168,8 @@ class OnnxMlirBackend(Backend):
 
     def _build(self, job: Job, flags: Flags, folder: Path) -> dict[str, Any]:
         if not self._cross:
-            return {"warnings": tools.warnings_in(self._build_library(job, flags, folder))}
+            output = self._build_library(job, flags, folder)
+            return {"warnings": tools.warnings_in(output), "ignored_processor": messages.unknown_processor(output)}
 
         def compile_to(added: Flags, base: Path) -> str:
             return self._run(job, job.model, self._without_emit(flags) + added, base)

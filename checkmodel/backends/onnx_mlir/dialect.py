@@ -12,6 +12,7 @@ IMPLICIT_CONFIG = "omconfig.json"
 _MACHINES = {
     "s390x": r"z\d+|arch\d+|s390x.*|systemz",
     "ppc64le": r"pwr\d+|power\d+|p(ower)?pc64le.*",
+    "big-endian ppc64": r"p(ower)?pc64(-.*)?",
     "amd64": r"x86[-_]64.*",
 }
 # The names for which it has a vector unit, in its VectorMachineSupport.cpp. Any other gets scalar code.

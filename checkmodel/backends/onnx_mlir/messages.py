@@ -28,6 +28,12 @@ def is_link_failure(failure: StageFailure) -> bool:
     return failure.exit_code == _LINK_EXIT_CODE or bool(_LINKER.search(failure.output))
 
 
+def unknown_processor(output: str) -> str | None:
+    """LLVM says so without calling it a warning, and goes on for its default processor."""
+    found = re.search(r"^'(.+)' is not a recognized processor for this target", output, re.MULTILINE)
+    return found[1] if found else None
+
+
 def read(failure: StageFailure, forwards_flags: bool) -> Reading:
     """Unless the user `forwards_flags` to them, a flag that opt or llc rejects is one that onnx-mlir chose itself."""
     rejected = tools.rejected_flag(failure, mlir.REJECTED_FLAG)

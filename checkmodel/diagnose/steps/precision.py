@@ -8,11 +8,11 @@ from __future__ import annotations
 import itertools
 
 from checkmodel.backends.device import Device, NumberFormat
-from checkmodel.diagnose import format_kinds, node_errors
+from checkmodel.diagnose import format_kinds, format_range, node_errors
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Finding, Findings
 from checkmodel.diagnose.flag_search import find_flags
-from checkmodel.diagnose.keep_off import find_nodes_to_keep_off, lasting_flags
+from checkmodel.diagnose.keep_off import find_nodes_to_keep_off, immovable, lasting_flags
 from checkmodel.diagnose.kinds import Judgement
 from checkmodel.diagnose.observations import deviates
 from checkmodel.diagnose.problem import narrow_device_of, only_simulates
@@ -20,7 +20,7 @@ from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.diagnose.steps import nodes
 from checkmodel.graph import walk
 from checkmodel.tensors.protos import pb
-from checkmodel.values.text import count
+from checkmodel.values.text import count, listing
 
 _MOST_NAMED = 5
 
@@ -38,6 +38,9 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
     if only_simulates(problem.suspect):
         overall.judgement = Judgement("precision-loss", "the simulation changes nothing but the number format")
     elif overall.observation.explained:
+        is_excused = any(result.excused for result in overall.observation.tight)
+        if is_excused and (name := format_range.first_too_large(recording, narrow)):
+            findings.notes.append(f"{name} has NaN, infinities or other values that {narrow.name} cannot hold")
         if overall.observation.deviates and _reduces_to_a_fault(experiments, findings):
             return
         overall.judgement = Judgement("precision-loss", f"{narrow.name} explains the outputs' error")
@@ -52,7 +55,10 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
     if own:
         cause = "that comes from the range or the precision of" if unexplained else "that is within the reach of"
         worst = f"the largest own error among {count(len(own), 'node')} is {max(own.values()):.2g} of its output"
-        overall.judgement = Judgement("precision-loss", f"{worst}; {cause} {narrow.name}")
+        evidence = f"{worst}; {cause} {narrow.name}"
+        if any(result.excused for result in overall.observation.tight) and not unexplained:
+            evidence = f"values leave the range of {narrow.name}. Apart from those, {worst}"
+        overall.judgement = Judgement("precision-loss", evidence)
     if device and not problem.swapped:
         _keep_on_cpu(experiments, findings, recording, device, [node_errors.main_node(recording, unit) for unit in own])
 
@@ -132,6 +138,10 @@ def _keep_on_cpu(
             f"the {findings.problem.suspect.name} backend has no way to keep a node off {device.name}"
         )
         return
+    if stuck := immovable(experiments, findings.problem, device, ranked):
+        shown = listing([node.name for node in stuck], 3)
+        findings.notes.append(f"the compiler leaves {shown} on {device.name} even when it is told not to")
+        ranked = [node for node in ranked if node not in stuck]
     found = find_nodes_to_keep_off(experiments, findings.problem, device, recording.recorder, ranked)
     if found is None:
         note = f"no set of nodes on the CPU was found that passes and leaves {device.name} any work"

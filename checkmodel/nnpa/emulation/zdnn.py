@@ -63,6 +63,11 @@ _BY_SYMBOL = {form.format(name): _CALLS[name] for name in _CALLS for form in ("z
 SYMBOLS = tuple(_BY_SYMBOL)
 
 
+def computes(symbol: str) -> bool:
+    """Whether the call is an operator, and does not only describe or convert a tensor."""
+    return _BY_SYMBOL[symbol].function.__module__ != transforms.__name__
+
+
 def call(machine: Machine, symbol: str, words: Sequence[int], number: float = 0.0) -> int:
     """`words` are the integer arguments and `number` the float, which has a register of its own."""
     entry, unread = _BY_SYMBOL[symbol], iter(words)

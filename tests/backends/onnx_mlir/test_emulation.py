@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, ROOT, blamed, cases, codes, expanded, floats, marked_processes, parse, run, save, suite
+from helpers import ADD, ROOT, blamed, cases, codes, expanded, floats, marked_processes, parse, run, save, script, suite
 
 from checkmodel import check
 from checkmodel.nnpa import dlfloat16
@@ -72,6 +72,20 @@ def test_the_headline_command_runs_the_compilers_code_and_every_report_says_so()
         assert "NNPA emulation: 3 of 5 nodes" in text
     assert run("-m", "model.onnx", "-a=--maccel=NNPA", "--fail-on", "simulated").code == 4
     assert check(save(ADD.replace("Add", "Sub")), extra="--maccel=NNPA").status == "inconclusive"
+
+
+def test_a_device_that_gets_no_call_is_inconclusive_whatever_was_placed():
+    Path("own.c").write_text("return omTensorListCreate((void *[]){view(input(in, 0))}, 1);")
+    model = save(ADD.replace("{1}", "{0}"))
+    for _ in range(2):  # also as a reference from the cache
+        result = check(model, ref=f"{NNPA} --standin-c=own.c", test="-O0")
+        assert result.status == "inconclusive" and "branch-not-reached" in codes(result)
+
+
+def test_a_processor_that_llvm_would_ignore_is_refused_and_a_wrapper_may_have_any_name(standin):
+    run("-m", chain(), "-t=--mcpu=pwr99").refuses("pwr99")
+    wrapper = script("zdlc", f'exec {standin}/bin/onnx-mlir "$@"')
+    assert check("model.onnx", extra="--maccel=NNPA", test_compiler=wrapper).test.emulated
 
 
 def test_the_emulation_rounds_as_the_simulation_does():
@@ -206,10 +220,10 @@ def test_a_fault_of_two_nodes_is_wrong_code_and_its_reproducer_passes_once_it_is
     (culprit,) = done.json["diagnosis"]["culprits"]
     assert (culprit["kind"], culprit["nodes"]) == ("wrong-code", ["b", "c"])
     assert culprit["flags"] == ["--maccel=NNPA", "--standin-chained"]
-    script = Path(culprit["reproducer"], "run.sh")
-    assert subprocess.run([script]).returncode == 1
-    script.write_text(script.read_text().replace(" --standin-chained", ""))
-    assert subprocess.run([script]).returncode == 0
+    again = Path(culprit["reproducer"], "run.sh")
+    assert subprocess.run([again]).returncode == 1
+    again.write_text(again.read_text().replace(" --standin-chained", ""))
+    assert subprocess.run([again]).returncode == 0
 
 
 def test_a_fault_that_a_fixed_share_would_excuse_is_found_and_kept_off_the_device():
@@ -228,6 +242,15 @@ def test_values_that_leave_the_range_are_not_blamed_on_the_compiler(scale):
     model = save(text, weights={"w": np.float32([scale**-1.5])})
     result = check(model, extra="--maccel=NNPA", inputs=[floats(8, scale=scale)], rtol=0.01, atol=0, diagnose=True)
     assert result.status == "mismatch" and {kind for _, kind in blamed(result)} == {"precision-loss"}
+
+
+def test_values_beyond_the_range_excuse_only_the_elements_that_they_reach():
+    x = floats(200)
+    x[:3] = [1e30, np.nan, 1e-20]
+    result = check(chain(), extra="--maccel=NNPA --standin-chained", inputs=[x], diagnose=True)
+    assert blamed(result) == [({"b", "c"}, "wrong-code")]
+    sound = check("model.onnx", extra="--maccel=NNPA", inputs=[x], atol="auto", diagnose=True)
+    assert {kind for _, kind in blamed(sound)} == {"precision-loss"} and "leave the range" in str(sound)
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ import pytest
 from helpers import ADD, EXAMPLE, ROOT, blamed, cases, codes, floats, parse, run, save
 
 from checkmodel import check
-from checkmodel.backends import choice
+from checkmodel.backends import choice, registry
 from checkmodel.backends.onnx_mlir import install
+from checkmodel.graph import model as model_file
 from checkmodel.nnpa.config import keep_on_cpu_json
 from checkmodel.system import host
 
@@ -182,6 +183,34 @@ def test_the_compiler_reads_the_cpu_set_that_the_search_writes():
     assert blamed(result)[0][1] == "precision-loss" and result.diagnosis.keep_on_cpu
     cured = check(EXAMPLE, **options | {"test": f"{ON_NNPA['test']} {result.diagnosis.workaround}"})
     assert cured.passed and set(result.diagnosis.keep_on_cpu) <= set(cured.test.accelerator.nodes_off)
+
+
+@pytest.mark.parametrize(
+    ("shape", "nodes"),
+    [
+        ("1,3,8,8", "a = Conv <pads = [1,1,1,1]> (x, kernel) y = BatchNormalization(a, c, c, c, c)"),
+        ("1,3,8,8", "a = ConvTranspose <pads = [1,1,1,1]> (x, kernel) y = Identity(a)"),
+        ("1,3,8,8", "a = BatchNormalization(x, c, c, c, c) y = Identity(a)"),
+        ("1,3,8,8", "a = MatMul(x, square) y = Identity(a)"),
+        ("1,3,8,8", "a = Softmax(x) y = Identity(a)"),
+        ("3,8", "a = MatMul(x, square) y = Add(a, row)"),
+        ("3,8", "a = Pow(x, three) y = Identity(a)"),
+        ("3,8", "a = Sum(x, x, x) y = Identity(a)"),
+        ("3,8", "a = Sub(x, row) y = Identity(a)"),
+    ],
+)
+def test_a_node_that_is_kept_on_the_cpu_stays_there_however_the_compiler_rewrites_it(shape, nodes):
+    sizes = {"kernel": (3, 3, 3, 3), "c": (3,), "square": (8, 8), "row": (8,)}
+    weights = {name: abs(floats(*size)) for name, size in sizes.items()} | {"three": np.float32(3)}
+    path = save(
+        f"(float[{shape}] x) => (float[{shape}] y, float[{shape}] z) {{ {nodes} z = Tanh(x) }}", weights=weights
+    )
+    model, flags = model_file.load(path, Path()), ("--maccel=NNPA", "--march=z17")
+    device = registry.create(registry.find("onnx-mlir"), flags, None, model).describe_device()
+    kept = [node for node in model.proto.graph.node if node.name == "a"]
+    added = device.keep_off(kept, model, lambda name, text: Path(name).write_text(text) and Path(name))
+    result = check(path, ref_backend="ort", test=[*flags, *added], rtol={"y": 1e-5}, atol={"y": 1e-5})
+    assert result.passed and result.test.accelerator.nodes_on == ["z"]
 
 
 def test_vector_code_may_read_a_little_past_the_last_constant():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,11 @@ from checkmodel.backends import cross
 from checkmodel.backends.api import Job
 from checkmodel.backends.dialect import ParsedFlags
 from checkmodel.backends.nnpa_device import level_of, wants_nnpa
-from checkmodel.backends.onnx_mlir import dialect, install
+from checkmodel.backends.onnx_mlir import dialect, install, messages
 from checkmodel.backends.onnx_mlir.emulation import constants, linking
 from checkmodel.backends.program import Program
 from checkmodel.values.case import Flags
-from checkmodel.values.errors import StageFailure
+from checkmodel.values.errors import StageFailure, UsageError
 
 _BYTE_ORDERS = {"s390x": "big", "ppc64le": "little"}
 _GUEST = "guest"
@@ -45,6 +46,8 @@ class CrossBuild:
         given = {flag.name for flag in self._flags}
         added = [flag for flag in constants.FLAGS if must_swap and flag[2:].partition("=")[0] not in given]
         output, model = compile_to((*added, "--EmitObj"), base), base.with_suffix(".o")
+        if unknown := messages.unknown_processor(output):
+            raise UsageError(f"onnx-mlir's LLVM does not know the processor {unknown} for {arch}, and would ignore it")
         if not model.is_file() or install.machine_of_file(model) != arch:
             raise StageFailure(f"with these flags onnx-mlir made no object file for Linux on {arch}")
 
@@ -64,7 +67,7 @@ class CrossBuild:
     def _has_nnpa(self) -> bool:
         return wants_nnpa(self._flags) and self.toolchain.arch == "s390x"
 
-    def program(self, folder: Path, functions: dict[str, int], outputs: list[str]) -> Program:
+    def program(self, job: Job, folder: Path, functions: dict[str, int], outputs: list[str]) -> Program:
         image: dict[str, Any] = {
             "command": self.toolchain.command(folder / _GUEST),
             "byte_order": ">" if _BYTE_ORDERS[self.toolchain.arch] == "big" else "<",
@@ -72,5 +75,5 @@ class CrossBuild:
             "nnpa_level": level_of(self._flags),
             "disassembler": cross.helper_of(self.toolchain.compiler, "objdump"),
         }
-        options = {"image": image, "outputs": outputs}
+        options = {"image": image, "outputs": outputs, "placement": job.accelerator and astuple(job.accelerator)}
         return Program("checkmodel.backends.onnx_mlir.emulation.loader", options, fresh_process=False)

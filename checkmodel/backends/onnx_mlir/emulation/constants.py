@@ -20,7 +20,7 @@ from checkmodel.values.errors import StageFailure
 # Each is added unless the user has set it.
 FLAGS = ("--store-constants-to-file", "--constants-to-file-total-threshold=0", "--preserveLLVMIR")
 _IN_FILE = re.compile(r'@"?om_external_constant_offset_([^\s"]+)"? = .*\bi64 (\d+)')
-_RAW = re.compile(r'@"?(?!om[_.]|[_.])([^\s"]+)"? = [\w ]*\[\d+ x i8\]')  # the others are texts of its own
+_RAW = re.compile(r'@"?(?!om[_.]|[_.0-9])([^\s"]+)"? = [\w ]*\[\d+ x i8\]')  # the others are texts of its own
 _DECLARED = re.compile(r'krnl\.global.*?\bname = "([^"]+)".*-> memref<((?:\d+x)*)([^,>]+)')
 _BITS = re.compile(r"(?:[su]?i|b?f)(\d+)\w*")
 _CHUNK_BYTES = 2**24

@@ -52,7 +52,7 @@ class Guest:
         self._calls = {image.functions[name]: name for name in zdnn.SYMBOLS if name in image.functions}
         self._lent: list[int] = []
         self._serving = ""
-        self.errno = 0
+        self.errno, self.has_used_nnpa = 0, False
         (its_commands, commands), (replies, its_replies) = os.pipe(), os.pipe()
         self._commands, self._replies = FileIO(commands, "w"), FileIO(replies)
         with FileIO(its_commands), FileIO(its_replies, "w"):
@@ -113,7 +113,7 @@ class Guest:
         (number,) = struct.unpack("<f", struct.pack("<I", float_bits & 0xFFFFFFFF))
         self._serving = f" in {symbol}"
         self._command(_RESUME, zdnn.call(Machine(self, self._image.nnpa_level), symbol, arguments, number) % 2**64)
-        self._serving = ""
+        self._serving, self.has_used_nnpa = "", self.has_used_nnpa or zdnn.computes(symbol)
 
     def _unpack(self, data: bytearray) -> tuple[int, ...]:
         return struct.unpack(f"{self._image.byte_order}{len(data) // 8}Q", data)

@@ -22,6 +22,7 @@ class NumberFormat(NamedTuple):
     epsilon: float | None = None  # the gap above 1, for --atol auto. A format named as an ONNX type needs none
     largest: float = sys.float_info.max  # beyond these two magnitudes, a diagnosis blames the format's range
     smallest: float = 0.0
+    saturates: bool = False  # whether an operand that is too large is clamped
     rounds_once: bool = False  # whether each call is known to compute in a wider format, and round only its result
 
 

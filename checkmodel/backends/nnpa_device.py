@@ -19,9 +19,9 @@ _FORMAT = NumberFormat("DLFloat16", epsilon=2.0**-9, largest=dlfloat16.LARGEST, 
 
 
 class Nnpa(Device):
-    def __init__(self, settings: dict[str, Any], rounds_once: bool = True) -> None:
+    def __init__(self, settings: dict[str, Any], flags: ParsedFlags, rounds_once: bool = True) -> None:
         """`settings` is the side's own config file."""
-        super().__init__("NNPA", _FORMAT._replace(rounds_once=rounds_once))
+        super().__init__("NNPA", _FORMAT._replace(saturates=saturates(flags), rounds_once=rounds_once))
         self._settings = settings
 
     def config_flag(self) -> str:
@@ -35,6 +35,11 @@ class Nnpa(Device):
 
 def wants_nnpa(flags: ParsedFlags) -> bool:
     return any(flag.name == "maccel" and "NNPA" in (flag.value or "").upper() for flag in flags)
+
+
+def saturates(flags: ParsedFlags) -> bool:
+    given = {flag.name: flag.value for flag in flags}
+    return (given.get(config.NO_SATURATION, "false") or "").lower() in ("0", "false")
 
 
 def level_of(flags: ParsedFlags) -> int:

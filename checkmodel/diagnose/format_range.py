@@ -65,7 +65,10 @@ def _has_tiny(value: Value, narrow: NumberFormat) -> bool:
 def _run_confined(
     experiments: Experiments, recording: Recording, finding: Finding, narrow: NumberFormat, overflows: bool
 ) -> Values | None:
-    build, limits = finding.candidate.trusted, ranges.Range(narrow.smallest, min(narrow.largest, 1e38))
+    build, limits = (
+        finding.candidate.trusted,
+        ranges.Range(narrow.smallest, min(narrow.largest, 1e38), narrow.saturates),
+    )
     backend = experiments.backend(*choice.QUICK_EVALUATOR) or recording.recorder
     with scratch_folder() as folder:
         proto = ranges.confined(build.model().proto, limits, overflows)

@@ -18,16 +18,20 @@ _SLACK = 1.0005  # a clamped mask, with a little added to it, has not overflowed
 class Range(NamedTuple):
     smallest: float
     largest: float
+    saturates: bool
 
 
 def confined(model: pb.ModelProto, limits: Range, overflows: bool) -> pb.ModelProto:
     """Small values become zero, and large operands are clamped.
 
-    If it `overflows`, a large result and an infinite operand become NaN. Otherwise they are clamped, and so is NaN.
+    If it `overflows`, a large result becomes NaN, and so does an operand that is infinite or does not saturate.
+    Otherwise those are clamped, and so is NaN.
     """
     proto = copy_to_rewrite(model)
     types, build = Types(proto), Builder(proto, "range")
     emit, constant = build.emit, build.constant
+    largest_result = _SLACK * limits.largest
+    largest_operand = _LARGEST_FINITE if limits.saturates else largest_result
 
     def held(value: str, becomes_nan_above: float) -> str:
         size = emit("Abs", value)
@@ -46,12 +50,12 @@ def confined(model: pb.ModelProto, limits: Range, overflows: bool) -> pb.ModelPr
         for node in graph.node:
             for body in walk.bodies(node):
                 rewrite(body)
-            node.input[:] = [held(name, _LARGEST_FINITE) if is_single(name) else name for name in node.input]
+            node.input[:] = [held(name, largest_operand) if is_single(name) else name for name in node.input]
             build.nodes.append(node)
             for slot, name in enumerate(node.output):
                 if is_single(name) and node.op_type != "Constant":
                     node.output[slot] = build.fresh()
-                    held(node.output[slot], _SLACK * limits.largest)
+                    held(node.output[slot], largest_result)
                     build.nodes[-1].output[0] = name
         walk.replace_items(graph.node, build.nodes)
         build.nodes = outer

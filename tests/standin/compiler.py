@@ -30,7 +30,7 @@ IS_OLD = os.environ.get("STANDIN_RELEASE") == "0.4.3"
 CONFIG_FLAG = "nnpa-load-device-placement-file" if IS_OLD else "config-file"
 KNOWN = (
     rf"O[0-3]|maccel|march|mcpu|mtriple|Emit(Lib|Obj|ZHighIR|MLIR)|{CONFIG_FLAG}|store-constants-to-file|standin-\w+"
-    "|constants-to-file-total-threshold|preserveLLVMIR|do-not-emit-full-mlir-code"
+    "|constants-to-file-total-threshold|preserveLLVMIR|do-not-emit-full-mlir-code|nnpa-disable-saturation"
 )
 LARGEST_TYPED_BYTES = 1024
 
@@ -186,7 +186,8 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
     library = Path(sys.argv[0]).resolve().parent.parent / "lib"
     runtime = read(library / "libcruntime.c")
     if "EmitObj" in flags:
-        runtime = "#define NNPA\n" * (flags.get("maccel") == "NNPA") + runtime
+        saturation = "3e38" if "nnpa-disable-saturation" in flags else "8573157376.0"
+        runtime = f"#define NNPA\n#define SATURATION {saturation}\n" * (flags.get("maccel") == "NNPA") + runtime
         runtime = f"#define OBJECT_FILE\n#define CONSTANT_BYTES {constant_bytes}\n{runtime}{read(library / 'object.c')}"
     return f"""{runtime}
         const char *omInputSignature(const char *entry) {{ return {signature(inputs)}; }}

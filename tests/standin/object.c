@@ -40,7 +40,10 @@ static Z *ztensor(int64_t layout, int64_t a, int64_t b, int64_t c, int64_t d) {
     z->buffer = (uint16_t *)(((uintptr_t)malloc(z->size + 4095) + 4095) & ~4095ul);
     return z;
 }
-static float element(Tensor *of, int64_t at) { return ((float *)of->data)[at % of->size]; }
+static float element(Tensor *of, int64_t at) {
+    float value = ((float *)of->data)[at % of->size];
+    return value < -SATURATION ? -SATURATION : value < SATURATION ? value : SATURATION;
+}
 
 /* In one dimension, each stick of 64 elements has a page of its own. */
 static Z *stick(Tensor *of, int64_t size) {

@@ -18,7 +18,7 @@ _SIMULATED_FLAGS = ("maccel", "march", "mcpu", "shapeInformation", config.NO_SAT
 class CompiledNnpa(Nnpa):
     def __init__(self, settings: dict[str, Any], binary: Path, flags: ParsedFlags, is_emulated: bool) -> None:
         # How the hardware sums, and how it approximates functions, is not published.
-        super().__init__(settings, rounds_once=is_emulated)
+        super().__init__(settings, flags, rounds_once=is_emulated)
         self._binary, self._flags = binary, flags
 
     def config_flag(self) -> str:

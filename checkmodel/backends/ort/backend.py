@@ -12,7 +12,7 @@ from checkmodel.backends import tools
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
 from checkmodel.backends.dialect import ParsedFlags
-from checkmodel.backends.nnpa_device import Nnpa, level_of, missing_level, wants_nnpa
+from checkmodel.backends.nnpa_device import Nnpa, level_of, missing_level, saturates, wants_nnpa
 from checkmodel.backends.ort import dialect, messages
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
@@ -133,12 +133,11 @@ class OrtBackend(Backend):
         for flag, machine in machines.items():
             if machine not in nnpa.LEVELS:
                 self.warnings.append(Notice("march-ignored", f"{flag} has no NNPA; z16 and z17 have"))
-        saturate = (given.get(nnpa.NO_SATURATION, "false") or "").lower() in ("0", "false")
-        return nnpa.Settings(level_of(flags), saturate, config)
+        return nnpa.Settings(level_of(flags), saturates(flags), config)
 
     def describe_device(self) -> Device | None:
         if self._nnpa:
-            return Nnpa(self._config)
+            return Nnpa(self._config, self.flags_in_dialect(self.hidden_flags + self.flags))
         return None if self._options["provider"] == "CPU" else Device(f"the provider {self._options['provider']}")
 
     def settings(self) -> object:

@@ -236,11 +236,12 @@ def test_a_fault_that_a_fixed_share_would_excuse_is_found_and_kept_off_the_devic
     assert check(model, extra=f"--maccel=NNPA --standin-swapped=Add {result.diagnosis.workaround}", **options).passed
 
 
-@pytest.mark.parametrize("scale", [1e6, 1e-6])
-def test_values_that_leave_the_range_are_not_blamed_on_the_compiler(scale):
+@pytest.mark.parametrize(("scale", "flags"), [(1e6, ""), (1e6, "--nnpa-disable-saturation"), (1e-6, "")])
+def test_values_that_leave_the_range_are_not_blamed_on_the_compiler(scale, flags):
     text = "(float[8] x) => (float[8] y) { a = Mul(x, x) b = Neg(a) y = Mul(b, w) }"
     model = save(text, weights={"w": np.float32([scale**-1.5])})
-    result = check(model, extra="--maccel=NNPA", inputs=[floats(8, scale=scale)], rtol=0.01, atol=0, diagnose=True)
+    inputs = [floats(8, scale=scale)]
+    result = check(model, extra=f"--maccel=NNPA {flags}", inputs=inputs, rtol=0.01, atol=0, diagnose=True)
     assert result.status == "mismatch" and {kind for _, kind in blamed(result)} == {"precision-loss"}
 
 

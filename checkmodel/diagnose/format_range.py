@@ -21,6 +21,8 @@ from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in
 
+_NEAR_THE_LARGEST_SINGLE = 1e38
+
 
 def value_to_blame(
     experiments: Experiments, recording: Recording, finding: Finding, narrow: NumberFormat
@@ -65,10 +67,8 @@ def _has_tiny(value: Value, narrow: NumberFormat) -> bool:
 def _run_confined(
     experiments: Experiments, recording: Recording, finding: Finding, narrow: NumberFormat, overflows: bool
 ) -> Values | None:
-    build, limits = (
-        finding.candidate.trusted,
-        ranges.Range(narrow.smallest, min(narrow.largest, 1e38), narrow.saturates),
-    )
+    build = finding.candidate.trusted
+    limits = ranges.Range(narrow.smallest, min(narrow.largest, _NEAR_THE_LARGEST_SINGLE), narrow.saturates)
     backend = experiments.backend(*choice.QUICK_EVALUATOR) or recording.recorder
     with scratch_folder() as folder:
         proto = ranges.confined(build.model().proto, limits, overflows)

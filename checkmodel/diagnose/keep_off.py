@@ -88,7 +88,7 @@ class _Search:
         return self._trials[key]
 
     def verify_in_time(self, nodes: list[pb.NodeProto], least: int) -> int:
-        """On how many input sets it passes, or 0. Under emulation, a Conv on the CPU can take a minute for each."""
+        """On how many input sets it passes, or 0. Under emulation, nodes on the CPU can take a minute for each."""
         started = time.monotonic()
         if not self.trial(nodes, least).passes_well:
             return 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
+from checkmodel.backends.api import Backend
 from checkmodel.checking.setup import Setup
 from checkmodel.graph import arithmetic, walk
 from checkmodel.graph.infer import Types
@@ -20,6 +21,11 @@ class NarrowFormat(NamedTuple):
     epsilon: float | None  # None where a plug-in does not say
     on_device: bool = False
     rounds_once: bool = False
+
+
+def only_simulates(backend: Backend | None) -> bool:
+    """Then it differs by its number format alone, and runs no compiler's code that could be wrong."""
+    return backend is not None and backend.simulated and not backend.emulated
 
 
 def narrow_format(setup: Setup) -> NarrowFormat | None:

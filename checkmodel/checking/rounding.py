@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.evaluators import evaluators, request_for
-from checkmodel.checking.formats import NarrowFormat
+from checkmodel.checking.formats import NarrowFormat, only_simulates
 from checkmodel.checking.noisy_runs import LARGEST_OUTPUTS, NoisyRuns, SetRuns, Unmeasurable
 from checkmodel.checking.plan import Plan
 from checkmodel.compare.outputs import Rules, aligned, as_compared
@@ -48,7 +48,7 @@ class Measurement:
 
 def is_beyond_judging(plan: Plan) -> str:
     """Why rounding is no yardstick for this check at all, if it is not."""
-    if any(backend.simulated and not backend.emulated for backend in plan.sides.by_role().values()):
+    if any(map(only_simulates, plan.sides.by_role().values())):
         return "a simulation differs by its number format alone, so judging it by that format would be circular"
     if plan.model.outline is not None and walk.unseeded_random_nodes(plan.model.outline):
         return "random operators without a seed move the outputs more than rounding does"

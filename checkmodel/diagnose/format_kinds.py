@@ -10,6 +10,7 @@ from checkmodel.diagnose import format_range
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.kinds import Judgement, evaluate
+from checkmodel.diagnose.observations import Observation
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reduce.recording import Recording
 from checkmodel.tensors.tensor import Values
@@ -49,12 +50,9 @@ def _who_is_wrong(
         outputs = evaluate(experiments, candidate, witness)
         if isinstance(outputs, str):
             continue
-        if _is_explained(finding, outputs):
+        if _agree(candidate.expected, outputs, seen):
             return "wrong-code", f"{_title(witness)} agrees with the {others}."
-        assert seen.explained
-        if witness.backend != problem.suspect.name and all(
-            result.passed for result in compare_outputs(outputs, seen.outputs, seen.explained)
-        ):
+        if witness.backend != problem.suspect.name and _agree(outputs, seen.outputs, seen):
             return "reference-wrong", f"{_title(witness)} agrees with the {own}."
     return ("wrong-code", cured) if finding.guilt.flags else ("undetermined", "No other backend agrees with either.")
 
@@ -63,7 +61,7 @@ def _title(witness: choice.Choice) -> str:
     return choice.ORACLE_TITLE if witness == choice.ORACLE else f"The {witness.backend} backend"
 
 
-def _is_explained(finding: Finding, outputs: Values) -> bool:
-    assert finding.observation.explained
-    results = compare_outputs(finding.candidate.expected, outputs, finding.observation.explained)
-    return all(result.passed for result in results)
+def _agree(expected: Values, outputs: Values, seen: Observation) -> bool:
+    """Within what the format explains for this observation."""
+    assert seen.explained
+    return all(result.passed for result in compare_outputs(expected, outputs, seen.explained))

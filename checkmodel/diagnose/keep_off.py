@@ -27,6 +27,7 @@ from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reproducer import free_paths
+from checkmodel.graph.model import Model
 from checkmodel.inputs.generate import generate
 from checkmodel.system.files import write_text
 from checkmodel.tensors.dtypes import Array
@@ -73,6 +74,17 @@ def _fresh_inputs(plan: Plan, number: int) -> list[Values]:
     return [{name: noisy(value) for name, value in first.items()} for _ in range(number)]
 
 
+def keeping_off(
+    experiments: Experiments, backend: Backend, model: Model, nodes: Sequence[pb.NodeProto]
+) -> Backend | None:
+    """The same side with these nodes on the CPU. None if it has no way to keep them there."""
+    if not nodes:
+        return backend
+    device = backend.describe_device()
+    added = device.keep_off(nodes, model, experiments.save_file) if device else None
+    return experiments.variant(backend, (*backend.given_flags, *added)) if added else None
+
+
 class _Search:
     def __init__(
         self, experiments: Experiments, plan: Plan, backend: Backend, inputs: list[Values], expected: list[Values]
@@ -108,9 +120,7 @@ class _Search:
 
     def _run(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Trial:
         experiments, plan, expected = self._experiments, self._plan, self._expected[:sets]
-        device = self._backend.describe_device()
-        added = device.keep_off(nodes, plan.test_model, experiments.save_file) if device and nodes else None
-        backend = experiments.variant(self._backend, (*self._backend.given_flags, *(added or ())))
+        backend = keeping_off(experiments, self._backend, plan.test_model, nodes)
         outcome = experiments.run(backend, plan.test_model, self._inputs[:sets]) if backend else None
         # With nothing left on the device, the check would be inconclusive.
         if outcome is None or outcome.failure or not (outcome.accelerator and outcome.accelerator.nodes_on):
@@ -168,8 +178,7 @@ def immovable(
     if not device.simulation():
         return []
     model = problem.plan.test_model
-    added = device.keep_off(nodes, model, experiments.save_file) or ()
-    backend = experiments.variant(problem.suspect, (*problem.suspect.given_flags, *added))
+    backend = keeping_off(experiments, problem.suspect, model, nodes)
     placed = experiments.placement(backend, model) if backend else None
     return [node for node in nodes if placed and node.name in placed.nodes_on]
 

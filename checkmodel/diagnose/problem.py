@@ -44,11 +44,6 @@ def narrow_device_of(backend: Backend | None) -> Device | None:
     return device if device and device.number_format else None
 
 
-def only_simulates(backend: Backend | None) -> bool:
-    """Then no compiler's code is run, so none can be wrong."""
-    return backend is not None and backend.simulated and not backend.emulated
-
-
 def problem_of(plan: Plan, evidence: Evidence, swapped: bool) -> Problem:
     trial = evidence.result.failing_trial or 0
     reference = (plan.sides.reference, Build(lambda: plan.model, plan.feed.sets[trial]), evidence.reference)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 
 from checkmodel.backends.device import Device, NumberFormat
+from checkmodel.checking.formats import only_simulates
 from checkmodel.diagnose import format_kinds, format_range, node_errors
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Finding, Findings
@@ -15,7 +16,7 @@ from checkmodel.diagnose.flag_search import find_flags
 from checkmodel.diagnose.keep_off import find_nodes_to_keep_off, immovable, lasting_flags
 from checkmodel.diagnose.kinds import Judgement
 from checkmodel.diagnose.observations import deviates
-from checkmodel.diagnose.problem import narrow_device_of, only_simulates
+from checkmodel.diagnose.problem import narrow_device_of
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.diagnose.steps import nodes
 from checkmodel.graph import walk

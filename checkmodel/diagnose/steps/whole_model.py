@@ -5,11 +5,12 @@ Reducing mere rounding would blame many innocent nodes, slowly. A large error is
 
 from __future__ import annotations
 
+from checkmodel.checking.formats import only_simulates
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Findings, whole_failure
 from checkmodel.diagnose.kinds import classify
 from checkmodel.diagnose.node_errors import narrower_format
-from checkmodel.diagnose.problem import narrow_device_of, only_simulates, problem_of
+from checkmodel.diagnose.problem import Problem, narrow_device_of, problem_of
 
 
 def judge(experiments: Experiments, findings: Findings) -> None:
@@ -18,24 +19,26 @@ def judge(experiments: Experiments, findings: Findings) -> None:
     other_is_plain = other is not None and other.given_flags == other.levels[:1]
     is_clear = seen.failure or problem.narrow_device or plan.model.outline is None or (seen.deviates and other_is_plain)
     judgement = findings.overall.judgement if is_clear else classify(experiments, problem.whole, seen)
-    _judge_by_format(experiments, findings)
+    if _judge_by_format(experiments, problem):
+        findings.overall = whole_failure(experiments, problem)
     seen = findings.overall.observation
     only_the_reference_rounds = seen.explained and not seen.deviates and not problem.narrow_device
     if (judgement.kind == "reference-wrong" or only_the_reference_rounds) and other and plan.test_model is plan.model:
         findings.problem = problem_of(plan, problem.evidence, swapped=True)
-        _judge_by_format(experiments, findings)
+        _judge_by_format(experiments, findings.problem)
+        findings.overall = whole_failure(experiments, findings.problem)
     findings.overall.judgement = judgement
 
 
-def _judge_by_format(experiments: Experiments, findings: Findings) -> None:
-    """From here on, what ran on a device with a narrow format deviates only if that format does not explain it."""
-    problem = findings.problem
+def _judge_by_format(experiments: Experiments, problem: Problem) -> bool:
+    """Whether a side has a narrow device. If so, from now on only what that does not explain deviates."""
     own, others = (
         None if only_simulates(side) else narrow_device_of(side) for side in (problem.suspect, problem.other)
     )
     models = (problem.whole.trusted.model(), problem.whole.suspect.model())
-    if (device := own or others) and not narrower_format(*(model.outline for model in models)):
-        experiments.announce("measuring what the number format explains")
-        experiments.device_format = device.number_format
-        experiments.expects_rounded = narrow_device_of(problem.other) is not None
-    findings.overall = whole_failure(experiments, problem)
+    if not (device := own or others) or narrower_format(*(model.outline for model in models)):
+        return False
+    experiments.announce("measuring what the number format explains")
+    experiments.device_format = device.number_format
+    experiments.expects_rounded = narrow_device_of(problem.other) is not None
+    return True

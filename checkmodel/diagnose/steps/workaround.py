@@ -11,7 +11,7 @@ from checkmodel.checking.check import compare_trials
 from checkmodel.diagnose.experiments import Experiments, NoPasses
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.flag_search import find_passes
-from checkmodel.diagnose.keep_off import lasting_flags
+from checkmodel.diagnose.keep_off import keeping_off, lasting_flags
 from checkmodel.diagnose.observations import mismatches
 from checkmodel.diagnose.problem import Problem
 from checkmodel.values.case import Flags
@@ -35,8 +35,7 @@ def _keep_culprits_off_the_device(experiments: Experiments, findings: Findings) 
     device, placed = problem.suspect.describe_device(), problem.outcome.accelerator
     on_device = set(placed.nodes_on) if placed else set()
     nodes = [node for finding in findings.found for node in finding.nodes if node.name in on_device]
-    added = device.keep_off(nodes, problem.plan.test_model, experiments.save_file) if device and nodes else None
-    backend = experiments.variant(problem.suspect, (*problem.suspect.given_flags, *added)) if added else None
+    backend = keeping_off(experiments, problem.suspect, problem.plan.test_model, nodes) if nodes else None
     if device and backend and _check_passes(experiments, problem, backend):
         findings.keep_on_cpu = [node.name for node in nodes]
         findings.workaround = lasting_flags(problem.plan, device, nodes)

@@ -11,18 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from checkmodel.backends.choice import AUTO
+from checkmodel.checking.bisecting import bisect_verdict
 from checkmodel.checking.check import Evidence, run_check
 from checkmodel.checking.stored_pair import compare_entries
 from checkmodel.compare.outputs import Rules, compare_outputs
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
-from checkmodel.report import terminal
+from checkmodel.report import json_file, terminal
 from checkmodel.report.writing import error_result, withdraw_reports, write_error_reports, write_reports
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors import datasets
 from checkmodel.tensors.tensor import Tensor, to_value
 from checkmodel.values import options
-from checkmodel.values.case import Case
+from checkmodel.values.case import Case, label_of
 from checkmodel.values.errors import UsageError, describe_os_error
 from checkmodel.values.results import Result
 from checkmodel.values.terms import Status
@@ -39,6 +40,7 @@ def execute(
 ) -> Result:
     """Check and diagnose. `save_in` is the default of --save-ref. Bad input raises UsageError or OSError."""
     started = time.monotonic()
+    sought = _sought(case) if case.bisect_for else None
     with scratch_folder() as scratch:
         saving = replace(case, save_ref=case.save_ref or save_in)
         evidence = run_check(saving, runner, scratch, pictures or bool(case.html or case.json))
@@ -49,7 +51,20 @@ def execute(
             from checkmodel.diagnose.run import diagnose
 
             result = replace(result, diagnosis=diagnose(evidence, runner, scratch))
-    return replace(result, seconds=round(time.monotonic() - started, 3))
+    bisect = None if sought is None else bisect_verdict(result, sought)
+    return replace(result, bisect=bisect, seconds=round(time.monotonic() - started, 3))
+
+
+def _sought(case: Case) -> Result:
+    """The failure of --bisect-for. In a suite's results, it is the one of this model."""
+    assert case.bisect_for
+    results = (record.result for record in json_file.read_summary(case.bisect_for)[0])
+    failed = [result for result in results if result.status not in ("pass", "error", "skipped")]
+    if len(failed) > 1:
+        failed = [result for result in failed if result.model == label_of(case.model)] or failed
+    if len(failed) != 1:
+        raise UsageError(f"--bisect-for {case.bisect_for} must hold one failed check, and it holds {len(failed)}")
+    return failed[0]
 
 
 def _command(case: Case, result: Result) -> str | None:
@@ -61,7 +76,9 @@ def _command(case: Case, result: Result) -> str | None:
             and result.reference.backend not in (case.backend, "golden")
         ):
             case = replace(case, ref_backend=result.reference.backend)
-    arguments = options.to_arguments(replace(case, diagnose=False, reproducer=None, budget=Case.budget))
+    arguments = options.to_arguments(
+        replace(case, diagnose=False, reproducer=None, budget=Case.budget, bisect_for=None)
+    )
     return None if arguments is None else shlex.join(["checkmodel", *arguments])
 
 
@@ -78,7 +95,7 @@ def check(model: Any, ref: Any = None, test: Any = None, extra: Any = None, **se
     and nothing is written outside the cache unless a keyword asks for it. Bad input raises UsageError.
     """
     reports = Case()
-    for field in ("json", "junit", "html"):
+    for field in ("json", "junit", "html", "bisect_for"):
         with contextlib.suppress(UsageError):  # raised again below
             reports = replace(reports, **_converted({field: settings.get(field)}))
     withdraw_reports(reports)

@@ -16,6 +16,7 @@ from checkmodel.checking.sides import SideFailed, summarise
 from checkmodel.compare.outputs import compare_outputs
 from checkmodel.execution import digests
 from checkmodel.execution.runner import Outcome, Runner
+from checkmodel.execution.timing import speedup_of
 from checkmodel.tensors import saved
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import Case, label_of
@@ -52,6 +53,7 @@ def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False)
 
 def _run(case: Case, runner: Runner, scratch: Path, pictures: bool, notices: Sequence[Notice] = ()) -> Evidence:
     result = Result("error", label_of(case.model), None if case.test_model is None else label_of(case.test_model))
+    result = replace(result, form=None if case.form == "static" else case.form, timed=case.is_timed)
     try:
         plan = make_plan(set_up(case, runner, scratch), runner)
     except SideFailed as error:
@@ -62,7 +64,7 @@ def _run(case: Case, runner: Runner, scratch: Path, pictures: bool, notices: Seq
     plan, reference, test, measurement, no_diagnosis = run_sides(plan, runner)
     failure = reference.failure or test.failure
     runner.progress("outputs", "compare")
-    outputs = [] if failure else compare_trials(plan, reference.outputs, test.outputs, _PICTURES if pictures else 0)
+    outputs = [] if failure else compare_runs(plan, reference, test, _PICTURES if pictures else 0)
     tolerance_warnings = list(excess.unmeasured_warnings(outputs, measurement))
     if all(output.passed for output in outputs) and not failure:
         pairs = [
@@ -100,6 +102,7 @@ def _run(case: Case, runner: Runner, scratch: Path, pictures: bool, notices: Seq
         input_sets=plan.feed.described,
         not_reached=plan.feed.not_reached,
         tolerance=measurement.method or None,
+        speedup=speedup_of(reference.timing, test.timing) if case.is_timed else None,
     )
     devices = {role: backend.describe_device() for role, backend in plan.sides.by_role().items()}
     demands = verdict.Demands(
@@ -134,10 +137,26 @@ def compare_trials(plan: Plan, reference: list[Values], test: list[Values], pict
     return results
 
 
+def compare_runs(plan: Plan, reference: Outcome, test: Outcome, pictures: int = 0) -> list[OutputResult]:
+    """Each later run of one side is compared with the first of the other. An output shows the first run that fails."""
+    first = compare_trials(plan, reference.outputs, test.outputs, pictures)
+    results = {(result.trial, result.name): result for result in first}
+    pairs = [(run, reference.outputs[run.trial], run.outputs) for run in test.later]
+    pairs += [(run, run.outputs, test.outputs[run.trial]) for run in reference.later]
+    for (trial, run, _), expected, actual in sorted(pairs, key=lambda pair: pair[0].run):
+        actual = paired_outputs(plan, expected, actual)
+        for result in compare_outputs(expected, actual, plan.rules_for(trial), trial, pictures):
+            if not result.passed and results.get((trial, result.name), OutputResult("")).passed:
+                results[trial, result.name] = replace(result, run=run)
+    return list(results.values())
+
+
 def _save(plan: Plan, reference: Outcome, side: Side) -> tuple[str | None, list[Notice]]:
     case = plan.case
     if case.save_ref is None or plan.stored or reference.failure:
         return None, []
+    if case.form != "static":
+        return None, [Notice("not-saved", f"the reference was not saved, because it is of the {case.form} form")]
     for source in (case.inputs, case.load_ref):
         if isinstance(source, Path) and case.save_ref.resolve() in (
             source.resolve(),

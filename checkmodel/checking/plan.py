@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from checkmodel.checking import feeding
+from checkmodel.checking import feeding, forms
 from checkmodel.checking.feeding import Feed
 from checkmodel.checking.formats import NarrowFormat, narrow_format
 from checkmodel.checking.interface import interface_warnings
@@ -17,6 +17,7 @@ from checkmodel.checking.stored import StoredReference, load_stored
 from checkmodel.compare.outputs import Rules
 from checkmodel.compare.spread import Allowance
 from checkmodel.execution import digests
+from checkmodel.execution.job import Request
 from checkmodel.execution.runner import Runner
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
@@ -62,7 +63,15 @@ class Plan(Setup):
 
     @property
     def may_reuse_outputs(self) -> bool:
-        return self.outlives_check and not self.is_random
+        return self.outlives_check and not self.is_random and not self.case.is_timed
+
+    def request_of_side(self, role: Role) -> Request:
+        """For the run that the verdict is about."""
+        is_test = role == "test"
+        request = self.request(
+            role, self.test_inputs if is_test else self.feed.sets, not is_test and self.may_reuse_outputs
+        )
+        return replace(request, warmup=self.case.warmup, timed_runs=self.case.n_iteration or 1)
 
 
 def make_plan(setup: Setup, runner: Runner) -> Plan:
@@ -81,7 +90,7 @@ def make_plan(setup: Setup, runner: Runner) -> Plan:
         *_model_warnings(setup),
         *interface_warnings(signature, test_signature),
     ]
-    return Plan(
+    plan = Plan(
         **vars(setup),
         signature=signature,
         test_signature=test_signature,
@@ -90,6 +99,31 @@ def make_plan(setup: Setup, runner: Runner) -> Plan:
         rules=_rules(setup, signature, stored, is_thorough=case.thorough or bool(feed.described)),
         warnings=warnings,
     )
+    return plan if case.form == "static" else _in_form(plan)
+
+
+def _in_form(plan: Plan) -> Plan:
+    is_constant = plan.case.form == "constant"
+
+    def changed(model: Model, values: Values, role: Role) -> Model:
+        folder = plan.scratch / role / plan.case.form
+        return (
+            forms.with_constant_inputs(model, values, folder) if is_constant else forms.with_open_shapes(model, folder)
+        )
+
+    model = test_model = changed(plan.model, plan.feed.sets[0], "reference")
+    if plan.test_model is not plan.model:
+        test_model = changed(plan.test_model, plan.test_inputs[0], "test")
+    signature, test_signature = signature_of(model.proto.graph), signature_of(test_model.proto.graph)
+    plan = replace(plan, model=model, test_model=test_model, signature=signature, test_signature=test_signature)
+    if not is_constant:
+        return plan
+    warnings = list(plan.warnings)
+    if len(plan.feed.sets) > 1:
+        warnings.append(Notice("unread-files", f"{model.label}: the constant form takes only the first data set"))
+    inputs = {port.name: plan.feed.sets[0][port.name] for port in signature.inputs}
+    stored = plan.stored and replace(plan.stored, outputs=plan.stored.outputs[:1])
+    return replace(plan, feed=Feed([inputs], {}, 1), stored=stored, warnings=warnings)
 
 
 def _signature(setup: Setup, runner: Runner, role: Role, model: Model) -> Signature:

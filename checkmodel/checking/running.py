@@ -39,7 +39,10 @@ def run_sides(plan: Plan, runner: Runner) -> Ran:
         return _finish(plan, runner, Outcome(plan.stored.outputs))
     is_thorough = plan.case.thorough and plan.feed.guess is not None
     if is_thorough and (chosen := thorough.choose_sets(plan, runner)):
-        return _finish(chosen[0], runner, chosen[1])
+        plan, reference = chosen
+        if plan.case.is_timed and not reference.failure:
+            reference = runner.run(plan.request_of_side("reference"), identify=True)
+        return _finish(plan, runner, reference)
     reference, test = _run_both(plan, runner)
     if is_thorough and not reference.failure:
         unsteady = Failure("reference", "run", "error", "it failed on the first input set, and then did not", trial=0)
@@ -68,8 +71,9 @@ def _with_other_inputs(failed: Ran, runner: Runner, may_search: bool) -> Ran:
 
 
 def _run_both(plan: Plan, runner: Runner) -> tuple[Outcome, Outcome]:
-    test_request = plan.request("test", plan.test_inputs)
-    request = plan.request("reference", plan.feed.sets, reuse_outputs=plan.may_reuse_outputs)
+    request, test_request = plan.request_of_side("reference"), plan.request_of_side("test")
+    if plan.case.is_timed:  # each has the machine to itself
+        return runner.run(request, identify=True), runner.run(test_request, identify=True)
     running = Background(lambda: runner.run(request, identify=True))
     test = runner.run(test_request, identify=True)
     return running.result(), test
@@ -91,8 +95,8 @@ def _finish(plan: Plan, runner: Runner, reference: Outcome, test: Outcome | None
         return Ran(plan, reference, Outcome(failure=misfit), no_diagnosis=_OTHER_INTERFACE)
     if test is None:
         # On a narrow device, only the nodes that it took count, and the test side's run says which.
-        measuring = Background(measure) if wanted and not plan.narrow_format else None
-        test = runner.run(plan.request("test", plan.test_inputs), identify=True)
+        measuring = Background(measure) if wanted and not plan.narrow_format and not plan.case.is_timed else None
+        test = runner.run(plan.request_of_side("test"), identify=True)
     if measuring:
         measurement = measuring.result()
     else:

@@ -28,6 +28,7 @@ class Setup:
     cache: Cache
     temporary_cache: Cache
     outlives_check: bool  # whether `cache` does
+    scratch: Path
 
     def request(self, role: Role, inputs: list[Values], reuse_outputs: bool = False) -> Request:
         case = self.case
@@ -49,7 +50,8 @@ def set_up(case: Case, runner: Runner, scratch: Path) -> Setup:
     if case.test_model is not None:
         test_model = _open(case, case.test_model, scratch / "test")
     lasting = not case.no_cache or runner.shared_cache is not None
-    return Setup(case, model, test_model, configure_sides(case, model, test_model), cache, temporary, lasting)
+    sides = configure_sides(case, model, test_model)
+    return Setup(case, model, test_model, sides, cache, temporary, lasting, scratch)
 
 
 def _open(case: Case, source: object, folder: Path) -> Model:

@@ -99,4 +99,5 @@ def summarise(backend: Backend, outcome: Outcome, cache: Cache) -> Side:
         compiler=str(file) if file else None,
         compiler_sha256=digests.of_file(file, cache) if file and file.is_file() else None,
         identity=outcome.identity,
+        timing=outcome.timing,
     )

@@ -51,7 +51,7 @@ def load_stored(case: Case, signature: Signature, model_digest: Callable[[], str
     asked = layout.tolerances_for(place) if isinstance(place, Path) else layout.Tolerances({}, [])
     warnings = [*unread_data(data), *asked.warnings]
     if manifest := data.manifest:
-        side = replace(manifest.side, source=str(place), cached=True, seconds=0.0)
+        side = replace(manifest.side, source=str(place), cached=True, seconds=0.0, timing=None)
         doubts = []
         if manifest.model_sha256 != model_digest():
             doubts.append(f"was saved for another model, {manifest.model}")

@@ -80,7 +80,10 @@ def _report(arguments: Sequence[str], parse: Callable[[], Case], work: Callable[
     except (Exception, KeyboardInterrupt) as error:
         from checkmodel.report import writing
 
-        paths: dict[str, Any] = {name: parser.path_in(arguments, f"--{name}") for name in ("json", "junit", "html")}
+        paths: dict[str, Any] = {
+            field: parser.path_in(arguments, options.OPTIONS[field].long)
+            for field in ("json", "junit", "html", "bisect_for")
+        }
         case = case or Case(**paths)
         writing.write_error_reports(writing.error_result(error, case.model), case)
         raise

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 from checkmodel.cli import interrupts, streams
 from checkmodel.values.errors import describe_error
+from checkmodel.values.terms import BISECT_CODES
 from checkmodel.values.text import printable
 
 _COMMANDS = {
@@ -25,6 +26,8 @@ _COMMANDS = {
 def main(arguments: Sequence[str]) -> int:
     named = _COMMANDS.get(arguments[0]) if arguments else None
     module, function = (named or "check:check").split(":")
+    # git would take any other code of an error for a bad commit.
+    skip = BISECT_CODES["skip"] if any(word.partition("=")[0] == "--bisect-for" for word in arguments) else 0
     try:
         with interrupts.undisguised():
             command = getattr(importlib.import_module(f"checkmodel.cli.{module}"), function)
@@ -33,13 +36,13 @@ def main(arguments: Sequence[str]) -> int:
         return _fail("interrupted", 128 + getattr(interrupt, "signal", signal.SIGINT))
     except Exception as error:
         if (message := describe_error(error)) is not None:
-            return _fail(message, 2)
+            return _fail(message, skip or 2)
         import traceback
 
         traceback.print_exc()
-        return _fail("this is a bug in checkmodel, not in the model; please report it", 70)
+        return _fail("this is a bug in checkmodel, not in the model; please report it", skip or 70)
     if lost := streams.lost_output():
-        return _fail(f"standard output: {lost.strerror}", code or 2)
+        return _fail(f"standard output: {lost.strerror}", code or skip or 2)
     return code
 
 

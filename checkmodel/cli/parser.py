@@ -47,7 +47,10 @@ _COMPARE_FIELDS = (
     "junit",
     "html",
 )
-_SUITE_FIELDS = ("diagnose", "budget", "timeout", "compiler_id", "cache_dir", "no_cache", "log_level")
+_SUITE_FIELDS = (
+    *("backend", "ref_backend", "test_backend", "ref_compiler", "test_compiler", "compiler_id"),
+    *("diagnose", "budget", "timeout", "cache_dir", "no_cache", "log_level"),
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -154,8 +157,14 @@ def suite_parser() -> Parser:
         default="30",
         help="how long to wait for a usable Dask worker (default 30)",
     )
-    parser.add_options((options.OPTIONS[field] for field in _SUITE_FIELDS), "for every case")
+    _add_known(parser)
+    parser.add_options((options.OPTIONS[field] for field in _SUITE_FIELDS), "for every case, whatever the file says")
     return parser
+
+
+def _add_known(parser: Parser) -> None:
+    parser.add_argument("--known", metavar="FILE", type=options.path, help="fail only for what is worse than in FILE")
+    parser.add_argument("--update-known", action="store_true", help="write that file from these results, and exit 0")
 
 
 def report_parser() -> Parser:
@@ -166,6 +175,7 @@ def report_parser() -> Parser:
         "--baseline", metavar="RESULT", type=options.path, help="show what has changed since this result"
     )
     parser.add_argument("--require-arch", metavar="A[,B]", help="fail unless each of these architectures has results")
+    _add_known(parser)
     return parser
 
 

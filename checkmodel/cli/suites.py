@@ -15,12 +15,12 @@ from checkmodel.cli.progress import ProgressLine
 from checkmodel.report import terminal, words
 from checkmodel.suite import merge
 from checkmodel.suite.command import SuiteCommand, parse_shard
+from checkmodel.suite.known import KnownFile
 from checkmodel.suite.results_folder import withdrawn_results, write_all
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_RESULTS_FOLDER
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Record, Summary
-from checkmodel.values.terms import CaseOutcome
 from checkmodel.values.text import count, listing, printable
 
 if TYPE_CHECKING:
@@ -85,7 +85,14 @@ def _suite_command(given: argparse.Namespace) -> SuiteCommand:
         scheduler=None if given.list else given.scheduler,
         worker_wait=options.read(options.seconds, given.worker_wait, "--worker-wait"),
         overrides=parser.option_values(given),
+        known=None if given.list else _known_file(given),
     )
+
+
+def _known_file(given: argparse.Namespace) -> KnownFile | None:
+    if given.update_known and given.known is None:
+        raise UsageError("--update-known needs --known FILE, the file to write")
+    return None if given.known is None else KnownFile(given.known, given.update_known)
 
 
 def _session(command: SuiteCommand, stack: contextlib.ExitStack) -> Session:
@@ -97,22 +104,17 @@ def _session(command: SuiteCommand, stack: contextlib.ExitStack) -> Session:
 def report(arguments: Sequence[str]) -> int:
     try:
         given = parser.report_parser().read(arguments)
+        known = _known_file(given)
     except UsageError:
         if (out := parser.path_in(arguments, "--out")) is None:
             raise
         with withdrawn_results(out, "report", keep_cases=True):
             raise
-    summary = merge.merge(given.results, given.baseline, (given.require_arch or "").split(","), given.out)
+    summary = merge.merge(given.results, given.baseline, (given.require_arch or "").split(","), given.out, known)
     write_all(summary, given.out)
     for record in summary.records:
         if not record.expected:
             print(_line(record, f" on {record.label.arch}"))
-    if summary.changes is not None:
-        print("Against the baseline:" if summary.changes else "Against the baseline: nothing has changed")
-        for line in terminal.table(
-            [(change.kind, change.arch, change.name, change.detail) for change in summary.changes], "  "
-        ):
-            print(line.rstrip())
     return _conclude(summary, given.out)
 
 
@@ -127,12 +129,16 @@ def _line(record: Record, place: str = "") -> str:
 
 
 def _conclude(summary: Summary, out: Path) -> int:
-    outcomes: Counter[CaseOutcome] = Counter()
+    for title, changes in words.comparisons(summary):
+        print(f"{title}:" if changes else f"{title}: nothing has changed")
+        for line in terminal.table([(item.kind, item.arch, item.name, item.detail) for item in changes], "  "):
+            print(line.rstrip())
+    outcomes: Counter[str] = Counter()
     warnings: Counter[str] = Counter()
     unread: dict[str, None] = {}
     green = not summary.problems
     for record in summary.records:
-        outcomes[record.label.outcome] += 1
+        outcomes[words.tally_word(record)] += 1
         warnings.update({notice.code for notice in record.result.warnings})
         unread.update((notice.message, None) for notice in record.result.warnings if notice.code == "unread-files")
         green &= record.expected
@@ -140,6 +146,7 @@ def _conclude(summary: Summary, out: Path) -> int:
     lines = [("yellow", f"left out: {note}") for note in notes[:_MOST_NOTES]]
     if len(notes) > _MOST_NOTES:
         lines.append(("yellow", f"left out: {len(notes) - _MOST_NOTES:,} more, which results.json lists"))
+    lines += [("yellow", note) for note in summary.notes]
     lines += [("red", problem) for problem in summary.problems]
     if warnings:
         lines.append(

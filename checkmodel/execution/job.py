@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -43,6 +44,8 @@ class Request:
     compiler_id: str | None = None  # by which the user vouches for what is behind a wrapper
     reuse_outputs: bool = False
     keep_going: bool = False  # past an input set that fails
+    warmup: int = 0  # runs of each input set before the timed ones
+    timed_runs: int = 1
 
 
 def tensor_shapes(values: Values) -> dict[str, Shape]:
@@ -52,7 +55,11 @@ def tensor_shapes(values: Values) -> dict[str, Shape]:
 class LocalJob:
     """A `Job` on this machine."""
 
-    def __init__(self, request: Request, processes: Processes, folder: Path, on_stage: Callable[[Stage], None]) -> None:
+    def __init__(
+        self, request: Request, processes: Processes, folder: Path, on_stage: Callable[[Stage], None], deadline: float
+    ) -> None:
+        """No tool and no stage goes on past `deadline`, whatever is left of its own timeout."""
+        self._deadline = deadline
         self._request, self._processes, self._report_stage = request, processes, on_stage
         self._kind = type(request.backend)
         self._wrapper: Path | None = None
@@ -64,25 +71,43 @@ class LocalJob:
         self.hits = self.misses = 0
         self.stage: Stage = "compile"
         self.trials: Sequence[int] = ()  # the input sets that are being compiled for and run
-        self._started = 0  # how many of them
+        self._started = 0  # how many runs of them
+        self.compile_seconds = 0.0
 
     @property
     def trial(self) -> int | None:
         """The input set that a failure now would belong to."""
         if self.trials and self.stage == "run":
-            return self.trials[self._started - 1]
+            return self.trials[(self._started - 1) // self._runs_of_each]
         return self.trials[0] if self.trials and self._request.backend.builds_for_fixed_shapes else None
 
-    def _on_stage(self, stage: Stage) -> None:
+    @property
+    def repetition(self) -> int:
+        """Which run of that input set."""
+        return (self._started - 1) % self._runs_of_each if self.stage == "run" else 0
+
+    @property
+    def _runs_of_each(self) -> int:
+        return self._request.warmup + self._request.timed_runs
+
+    @property
+    def _timeout(self) -> float:
+        return min(self._request.timeout, max(self._deadline - time.monotonic(), 0.01))
+
+    def _on_stage(self, stage: Stage) -> float:
+        """Returns the time that the stage has."""
         self.stage, self._started = stage, self._started + 1 if stage == "run" else 0
         self._report_stage(stage)
+        return self._timeout
 
     def compile(self) -> Program:
         self._on_stage("compile")
+        started = time.monotonic()
         with registry.calling(self._kind):
             try:
                 program = self._request.backend.compile(self)
             finally:
+                self.compile_seconds += time.monotonic() - started
                 # Emptied first, so that nonsense from a plug-in is gone even when checking it raises.
                 warnings, placed, self.warnings, self.accelerator = self.warnings, self.accelerator, [], None
                 self.warnings, self.accelerator = registry.checked_notices(warnings), registry.checked_placement(placed)
@@ -92,14 +117,14 @@ class LocalJob:
             return replace(program, options=json.loads(json.dumps(dict(program.options))))
 
     def ask(self, program: Program, files: dict[str, Any]) -> Any:
-        return self._processes.ask(program, files, self._request.side, self._request.timeout, self._on_stage)
+        return self._processes.ask(program, files, self._request.side, self._on_stage)
 
     def describe(self, program: Program) -> Any:
         return self.ask(program, {})
 
     def run(self, command: Sequence[str], name: str | None = None) -> str:
         request, words = self._request, list(map(os.fspath, command))
-        return self._processes.run_tool(words, name or Path(words[0]).name, request.side, request.timeout, self.folder)
+        return self._processes.run_tool(words, name or Path(words[0]).name, request.side, self._timeout, self.folder)
 
     def digest(self, path: Path) -> str:
         return digests.of_file(path, self._request.caches.main)
@@ -149,7 +174,7 @@ class LocalJob:
         model = None if for_any_model else digests.of_model(self.model, request.caches.main)
         name = value_digest([self._code(), model, key])
         folder = Path(tempfile.mkdtemp(dir=self.folder))
-        with cache.turn(name, request.timeout, self._processes.require_open):
+        with cache.turn(name, self._timeout, self._processes.require_open):
             if hit := cache.get(name, folder):
                 self.hits += 1
                 return folder, hit.info

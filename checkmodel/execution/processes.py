@@ -147,22 +147,16 @@ class Processes:
         if not keep:
             self._retire(worker.child)
 
-    def ask(
-        self, program: Program, files: dict[str, Any], label: str, timeout: float, on_stage: Callable[[Stage], None]
-    ) -> Any:
-        """Have a worker run the program on `files`, or without any describe it. Each stage gets the whole `timeout`."""
+    def ask(self, program: Program, files: dict[str, Any], label: str, on_stage: Callable[[Stage], float]) -> Any:
+        """Have a worker run the program on `files`, or without any describe it. `on_stage` returns a stage's time."""
         request = {"loader": program.loader, "options": dict(program.options), **files}
         log = self._log(label, f"{program.loader} {json.dumps(request['options'])}")
-        on_stage("load")
         with self._worker(program) as worker:
-            try:
-                reply = self._converse(worker.child, request, log, timeout, on_stage)
-            except TimeoutError:
-                raise StageFailure(with_excerpt(f"no answer in {timeout:g} s", log.text()), "timeout") from None
+            reply = self._converse(worker.child, request, log, on_stage)
         self.require_open()
         if reply is None and worker.settings is not None:
             # An earlier model may have corrupted that worker, and this one must not take the blame.
-            return self.ask(replace(program, fresh_process=True), files, label, timeout, on_stage)
+            return self.ask(replace(program, fresh_process=True), files, label, on_stage)
         if reply is None:
             ending = describe_exit(worker.child.process.returncode)
             raise StageFailure(with_excerpt(f"the process {ending}", log.text()), "crash")
@@ -177,16 +171,20 @@ class Processes:
 
     @staticmethod
     def _converse(
-        child: Child, request: dict[str, Any], log: Log, timeout: float, on_stage: Callable[[Stage], None]
+        child: Child, request: dict[str, Any], log: Log, on_stage: Callable[[Stage], float]
     ) -> dict[str, Any] | None:
+        timeout = on_stage("load")
         child.send(json.dumps(request))
         deadline = time.monotonic() + timeout
-        while (line := child.read_line(log, deadline)) is not None:
-            if line.startswith(_REPLY_PREFIX):
-                reply: dict[str, Any] = json.loads(line)["checkmodel"]
-                if "stage" not in reply:
-                    child.drain(log)
-                    return reply
-                on_stage(reply["stage"])
-                deadline = time.monotonic() + timeout
+        try:
+            while (line := child.read_line(log, deadline)) is not None:
+                if line.startswith(_REPLY_PREFIX):
+                    reply: dict[str, Any] = json.loads(line)["checkmodel"]
+                    if "stage" not in reply:
+                        child.drain(log)
+                        return reply
+                    timeout = on_stage(reply["stage"])
+                    deadline = time.monotonic() + timeout
+        except TimeoutError:
+            raise StageFailure(with_excerpt(f"no answer in {timeout:g} s", log.text()), "timeout") from None
         return None

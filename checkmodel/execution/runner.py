@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -12,14 +13,14 @@ from typing import Any, Generic, TypeVar
 from checkmodel.backends import registry
 from checkmodel.backends.api import Reading
 from checkmodel.execution.cache import Cache
-from checkmodel.execution.input_sets import run_sets
+from checkmodel.execution.input_sets import LaterRun, run_sets
 from checkmodel.execution.job import LocalJob, Request
 from checkmodel.execution.processes import Processes
 from checkmodel.system.child import POLL_SECONDS
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.errors import StageFailure, UsageError
-from checkmodel.values.results import Accelerator, Failure, Notice
+from checkmodel.values.results import Accelerator, Failure, Notice, Timing
 
 _Result = TypeVar("_Result")
 Progress = Callable[[str, str], None]  # a task and its step; an empty step ends the task
@@ -41,6 +42,8 @@ class Outcome:
     cached: bool = False
     seconds: float = 0.0
     rejected: dict[int, str] = field(default_factory=dict)  # with `keep_going`: why these sets have no outputs
+    later: list[LaterRun] = field(default_factory=list)
+    timing: Timing | None = None
 
 
 class Runner:
@@ -49,13 +52,13 @@ class Runner:
     ) -> None:
         """`shared_cache` is a temporary one, for the checks of this run that may not use the real one."""
         self.processes, self.progress, self.shared_cache = processes, progress, shared_cache
+        self.deadline = math.inf  # by the monotonic clock; whatever runs then times out
 
     def run(self, request: Request, identify: bool = False) -> Outcome:
         """Compile the model and run it on each input set. A compiler that fails is an outcome, not an error."""
 
         def run(job: LocalJob) -> Outcome:
-            outputs, rejected = run_sets(request, job)
-            return Outcome(outputs, rejected=rejected)
+            return Outcome(**run_sets(request, job)._asdict())
 
         return self._attempt(request, run, identify)
 
@@ -77,7 +80,9 @@ class Runner:
     def _attempt(self, request: Request, work: Callable[[LocalJob], Outcome], identify: bool = False) -> Outcome:
         started = time.monotonic()
         with scratch_folder() as folder:
-            job = LocalJob(request, self.processes, folder, lambda stage: self.progress(request.side, stage))
+            job = LocalJob(
+                request, self.processes, folder, lambda stage: self.progress(request.side, stage), self.deadline
+            )
             try:
                 outcome = work(job)
             except StageFailure as error:
@@ -101,9 +106,8 @@ def _failed(request: Request, error: StageFailure, job: LocalJob) -> Outcome:
     if reading.meaning == "fault" and reading.words:
         message += f"\n{reading.words}"
     unsupported = error.unsupported or (reading.meaning in ("unsupported", "too-new") and error.symptom == "error")
-    return Outcome(
-        failure=Failure(request.side, job.stage, error.symptom, message, unsupported, job.trial), reading=reading
-    )
+    failure = Failure(request.side, job.stage, error.symptom, message, unsupported, job.trial, job.repetition)
+    return Outcome(failure=failure, reading=reading)
 
 
 class Background(threading.Thread, Generic[_Result]):

@@ -11,6 +11,7 @@ import importlib
 import json
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import Any
 
 from checkmodel.backends.program import Loaded
 from checkmodel.tensors import wire
-from checkmodel.tensors.tensor import Values, to_value
+from checkmodel.tensors.tensor import Tensor, Values, to_value, values_digest
 from checkmodel.values.errors import StageFailure, UsageError, describe_os_error, is_out_of_room
 
 Reply = Callable[[dict[str, Any]], None]
@@ -50,29 +51,59 @@ def _handle(request: dict[str, Any], reply: Reply) -> Any:
     loader = importlib.import_module(request["loader"])
     if "inputs" not in request:
         return loader.describe(request["options"])
+    started = time.perf_counter()
     loaded = loader.load(request["options"])
-    run = loaded.run if isinstance(loaded, Loaded) else loaded
-
-    errors: list[tuple[int, str]] = []
-
-    def results() -> Iterator[Values]:
-        for position, inputs in enumerate(wire.read(Path(request["inputs"]))):
-            reply({"stage": "run"})
-            try:
-                outputs = _as_values(run(inputs))
-            except Exception as error:
-                failure = _explain(error).get("failure")
-                if not request["keep_going"] or not failure:
-                    raise
-                errors.append((position, failure[0]))
-                outputs = {}
-            yield outputs
-
-    wire.write(Path(request["outputs"]), results())
+    load_seconds = time.perf_counter() - started
+    runs = _Runs(loaded.run if isinstance(loaded, Loaded) else loaded, request, reply)
+    wire.write(Path(request["outputs"]), runs.results())
     placement = None
     if isinstance(loaded, Loaded):
         placement = [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
-    return {"placement": placement, "errors": errors}
+    timing = [load_seconds, runs.seconds]
+    return {"placement": placement, "errors": runs.errors, "written": runs.written, "timing": timing}
+
+
+class _Runs:
+    def __init__(self, run: Callable[[Values], Mapping[str, Any]], request: dict[str, Any], reply: Reply) -> None:
+        self._run, self._request, self._reply = run, request, reply
+        self.errors: list[tuple[int, str]] = []
+        self.written: list[tuple[int, int]] = []  # the input set and the run that each result is from
+        self.seconds: list[float] = []  # of the first set's runs
+
+    def results(self) -> Iterator[Values]:
+        """Of each set's first run, and of each later run that gives something new."""
+        runs = self._request["runs"]
+        for position, inputs in enumerate(wire.read(Path(self._request["inputs"]))):
+            # Reading them must not count as running.
+            inputs, seen = _in_memory(inputs) if runs > 1 else inputs, set()
+            for number in range(runs):
+                outputs = self._once(position, inputs)
+                if (digest := values_digest([outputs]) if runs > 1 else "") not in seen:
+                    seen.add(digest)
+                    self.written.append((position, number))
+                    yield outputs
+
+    def _once(self, position: int, inputs: Values) -> Values:
+        self._reply({"stage": "run"})
+        try:
+            started = time.perf_counter()
+            outputs = self._run(inputs)
+            if position == 0:
+                self.seconds.append(time.perf_counter() - started)
+            return _as_values(outputs)
+        except Exception as error:
+            failure = _explain(error).get("failure")
+            if not self._request["keep_going"] or not failure:
+                raise
+            self.errors.append((position, failure[0]))
+            return {}
+
+
+def _in_memory(inputs: Values) -> Values:
+    return {
+        name: Tensor(value.dtype, value.shape, value.stored()) if isinstance(value, Tensor) else value
+        for name, value in inputs.items()
+    }
 
 
 def _as_values(outputs: Mapping[str, Any]) -> Values:

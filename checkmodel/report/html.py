@@ -13,8 +13,7 @@ import jinja2
 
 from checkmodel.report import figures, words
 from checkmodel.system.files import atomic_file, value_digest, write_text
-from checkmodel.values.records import OUTCOMES, Record, Summary
-from checkmodel.values.terms import CaseOutcome
+from checkmodel.values.records import Record, Summary
 from checkmodel.values.text import printable_lines
 
 _FIGURES = "checkmodel-figures"
@@ -32,7 +31,7 @@ class _Cell(NamedTuple):
 
 
 def _tone(record: Record) -> str:
-    return "bad" if not record.expected else "good" if record.label.outcome == "passed" else "quiet"
+    return "bad" if not record.expected else "good" if record.result.passed else "quiet"
 
 
 def _cell(record: Record, anchor: str | None) -> _Cell:
@@ -47,14 +46,15 @@ class _Page:
     def __init__(self, summary: Summary, folder: Path) -> None:
         self._summary, self._folder = summary, folder
         self.figures: set[str] = set()
-        self.outcomes: Counter[CaseOutcome] = Counter()
+        self.outcomes: Counter[str] = Counter()
         self.columns: dict[str, dict[str, None]] = defaultdict(dict)
         self.anchors: dict[int, str] = {}
         grid: dict[str, dict[tuple[str, str], list[_Cell]]] = defaultdict(lambda: defaultdict(list))
         alone = len(summary.runs) == 0
-        emulated = set()
+        emulated, self.unexpected = set(), 0
         for position, record in enumerate(summary.records):
-            self.outcomes[record.label.outcome] += 1
+            self.outcomes[words.tally_word(record)] += 1
+            self.unexpected += not record.expected
             if (alone or not record.expected) and len(self.anchors) < _MOST_DETAILED:
                 self.anchors[position] = f"case-{position}"
             if record.result.test and record.result.test.emulated:
@@ -68,7 +68,6 @@ class _Page:
             grid.items(),
             key=lambda row: all(cell.tone != "bad" for cells in row[1].values() for cell in cells),
         )
-        self.unexpected = sum(number for outcome, number in self.outcomes.items() if not OUTCOMES[outcome])
 
     def details(self) -> Iterator[tuple[str, Record, str]]:
         for position, record in enumerate(self._summary.records):

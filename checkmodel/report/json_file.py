@@ -20,6 +20,7 @@ def write_summary(summary: Summary, path: Path) -> None:
     """One case a line, so that memory does not grow with their number."""
     head = {"format": FORMAT, "runs": to_plain(summary.runs), "problems": summary.problems}
     head.update({} if summary.changes is None else {"changes": to_plain(summary.changes)})
+    head.update({} if summary.known_changes is None else {"known_changes": to_plain(summary.known_changes)})
     with atomic_file(path) as stream:
         stream.write(json.dumps(head)[:-1].encode() + b', "cases": [')
         for position, record in enumerate(summary.records):

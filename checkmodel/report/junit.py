@@ -13,7 +13,7 @@ from checkmodel.values.text import printable
 
 
 def _element_name(record: Record) -> str | None:
-    if record.label.outcome == "passed":
+    if record.result.passed and record.expected:
         return None
     if record.expected:
         return "skipped"

@@ -34,6 +34,7 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
 def render(result: Result, colour: bool = False, brief: bool = False) -> str:
     """`brief` leaves out what a pass would show, apart from its warnings."""
     parts = [] if brief and result.passed else [_setting(result), _sets(result), _table(result), *_details(result)]
+    parts.append([("", line) for line in table(words.timing_facts(result))])
     parts.append([("yellow", f"warning [{notice.code}]: {notice.message}") for notice in result.warnings])
     if result.diagnosis:
         parts.append(list(_diagnosis(result.diagnosis)))
@@ -41,11 +42,13 @@ def render(result: Result, colour: bool = False, brief: bool = False) -> str:
     parts.append([(tone, f"{result.status.upper()}: {words.headline(result)}")])
     if result.command and not result.passed:
         parts[-1] += [("", "Repeat it with:"), ("", f"  {result.command}")]
+    if result.bisect:
+        parts[-1].append(("bold", f"For git bisect: {words.BISECT[result.bisect]}"))
     return "\n\n".join("\n".join(paint(*line, colour) for line in part) for part in parts if part)
 
 
 def _setting(result: Result) -> list[Line]:
-    rows = [("model", result.model), ("test model", result.test_model or "")]
+    rows = [("model", result.model), ("test model", result.test_model or ""), ("form", result.form or "")]
     for role, side in (("reference", result.reference), ("test", result.test)):
         rows += [(role, words.side_text(side)), ("", words.compiler_text(side))] if side else []
     title, inputs = words.shown_inputs(result)

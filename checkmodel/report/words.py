@@ -6,9 +6,9 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from checkmodel.values.records import OUTCOMES, Record
-from checkmodel.values.results import Culprit, InputSummary, OutputResult, Result, Side
-from checkmodel.values.terms import KIND_MEANINGS, CaseOutcome
+from checkmodel.values.records import OUTCOMES, Change, Record, Summary
+from checkmodel.values.results import Culprit, InputSummary, OutputResult, Result, Side, Timing
+from checkmodel.values.terms import KIND_MEANINGS, BisectVerdict
 from checkmodel.values.text import count, listing
 
 OUTPUT_COLUMNS = ("output", "type", "result", "mismatched", "max abs", "max rel", "cosine", "tightest atol")
@@ -17,6 +17,12 @@ NODE_ERRORS = (
     "A node's own error is what it makes of correct inputs, and the accumulated one includes all that came before.",
     "Both are shares of the largest value in the node's output.",
 )
+BISECT: dict[BisectVerdict, str] = {
+    "good": "good",
+    "bad": "bad, since it fails as in the given result",
+    "skip": "skip, since it fails in another way than in the given result",
+}
+_KNOWN_FAILURE = "known-failure"
 _VERBS = {"error": "failed", "crash": "crashed", "timeout": "timed out"}
 
 
@@ -135,6 +141,31 @@ def tolerance_text(result: Result) -> str:
     )
 
 
+def timing_facts(result: Result) -> list[tuple[str, str]]:
+    sides = {"reference": result.reference, "test": result.test} if result.timed else {}
+    facts = [(f"{role} time", _times(side, side.timing)) for role, side in sides.items() if side and side.timing]
+    if speedup := result.speedup:
+        spread = (
+            "from one run each" if speedup.low is None else f"{speedup.low:.3g} to {speedup.high:.3g} by the quartiles"
+        )
+        text = f"the test side is {speedup.median:.3g} times as fast as the reference ({spread})"
+        if any(side and side.realism != "hardware" for side in sides.values()):
+            text += "; a side is emulated or simulated, so this says nothing about the hardware"
+        facts.append(("speed-up", text))
+    return facts
+
+
+def _times(side: Side, timing: Timing) -> str:
+    compiled = f"compile {_duration(timing.compile)}" + (" (cached)" if side.cached else "")
+    text = f"{compiled}, load {_duration(timing.load)}, run {_duration(timing.run)}"
+    extremes = f"{_duration(timing.fastest)} to {_duration(timing.slowest)}"
+    return text + (f" (the median of {timing.runs:,}, from {extremes})" if timing.runs > 1 else "")
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1000 * seconds:.3g} ms"
+
+
 def output_facts(output: OutputResult) -> str:
     if output.detail:
         return output.detail
@@ -177,6 +208,11 @@ def _within(result: Result) -> str:
 
 
 def _where(result: Result) -> str:
+    later = f", but not before run {result.failing_run + 1} of a loaded build" if result.failing_run else ""
+    return _in_which_set(result) + later
+
+
+def _in_which_set(result: Result) -> str:
     trial = result.failing_trial
     if trial is None or trial >= len(result.input_sets):
         return ""
@@ -224,7 +260,18 @@ def culprit_facts(culprit: Culprit) -> list[tuple[str, str]]:
 
 def record_status(record: Record) -> str:
     """One word: a failure's own status says more than "failed"."""
-    return record.result.status if record.label.outcome == "failed" else record.label.outcome
+    word = tally_word(record)
+    return record.result.status if word == "failed" else word
+
+
+def tally_word(record: Record) -> str:
+    """Its outcome, as the file of --known changes that."""
+    outcome = record.label.outcome
+    if record.expected == OUTCOMES[outcome]:
+        return outcome
+    if record.expected:
+        return "passed" if record.result.passed else _KNOWN_FAILURE
+    return "unsupported" if outcome == "allowed-unsupported" else "failed"
 
 
 def record_headline(record: Record) -> str:
@@ -233,8 +280,17 @@ def record_headline(record: Record) -> str:
         return reason or "skipped"
     if outcome == "unexpected-pass":
         return f"it passed, but is marked xfail: {reason}"
+    if outcome == "failed" and reason:
+        return f"{headline(record.result)}, which is not the failure of its xfail: {reason}"
     return headline(record.result) + (f" (xfail: {reason})" if outcome == "expected-failure" else "")
 
 
-def totals(outcomes: Counter[CaseOutcome]) -> str:
-    return ", ".join(f"{outcomes[name]:,} {name}" for name in OUTCOMES if outcomes[name]) or "no cases"
+def totals(outcomes: Counter[str]) -> str:
+    *others, passed = OUTCOMES
+    names = (*others, _KNOWN_FAILURE, passed)
+    return ", ".join(f"{outcomes[name]:,} {name}" for name in names if outcomes[name]) or "no cases"
+
+
+def comparisons(summary: Summary) -> list[tuple[str, list[Change]]]:
+    titled = (("Against the baseline", summary.changes), ("Against the known results", summary.known_changes))
+    return [(title, changes) for title, changes in titled if changes is not None]

@@ -42,7 +42,8 @@ def or_emptied(report: Path) -> Iterator[None]:
 
 def _each_report(case: Case) -> Iterator[tuple[Case, Path]]:
     for alone in (Case(junit=case.junit), Case(html=case.html), Case(json=case.json)):
-        if file := alone.junit or alone.json or (alone.html and alone.html / "index.html"):
+        file = alone.junit or alone.json or (alone.html and alone.html / "index.html")
+        if file and not case.is_sought(file):
             yield alone, file
 
 

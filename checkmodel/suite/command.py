@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from checkmodel.suite.known import KnownFile
 from checkmodel.values.errors import UsageError
 
 
@@ -22,6 +23,7 @@ class SuiteCommand:
     scheduler: str | None
     worker_wait: float
     overrides: dict[str, Any]  # options for every case
+    known: KnownFile | None = None
 
 
 def parse_shard(text: str) -> tuple[int, int]:

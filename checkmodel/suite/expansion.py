@@ -26,6 +26,8 @@ from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Label
 
 _DROPPED_BY_GOLDEN = (*options.EXCLUDED_BY_GOLDEN, *options.DRAWING)
+_BACKEND_AXES = ("backend", "ref_backend", "test_backend")
+_OF_THE_REFERENCE = ("ref_backend", "ref_compiler")
 
 Settings = dict[str, Any]
 
@@ -102,7 +104,19 @@ def _column(case: Case) -> str:
     flags = f"+ {_shown(case.extra)}" if case.extra else None if case.test is None else _shown(case.test)
     reference = [ref_backend if ref_backend != test_backend else None, None if case.ref is None else _shown(case.ref)]
     against = "stored outputs" if case.golden else " ".join(filter(None, reference))
-    return " ".join(filter(None, [test_backend, flags, against and f"vs {against}"])) or "default flags"
+    text = " ".join(filter(None, [test_backend, flags, against and f"vs {against}"])) or "default flags"
+    return text if case.form == "static" else f"{text}, {case.form}"
+
+
+def _with_backends(layers: list[Layer], overrides: Settings) -> list[Layer]:
+    """The command line's backends replace the file's before anything is multiplied. --backend sets both sides."""
+    chosen = {axis: [overrides[axis]] for axis in _BACKEND_AXES if axis in overrides}
+    replaced = _BACKEND_AXES if "backend" in chosen else chosen.keys()
+    kept = [
+        replace(layer, values={key: value for key, value in layer.values.items() if key not in replaced})
+        for layer in layers
+    ]
+    return [Layer("the command line", chosen), *kept]
 
 
 class _Expansion:
@@ -127,9 +141,10 @@ class _Expansion:
 
     def _case(self, values: Settings, found: Found, own_keys: set[str]) -> Case:
         """`own_keys` are those that the case sets itself, and does not take from defaults."""
-        values = {key: value for key, value in values.items() if key in options.OPTIONS}
+        values = {key: value for key, value in values.items() if key in options.OPTIONS} | self._overrides
+        overridden = [key for key in _OF_THE_REFERENCE if key in self._overrides]
         if found.golden and "golden" not in values:
-            if own_keys.isdisjoint(("ref", "ref_backend", "ref_compiler")):
+            if own_keys.isdisjoint(("ref", *_OF_THE_REFERENCE)) and not overridden:
                 values["golden"] = found.golden
             elif values.keys().isdisjoint((*options.GIVING, "shape_info")):
                 values["inputs"], *others = layout.data_sets_in(found.golden)
@@ -137,10 +152,12 @@ class _Expansion:
                     reason = "a case with a reference of its own takes only the first data set's inputs"
                     self.left_out.append(LeftOut(found.label, reason))
         if "golden" in values:
+            for option in (options.OPTIONS[key].long for key in overridden):
+                self.left_out.append(LeftOut(found.label, f"it keeps its golden, so {option} does not apply to it"))
             if values.get("extra") and "ref" in values:
                 values["test"] = values.pop("ref") + values.pop("extra")
             values = {key: value for key, value in values.items() if key not in _DROPPED_BY_GOLDEN or key in own_keys}
-        return options.make_case(values | self._overrides)
+        return options.make_case(values)
 
     def _unique(self, *names: str) -> str:
         name = next((name for name in names if not self._uses[name]), names[-1])
@@ -151,8 +168,10 @@ class _Expansion:
 def expand(
     suite: SuiteFile, root: Path, host_arch: str, overrides: Settings, operator_folder: Callable[[], Path]
 ) -> Expanded:
+    for name in (overrides[axis] for axis in _BACKEND_AXES if overrides.get(axis, choice.AUTO) != choice.AUTO):
+        registry.find(name)
     expansion, total, planned = _Expansion(suite.name, host_arch, overrides), 0, []
-    for layers in suite.cases:
+    for layers in (_with_backends(layers, overrides) for layers in suite.cases):
         values, where = _merged(layers, host_arch), layers[-1].where
         if "model" not in values:
             raise UsageError(f"{where}: the case has no model")

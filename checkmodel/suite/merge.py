@@ -4,24 +4,55 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from checkmodel.report import json_file, words
-from checkmodel.suite.results_folder import RESULTS, unfinished, withdrawn_results
+from checkmodel.report import json_file
+from checkmodel.suite import changes, tasks
+from checkmodel.suite.known import Known, KnownFile
+from checkmodel.suite.results_folder import RESULTS, lost_cases, unfinished, withdrawn_results
 from checkmodel.system import host
 from checkmodel.values.errors import UsageError
-from checkmodel.values.records import Change, Record, Run, Summary
+from checkmodel.values.records import Record, Run, Summary
 from checkmodel.values.text import listing
-
-_GROWTH = 2.0
 
 
 def nothing_checked(run: Run, records: Iterable[Record]) -> list[str]:
     """For a suite whose every shard is among `records`. One shard alone may well hold only skipped cases."""
     own = (record for record in records if record.key[:2] == (run.suite, run.host_arch))
-    if run.not_run or any(record.was_checked for record in own):
+    is_known, reached = False, False
+    for record in own:
+        is_known |= bool(record.label.known)
+        # Were the compiler missing, a known file would otherwise record that, and be green ever after.
+        reached |= record.was_checked and not (record.label.known and _never_ran(record))
+    if run.not_run or reached:
         return []
-    return [f"{run.suite} on {run.host_arch} compared nothing: every case is skipped or unsupported"]
+    cause = "is skipped, is unsupported or cannot start" if is_known else "is skipped or unsupported"
+    return [f"{run.suite} on {run.host_arch} compared nothing: every case {cause}"]
+
+
+def _never_ran(record: Record) -> bool:
+    return record.result.status == "error" or record.label.outcome == "unsupported"
+
+
+def concluded(summary: Summary, known: Known | None, every_section: bool = False) -> Summary:
+    """With what has changed against the known file, which this writes if it is asked to and the run is whole."""
+    if known is not None:
+        changed, notes = list(known.changes(summary.records, summary.runs)), known.notes(summary.runs, every_section)
+        summary = replace(summary, known_changes=changed if changed or not known.updating else None, notes=notes)
+    if known is None or not known.updating:
+        return replace(summary, problems=summary.problems + [text for run in summary.runs for text in lost_cases(run)])
+    if summary.problems:
+        return replace(summary, problems=[*summary.problems, f"so {known.path} was not updated"])
+    known.update(summary.records, summary.runs)
+    runs = [replace(run, gone=[]) for run in summary.runs]
+    return replace(summary, runs=runs, notes=[*summary.notes, f"{known.path} now records these results"])
+
+
+def _with_gone(run: Run, known: Known, records: Sequence[Record]) -> Run:
+    present = {record.label.name for record in records if record.key[:2] == (run.suite, run.host_arch)}
+    present.update(run.not_run)
+    return replace(run, gone=known.absent(run, lambda name: name not in present and tasks.belongs_to(name, run)))
 
 
 def _problems(runs: Sequence[Run], records: Sequence[Record]) -> Iterator[str]:
@@ -43,7 +74,13 @@ def _problems(runs: Sequence[Run], records: Sequence[Record]) -> Iterator[str]:
             yield f"{title}: shard {listing(repeated)} is repeated"
 
 
-def merge(paths: Sequence[Path], baseline: Path | None, architectures: Sequence[str], out: Path) -> Summary:
+def merge(
+    paths: Sequence[Path],
+    baseline: Path | None,
+    architectures: Sequence[str],
+    out: Path,
+    known_file: KnownFile | None = None,
+) -> Summary:
     """The reports in `out` are withdrawn first. Its results.json may be one of `paths`, or the baseline."""
 
     def is_own(path: Path) -> bool:
@@ -56,39 +93,14 @@ def merge(paths: Sequence[Path], baseline: Path | None, architectures: Sequence[
         for path in paths:
             more_records, more_runs = json_file.read_summary(path)
             records, runs = records + more_records, runs + more_runs
+        if known := Known(known_file) if known_file else None:
+            records, runs = list(map(known.judged, records)), [_with_gone(run, known, records) for run in runs]
         problems = list(_problems(runs, records))
         checked = {record.label.arch for record in records if record.was_checked}
         required = (host.canonical_arch(name.strip()) for name in architectures if name.strip())
         problems += [f"there is no result from {arch}" for arch in required if arch not in checked]
         if not records and not problems:
             raise UsageError("the results hold no cases")
-        changes = None if baseline is None else list(_changes(json_file.read_summary(baseline)[0], records))
-    return Summary(records, runs, problems, changes)
-
-
-def _errors(record: Record) -> dict[str, float]:
-    worst: dict[str, float] = defaultdict(float)
-    for output in record.result.outputs:
-        worst[output.name] = max(worst[output.name], output.max_abs or 0.0)
-    return worst
-
-
-def _changes(before: Sequence[Record], after: Sequence[Record]) -> Iterator[Change]:
-    earlier = {record.key: record for record in before}
-    # A suite file may have been renamed since.
-    by_name = {record.key[1:]: record for record in before}
-    for record in after:
-        label, old = record.label, earlier.get(record.key) or by_name.get(record.key[1:])
-        if not record.expected and not record.result.passed and (old is None or old.expected):
-            yield Change("newly-failing", label.name, label.arch, words.record_headline(record))
-        elif old and record.result.passed and not old.result.passed and old.label.outcome != "skipped":
-            yield Change("mended", label.name, label.arch, f"it was {words.record_status(old)}")
-        elif old:
-            was = _errors(old)
-            for name, error in _errors(record).items():
-                if name in was and error > _GROWTH * was[name]:
-                    yield Change("error-grew", label.name, label.arch, f"{name}: from {was[name]:.3g} to {error:.3g}")
-    present = {record.key[1:] for record in after}
-    yield from (
-        Change("gone", old.label.name, old.label.arch, "") for key, old in by_name.items() if key not in present
-    )
+        before = None if baseline is None else json_file.read_summary(baseline)[0]
+        changed = None if before is None else list(changes.against_baseline(before, records))
+        return concluded(Summary(records, runs, problems, changed), known, every_section=True)

@@ -11,7 +11,7 @@ from checkmodel.report.writing import UNFINISHED, error_result, or_emptied
 from checkmodel.system import host
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Run, Summary
-from checkmodel.values.text import count
+from checkmodel.values.text import count, listing
 
 RESULTS = "results.json"
 
@@ -43,6 +43,11 @@ def unfinished(run: Run) -> list[str]:
         return [f"{run.suite} gave no results: {run.stopped}"]
     left = count(len(run.not_run), "case")
     return [f"{run.suite} on {run.host_arch} did not finish: {left} did not run"] if run.not_run else []
+
+
+def lost_cases(run: Run) -> list[str]:
+    gone = f"{count(len(run.gone), 'known case')} {'is' if len(run.gone) == 1 else 'are'} gone"
+    return [f"{run.suite} on {run.host_arch}: {gone}: {listing(run.gone)}"] if run.gone else []
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -16,8 +17,9 @@ from checkmodel.report.writing import error_result, withdraw_reports, write_erro
 from checkmodel.suite import suite_file, tasks
 from checkmodel.suite.command import SuiteCommand
 from checkmodel.suite.expansion import expand
+from checkmodel.suite.known import Known
 from checkmodel.suite.local import run_locally
-from checkmodel.suite.merge import nothing_checked
+from checkmodel.suite.merge import concluded, nothing_checked
 from checkmodel.suite.operator_cases import operator_folder
 from checkmodel.suite.results_folder import RESULTS, unfinished, write_all
 from checkmodel.suite.spool import Spool
@@ -35,6 +37,7 @@ class Session:
 
     def __init__(self, command: SuiteCommand, stack: contextlib.ExitStack) -> None:
         self._command, self._suite = command, suite_file.load(command.suite_file)
+        self._known = Known(command.known) if command.known else None
         overrides = dict(command.overrides)
         self._scratch = stack.enter_context(scratch_folder())
         self._processes = stack.enter_context(Processes(echo=overrides.pop("log_level", None) == "debug"))
@@ -48,13 +51,20 @@ class Session:
             self._scratch if overrides.get("no_cache") else overrides.get("cache_dir") or default_folder()
         )
         operators = functools.cache(lambda: operator_folder(self._cache, self._processes))
-        everything, self._left_out = expand(self._suite, command.suite_file.parent, self._arch, overrides, operators)
-        selected = tasks.select(everything, command.patterns)
+        everything, left_out = expand(self._suite, command.suite_file.parent, self._arch, overrides, operators)
+        selected = [task for task in everything if tasks.is_selected(task.label.name, command.patterns)]
         if not selected:
             cause = f"no case matches -k {' or '.join(command.patterns)}" if everything else "it has no cases"
             raise UsageError(f"{command.suite_file}: the selection is empty: {cause}")
-        self._selection = value_digest(sorted(task.label.name for task in selected))[:16]
-        self.tasks = [task for task in selected if tasks.in_shard(task, *command.shard)]
+        names = {task.label.name for task in selected}
+        selection, patterns = value_digest(sorted(names))[:16], list(command.patterns)
+        run = Run(self._suite.name, self._arch, *command.shard, selection, left_out=left_out, patterns=patterns)
+        if self._known:
+            run = replace(
+                run, gone=self._known.absent(run, lambda name: name not in names and tasks.belongs_to(name, run))
+            )
+        self._run = run
+        self.tasks = [task for task in selected if tasks.in_shard(task.label.name, *command.shard)]
         self._spool = Spool(self._scratch / "records.jsonl")
         self._not_run = dict.fromkeys(task.label.name for task in self.tasks)
         self._earlier: dict[tuple[str, str, str], Record] = {}
@@ -79,7 +89,7 @@ class Session:
 
     def _take_over(self, earlier: Summary) -> None:
         """A red result stays until its case has run again, whatever is selected, and so does a case that never ran."""
-        self._earlier = {record.key: record for record in earlier.records}
+        self._earlier = {record.key: self._judged_anew(record) for record in earlier.records}
         red = {key: record for key, record in self._earlier.items() if not record.expected}
         for task in self.tasks:
             if task.skip and self._key(task) in red:
@@ -96,6 +106,11 @@ class Session:
             self._spool.add(position, record)
         self._not_run.update((name, None) for run in earlier.runs for name in run.not_run)
 
+    def _judged_anew(self, record: Record) -> Record:
+        """By this command's known file, or by none. What it does not run, it does not record either."""
+        record = replace(record, label=replace(record.label, known=None))
+        return self._known.judged(record) if self._known and not self._known.updating else record
+
     def _key(self, task: Task) -> tuple[str, str, str]:
         return self._suite.name, self._arch, task.label.name
 
@@ -103,9 +118,11 @@ class Session:
         """`on_record` also gets the number of cases that are left. The reports are written however this ends."""
         positions = {task.label.name: position for position, task in enumerate(self.tasks)}
 
-        def finish(task: Task, record: Record) -> None:
+        def finish(task: Task, record: Record) -> Record:
+            record = self._known.judged(record) if self._known else record
             self._spool.add(positions[task.label.name], record)
             del self._not_run[task.label.name]
+            return record
 
         for task in (task for task in self.tasks if task.skip):
             finish(task, task.skipped())
@@ -114,10 +131,8 @@ class Session:
         write_all(self._summary(), self._command.out)
         try:
             for done, (task, result) in enumerate(self._results(pending), 1):
-                record = task.record(
-                    _reported(self._earlier[self._key(task)].result if result is None else result, task)
-                )
-                finish(task, record)
+                reported = _reported(self._earlier[self._key(task)].result if result is None else result, task)
+                record = finish(task, task.record(reported))
                 if result is None:
                     self.kept += 1
                 else:
@@ -125,13 +140,17 @@ class Session:
         finally:
             self._processes.close()
             write_all(summary := self._summary(), self._command.out)
+        if self._known and self._known.updating:  # last, so that a file which cannot be written loses no result
+            write_all(summary := concluded(summary, self._known), self._command.out)
         return summary
 
     def _placed(self, task: Task) -> Task:
         case = task.case
         if case.diagnose or case.reproducer:
             folder = (case.reproducer or self._command.out / "reproducers") / task.slug
-            case = replace(case, diagnose=not task.xfail, reproducer=None if task.xfail else folder)
+            before = self._known.ending(self._key(task)) if self._known else None
+            is_foreseen = bool(task.xfail or (before and before.outcome not in ("pass", "skipped")))
+            case = replace(case, diagnose=not is_foreseen, reproducer=None if is_foreseen else folder)
         return replace(task, case=case)
 
     def _results(self, pending: list[Task]) -> Iterator[tuple[Task, Result | None]]:
@@ -139,14 +158,15 @@ class Session:
             return self._cluster.run(pending, self._command.jobs)
         # Even without the cache, cases that share a reference compute it once.
         runner = Runner(self._processes, shared_cache=Cache(self._scratch / "cache"))
-        return run_locally(pending, runner, self._command.jobs or host.cores())
+        timed, others = ([task for task in pending if task.case.is_timed == wanted] for wanted in (True, False))
+        together = run_locally(others, runner, self._command.jobs or host.cores())
+        return itertools.chain(together, run_locally(timed, runner, jobs=1))
 
     def _summary(self) -> Summary:
-        shard, shards = self._command.shard
-        run = Run(
-            self._suite.name, self._arch, shard, shards, self._selection, [*self._not_run], left_out=self._left_out
-        )
-        return Summary(self._spool, [run], unfinished(run) + (nothing_checked(run, self._spool) if shards == 1 else []))
+        run = replace(self._run, not_run=[*self._not_run])
+        problems = unfinished(run) + (nothing_checked(run, self._spool) if run.shards == 1 else [])
+        summary = Summary(self._spool, [run], problems)
+        return summary if self._known and self._known.updating else concluded(summary, self._known)
 
 
 def _reported(result: Result, task: Task) -> Result:

@@ -6,22 +6,25 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from checkmodel.backends import choice, registry
 from checkmodel.suite import yaml_file
+from checkmodel.suite.tasks import Xfail
 from checkmodel.suite.yaml_file import Item
 from checkmodel.system import host
 from checkmodel.values import options
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import UsageError
+from checkmodel.values.terms import Stage, Symptom
 from checkmodel.values.text import suggestion
 
-AXES = ("backend", "ref_backend", "test_backend", "ref", "test", "extra")
+AXES = ("backend", "ref_backend", "test_backend", "ref", "test", "extra", "form")
 ARCHITECTURES = ("amd64", "s390x", "ppc64le", "arm64")
 _TOP_KEYS = ("name", "host", "include", "defaults", "cases")
 _CASE_KEYS = ("name", "xfail", "skip", "allow-unsupported", "exclude", "arch")
-_COMMAND_ONLY = ("print_input", "print_output", "log_level")
+_COMMAND_ONLY = ("print_input", "print_output", "log_level", "bisect_for")
+_XFAIL_WORDS = {"status": ("mismatch", "test-failed"), "stage": get_args(Stage), "symptom": get_args(Symptom)}
 _MOST_INCLUDES = 1000
 
 
@@ -94,6 +97,8 @@ def _option_value(option: options.Option, key: str, item: Item, folder: Path) ->
         return [Source(entry.text(key), folder, entry.where) for entry in item.items()]
     if option.field in AXES and option.convert is options.flags:
         return [WrittenFlags(option.read(entry.plain(), f"{entry.where}: {key}"), folder) for entry in item.items()]
+    if option.field == "form":
+        return [option.read(entry.text(key), f"{entry.where}: {key}") for entry in item.items()]
     if option.field in AXES:
         for entry in (entry for entry in item.items() if entry.text(key) != choice.AUTO):
             try:
@@ -114,10 +119,26 @@ def _case_value(key: str, item: Item) -> Any:
         return [entry.text(key) for entry in item.items()]
     if key == "allow-unsupported":
         return options.read(options.switch, item.text(key), f"{item.where}: {key}")
+    if key == "xfail" and isinstance(item.value, dict):
+        return _xfail(item)
     text = item.text(key)
     if key != "name" and text.lower() in ("true", "yes", "on"):
         raise item.error(f"{key} needs a reason, such as `{key}: onnxruntime issue 30513`")
-    return None if key != "name" and text.lower() in ("false", "no", "off") else text
+    if key != "name" and text.lower() in ("false", "no", "off"):
+        return None
+    return Xfail(text) if key == "xfail" else text
+
+
+def _xfail(item: Item) -> Xfail:
+    details = {}
+    for key, entry in item.mapping("xfail").items():
+        if key not in Xfail._fields:
+            raise _unknown(key, entry, Xfail._fields)
+        convert = options.one_of(*_XFAIL_WORDS[key]) if key in _XFAIL_WORDS else str
+        details[key] = options.read(convert, entry.text(key), f"{entry.where}: {key}")
+    if "reason" not in details:
+        raise item.error("xfail needs a reason, such as `reason: onnxruntime issue 30513`")
+    return Xfail(**details)
 
 
 def _layer(item: Item, folder: Path, what: str) -> Layer:

@@ -7,13 +7,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from checkmodel.suite import case_files
 from checkmodel.system.files import value_digest
 from checkmodel.values import options
 from checkmodel.values.case import Case
 from checkmodel.values.errors import UsageError
-from checkmodel.values.records import Label, Record
+from checkmodel.values.records import Label, Record, Run
 from checkmodel.values.results import Result, Side
 from checkmodel.values.terms import CaseOutcome, Role
 
@@ -21,12 +22,35 @@ Identities = Mapping[Role, str | None]
 _BESIDE_THE_VERDICT = ("diagnose", "budget", "reproducer", "timeout", "cache_dir", "no_cache")
 
 
+class Xfail(NamedTuple):
+    """A failure that is expected. Each detail that is given must fit."""
+
+    reason: str
+    status: str | None = None
+    stage: str | None = None
+    symptom: str | None = None
+    message: str | None = None  # a part of it
+    output: str | None = None  # the only one that may differ
+
+    def misfit(self, result: Result) -> str | None:
+        """How this failure is another one."""
+        failure, differing = result.failure, {output.name for output in result.outputs if not output.passed}
+        fits = {
+            "status": self.status == result.status,
+            "stage": failure and self.stage == failure.stage,
+            "symptom": failure and self.symptom == failure.symptom,
+            "message": failure and (self.message or "") in failure.message,
+            "output": differing == {self.output},
+        }
+        return next((f"{key}: {getattr(self, key)}" for key in fits if getattr(self, key) and not fits[key]), None)
+
+
 @dataclass(frozen=True)
 class Task:
     label: Label  # its outcome is "skipped" until it has run
     case: Case
     skip: str | None = None
-    xfail: str | None = None
+    xfail: Xfail | None = None
     allow_unsupported: bool = False
     unchanged_if: Identities | None = None  # it need not run if its sides still have these
 
@@ -58,27 +82,31 @@ class Task:
 
     def record(self, result: Result) -> Record:
         outcome: CaseOutcome
+        reason = self.xfail.reason if self.xfail else None
         if result.failure and result.failure.unsupported and result.status != "inconclusive":
             outcome = "allowed-unsupported" if self.allow_unsupported else "unsupported"
         elif result.passed:
             outcome = "unexpected-pass" if self.xfail else "passed"
+        elif self.xfail and (misfit := self.xfail.misfit(result)):
+            outcome, reason = "failed", f"{reason}, with {misfit}"
         else:
             outcome = "expected-failure" if self.xfail and result.status in ("mismatch", "test-failed") else "failed"
         arch = result.test.arch if result.test and result.test.emulated else self.label.arch
-        return Record(replace(self.label, outcome=outcome, reason=self.xfail, arch=arch), result)
+        return Record(replace(self.label, outcome=outcome, reason=reason, arch=arch), result)
 
     def skipped(self) -> Record:
         return Record(replace(self.label, reason=self.skip), Result("skipped", str(self.case.model), message=self.skip))
 
 
-def select(tasks: list[Task], patterns: Sequence[str]) -> list[Task]:
-    def matches(name: str) -> bool:
-        # Names hold brackets, so only * and ? are wildcards.
-        return any(fnmatch.fnmatchcase(name, f"*{pattern.replace('[', '[[]')}*") for pattern in patterns)
-
-    return [task for task in tasks if not patterns or matches(task.label.name)]
+def is_selected(name: str, patterns: Sequence[str]) -> bool:
+    # Names hold brackets, so only * and ? are wildcards.
+    return not patterns or any(fnmatch.fnmatchcase(name, f"*{pattern.replace('[', '[[]')}*") for pattern in patterns)
 
 
-def in_shard(task: Task, shard: int, shards: int) -> bool:
+def in_shard(name: str, shard: int, shards: int) -> bool:
     """By a hash of the name alone, so that adding a case moves no other."""
-    return int(value_digest(task.label.name), 16) % shards == shard - 1
+    return int(value_digest(name), 16) % shards == shard - 1
+
+
+def belongs_to(name: str, run: Run) -> bool:
+    return is_selected(name, run.patterns) and in_shard(name, run.shard, run.shards)

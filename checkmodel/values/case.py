@@ -90,6 +90,19 @@ class Case:
     print_output: bool = False
     log_level: str = "info"
 
+    form: str = "static"
+    n_iteration: int | None = None
+    warmup: int = 0
+    bisect_for: Path | None = None
+
+    @property
+    def is_timed(self) -> bool:
+        return bool(self.n_iteration or self.warmup)
+
+    def is_sought(self, report: Path) -> bool:
+        """Whether it is the result that --bisect-for reads, which no report may replace."""
+        return self.bisect_for is not None and report.resolve() == self.bisect_for.resolve()
+
 
 def label_of(source: Any) -> str:
     return str(source) if isinstance(source, (str, Path)) else "model in memory"

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 
 from checkmodel.values.case import AUTO_ATOL, Case, Flags, PerOutput
 from checkmodel.values.errors import UsageError
-from checkmodel.values.terms import WARNING_CODES
+from checkmodel.values.terms import FORMS, WARNING_CODES
 from checkmodel.values.text import suggestion
 
 LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
-_MOST_TRIALS = 10_000
+_MOST_TRIALS, _MOST_RUNS = 10_000, 1_000_000
 
 
 def _text(value: Any) -> str:
@@ -119,10 +119,13 @@ def _codes(value: Any) -> tuple[str, ...]:
     return codes
 
 
-def _log_level(value: Any) -> str:
-    if str(value).lower() not in LOG_LEVELS:
-        raise ValueError(f"{value!r} is not one of {', '.join(LOG_LEVELS)}")
-    return str(value).lower()
+def one_of(*words: str) -> Callable[[Any], str]:
+    def convert(value: Any) -> str:
+        if str(value).lower() not in words:
+            raise ValueError(f"{value!r} is not one of {', '.join(words)}")
+        return str(value).lower()
+
+    return convert
 
 
 def read(convert: Callable[[Any], Any], value: Any, where: str) -> Any:
@@ -188,6 +191,7 @@ SECTIONS = {
         _option("--load-ref", path, "PATH", "take the inputs, and only those, from a saved reference"),
         _option("--load-ref-from-numpy", path, "FILE", "run this Python file and take its list `inputs`"),
         _option("--golden", data, "PATH", "stored inputs and outputs are the reference"),
+        _option("--form", one_of(*FORMS), "FORM", "with stored data: dynamic opens all sizes, constant builds it in"),
         _option("--pin-random", switch, "", "give every random operator a seed, the same on both sides"),
     ),
     "comparison": (
@@ -197,6 +201,10 @@ SECTIONS = {
         _option("--unordered", _groups, "A[,B]", "these outputs may be permuted together along their last axis"),
         _option("--verify-with-softmax", whole(-32, 32), "AXIS", "compare after a softmax along this axis"),
         _option("--fail-on", _codes, "CODE[,CODE]", "these warnings make the check inconclusive"),
+    ),
+    "timing": (
+        _option("-n --n-iteration", whole(1, _MOST_RUNS), "N", "time N runs of each build, and compare them all"),
+        _option("-w --warmup", whole(0, _MOST_RUNS), "N", "runs before the timed ones (default 0)"),
     ),
     "saved references and the cache": (
         _option("-s --save-ref", path, "DIR", "where the reference is saved (default check-ref)"),
@@ -211,6 +219,7 @@ SECTIONS = {
         _option("--diagnose", switch, "", "after a failure, find the guilty flags and nodes"),
         _option("--budget", seconds, "SECONDS", "time for the diagnosis (default 600)"),
         _option("--reproducer", path, "DIR", "where reproducers go (default check-repro)"),
+        _option("--bisect-for", path, "RESULT.json", "for git bisect run: 0 pass, 1 if it fails like that, else 125"),
     ),
     "reports": (
         _option("--json", path, "PATH", "write the result as JSON; - is standard output"),
@@ -218,7 +227,7 @@ SECTIONS = {
         _option("--html", path, "DIR", "write an HTML report"),
         _option("--print-input", switch, "", "print the inputs"),
         _option("--print-output", switch, "", "print both sides' outputs"),
-        _option("-l --log-level", _log_level, "LEVEL", "debug shows children's output live; warning prints less"),
+        _option("-l --log-level", one_of(*LOG_LEVELS), "LEVEL", "debug shows children's output; warning prints less"),
     ),
 }
 # fmt: on
@@ -272,6 +281,12 @@ def make_case(values: Mapping[str, Any]) -> Case:
             raise UsageError(
                 f"{' and '.join('/'.join(OPTIONS[f].spellings[:2]) for f in (first, second))} exclude each other"
             )
+    if case.json and case.is_sought(case.json):
+        raise UsageError(f"--json would replace {case.json}, which --bisect-for reads")
+    if case.form != "static" and not names_data(case):
+        raise UsageError(f"the {case.form} form needs stored data: give --golden or --inputs")
+    if case.form != "static" and (case.thorough or case.trials):
+        raise UsageError(f"the {case.form} form runs only on its stored data, so not with --thorough or --trials")
     return case
 
 

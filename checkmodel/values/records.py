@@ -32,6 +32,7 @@ class Label:
     column: str = ""
     reason: str | None = None  # why it is skipped, or expected to fail
     definition: str = ""  # a digest of what was asked, by which --rerun-failed knows that a result is out of date
+    known: bool | None = None  # whether it is no worse than the file of --known records; None if that is silent
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Record:
 
     @property
     def expected(self) -> bool:
-        return OUTCOMES[self.label.outcome]
+        return OUTCOMES[self.label.outcome] if self.label.known is None else self.label.known
 
     @property
     def was_checked(self) -> bool:
@@ -82,6 +83,8 @@ class Run:
     not_run: list[str] = field(default_factory=list)
     stopped: str | None = None  # why the command ended before it had any results
     left_out: list[str] = field(default_factory=list)  # files among the suite's models that no case reads
+    patterns: list[str] = field(default_factory=list)  # of -k
+    gone: list[str] = field(default_factory=list)  # cases that the file of --known has, and the suite no longer
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,9 @@ class Summary:
     records: Iterable[Record]  # may be read several times
     runs: list[Run] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # why the whole is not green, whatever its cases say
-    changes: list[Change] | None = None
+    changes: list[Change] | None = None  # against --baseline
+    known_changes: list[Change] | None = None
+    notes: list[str] = field(default_factory=list)
 
     @property
     def left_out(self) -> list[str]:

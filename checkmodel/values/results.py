@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 
 from checkmodel.values.errors import CheckFailed
 from checkmodel.values.terms import (
+    BISECT_CODES,
     EXIT_CODES,
     INTERNAL_ERROR,
+    BisectVerdict,
     Kind,
     Reason,
     Role,
@@ -52,6 +54,29 @@ class Accelerator:
 
 
 @dataclass(frozen=True)
+class Timing:
+    """In seconds. The runs are those of the first input set, without the warm-up."""
+
+    compile: float
+    load: float
+    run: float  # the median
+    runs: int
+    fastest: float
+    lower_quartile: float
+    upper_quartile: float
+    slowest: float
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """How many times as fast the test side runs as the reference. One run has no spread."""
+
+    median: float
+    low: float | None
+    high: float | None
+
+
+@dataclass(frozen=True)
 class Side:
     backend: str
     version: str = ""
@@ -67,6 +92,7 @@ class Side:
     compiler: str | None = None  # the file that was run
     compiler_sha256: str | None = None
     identity: str | None = None  # a digest of all that decides this side's outputs, apart from the model and inputs
+    timing: Timing | None = None
 
     @property
     def realism(self) -> str:
@@ -82,6 +108,7 @@ class Failure:
     message: str
     unsupported: bool = False
     trial: int | None = None  # the input set that it was working on, if any
+    run: int = 0  # with -n or -w, which run of that set, counted from 0 with the warm-up
 
 
 @dataclass(frozen=True)
@@ -127,6 +154,7 @@ class OutputResult:
     softmax_skipped: bool = False  # its axis has one element, so it was compared as it is
     atol_source: ToleranceSource | None = None
     excused: int = 0  # elements beyond `atol` that rounding itself was seen to move that far
+    run: int = 0  # with -n or -w, the first run that failed, counted from 0 with the warm-up
 
 
 @dataclass(frozen=True)
@@ -202,6 +230,10 @@ class Result:
     input_sets: list[InputSet] = field(default_factory=list)
     not_reached: list[str] = field(default_factory=list)
     tolerance: str | None = None  # how --atol auto was measured
+    form: str | None = None  # unless it is static
+    timed: bool = False  # whether -n or -w was given
+    speedup: Speedup | None = None
+    bisect: BisectVerdict | None = None
     report: str = field(default="", compare=False)  # the text for people; JSON leaves it out
 
     @property
@@ -216,7 +248,15 @@ class Result:
         return next((output.trial for output in self.outputs if not output.passed), None)
 
     @property
+    def failing_run(self) -> int:
+        """With -n or -w, the first run on which that input set failed."""
+        failed = (output for output in self.outputs if not output.passed and output.trial == self.failing_trial)
+        return self.failure.run if self.failure else min((output.run for output in failed), default=0)
+
+    @property
     def exit_code(self) -> int:
+        if self.bisect:
+            return BISECT_CODES[self.bisect]
         return INTERNAL_ERROR if self.internal_error else EXIT_CODES[self.status]
 
     def __bool__(self) -> bool:

@@ -20,7 +20,11 @@ Kind = Literal[
 CaseOutcome = Literal[
     "failed", "unexpected-pass", "unsupported", "expected-failure", "allowed-unsupported", "skipped", "passed"
 ]
-ChangeKind = Literal["newly-failing", "error-grew", "mended", "gone"]
+ChangeKind = Literal[
+    "newly-failing", "newly-unsupported", "newly-skipped", "fails-differently", "error-grew", "mended", "gone"
+]
+BisectVerdict = Literal["good", "bad", "skip"]
+FORMS = ("static", "dynamic", "constant")
 
 EXIT_CODES: dict[Status, int] = {
     "pass": 0,
@@ -31,6 +35,7 @@ EXIT_CODES: dict[Status, int] = {
     "reference-failed": 5,
 }
 INTERNAL_ERROR = 70
+BISECT_CODES: dict[BisectVerdict, int] = {"good": 0, "bad": 1, "skip": 125}
 
 KIND_MEANINGS: dict[Kind, str] = {
     "rounding": "both sides are as near to the exact result as rounding allows, so the tolerance is too tight",

@@ -1,0 +1,67 @@
+"""A case with stored data in another form: with open shapes, or with its inputs built in."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from checkmodel.graph import walk
+from checkmodel.graph.model import Model
+from checkmodel.graph.writing import WeightFile, write_outline
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Tensor, Values
+
+_FIRST_IR_WITH_CONSTANT_INITIALISERS = 4
+# From this position on, the operator's operands hold an entry for each axis. Their lengths are ranks, and not sizes.
+_PER_AXIS_FROM = {
+    **dict.fromkeys(("AffineGrid", "CenterCropPad", "Col2Im", "Expand", "OneHot", "Pad", "Reshape", "Resize"), 1),
+    **dict.fromkeys(("Slice", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"), 1),
+    **{
+        f"Reduce{name}": 1
+        for name in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
+    },
+    **{"ConstantOfShape": 0, "MaxUnpool": 2},
+}
+
+
+def with_open_shapes(model: Model, folder: Path) -> Model:
+    """Ranks stay. Every size that the graph declares for a value goes, since it would give the others away."""
+    proto, weights = _copy(model, folder)
+    fixed = {tensor.name for graph in walk.graphs(proto.graph) for tensor in graph.initializer}
+    for node in walk.all_nodes(proto):
+        fixed.update(node.input[_PER_AXIS_FROM.get(walk.operator(node), len(node.input)) :])
+    for graph in walk.graphs(proto.graph):
+        for info in (*graph.input, *graph.output, *graph.value_info):
+            if info.name not in fixed:
+                _open(info.type)
+    return write_outline(proto, weights.path.with_name("model.onnx"), model)
+
+
+def with_constant_inputs(model: Model, values: Values, folder: Path) -> Model:
+    """Only a tensor can be a constant, so a sequence or an optional stays an input."""
+    proto, weights = _copy(model, folder)
+    graph = proto.graph
+    constants = {
+        info.name: value
+        for info in graph.input
+        if info.type.HasField("tensor_type") and isinstance(value := values.get(info.name), Tensor)
+    }
+    kept = [tensor for tensor in graph.initializer if tensor.name not in constants]
+    walk.replace_items(graph.initializer, [*kept, *(weights.add(name, value) for name, value in constants.items())])
+    # Before IR 4 an initialiser had to be an input too, and was a constant all the same.
+    if proto.ir_version >= _FIRST_IR_WITH_CONSTANT_INITIALISERS:
+        walk.replace_items(graph.input, (info for info in graph.input if info.name not in constants))
+    return write_outline(proto, weights.path.with_name("model.onnx"), model)
+
+
+def _copy(model: Model, folder: Path) -> tuple[pb.ModelProto, WeightFile]:
+    proto, weights = walk.copy_of(model.require_onnx()), WeightFile.apart_from(model, folder)
+    weights.adopt(proto, model)
+    return proto, weights
+
+
+def _open(kind: pb.TypeProto) -> None:
+    if (which := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        _open(getattr(kind, str(which)).elem_type)
+    elif which == "tensor_type":
+        for dim in kind.tensor_type.shape.dim:
+            dim.Clear()

@@ -1,0 +1,68 @@
+"""What has changed in a case since an earlier run. --known and --baseline both ask here."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+from checkmodel.report import words
+from checkmodel.values.endings import Ending, ending_of
+from checkmodel.values.records import OUTCOMES, Change, Record
+from checkmodel.values.terms import ChangeKind
+
+_GROWTH = 2.0
+_NEWLY: dict[str, ChangeKind] = {"unsupported": "newly-unsupported", "skipped": "newly-skipped"}
+
+
+def change_of(record: Record, before: Ending | None) -> Change | None:
+    """Apart from a mended case, each change is for the worse. `before` is None for a case that is new."""
+    label, now = record.label, ending_of(record.result)
+
+    def change(kind: ChangeKind, detail: str) -> Change:
+        return Change(kind, label.name, label.arch, detail)
+
+    newly = change(_NEWLY.get(now.outcome, "newly-failing"), words.record_headline(record))
+    if before is None or before.outcome == "skipped":
+        return None if OUTCOMES[label.outcome] or now.outcome == "pass" else newly
+    if now.outcome == "pass":
+        return None if before.outcome == "pass" else change("mended", f"it was {before}")
+    if before.outcome == "pass" or now.outcome == "skipped":
+        return newly
+    if not now.is_like(before):
+        return change("fails-differently", f"it was {before}, and is now {now}")
+    if now.exceeds(before, _GROWTH):
+        return change("error-grew", f"from {words.number(before.error)} to {now.error or 'NaN or infinity'}")
+    return None
+
+
+def against_baseline(before: Sequence[Record], after: Sequence[Record]) -> Iterator[Change]:
+    earlier = {record.key: record for record in before}
+    # A suite file may have been renamed since.
+    by_name = {record.key[1:]: record for record in before}
+    for record in after:
+        old = earlier.get(record.key) or by_name.get(record.key[1:])
+        change = change_of(record, ending_of(old.result) if old else None)
+        if old and (change is None or change.kind == "error-grew") and (grown := list(_grown_outputs(old, record))):
+            yield from grown
+        elif change:
+            yield change
+    present = {record.key[1:] for record in after}
+    yield from (
+        Change("gone", old.label.name, old.label.arch, "") for key, old in by_name.items() if key not in present
+    )
+
+
+def _grown_outputs(old: Record, record: Record) -> Iterator[Change]:
+    """A baseline has every output's error, also where the case passes."""
+    was = _errors(old)
+    for name, error in _errors(record).items():
+        if name in was and error > _GROWTH * was[name]:
+            detail = f"{name}: from {was[name]:.3g} to {error:.3g}"
+            yield Change("error-grew", record.label.name, record.label.arch, detail)
+
+
+def _errors(record: Record) -> dict[str, float]:
+    worst: dict[str, float] = defaultdict(float)
+    for output in record.result.outputs:
+        worst[output.name] = max(worst[output.name], output.max_abs or 0.0)
+    return worst

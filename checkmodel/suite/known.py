@@ -1,0 +1,150 @@
+"""The file of --known: how each case is known to end, by suite and architecture."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from checkmodel.suite.changes import change_of
+from checkmodel.system.files import locked, write_text
+from checkmodel.values.endings import Ending, ending_of
+from checkmodel.values.errors import UsageError
+from checkmodel.values.records import Change, Record, Run
+from checkmodel.values.results import from_plain
+from checkmodel.values.terms import EXIT_CODES
+from checkmodel.values.text import suggestion
+
+_FORMAT = 1
+_OUTCOMES = (*EXIT_CODES, "unsupported", "skipped")
+_KEYS = ("outcome", "how", "error")
+
+Sections = dict[tuple[str, str], dict[str, Ending]]  # by suite and the host's architecture, then by case
+
+
+class KnownFile(NamedTuple):
+    path: Path
+    update: bool
+
+
+class Known:
+    def __init__(self, file: KnownFile) -> None:
+        self.path, self.updating = file
+        if not self.updating and not self.path.exists():
+            raise UsageError(f"--known {self.path} does not exist; --update-known writes it")
+        self._sections = _read(self.path)
+
+    def ending(self, key: tuple[str, str, str]) -> Ending | None:
+        return self._sections.get(key[:2], {}).get(key[2])
+
+    def judged(self, record: Record) -> Record:
+        """With the label that says whether the file has foreseen it. What is being recorded counts as foreseen."""
+        before = self.ending(record.key)
+        change = change_of(record, before)
+        is_news = change is not None and change.kind != "mended"
+        known = True if self.updating else None if before is None and not is_news else not is_news
+        return replace(record, label=replace(record.label, known=known))
+
+    def absent(self, run: Run, is_missing: Callable[[str], bool]) -> list[str]:
+        """The known cases of this run's suite and architecture that it should have had."""
+        return list(filter(is_missing, self._sections.get((run.suite, run.host_arch), ())))
+
+    def changes(self, records: Iterable[Record], runs: Iterable[Run]) -> Iterator[Change]:
+        for record in records:
+            is_first_recording = self.updating and record.key[:2] not in self._sections
+            if not is_first_recording and (change := change_of(record, self.ending(record.key))):
+                yield change
+        yield from (Change("gone", name, run.host_arch, "") for run in runs for name in run.gone)
+
+    def notes(self, runs: Iterable[Run], every_section: bool = False) -> list[str]:
+        """What the file and the runs do not have in common."""
+        ran = dict.fromkeys((run.suite, run.host_arch) for run in runs)
+        notes = [
+            f"{self.path} has nothing on {suite} on {arch}, so every failure there is new"
+            for suite, arch in ran
+            if (suite, arch) not in self._sections and not self.updating
+        ]
+        others = [key for key in self._sections if every_section and key not in ran]
+        return notes + [
+            f"{self.path} also knows {suite} on {arch}, which has no results here" for suite, arch in others
+        ]
+
+    def update(self, records: Iterable[Record], runs: Iterable[Run]) -> None:
+        """Only what these runs cover changes. Shards and architectures may update one file at the same time."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with locked(self.path.parent):
+            sections = _read(self.path)
+            for run in runs:
+                for name in run.gone:
+                    sections.get((run.suite, run.host_arch), {}).pop(name, None)
+            for record in records:
+                cases, now = sections.setdefault(record.key[:2], {}), ending_of(record.result)
+                before = cases.get(record.label.name)
+                # An error that only wavers must not show up in every commit.
+                if before is None or not now.is_like(before) or change_of(record, before):
+                    cases[record.label.name] = now
+            write_text(self.path, _text(sections))
+
+
+def _text(sections: Sections) -> str:
+    """JSON with one case on each line."""
+
+    def block(members: dict[str, str], depth: int) -> str:
+        lines = [f"{'  ' * depth}{json.dumps(key)}: {members[key]}" for key in sorted(members)]
+        return "{\n" + ",\n".join(lines) + f"\n{'  ' * (depth - 1)}}}"
+
+    suites: dict[str, dict[str, str]] = {}
+    for (suite, arch), cases in sections.items():
+        entries = {
+            name: json.dumps({key: value for key, value in vars(ending).items() if value not in (None, "")})
+            for name, ending in cases.items()
+        }
+        suites.setdefault(suite, {})[arch] = block(entries, 4)
+    by_suite = {suite: block(architectures, 3) for suite, architectures in suites.items()}
+    return block({"format": str(_FORMAT), "suites": block(by_suite, 2)}, 1) + "\n"
+
+
+def _read(path: Path) -> Sections:
+    if not os.path.lexists(path) or not (contents := path.read_bytes()).strip():
+        return {}
+    try:
+        data = json.loads(contents, object_pairs_hook=_without_repeats)
+        if _mapping(data, "the file")["format"] > _FORMAT:
+            raise ValueError(f"its format {data['format']} needs a newer checkmodel")
+        return {
+            (suite, arch): {name: _ending(name, entry) for name, entry in _mapping(cases, arch).items()}
+            for suite, architectures in _mapping(data["suites"], "suites").items()
+            for arch, cases in _mapping(architectures, suite).items()
+        }
+    except json.JSONDecodeError as error:
+        cause = "a merge conflict" if b"\n<<<<<<< " in contents else error.msg
+        raise UsageError(f"--known {path}:{error.lineno}: not valid JSON: {cause}") from None
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        cause = f"it has no {error}" if isinstance(error, KeyError) else str(error)
+        raise UsageError(f"--known {path} is not a file of known results: {cause}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"{key!r} stands twice")
+        members[key] = value
+    return members
+
+
+def _mapping(value: Any, what: str) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise TypeError(f"{what} is not a mapping")
+    return value
+
+
+def _ending(name: str, entry: Any) -> Ending:
+    if unknown := _mapping(entry, name).keys() - set(_KEYS):
+        raise ValueError(f"{name} has the unknown key {min(unknown)!r}{suggestion(min(unknown), _KEYS)}")
+    if (outcome := entry["outcome"]) not in _OUTCOMES:
+        raise ValueError(f"{name} has the unknown outcome {outcome!r}{suggestion(str(outcome), _OUTCOMES)}")
+    return from_plain(Ending, entry)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from checkmodel.backends.device import Device, NumberFormat
     from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
     from checkmodel.backends.program import Loaded, Program
+    from checkmodel.backends.traces import Snapshot, Trace
     from checkmodel.graph.model import Model
     from checkmodel.tensors.tensor import Tensor
     from checkmodel.values.errors import CheckFailed, StageFailure, UsageError
@@ -35,8 +36,10 @@ __all__ = [
     "Program",
     "Reading",
     "Result",
+    "Snapshot",
     "StageFailure",
     "Tensor",
+    "Trace",
     "UsageError",
     "__version__",
     "assert_close",
@@ -49,6 +52,7 @@ _HOMES = {
     "backends.device": ("Device", "NumberFormat"),
     "backends.dialect": ("Dialect", "Flag", "ParsedFlags"),
     "backends.program": ("Loaded", "Program"),
+    "backends.traces": ("Snapshot", "Trace"),
     "graph.model": ("Model",),
     "tensors.tensor": ("Tensor",),
     "values.errors": ("CheckFailed", "StageFailure", "UsageError"),

@@ -13,8 +13,10 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 from checkmodel.backends.device import Device, NumberFormat
 from checkmodel.backends.dialect import Dialect, ParsedFlags
 from checkmodel.backends.program import Program
+from checkmodel.backends.traces import Snapshot, Trace
 from checkmodel.graph.model import Model
 from checkmodel.system import host
+from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.ports import Shape
@@ -129,6 +131,26 @@ class Backend(abc.ABC):
     def flags_to_disable(self, passes: Sequence[str]) -> Flags:
         """Flags that, added to this side's own, turn those passes off."""
         return (f"{self.disable_flag}{','.join(passes)}",)
+
+    def list_parts(self, name: str) -> list[str]:
+        """The patterns inside a pass that `flags_to_disable` can turn off one by one."""
+        return []
+
+    def trace(self, job: Job, folder: Path) -> Trace | None:
+        """Compile the model, and keep its IR in `folder`. A compiler that fails on the way still has a trace."""
+        return None
+
+    def compile_from(self, job: Job, snapshot: Snapshot) -> Program:
+        """Finish a build of `job.model` from IR that this backend wrote, under any flags and in any install."""
+        raise StageFailure(f"the {self.name} backend cannot compile its own IR", unsupported=True)
+
+    def as_onnx(self, snapshot: Snapshot) -> pb.ModelProto | None:
+        """The IR as a model, if it still is one, with its inputs and outputs in the order of the original's."""
+        return None
+
+    def standalone(self, job: Job, folder: Path) -> list[Flags]:
+        """The compiler's own commands, to be run in `folder`. That holds `job.model`, and gets what else they need."""
+        return []
 
     def describe_device(self) -> Device | None:
         """The accelerator that the flags ask for, if any."""

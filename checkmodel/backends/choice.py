@@ -10,13 +10,16 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from checkmodel.backends.program import Program
 from checkmodel.system import host, probes
 from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Notice
+
+if TYPE_CHECKING:
+    from checkmodel.tensors.protos import pb
 
 AUTO = "auto"
 SIMULATOR = "ort"
@@ -35,6 +38,14 @@ ORACLE_WORKER = Program("checkmodel.backends.reference.loader", computes_with_nu
 SECOND_OPINIONS = (Choice("ort", ("-O0",)), ORACLE)
 # Runs a changed copy of a model at once, to try inputs on it or to measure its rounding.
 QUICK_EVALUATOR = SECOND_OPINIONS[0]
+# Where those leave open which side is wrong, the first of these that is installed and takes a side is heard too.
+TIE_BREAKERS = (Choice("c", ("-O0",)), Choice("iree", ("-O0",)), Choice("onnx-mlir", ("-O0",)))
+
+
+def oracle_misreads(model: pb.ModelProto) -> bool:
+    from checkmodel.backends.reference.misreadings import misreads
+
+    return misreads(model)
 
 
 def names_for(case: Case) -> tuple[str, str]:

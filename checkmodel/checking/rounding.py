@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from checkmodel.backends.api import Backend
@@ -36,7 +36,6 @@ class Subject(NamedTuple):
     sets: Sequence[Values]
     expected: Sequence[Values]
     rules: Rules
-    timeout: float | None = None  # in place of the case's own
 
 
 @dataclass(frozen=True)
@@ -90,8 +89,7 @@ def _measure_on(
     """Each set's allowances, and what the backend said if it failed."""
 
     def run(sets: list[Values]) -> Outcome:
-        request = request_for(plan, backend, jittered.model, sets)
-        return Runner(runner.processes).run(replace(request, timeout=jittered.timeout or request.timeout))
+        return runner.quiet().run(request_for(plan, backend, jittered.model, sets))
 
     decides = any(exposure.decisions for exposure in exposures.values())
     runs = NoisyRuns(jittered.model, jittered.sets, jittered.expected, decides, run)

@@ -56,6 +56,6 @@ def set_up(case: Case, runner: Runner, scratch: Path) -> Setup:
 
 def _open(case: Case, source: object, folder: Path) -> Model:
     model = open_model(source, folder)
-    if case.pin_random and walk.unseeded_random_nodes(model.proto):
+    if case.pin_random and walk.unseeded_random_nodes(model.proto, surely=False):
         return with_pinned_random(model, case.seed, folder / "pinned" / "model.onnx")
     return model

@@ -121,7 +121,8 @@ def report(arguments: Sequence[str]) -> int:
 def _line(record: Record, place: str = "") -> str:
     culprits = record.result.diagnosis.culprits if record.result.diagnosis else []
     blame = "".join(
-        f"; {' '.join([item.kind, *item.flags])}" + (f" at {listing(item.nodes, most=3)}" if item.nodes else "")
+        f"; {' '.join(dict.fromkeys([item.kind, *item.flags, *item.passes]))}"
+        + (f" at {listing(item.nodes, most=3)}" if item.nodes else "")
         for item in culprits
     )
     text = f"{words.record_status(record):<12} {record.label.name}{place}: {words.record_headline(record)}{blame}"

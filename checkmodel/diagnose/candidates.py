@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from checkmodel.compare.outputs import Rules
 from checkmodel.graph.model import Model
@@ -29,3 +29,14 @@ class Candidate:
     rules: Rules  # the user's tolerances
     tight: Rules
     convert: Callable[[Values], Values]  # the suspect's outputs, in the names and types of `expected`
+
+    @property
+    def has_two_models(self) -> bool:
+        """A part's file is named after its contents, so two graphs that agree in a part have one model of it."""
+        return self.trusted.model().path != self.suspect.model().path
+
+    def as_trusted(self) -> Candidate:
+        """With the trusted side's model in the suspect's place."""
+        if not self.has_two_models:
+            return self
+        return replace(self, key=(self.key, "trusted"), suspect=self.trusted, convert=dict)

@@ -5,14 +5,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import math
+import tempfile
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from checkmodel.backends import choice, registry
-from checkmodel.backends.api import Backend
+from checkmodel.backends.api import Backend, Job
 from checkmodel.backends.device import NumberFormat
+from checkmodel.backends.traces import Snapshot, Trace
 from checkmodel.checking.check import run_check
 from checkmodel.checking.plan import Plan
 from checkmodel.checking.rounding import Subject, measure
@@ -21,6 +25,7 @@ from checkmodel.compare.spread import Allowance
 from checkmodel.diagnose import format_rules
 from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.observations import Observation, signature_of
+from checkmodel.diagnose.problem import as_of_run
 from checkmodel.execution.cache import Cache
 from checkmodel.execution.job import Request
 from checkmodel.execution.runner import Outcome, Runner
@@ -31,7 +36,7 @@ from checkmodel.graph.writing import WeightFile, write_outline
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import value_digest, write_text
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Tensor, Values, values_digest
+from checkmodel.tensors.tensor import Tensor, Values, typical_size, values_digest
 from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Accelerator, Failure, Result
@@ -41,22 +46,23 @@ class OutOfTime(Exception):
     """The budget is spent."""
 
 
-class NoPasses(Exception):
-    """A backend failed when it was asked for its passes."""
+class Unanswered(Exception):
+    """A backend failed when it was asked about a candidate, such as for its passes."""
 
 
 class Experiments:
-    def __init__(self, plan: Plan, runner: Runner, folder: Path) -> None:
-        self._plan, self._folder = plan, folder
-        self._runner, self._progress = Runner(runner.processes), runner.progress
-        self._deadline, self._timeout = time.monotonic() + plan.case.budget, plan.case.timeout
+    def __init__(self, plan: Plan, runner: Runner, folder: Path, repeats: int = 1) -> None:
+        """Each input set is run `repeats` times through one loaded build, and its last outputs count."""
+        self._plan, self._folder, self.repeats = plan, folder, repeats
+        self._runner, self._progress = runner.quiet(), runner.progress
+        self._runner.deadline, self._timeout = time.monotonic() + plan.case.budget, plan.case.timeout
         self._weights = WeightFile(folder, "diagnosis.weights")
         self._cache = Cache(folder / "cache")  # candidates would crowd real builds out of the user's cache
         self._runs, self._activity = 0, ""
         self._names: set[str] = set()
         self._seen: dict[Hashable, Observation] = {}
         self._backends: dict[Hashable, Backend | None] = {}
-        self._passes: dict[Hashable, list[str]] = {}
+        self._answers: dict[Hashable, Any] = {}
         self._allowances: dict[Hashable, dict[str, Allowance]] = {}
         self.device_format: NumberFormat | None = None  # once it is set, what ran on a device is judged by it
         self.expects_rounded = False  # whether the trusted side has such a device, so that everything is
@@ -74,6 +80,14 @@ class Experiments:
     def budget(self) -> float:
         return self._plan.case.budget
 
+    @property
+    def is_half_spent(self) -> bool:
+        return self._runner.deadline - time.monotonic() < self.budget / 2
+
+    def require_time(self) -> None:
+        if time.monotonic() >= self._runner.deadline:
+            raise OutOfTime
+
     def announce(self, activity: str) -> None:
         self._activity = activity
         self._progress("diagnosis", activity and f"{activity}, {self._runs} runs so far")
@@ -88,7 +102,7 @@ class Experiments:
             self._timeout = before
 
     def allow_at_least(self, seconds: float) -> None:
-        self._deadline = max(self._deadline, time.monotonic() + seconds)
+        self._runner.deadline = max(self._runner.deadline, time.monotonic() + seconds)
 
     # Backends.
 
@@ -137,22 +151,30 @@ class Experiments:
 
     # Running.
 
-    def run(self, backend: Backend, model: Model, inputs: list[Values], timeout: float | None = None) -> Outcome:
-        request = self._request(backend, model, inputs, timeout)
+    def run(
+        self,
+        backend: Backend,
+        model: Model,
+        inputs: list[Values],
+        timeout: float | None = None,
+        resume: Snapshot | None = None,
+    ) -> Outcome:
+        request = replace(self._request(backend, model, inputs, timeout), resume=resume, timed_runs=self.repeats)
         self._runs += 1
         self.announce(self._activity)
         try:
             outcome = self._runner.run(request)
         except UsageError as error:  # flags that make no sense apart, or for this part
             return Outcome(failure=Failure("test", "compile", "error", str(error), unsupported=True))
-        if outcome.failure and outcome.failure.symptom == "timeout" and time.monotonic() >= self._deadline:
-            raise OutOfTime
-        return outcome
+        if outcome.failure and outcome.failure.symptom == "timeout":
+            self.require_time()
+        return as_of_run(outcome, self.repeats)
 
-    def observe(self, candidate: Candidate, backend: Backend) -> Observation:
-        """What the suspect's form of the candidate does on this backend."""
-        if (key := self._key(candidate, backend)) not in self._seen:
-            self.remember(candidate, backend, self.run(backend, candidate.suspect.model(), [candidate.suspect.inputs]))
+    def observe(self, candidate: Candidate, backend: Backend, resume: Snapshot | None = None) -> Observation:
+        """What the suspect's form of the candidate does on this backend, or what that makes of some IR of it."""
+        if (key := self._key(candidate, backend, resume and resume.digest)) not in self._seen:
+            build = candidate.suspect
+            self._seen[key] = self.judge(candidate, self.run(backend, build.model(), [build.inputs], resume=resume))
         return self._seen[key]
 
     def remember(self, candidate: Candidate, backend: Backend, outcome: Outcome) -> Observation:
@@ -171,9 +193,14 @@ class Experiments:
             loose = tight = compare_outputs(expected, outputs, measured)
         else:
             loose, tight = (compare_outputs(expected, outputs, rules) for rules in (candidate.rules, candidate.tight))
-        failing = not all(result.passed for result in loose + tight)
+        shares = {
+            result.name: (result.max_abs or math.inf) / (typical_size(expected.get(result.name)) or 1e-30)
+            for result in loose + tight
+            if not result.passed
+        }
+        is_idle = outcome.accelerator is not None and not outcome.accelerator.nodes_on
         # Outputs hold files open, so only those that a judgement may want are kept.
-        return Observation(None, None, loose, tight, outputs if failing else {}, explained)
+        return Observation(None, None, loose, tight, outputs if shares else {}, explained, shares, is_idle)
 
     def _measured_rules(self, candidate: Candidate, outputs: Values) -> Rules | None:
         """Under --atol auto each part gets a tolerance of its own, which is a better judge than any fixed share."""
@@ -184,7 +211,7 @@ class Experiments:
             return rules
         if values_digest([outputs]) == values_digest([candidate.expected]):
             return None
-        measured = self._measure(candidate, rules)
+        measured = self.measure(candidate, rules)
         return replace(rules, measured=measured) if measured.keys() >= candidate.expected.keys() else None
 
     def _format_rules(self, candidate: Candidate, outputs: Values, placed: Accelerator | None) -> Rules | None:
@@ -194,16 +221,15 @@ class Experiments:
         rules = format_rules.surely_explained(candidate, narrow)
         if all(result.passed for result in compare_outputs(candidate.expected, outputs, rules)):
             return rules
-        measured = self._measure(candidate, rules, None if self.expects_rounded else placed)
+        measured = self.measure(candidate, rules, None if self.expects_rounded else placed)
         return format_rules.explained(candidate, narrow, measured)
 
-    def _measure(self, candidate: Candidate, rules: Rules, placed: Accelerator | None = None) -> dict[str, Allowance]:
+    def measure(self, candidate: Candidate, rules: Rules, placed: Accelerator | None = None) -> dict[str, Allowance]:
+        """How far rounding moves each output."""
         if (key := (candidate.key, placed and tuple(placed.nodes_on))) not in self._allowances:
-            trusted, timeout = candidate.trusted, self._within_budget(self._plan.case.timeout)
-            subject = Subject(trusted.model(), [trusted.inputs], [candidate.expected], rules, timeout)
+            subject = Subject(candidate.trusted.model(), [candidate.trusted.inputs], [candidate.expected], rules)
             found = measure(self._plan, self._runner, subject, [placed] if placed else []).allowances
-            if not found and time.monotonic() >= self._deadline:
-                raise OutOfTime
+            self.require_time()
             self._allowances[key] = found[0] if found else {}
         return self._allowances[key]
 
@@ -211,20 +237,41 @@ class Experiments:
         """By compiling, without a run."""
         return self._runner.describe(self._request(backend, model, [], None)).accelerator
 
+    def ask(self, backend: Backend, model: Model, inputs: Values, question: Callable[[Backend, Job], Any]) -> Any:
+        try:
+            outcome = self._runner.ask(self._request(backend, model, [inputs], None), question)
+        except UsageError as error:
+            raise Unanswered(str(error)) from None
+        self.require_time()
+        if outcome.failure:
+            raise Unanswered(outcome.failure.message.partition("\n")[0])
+        return outcome.answer
+
     def passes_of(self, backend: Backend, candidate: Candidate) -> list[str]:
-        if (key := self._key(candidate, backend)) not in self._passes:
-            model, inputs = candidate.suspect.model(), [candidate.suspect.inputs]
-            outcome = self._runner.passes(self._request(backend, model, inputs, None))
-            if outcome.failure:
-                raise NoPasses(outcome.failure.message.partition("\n")[0])
-            self._passes[key] = outcome.answer
-        return self._passes[key]
+        return list(self._answer("passes", backend, candidate, lambda own, job: list(map(str, own.list_passes(job)))))
+
+    def trace(self, backend: Backend, candidate: Candidate) -> Trace | None:
+        def question(own: Backend, job: Job) -> Trace | None:
+            found = own.trace(job, Path(tempfile.mkdtemp(dir=self._folder)))
+            return found and Trace([Snapshot(*snapshot) for snapshot in found.snapshots], found.failed_in)
+
+        trace: Trace | None = self._answer("trace", backend, candidate, question)
+        return trace
+
+    def _answer(
+        self, topic: str, backend: Backend, candidate: Candidate, question: Callable[[Backend, Job], Any]
+    ) -> Any:
+        if (key := self._key(candidate, backend, topic)) not in self._answers:
+            self._answers[key] = self.ask(backend, candidate.suspect.model(), candidate.suspect.inputs, question)
+        return self._answers[key]
 
     def check(self, case: Case) -> Result:
         """A whole check, uncached, in the time that is left."""
-        timeout = self._within_budget(case.timeout)
         with scratch_folder() as scratch:
-            return run_check(replace(case, no_cache=True, timeout=timeout), self._runner, scratch).result
+            result = run_check(replace(case, no_cache=True), self._runner, scratch).result
+        if result.failure and result.failure.symptom == "timeout":
+            self.require_time()
+        return result
 
     def learn_names(self, names: Iterable[str]) -> None:
         """Of nodes and values. Error messages are compared without them."""
@@ -234,24 +281,19 @@ class Experiments:
         return signature_of(failure, self._names)
 
     def _request(self, backend: Backend, model: Model, inputs: list[Values], timeout: float | None) -> Request:
-        left = self._deadline - time.monotonic()
-        if left <= 0:
-            raise OutOfTime
+        self.require_time()
         like = self._plan.request("test", inputs)
         return replace(
             like,
             backend=self.suited_to(model, backend),
             model=model,
-            timeout=min(timeout or self._timeout, left),
+            timeout=min(timeout or self._timeout, self._plan.case.timeout),
             caches=like.caches._replace(builds=like.caches.main if self._is_whole(model) else self._cache),
         )
-
-    def _within_budget(self, timeout: float) -> float:
-        return min(timeout, max(self._deadline - time.monotonic(), 0.1))
 
     def _is_whole(self, model: Model) -> bool:
         return model is self._plan.model or model is self._plan.test_model
 
     @staticmethod
-    def _key(candidate: Candidate, backend: Backend) -> Hashable:
-        return candidate.key, repr(backend.settings())
+    def _key(candidate: Candidate, backend: Backend, detail: str | None = None) -> Hashable:
+        return candidate.key, repr(backend.settings()), detail

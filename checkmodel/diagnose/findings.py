@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from checkmodel.backends import registry
+from checkmodel.backends.traces import Snapshot
 from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.flag_search import GuiltyFlags
@@ -15,6 +19,15 @@ from checkmodel.tensors.protos import pb
 from checkmodel.values.results import Culprit, NodeError
 
 
+class GuiltyPass(NamedTuple):
+    """What the compiler's IR shows."""
+
+    name: str | None
+    evidence: str
+    before: Snapshot | None = None
+    after: Snapshot | None = None
+
+
 @dataclass(eq=False)
 class Finding:
     """One culprit, or the failure as a whole."""
@@ -23,26 +36,87 @@ class Finding:
     observation: Observation
     guilt: GuiltyFlags
     judgement: Judgement
-    nodes: list[pb.NodeProto] = field(default_factory=list)
+    nodes: list[pb.NodeProto] = field(default_factory=list)  # of the site that the candidate shows
     inside: tuple[str, ...] = ()
     fails: Condition | None = None  # what its candidate was reduced to keep doing
-    passes: list[str] = field(default_factory=list)
     minimal: bool = False
+    elsewhere: list[list[pb.NodeProto]] = field(default_factory=list)  # its other sites
+    models_differ: bool = False  # the test model is at fault, and no compiler
+    replaced: list[str] = field(default_factory=list)  # the operators that the reference's model has there instead
+    cures: list[list[str]] | None = None  # sets of passes to turn off; None until they have been sought
+    own_cure: list[str] | None = None  # the one that acts in the guilty pass, once that is known
+    guilty_pass: GuiltyPass | None = None
     reproducer: str | None = None
 
+    @property
+    def sites(self) -> list[list[pb.NodeProto]]:
+        return [self.nodes, *self.elsewhere]
+
+    @property
+    def may_have_a_pass(self) -> bool:
+        return not self.models_differ and self.judgement.kind not in ("rounding", "precision-loss", "nondeterministic")
+
+    @property
+    def best_cure(self) -> list[str]:
+        return self.own_cure or next(iter(self.cures or ()), [])
+
+    def blame_absence_of(self, node: pb.NodeProto) -> None:
+        evidence = f"The test model lacks {node.name}, and gives what the reference's model gives without that node."
+        self.nodes, self.models_differ, self.judgement = [node], True, Judgement("wrong-code", evidence)
+
+    def is_dwarfed_by(self, share: float) -> bool:
+        """Whether another site's error is so much larger that the reproducer should show that one."""
+        return min(share, 1) > 10 * self.observation.share
+
+    def show(self, candidate: Candidate, seen: Observation, fails: Condition | None, nodes: list[pb.NodeProto]) -> None:
+        """Make another of its sites the first."""
+        self.elsewhere = [site for site in self.sites if site != nodes]
+        self.candidate, self.observation, self.fails, self.nodes = candidate, seen, fails, nodes
+
+    def identity(self) -> object:
+        """Equal for two sites of one fault."""
+        place = self.cures[0] if self.cures else (sorted({node.op_type for node in self.nodes}), self.replaced)
+        return self.judgement.kind, self.observation.signature, self.guilt.flags, self.inside, self.models_differ, place
+
     def culprit(self) -> Culprit:
-        others = [flag for flag in self.guilt.flags if flag != self.guilt.level]
+        nodes, backend = [node for site in self.sites for node in site], self.guilt.backend
+        stage = [self.guilty_pass.name] if self.guilty_pass and self.guilty_pass.name else []
         return Culprit(
-            nodes=[node.name for node in self.nodes],
-            flags=self.passes + others if self.passes else self.guilt.flags,
+            nodes=[node.name for node in nodes],
+            flags=self._flags(),
             kind=self.judgement.kind,
             minimal=self.minimal,
             reproducer=self.reproducer,
             level=self.guilt.level,
-            operators=[node.op_type for node in self.nodes],
+            operators=[node.op_type for node in nodes],
             inside=list(self.inside),
             evidence=self.judgement.evidence,
+            passes=list(dict.fromkeys([*stage, *(self.best_cure if self.own_cure is None else self.own_cure)])),
+            pass_evidence=self._pass_evidence(),
+            cures=[
+                shlex.join(backend.flags_to_disable(cure))
+                for cure in sorted(self.cures or (), key=lambda cure: cure != self.best_cure)
+            ],
+            sites=[[node.name for node in site] for site in self.sites] if self.elsewhere else [],
         )
+
+    def _flags(self) -> list[str]:
+        """Where flags can name passes, those stand in place of the level that runs them."""
+        guilt, backend = self.guilt, self.guilt.backend
+        names_passes = backend.disable_flag or registry.is_plugin(type(backend))
+        if self.best_cure and self.nodes and names_passes and (guilt.level in guilt.flags or not backend.levels):
+            return self.best_cure + [flag for flag in guilt.flags if flag != guilt.level]
+        return guilt.flags
+
+    def _pass_evidence(self) -> str:
+        clauses = [self.guilty_pass.evidence] if self.guilty_pass else []
+        if self.cures == []:
+            clauses.append("no pass that can be turned off cures it")
+        elif self.cures and self.own_cure == []:
+            clauses.append("what cures it only keeps the nodes from reaching that pass as they are")
+        elif self.cures and len(self.cures) > 1 and not self.own_cure:
+            clauses.append("several passes each cure it when they are turned off, and the likeliest is named")
+        return "; ".join(clauses)
 
 
 @dataclass
@@ -62,8 +136,24 @@ class Findings:
     def culprits(self) -> list[Finding]:
         return self.found or [self.overall]
 
+    def merged(self, new: Finding) -> Finding:
+        """One that is listed, or the earlier one of which it has now become more sites."""
+        first = next(finding for finding in self.found if finding.identity() == new.identity())
+        if first is not new:
+            self.found.remove(new)
+            first.elsewhere += new.sites
+            if first.is_dwarfed_by(new.observation.share):
+                first.show(new.candidate, new.observation, new.fails, new.nodes)
+                first.judgement = new.judgement
+        return first
+
 
 def whole_failure(experiments: Experiments, problem: Problem) -> Finding:
     """What the check itself saw, with every flag still under suspicion."""
-    seen = experiments.remember(problem.whole, problem.suspect, problem.outcome)
-    return Finding(problem.whole, seen, GuiltyFlags.all_of(problem.suspect), first_judgement(seen))
+    whole = problem.whole
+    seen = experiments.remember(whole, problem.suspect, problem.outcome)
+    if problem.other and problem.other_ran and not whole.has_two_models:
+        experiments.remember(whole, problem.other, problem.other_outcome)
+    found = Finding(whole, seen, GuiltyFlags.all_of(problem.suspect), first_judgement(seen))
+    found.models_differ = whole.has_two_models
+    return found

@@ -1,4 +1,4 @@
-"""The lowest level, the fewest flags and the fewest passes with which a candidate still fails."""
+"""The lowest level and the fewest flags with which a candidate still fails."""
 
 from __future__ import annotations
 
@@ -31,6 +31,12 @@ def _opposites(flags: Sequence[Flag]) -> tuple[str, ...]:
     return tuple(flag.opposite for flag in flags if flag.opposite and not flag.level)
 
 
+def is_cheap_to_search(backend: Backend) -> bool:
+    """Whether to lower the level before reducing. It keeps passes that never met the whole model away from its parts,
+    but where there is a compile, it would cost one of the whole model for every flag."""
+    return not backend.has_builds
+
+
 def find_flags(
     experiments: Experiments, candidate: Candidate, suspect: Backend, trusted: Backend | None, fails: Condition
 ) -> GuiltyFlags:
@@ -59,19 +65,3 @@ def find_flags(
                 names.insert(0, level)
             return GuiltyFlags(build(level, guilty) or suspect, level, names, _opposites(guilty))
     return GuiltyFlags.all_of(suspect)  # their order matters
-
-
-def find_passes(
-    experiments: Experiments, candidate: Candidate, backend: Backend, fails: Condition, first: Sequence[str] = ()
-) -> list[str]:
-    """The fewest passes that, disabled together, cure the candidate. Those in `first` are preferred."""
-    experiments.announce("searching the optimiser's passes")
-
-    def cures(passes: list[str]) -> bool:
-        added = tuple(backend.flags_to_disable(passes)) if passes else ()
-        variant = experiments.variant(backend, backend.given_flags + added)
-        observation = experiments.observe(candidate, variant) if variant else None
-        return bool(observation and not observation.failure and not fails(observation))
-
-    passes = sorted(experiments.passes_of(backend, candidate), key=lambda name: name not in first)
-    return minimise(passes, cures) if passes and cures(passes) else []

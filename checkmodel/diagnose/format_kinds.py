@@ -9,12 +9,13 @@ from checkmodel.compare.outputs import compare_outputs
 from checkmodel.diagnose import format_range
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Finding
-from checkmodel.diagnose.kinds import Judgement, evaluate
+from checkmodel.diagnose.kinds import Judgement
 from checkmodel.diagnose.observations import Observation
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reduce.recording import Recording
+from checkmodel.diagnose.witnesses import Hearing, evaluate
 from checkmodel.tensors.tensor import Values
-from checkmodel.values.terms import Kind
+from checkmodel.values.terms import Kind, Role
 
 
 def classify(experiments: Experiments, problem: Problem, recording: Recording, finding: Finding) -> Judgement:
@@ -32,33 +33,25 @@ def classify(experiments: Experiments, problem: Problem, recording: Recording, f
     else:
         evidence = f"In {worst.name}, {worst.detail or worst.reason}, which no number format explains."
     kind, witness = _who_is_wrong(experiments, problem, recording, finding)
-    if problem.swapped and kind != "undetermined":
-        kind = "reference-wrong" if kind == "wrong-code" else "wrong-code"
     return Judgement(kind, f"{evidence} {witness}")
 
 
 def _who_is_wrong(
     experiments: Experiments, problem: Problem, recording: Recording, finding: Finding
 ) -> tuple[Kind, str]:
-    """By a witness that shares no code with the side that it agrees with."""
-    candidate, seen, trusted = finding.candidate, finding.observation, recording.recorder.name
-    own, others = ("reference", "test") if problem.swapped else ("test", "reference")
-    cured = f"Without the guilty flags, the same compiler agrees with the {others}."
-    if finding.guilt.flags and trusted != problem.suspect.name:
-        return "wrong-code", cured
-    for witness in (other for other in choice.SECOND_OPINIONS if other.backend != trusted):
-        outputs = evaluate(experiments, candidate, witness)
-        if isinstance(outputs, str):
-            continue
-        if _agree(candidate.expected, outputs, seen):
-            return "wrong-code", f"{_title(witness)} agrees with the {others}."
-        if witness.backend != problem.suspect.name and _agree(outputs, seen.outputs, seen):
-            return "reference-wrong", f"{_title(witness)} agrees with the {own}."
-    return ("wrong-code", cured) if finding.guilt.flags else ("undetermined", "No other backend agrees with either.")
+    candidate, seen = finding.candidate, finding.observation
+    own: Role = "reference" if problem.swapped else "test"
+    other: Role = "test" if problem.swapped else "reference"
+    if finding.guilt.flags and recording.recorder.name != problem.suspect.name:
+        kind: Kind = "reference-wrong" if problem.swapped else "wrong-code"
+        return kind, f"Without the guilty flags, the same compiler agrees with the {other}."
 
+    def sides_with(outputs: Values) -> Role | None:
+        return (
+            other if _agree(candidate.expected, outputs, seen) else own if _agree(outputs, seen.outputs, seen) else None
+        )
 
-def _title(witness: choice.Choice) -> str:
-    return choice.ORACLE_TITLE if witness == choice.ORACLE else f"The {witness.backend} backend"
+    return Hearing(experiments, problem, candidate, sides_with).decide(evaluate(experiments, candidate, choice.ORACLE))
 
 
 def _agree(expected: Values, outputs: Values, seen: Observation) -> bool:

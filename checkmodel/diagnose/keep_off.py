@@ -26,7 +26,7 @@ from checkmodel.checking.plan import Plan
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.problem import Problem
-from checkmodel.diagnose.reproducer import free_paths
+from checkmodel.diagnose.reproducer.writer import free_paths
 from checkmodel.graph.model import Model
 from checkmodel.inputs.generate import generate
 from checkmodel.system.files import write_text

@@ -1,27 +1,28 @@
-"""What kind of difference it is, judged by a float64 evaluation.
+"""What kind of difference it is: whether rounding explains it, and if not, which side is wrong.
 
-The yardstick is how far an independent float32 evaluation lies from the float64 one.
+The yardstick is how far an independent float32 evaluation lies from a float64 one.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from checkmodel.backends.choice import EXACT_ORACLE, ORACLE, ORACLE_TITLE, Choice
+from checkmodel.backends.choice import EXACT_ORACLE, ORACLE, ORACLE_TITLE
 from checkmodel.compare.outputs import Rules, compare_outputs
 from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.observations import Observation
+from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.witnesses import Hearing, evaluate
 from checkmodel.graph import walk
 from checkmodel.tensors.tensor import Values, tensors_in, typical_size
 from checkmodel.values.case import PerOutput
-from checkmodel.values.terms import Kind
+from checkmodel.values.terms import Kind, Role
 from checkmodel.values.text import round_up
 
-_NEAR, _FAR = 16, 100  # in yardsticks
+_NEAR, _FAR, _VERY_FAR = 16, 100, 1000  # in yardsticks
 _CLEARLY_WRONG = 1e-3  # as a share of the output's size
 _THRESHOLDS = (
     *("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK"),
@@ -46,16 +47,6 @@ def distance(first: Values, second: Values, name: str, rules: Rules) -> float:
     return 0.0 if result and result.passed else (result and result.max_abs) or math.inf
 
 
-def share_of_size(candidate: Candidate, observation: Observation) -> float:
-    """The worst error as a share of its output's size."""
-    shares = [
-        (result.max_abs or math.inf) / (typical_size(candidate.expected.get(result.name)) or 1e-30)
-        for result in (*observation.loose, *observation.tight)
-        if not result.passed
-    ]
-    return max(shares, default=0.0)
-
-
 def may_be_a_flip(candidate: Candidate, observation: Observation) -> bool:
     """Whether rounding in one node may just have crossed a threshold in another, for a few elements."""
     nodes = [node for node in candidate.suspect.model().proto.graph.node if node.op_type != "Constant"]
@@ -65,9 +56,7 @@ def may_be_a_flip(candidate: Candidate, observation: Observation) -> bool:
 
 
 def is_convincing(candidate: Candidate, observation: Observation) -> bool:
-    return observation.mismatches or (
-        share_of_size(candidate, observation) >= _CLEARLY_WRONG and not may_be_a_flip(candidate, observation)
-    )
+    return observation.mismatches or (observation.share >= _CLEARLY_WRONG and not may_be_a_flip(candidate, observation))
 
 
 def _within_one_step(candidate: Candidate, observation: Observation) -> bool:
@@ -82,16 +71,6 @@ def _within_one_step(candidate: Candidate, observation: Observation) -> bool:
     return all((result.max_abs or math.inf) <= (1 if result.exact else 1.01 * step) for result in failing)
 
 
-def evaluate(experiments: Experiments, candidate: Candidate, oracle: Choice) -> Values | str:
-    """The oracle's outputs, or why there are none."""
-    backend = experiments.backend(*oracle)
-    if backend is None:
-        return "it is not available"
-    # It is slow on large models, and must not spend the whole budget.
-    outcome = experiments.run(backend, candidate.trusted.model(), [candidate.trusted.inputs], experiments.budget / 4)
-    return outcome.failure.message.splitlines()[0][:200] if outcome.failure else outcome.outputs[0]
-
-
 def first_judgement(observation: Observation) -> Judgement:
     """What is known without evaluating anything."""
     if failure := observation.failure:
@@ -99,78 +78,107 @@ def first_judgement(observation: Observation) -> Judgement:
     return Judgement("undetermined", "")
 
 
+class _Gap(NamedTuple):
+    """How far apart the sides are in one output."""
+
+    name: str
+    width: float
+    size: float
+    yardstick: float
+    from_exact: dict[Role, float]  # empty if there is no exact evaluation
+
+    @property
+    def is_rounding(self) -> bool:
+        return bool(self.from_exact) and max(self.from_exact.values()) <= _NEAR * self.yardstick < math.inf
+
+    def excess(self, models_differ: bool) -> float:
+        """Above 1, it is a fault. A small error under new flags may be an approximation that they ask for."""
+        approximation = 0 if models_differ else min(_CLEARLY_WRONG * self.size, _VERY_FAR * self.yardstick)
+        far = max(_FAR * self.yardstick, approximation)
+        return 0 if math.isinf(far) else self.width / far if far else math.inf
+
+
 def classify(
-    experiments: Experiments, candidate: Candidate, observation: Observation, models_differ: bool = False
+    experiments: Experiments, problem: Problem, candidate: Candidate, seen: Observation, models_differ: bool = False
 ) -> Judgement:
-    if observation.failure:
-        return first_judgement(observation)
+    if seen.failure:
+        return first_judgement(seen)
+    reference, test = (seen.outputs, candidate.expected) if problem.swapped else (candidate.expected, seen.outputs)
+    sides: dict[Role, Values] = {"reference": reference, "test": test}
+    if not (names := [name for name in seen.failing_names if name in reference and name in test]):
+        return Judgement("undetermined", f"only one side has the output {', '.join(seen.failing_names)}")
     experiments.announce("evaluating in float64")
-    single = evaluate(experiments, candidate, ORACLE)
-    if isinstance(single, str):
-        if models_differ and share_of_size(candidate, observation) >= _CLEARLY_WRONG:
-            return Judgement("wrong-code", "the two models differ here, and so do their results")
-        return Judgement("undetermined", f"{ORACLE_TITLE} cannot evaluate it: {single}")
-    double = evaluate(experiments, candidate, EXACT_ORACLE)
-    exact, oracle = (single, ORACLE_TITLE) if isinstance(double, str) else (double, "a float64 evaluation")
-    judgements = [
-        _classify_output(candidate, observation, name, exact, single, oracle, models_differ)
-        for name in observation.failing_names
-    ]
-    worst = _most_serious(judgements)
-    if worst.kind == "wrong-code" and not models_differ and _within_one_step(candidate, observation):
-        return Judgement("precision-loss", f"no value is off by more than one quantisation step. {worst.evidence}")
-    if (
-        worst.kind in ("wrong-code", "reference-wrong")
-        and not models_differ
-        and (doubt := _doubt(candidate, observation))
-    ):
-        return Judgement("undetermined", f"{doubt}. {worst.evidence}")
-    return worst
+    single = exact = evaluate(experiments, candidate, ORACLE)
+    if not isinstance(single, str) and not isinstance(double := evaluate(experiments, candidate, EXACT_ORACLE), str):
+        exact = double
+    gaps = [_gap(experiments, candidate, sides, name, single, exact) for name in names]
+    title = ORACLE_TITLE if exact is single else "a float64 evaluation"
+    if all(gap.is_rounding for gap in gaps):
+        needed = {round_up(max(4 * gap.yardstick, sum(gap.from_exact.values()))): gap for gap in gaps}
+        return Judgement("rounding", _evidence(needed[max(needed)], sides, candidate.rules, title), max(needed))
+    gap = max((gap for gap in gaps if not gap.is_rounding), key=lambda gap: gap.excess(models_differ))
+    evidence = _evidence(gap, sides, candidate.rules, title)
+    if isinstance(exact, str):
+        evidence += f" {ORACLE_TITLE} cannot evaluate it: {exact.rstrip('.')}."
+    if gap.excess(models_differ) <= 1:
+        return Judgement("undetermined", evidence)
+    near = max(_NEAR * gap.yardstick, min(gap.width / _FAR, _CLEARLY_WRONG * gap.size))
+
+    def sides_with(outputs: Values) -> Role | None:
+        return next((role for role in sides if distance(outputs, sides[role], gap.name, candidate.rules) <= near), None)
+
+    kind, reason = Hearing(experiments, problem, candidate, sides_with).decide(exact)
+    if kind == "wrong-code" and not models_differ and _within_one_step(candidate, seen):
+        return Judgement("precision-loss", f"no value is off by more than one quantisation step. {evidence}")
+    if kind != "undetermined" and not models_differ and (doubt := _doubt(problem, candidate, seen)):
+        return Judgement("undetermined", f"{doubt}. {evidence}")
+    return Judgement(kind, f"{evidence} {reason}")
 
 
-def _doubt(candidate: Candidate, observation: Observation) -> str | None:
+def _doubt(problem: Problem, candidate: Candidate, observation: Observation) -> str | None:
     """Why two right implementations might be this far apart."""
-    if walk.has_seeded_nodes(candidate.suspect.model().proto):
+    if problem.reference_maker != problem.plan.sides.test.name and walk.has_seeded_nodes(
+        candidate.suspect.model().proto
+    ):
         return "it draws random numbers, and ONNX leaves the generator to each backend"
     if may_be_a_flip(candidate, observation):
         return "so few elements differ that rounding may have crossed a threshold"
     return None
 
 
-def _most_serious(judgements: Sequence[Judgement]) -> Judgement:
-    order: tuple[Kind, ...] = ("wrong-code", "reference-wrong", "undetermined", "rounding")
-    return min(judgements, key=lambda found: (order.index(found.kind), -(found.justified_atol or 0)))
-
-
-def _classify_output(
+def _gap(
+    experiments: Experiments,
     candidate: Candidate,
-    observation: Observation,
+    sides: dict[Role, Values],
     name: str,
-    exact: Values,
-    single: Values,
-    oracle: str,
-    models_differ: bool,
-) -> Judgement:
-    if name not in exact or name not in observation.outputs or name not in candidate.expected:
-        return Judgement("undetermined", f"only one side has the output {name}")
-    suspect, trusted, yardstick = (
-        distance(exact, side, name, candidate.rules) for side in (observation.outputs, candidate.expected, single)
-    )
-    size = typical_size(exact[name])
-    floor = max(
-        (tensor.dtype.epsilon * size for tensor in tensors_in(exact[name]) if tensor.dtype.inexact), default=0.0
-    )
-    evidence = f"In {name}, the test is {suspect:.2g} from {oracle} and the reference {trusted:.2g}"
-    if math.isinf(yardstick):
-        return Judgement("undetermined", f"{evidence}, but float32 itself overflows or is undefined here.")
-    yardstick = max(yardstick, floor)
-    evidence += f"; rounding explains about {yardstick:.2g}." if yardstick else "."
-    if max(suspect, trusted) <= _NEAR * yardstick:
-        return Judgement("rounding", evidence, round_up(max(4 * yardstick, suspect + trusted)))
-    # A small error under new flags may be an approximation that they ask for.
-    far = max(_FAR * yardstick, 0 if models_differ or not floor else _CLEARLY_WRONG * size)
-    if trusted <= _NEAR * yardstick and suspect > far:
-        return Judgement("wrong-code", evidence)
-    if suspect <= _NEAR * yardstick and trusted > far:
-        return Judgement("reference-wrong", evidence)
-    return Judgement("undetermined", evidence)
+    single: Values | str,
+    exact: Values | str,
+) -> _Gap:
+    value, rules = candidate.expected[name], candidate.rules
+    width, size = distance(sides["reference"], sides["test"], name, rules), typical_size(value)
+    epsilon = max((tensor.dtype.epsilon for tensor in tensors_in(value) if tensor.dtype.inexact), default=0.0)
+    if isinstance(single, str) or isinstance(exact, str):
+        measured = experiments.measure(candidate, rules).get(name) if epsilon and math.isfinite(width) else None
+        guess = _CLEARLY_WRONG / _FAR * size if epsilon else 0.0
+        return _Gap(name, width, size, max(measured.atol if measured else guess, epsilon * size), {})
+    from_exact = {role: distance(exact, outputs, name, rules) for role, outputs in sides.items()}
+    size = typical_size(exact.get(name)) if min(from_exact.values()) < width else size
+    return _Gap(name, width, size, max(distance(exact, single, name, rules), epsilon * size), from_exact)
+
+
+def _evidence(gap: _Gap, sides: dict[Role, Values], rules: Rules, exact: str) -> str:
+    results = compare_outputs(sides["reference"], sides["test"], replace(rules, softmax_axis=None))
+    if unlike := next(
+        (result.detail for result in results if result.name == gap.name and result.reason != "values"), None
+    ):
+        return f"In {gap.name}, {unlike}."
+    if math.isinf(gap.width):
+        evidence = f"In {gap.name}, one side has NaN or an infinity where the other has not"
+    elif gap.from_exact:
+        test, reference = gap.from_exact["test"], gap.from_exact["reference"]
+        evidence = f"In {gap.name}, the test is {test:.2g} from {exact} and the reference {reference:.2g}"
+    else:
+        evidence = f"In {gap.name}, the sides are {gap.width:.2g} apart"
+    if math.isinf(gap.yardstick):
+        return f"{evidence}, but float32 itself overflows or is undefined here."
+    return f"{evidence}; rounding explains about {gap.yardstick:.2g}." if gap.yardstick else f"{evidence}."

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from checkmodel.compare.outputs import Rules
 from checkmodel.tensors.tensor import Value, Values, tensors_in
@@ -13,6 +13,7 @@ from checkmodel.values.ports import OpenOrder
 from checkmodel.values.results import Failure, OutputResult
 
 TIGHT = 1e-4
+_SMALLER = 30
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _VARYING = re.compile(r"\{[^{}]*\}|\[[^\[\]]*\]|<[^<>]*>|\([^\s()]*\)|\S*([/0-9]|[a-z]_)\S*")
 _CAUSE = re.compile("error|assert|fatal|unreachable", re.IGNORECASE)
@@ -28,6 +29,18 @@ class Observation:
     tight: Sequence[OutputResult] = ()
     outputs: Values = field(default_factory=dict)
     explained: Rules | None = None  # what a device's number format explains, if `tight` is by that
+    shares: dict[str, float] = field(default_factory=dict)  # each failing output's worst error, over its size
+    device_is_idle: bool = False
+
+    @property
+    def share(self) -> float:
+        return max(self.shares.values(), default=0.0)
+
+    def of(self, names: Collection[str]) -> Observation:
+        """Only what concerns these outputs."""
+        loose, tight = ([result for result in own if result.name in names] for own in (self.loose, self.tight))
+        shares = {name: share for name, share in self.shares.items() if name in names}
+        return replace(self, loose=loose, tight=tight, shares=shares)
 
     @property
     def mismatches(self) -> bool:
@@ -58,6 +71,12 @@ def same_failure_as(first: Observation) -> Condition:
     if first.failure:
         return lambda observation: observation.signature == first.signature
     return deviates if first.deviates else mismatches
+
+
+def as_large_as(first: Observation, fails: Condition) -> Condition:
+    """A far smaller error is another one."""
+    least = min(first.share, 1) / _SMALLER
+    return lambda observation: fails(observation) and observation.share >= least
 
 
 def signature_of(failure: Failure, names: Collection[str]) -> tuple[str, ...]:

@@ -28,6 +28,19 @@ class Problem:
     whole: Candidate  # on the first input set that failed
     trial: int
     outcome: Outcome  # what the suspect did with that
+    other_outcome: Outcome
+
+    @property
+    def may_swap(self) -> bool:
+        """Whether the reference can become the suspect of wrong values."""
+        is_live = self.other is not None and not self.outcome.failure
+        return is_live and not self.swapped and not self.whole.has_two_models
+
+    @property
+    def reference_maker(self) -> str | None:
+        """The backend that made the reference's outputs. None for a golden from elsewhere, such as a framework."""
+        side = self.evidence.result.reference
+        return side.backend if side and side.backend != "golden" else None
 
     @property
     def narrow_device(self) -> Device | None:
@@ -44,6 +57,20 @@ def narrow_device_of(backend: Backend | None) -> Device | None:
     return device if device and device.number_format else None
 
 
+def as_of_run(outcome: Outcome, run: int) -> Outcome:
+    """With each input set's latest outputs up to that run of it."""
+    latest = {later.trial: later.outputs for later in outcome.later if later.run <= run}
+    return replace(outcome, outputs=[latest.get(trial, first) for trial, first in enumerate(outcome.outputs)])
+
+
+def reference_is_suspect(evidence: Evidence) -> bool:
+    """It is if it failed, or if it is the one whose later run gave other outputs."""
+    result = evidence.result
+    if result.failure or not result.failing_run:
+        return evidence.reference.failure is not None
+    return (result.failing_trial, result.failing_run) not in [later[:2] for later in evidence.test.later]
+
+
 def problem_of(plan: Plan, evidence: Evidence, swapped: bool) -> Problem:
     trial = evidence.result.failing_trial or 0
     reference = (plan.sides.reference, Build(lambda: plan.model, plan.feed.sets[trial]), evidence.reference)
@@ -54,5 +81,6 @@ def problem_of(plan: Plan, evidence: Evidence, swapped: bool) -> Problem:
     tight = tight_rules(expected, lambda name: typical_size(expected[name]), plan.rules.orders)
     convert = functools.partial(paired_outputs, plan, expected)
     whole = Candidate(("whole", swapped), trusted, build, expected, plan.rules_for(trial), tight, convert)
-    outcome = replace(outcome, outputs=outcome.outputs[trial:])
-    return Problem(plan, evidence, swapped, suspect, other, sound.failure is None, whole, trial, outcome)
+    outcome = as_of_run(outcome, evidence.result.failing_run)
+    outcome, sound = (replace(side, outputs=side.outputs[trial:]) for side in (outcome, sound))
+    return Problem(plan, evidence, swapped, suspect, other, sound.failure is None, whole, trial, outcome, sound)

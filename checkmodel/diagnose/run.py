@@ -11,8 +11,8 @@ from pathlib import Path
 from checkmodel.checking.check import Evidence
 from checkmodel.diagnose.experiments import Experiments, OutOfTime
 from checkmodel.diagnose.findings import Findings, whole_failure
-from checkmodel.diagnose.problem import problem_of
-from checkmodel.diagnose.reproducer import write_reproducer
+from checkmodel.diagnose.problem import problem_of, reference_is_suspect
+from checkmodel.diagnose.reproducer.writer import write_reproducer
 from checkmodel.diagnose.steps import (
     error_path,
     flags,
@@ -22,6 +22,7 @@ from checkmodel.diagnose.steps import (
     repeatability,
     values,
     whole_model,
+    wiring,
     workaround,
 )
 from checkmodel.execution.runner import Runner
@@ -31,11 +32,12 @@ from checkmodel.values.text import round_up
 
 STEPS: tuple[Callable[[Experiments, Findings], None], ...] = (
     repeatability.run_again,
+    wiring.inspect,
     whole_model.judge,
-    flags.search,
     values.record,
     precision.rank_nodes,
     nodes.reduce,
+    flags.search,
     passes.search,
     workaround.search,
     error_path.follow,
@@ -49,8 +51,8 @@ def diagnose(evidence: Evidence, runner: Runner, scratch: Path) -> Diagnosis:
     if evidence.no_diagnosis:
         return Diagnosis(notes=[evidence.no_diagnosis])
     started = time.monotonic()
-    experiments = Experiments(plan, runner, scratch / "diagnosis")
-    problem = problem_of(plan, evidence, swapped=evidence.reference.failure is not None)
+    experiments = Experiments(plan, runner, scratch / "diagnosis", evidence.result.failing_run + 1)
+    problem = problem_of(plan, evidence, reference_is_suspect(evidence))
     findings = Findings(problem, whole_failure(experiments, problem))
     may_finish = _take_steps(experiments, findings)
     if may_finish and plan.case.reproducer:
@@ -101,6 +103,8 @@ def _write_reproducers(experiments: Experiments, findings: Findings, root: Path)
         try:
             finding.reproducer = write_reproducer(experiments, findings.problem, finding, root)
             cause = "it did not fail the same way when it was checked"
+        except OutOfTime:
+            cause = "the budget ran out before it could be checked"
         except (OSError, ImportError) as error:
             cause = describe_os_error(error) if isinstance(error, OSError) else "that needs onnx 1.13 or later"
         if finding.reproducer is None:

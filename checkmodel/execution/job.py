@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from checkmodel.backends import registry
 from checkmodel.backends.api import Backend
 from checkmodel.backends.program import Program
+from checkmodel.backends.traces import Snapshot
 from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache
 from checkmodel.execution.processes import Processes
@@ -46,6 +47,7 @@ class Request:
     keep_going: bool = False  # past an input set that fails
     warmup: int = 0  # runs of each input set before the timed ones
     timed_runs: int = 1
+    resume: Snapshot | None = None  # IR of the model, from which to finish the build
 
 
 def tensor_shapes(values: Values) -> dict[str, Shape]:
@@ -102,10 +104,10 @@ class LocalJob:
 
     def compile(self) -> Program:
         self._on_stage("compile")
-        started = time.monotonic()
+        started, backend, resume = time.monotonic(), self._request.backend, self._request.resume
         with registry.calling(self._kind):
             try:
-                program = self._request.backend.compile(self)
+                program = backend.compile_from(self, resume) if resume else backend.compile(self)
             finally:
                 self.compile_seconds += time.monotonic() - started
                 # Emptied first, so that nonsense from a plug-in is gone even when checking it raises.

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
 from checkmodel.backends import registry
-from checkmodel.backends.api import Reading
+from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.execution.cache import Cache
 from checkmodel.execution.input_sets import LaterRun, run_sets
 from checkmodel.execution.job import LocalJob, Request
@@ -54,6 +54,12 @@ class Runner:
         self.processes, self.progress, self.shared_cache = processes, progress, shared_cache
         self.deadline = math.inf  # by the monotonic clock; whatever runs then times out
 
+    def quiet(self) -> Runner:
+        """One that reports no progress, with the same processes and deadline."""
+        runner = Runner(self.processes)
+        runner.deadline = self.deadline
+        return runner
+
     def run(self, request: Request, identify: bool = False) -> Outcome:
         """Compile the model and run it on each input set. A compiler that fails is an outcome, not an error."""
 
@@ -66,12 +72,14 @@ class Runner:
         """Compile the model, and ask its loader about it."""
         return self._attempt(request, lambda job: Outcome(answer=job.describe(job.compile())))
 
-    def passes(self, request: Request) -> Outcome:
-        def ask(job: LocalJob) -> Outcome:
-            with registry.calling(type(request.backend)):
-                return Outcome(answer=list(map(str, request.backend.list_passes(job))))
+    def ask(self, request: Request, question: Callable[[Backend, Job], Any]) -> Outcome:
+        """Put a question about the model to its backend, such as which passes it has."""
 
-        return self._attempt(request, ask)
+        def answer(job: LocalJob) -> Outcome:
+            with registry.calling(type(request.backend)):
+                return Outcome(answer=question(request.backend, job))
+
+        return self._attempt(request, answer)
 
     def identify(self, request: Request) -> str | None:
         """The identity that `run` would report, without compiling."""

@@ -132,17 +132,19 @@ def constant_tensors(graph: pb.GraphProto) -> dict[str, pb.TensorProto]:
     return found
 
 
-def unseeded_random_nodes(model: pb.ModelProto) -> list[pb.NodeProto]:
-    drawing = (node for node in all_nodes(model) if operator(node) in RANDOM_OPERATORS or _drops_at_random(node, model))
+def unseeded_random_nodes(model: pb.ModelProto, surely: bool = True) -> list[pb.NodeProto]:
+    """Unless `surely`, they include each Dropout that an input may put into training mode."""
+    drawing = (
+        node for node in all_nodes(model) if operator(node) in RANDOM_OPERATORS or _drops_at_random(node, model, surely)
+    )
     return [node for node in drawing if attribute(node, "seed") is None]
 
 
-def _drops_at_random(node: pb.NodeProto, model: pb.ModelProto) -> bool:
-    """Whether it is a Dropout that a constant puts into training mode."""
+def _drops_at_random(node: pb.NodeProto, model: pb.ModelProto, surely: bool) -> bool:
     if operator(node) != "Dropout" or not (mode := operand(node, 2)):
         return False
-    flags = (constant_tensors(graph).get(mode) for graph in graphs(model.graph))
-    return any(flag is not None and (any(flag.raw_data) or any(flag.int32_data)) for flag in flags)
+    flags = [flag for graph in graphs(model.graph) if (flag := constant_tensors(graph).get(mode)) is not None]
+    return any(any(flag.raw_data) or any(flag.int32_data) for flag in flags) if flags else not surely
 
 
 def has_seeded_nodes(model: pb.ModelProto) -> bool:

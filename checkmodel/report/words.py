@@ -238,15 +238,25 @@ def culprit_meaning(culprit: Culprit) -> str:
     return KIND_MEANINGS.get(culprit.kind, "")
 
 
+def _site(nodes: list[str]) -> str:
+    return f"{nodes[0]} to {nodes[-1]}" if len(nodes) > 2 else " with ".join(nodes)
+
+
 def culprit_facts(culprit: Culprit) -> list[tuple[str, str]]:
     operators = culprit.operators or [""] * len(culprit.nodes)
     nodes = [
         f"{name} ({operator})" if operator else name for name, operator in zip(culprit.nodes, operators, strict=False)
     ]
     level = f" (from {culprit.level} up)" if culprit.level not in (None, *culprit.flags) else ""
+    passes = "" if set(culprit.passes) <= set(culprit.flags) else ", ".join(culprit.passes)
+    first, *others = culprit.sites or [culprit.nodes]
     facts = [
         ("flags", " ".join(culprit.flags) + level if culprit.flags else ""),
-        ("nodes", listing(nodes, 12)),
+        ("pass", passes if culprit.passes or not culprit.pass_evidence else "not found"),
+        ("why", culprit.pass_evidence),
+        ("cured by", ", or by ".join(culprit.cures) if passes or len(culprit.cures) > 1 else ""),
+        ("nodes", listing(nodes[: len(first)], 12)),
+        (f"{len(culprit.sites)} sites", f"also {listing(map(_site, others), 12)}" if others else ""),
         (
             "not minimal",
             "" if culprit.minimal else "this was not narrowed down to the end, so part of it may be innocent",

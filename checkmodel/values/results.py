@@ -184,6 +184,10 @@ class Culprit:
     operators: list[str] = field(default_factory=list)
     inside: list[str] = field(default_factory=list)
     evidence: str = ""
+    passes: list[str] = field(default_factory=list)  # by the compiler's own names
+    pass_evidence: str = ""  # why those, or why none
+    cures: list[str] = field(default_factory=list)  # flags with which the reduced model is right; each does alone
+    sites: list[list[str]] = field(default_factory=list)  # `nodes`, place by place, if there are several
 
 
 @dataclass(frozen=True)

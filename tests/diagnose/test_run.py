@@ -62,7 +62,8 @@ def test_with_only_a_golden_it_finds_a_side_to_trust_or_says_why_not():
     assert blamed(check(model, golden="golden", diagnose=True)) == [(BUGS["layer-norm"].nodes, "wrong-code")]
     x = floats(2, 3)
     wrong = check(save(ADD), golden=save_data("wrong", [x], [x]), diagnose=True)
-    assert blamed(wrong) == [(set(), "reference-wrong")] and "no side to record" in wrong.diagnosis.notes[0]
+    assert blamed(wrong) == [(set(), "undetermined")] and "no side to record" in wrong.diagnosis.notes[0]
+    assert "faulty export" in wrong.diagnosis.culprits[0].evidence
 
 
 def test_rounding_is_called_rounding_with_a_tolerance_that_passes():

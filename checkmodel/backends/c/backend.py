@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from checkmodel.backends import cross, tools
 from checkmodel.backends.api import Backend, Job, Reading
+from checkmodel.backends.c import optimisations
 from checkmodel.backends.c.dialect import CDialect
 from checkmodel.backends.c.source import GENERATOR, HEADERS, generate, harness_for
 from checkmodel.backends.program import Program
@@ -19,6 +21,7 @@ from checkmodel.system import host, probes
 from checkmodel.system.files import unique_name
 from checkmodel.system.packages import install_hint, package_version
 from checkmodel.tensors import dtypes
+from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 
 _VARIABLES = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
@@ -110,23 +113,17 @@ class CBackend(Backend):
                 raise StageFailure(f"the c backend cannot pass the type of {port.name!r}", unsupported=True)
         if given := [port.name for port in signature.defaulted if port.name in job.shapes]:
             raise StageFailure(f"the c backend compiles in the initialiser {given[0]!r}", unsupported=True)
-        source_key = [self._generator, job.shapes]
 
         def build(folder: Path) -> dict[str, Any]:
-            # The C source does not depend on the flags, so both sides share it.
-            source, outputs = job.cached(["c source", source_key], lambda target: generate(job, target))
-            inputs = [(port.name, port.element_type, job.shapes[port.name]) for port in signature.inputs]
-            (source / "main.c").write_text(harness_for(inputs, outputs))
+            source, outputs = self._source(job)
             if (source / "model.bin").exists():
                 shutil.move(source / "model.bin", folder / "model.bin")
-            files = [str(source / "model.c"), str(source / "main.c"), "-o", str(folder / "model")]
-            linking = ["-static", "-lm"] if self.emulated else ["-lm"]
-            output = job.run([self._cc, *self._c_flags, *files, *linking])
+            output = job.run(self._command(source, folder / "model"))
             if not os.access(folder / "model", os.X_OK):
                 raise StageFailure("these flags made the C compiler write no program")
             return {"outputs": outputs, "warnings": tools.warnings_in(output)}
 
-        folder, built = job.cached([self.settings(), job.fingerprint, source_key], build)
+        folder, built = job.cached([self.settings(), job.fingerprint, self._generator, job.shapes], build)
         tools.replay_warnings(job, built["warnings"])
         options = {
             "folder": str(folder),
@@ -135,3 +132,26 @@ class CBackend(Backend):
             "outputs": built["outputs"],
         }
         return Program("checkmodel.backends.c.loader", options, fresh_process=False)
+
+    def list_passes(self, job: Job) -> list[str]:
+        return optimisations.turned_on(self._cc, self._c_flags)
+
+    def flags_to_disable(self, passes: Sequence[str]) -> Flags:
+        return tuple(map(optimisations.opposite, passes))
+
+    def standalone(self, job: Job, folder: Path) -> list[Flags]:
+        for path in self._source(job)[0].iterdir():
+            shutil.copyfile(path, folder / path.name)
+        return [self._command(Path(), Path("compiled"))]
+
+    def _source(self, job: Job) -> tuple[Path, list[Any]]:
+        """A folder with model.c and main.c, and the outputs. Neither depends on the flags, so both sides share them."""
+        source, outputs = job.cached(["c source", self._generator, job.shapes], lambda target: generate(job, target))
+        ports = signature_of(job.model.proto.graph).inputs
+        inputs = [(port.name, port.element_type, job.shapes[port.name]) for port in ports]
+        (source / "main.c").write_text(harness_for(inputs, outputs))
+        return source, outputs
+
+    def _command(self, source: Path, program: Path) -> Flags:
+        linking = ("-static", "-lm") if self.emulated else ("-lm",)
+        return (self._cc, *self._c_flags, str(source / "model.c"), str(source / "main.c"), "-o", str(program), *linking)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
+import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from checkmodel.backends import mlir, tools
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.dialect import Dialect, Flag
+from checkmodel.backends.iree import passes as iree_passes
 from checkmodel.backends.program import Program
+from checkmodel.backends.traces import Snapshot, Trace
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import signature_of
@@ -79,16 +83,46 @@ class IreeBackend(Backend):
         return tools.rejected_flag(failure, mlir.REJECTED_FLAG) or Reading("unsupported" if unsupported else "fault")
 
     def compile(self, job: Job) -> Program:
-        def build(folder: Path) -> list[str]:
-            source, _ = job.cached(["iree import", self.version], lambda target: self._import(job, target))
-            module = folder / "model.vmfb"
-            output = job.run([str(self._program), str(source / "model.mlir"), *self._arguments, "-o", str(module)])
-            if not module.is_file():
-                raise StageFailure("these flags made iree-compile write no module")
-            return tools.warnings_in(output)
-
-        folder, warnings = job.cached([self.settings(), job.fingerprint], build)
+        folder, warnings = job.cached(
+            [self.settings(), job.fingerprint], lambda target: self._build(job, self._imported(job), target)
+        )
         tools.replay_warnings(job, warnings)
+        return self._loaded_from(job, folder)
+
+    def list_passes(self, job: Job) -> list[str]:
+        return iree_passes.switches(self._program)
+
+    def flags_to_disable(self, passes: Sequence[str]) -> Flags:
+        return tuple(f"--{name}=false" for name in passes)
+
+    def trace(self, job: Job, folder: Path) -> Trace:
+        source = shutil.copyfile(self._imported(job), folder / "model.mlir")
+        try:
+            self._build(job, source, job.folder, f"--dump-compilation-phases-to={folder}")
+        except StageFailure:
+            return iree_passes.read_trace(source, folder, failed=True)
+        return iree_passes.read_trace(source, folder, failed=False)
+
+    def compile_from(self, job: Job, snapshot: Snapshot) -> Program:
+        self._build(job, snapshot.path, job.folder, f"--compile-from={snapshot.after or 'start'}")
+        return self._loaded_from(job, job.folder)
+
+    def standalone(self, job: Job, folder: Path) -> list[Flags]:
+        shutil.copyfile(self._imported(job), folder / "imported.mlir")
+        return [(str(self._program), "imported.mlir", *self._arguments, "-o", "compiled.vmfb")]
+
+    def _imported(self, job: Job) -> Path:
+        return job.cached(["iree import", self.version], lambda target: self._import(job, target))[0] / "model.mlir"
+
+    def _build(self, job: Job, source: Path, folder: Path, *added: str) -> list[str]:
+        """Returns the compiler's warnings."""
+        module = folder / "model.vmfb"
+        output = job.run([str(self._program), str(source), *self._arguments, *added, "-o", str(module)])
+        if not module.is_file():
+            raise StageFailure("these flags made iree-compile write no module")
+        return tools.warnings_in(output)
+
+    def _loaded_from(self, job: Job, folder: Path) -> Program:
         outputs = [(port.name, port.element_type) for port in signature_of(job.model.proto.graph).outputs]
         options = {"module": str(folder / "model.vmfb"), "function": _FUNCTION, "outputs": outputs}
         return Program("checkmodel.backends.iree.loader", options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from checkmodel.backends import cross, tools
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
 from checkmodel.backends.nnpa_device import missing_level, wants_nnpa
-from checkmodel.backends.onnx_mlir import dialect, install, messages, zhigh
+from checkmodel.backends.onnx_mlir import dialect, install, messages, onnx_dialect, switches, tracing, zhigh
 from checkmodel.backends.onnx_mlir.device import CompiledNnpa
 from checkmodel.backends.onnx_mlir.emulation import building
 from checkmodel.backends.program import Program
+from checkmodel.backends.traces import Snapshot, Trace
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import named_copy
@@ -22,6 +24,7 @@ from checkmodel.graph.signature import signature_of
 from checkmodel.graph.writing import write_copy
 from checkmodel.nnpa import config
 from checkmodel.system import host
+from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.results import Accelerator, Notice, from_plain, to_plain
@@ -33,6 +36,15 @@ _SIMD_ADVICE = {
     "s390x": "add a level such as --march=z16",
     "arm64": "add --march=aarch64",
 }
+
+
+def _output_names(model: Model) -> list[str]:
+    return [] if model.outline is None else [port.name for port in signature_of(model.outline.graph).outputs]
+
+
+def _native_program(folder: Path, model: Model) -> Program:
+    options = {"library": str(folder / "model.so"), "outputs": _output_names(model)}
+    return Program("checkmodel.backends.onnx_mlir.loader", options)
 
 
 class OnnxMlirBackend(Backend):
@@ -145,16 +157,45 @@ class OnnxMlirBackend(Backend):
         tools.replay_warnings(job, built["warnings"])
         if job.accelerator and any(messages.NO_NNPA_CODE in line for line in built["warnings"]):
             job.accelerator = Accelerator("NNPA", [], job.accelerator.nodes_on + job.accelerator.nodes_off)
-        outline = job.model.outline
-        names = [] if outline is None else [port.name for port in signature_of(outline.graph).outputs]
         if self._cross:
-            return self._cross.program(job, folder, built["functions"], names)
+            return self._cross.program(job, folder, built["functions"], _output_names(job.model))
         if ignored := built["ignored_processor"]:
             message = f"the code is for {host.arch()}, which has no processor {ignored}; {self._missing_tools}"
             job.warnings.append(Notice("march-ignored", message.removesuffix("; ")))
-        return Program("checkmodel.backends.onnx_mlir.loader", {"library": str(folder / "model.so"), "outputs": names})
+        return _native_program(folder, job.model)
 
-    def _run(self, job: Job, model: Model, flags: Flags, base: Path) -> str:
+    def list_passes(self, job: Job) -> list[str]:
+        return switches.passes(self._binary, self._effective, wants_nnpa(self._effective))
+
+    def list_parts(self, name: str) -> list[str]:
+        return switches.patterns(self._binary) if name == switches.CONSTANT_PROPAGATION else []
+
+    def flags_to_disable(self, passes: Sequence[str]) -> Flags:
+        return switches.flags_to_disable(passes)
+
+    def trace(self, job: Job, folder: Path) -> Trace:
+        tracing.require_small(job.model)
+        flags = (*self._without_emit(self.flags), "--EmitObj", *tracing.FLAGS)
+        try:
+            self._run(job, job.model, flags, job.folder / "traced", tracing.launcher(folder))
+        except StageFailure as failure:
+            return tracing.read(folder, failure)
+        return tracing.read(folder, None)
+
+    def compile_from(self, job: Job, snapshot: Snapshot) -> Program:
+        if self._cross:  # its constants are put into the guest's byte order by what earlier passes say about them
+            return super().compile_from(job, snapshot)
+        self._run(job, Model(snapshot.path, job.model.label, job.model.origin, None), self.flags, job.folder / "model")
+        return _native_program(job.folder, job.model)
+
+    def as_onnx(self, snapshot: Snapshot) -> pb.ModelProto | None:
+        return onnx_dialect.read_model(snapshot.path)
+
+    def standalone(self, job: Job, folder: Path) -> list[Flags]:
+        flags = (*self._without_emit(self.flags), *self._cross.target_flags, "--EmitObj") if self._cross else self.flags
+        return [(str(self._binary), job.model.path.name, *flags, "-o", "compiled")]
+
+    def _run(self, job: Job, model: Model, flags: Flags, base: Path, launcher: Sequence[str] = ()) -> str:
         linked = any(path.is_symlink() or path.stat().st_nlink > 1 for path in model.files)
         if model.outline is not None and (linked or model.path.suffix != ".onnx"):
             # Newer releases refuse links, and all go by the extension.
@@ -164,7 +205,7 @@ class OnnxMlirBackend(Backend):
             flags = (f"--{config.FLAG}={self._implicit_config}", *flags)
         flags += self._cross.target_flags if self._cross else ()
         # The first word without a dash is taken for the model, so that goes first.
-        return job.run([str(self._binary), str(model.path), *flags, "-o", str(base)], self.name)
+        return job.run([*launcher, str(self._binary), str(model.path), *flags, "-o", str(base)], self.name)
 
     def _build(self, job: Job, flags: Flags, folder: Path) -> dict[str, Any]:
         if not self._cross:

@@ -10,6 +10,7 @@ from checkmodel.values.errors import StageFailure
 
 NO_NNPA_CODE = "No NNPA code is generated"
 _LINK_EXIT_CODE = 12
+_TOOL_EXIT_CODES = {8: "opt", 9: "llc"}
 _LINKER = re.compile(r"^\S*\b(ld(\.\w+)?|collect2): |^\S+: error: linker command failed", re.MULTILINE)
 # An operation of a lower dialect that cannot be legalised is one that the compiler made itself.
 _UNSUPPORTED = re.compile(
@@ -26,6 +27,12 @@ _UNKNOWN_MACHINE = re.compile(r"^\S*: error: invalid target '", re.MULTILINE)
 
 def is_link_failure(failure: StageFailure) -> bool:
     return failure.exit_code == _LINK_EXIT_CODE or bool(_LINKER.search(failure.output))
+
+
+def failing_tool(failure: StageFailure) -> str | None:
+    """LLVM's opt or llc, which onnx-mlir runs after its own passes."""
+    found = _BACK_END.search(failure.output)
+    return found[2] if found else _TOOL_EXIT_CODES.get(failure.exit_code or 0)
 
 
 def unknown_processor(output: str) -> str | None:

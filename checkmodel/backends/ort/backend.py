@@ -24,6 +24,7 @@ from checkmodel.inputs.shapes import with_hints
 from checkmodel.nnpa import config as nnpa
 from checkmodel.system import probes
 from checkmodel.system.packages import package_folder
+from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.ports import Dim
 from checkmodel.values.results import Notice
@@ -156,6 +157,12 @@ class OrtBackend(Backend):
         # A "RuleBased" pass only applies rewrite rules, which are listed by their own names.
         passes = [name for name in job.describe(self._program(job.model))["passes"] if "RuleBased" not in name]
         return sorted(passes, key=lambda name: bool(_PREPARING_PASS.match(name)))
+
+    def standalone(self, job: Job, folder: Path) -> list[Flags]:
+        if self.simulated:  # a simulation is checkmodel's own work
+            return []
+        shutil.copyfile(Path(__file__).with_name("standalone.py"), folder / "session.py")
+        return [(self._python or "python3", "session.py", job.model.path.name, json.dumps(self._options))]
 
     def compile(self, job: Job) -> Program:
         model, shapes = job.model, self._fixed_shapes(job.model)

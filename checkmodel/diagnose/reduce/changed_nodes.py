@@ -27,7 +27,7 @@ def _fingerprints(model: Model, nodes: Sequence[pb.NodeProto]) -> list[str]:
 
 
 def changed_nodes(candidate: Candidate, nodes: Sequence[pb.NodeProto]) -> list[pb.NodeProto]:
-    """Those of `nodes` without an equal in the trusted candidate. If all have one, the wiring differs."""
+    """Those of `nodes` without an equal in the trusted candidate."""
     trusted = candidate.trusted.model()
     originals = list(trusted.proto.graph.node)
     named = dict(zip((node.name for node in originals), _fingerprints(trusted, originals), strict=True))
@@ -39,4 +39,4 @@ def changed_nodes(candidate: Candidate, nodes: Sequence[pb.NodeProto]) -> list[p
         spare[own[name]] -= 1
         if spare[own[name]] < 0:
             changed.append(name)
-    return [node for node in nodes if node.name in changed] or list(nodes)
+    return [node for node in nodes if node.name in changed]

@@ -158,6 +158,19 @@ class Recording:
                 readers[name].add(index)
         return readers
 
+    @functools.cached_property
+    def _reading_units(self) -> dict[str, list[Unit]]:
+        readers = defaultdict(list)
+        for unit in self.units:
+            for cutter, indices in ((self.trusted, unit.trusted), (self.suspect, unit.suspect)):
+                for name in (name for index in indices for name in cutter.reads[index]):
+                    readers[name].append(unit)
+        return readers
+
+    def readers_of(self, units: Sequence[Unit]) -> list[Unit]:
+        names = (name for unit in units for name in unit.outputs)
+        return list(dict.fromkeys(reader for name in names for reader in self._reading_units.get(name, ())))
+
     def candidate(self, units: Sequence[Unit], expose: str | Collection[str] = "edges") -> Candidate:
         """`expose`: "edges" for all that the rest of the graph would read, "ends" for the least, or names."""
         units = sorted(units, key=lambda unit: unit.position)

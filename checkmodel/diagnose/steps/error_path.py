@@ -11,7 +11,8 @@ def follow(experiments: Experiments, findings: Findings) -> None:
     recording, found = findings.recording, findings.found
     if recording is None or not found or findings.node_errors or findings.overall.observation.failure:
         return
-    made = {name for finding in found for node in finding.nodes for name in node.output}
-    fused = made - {name for finding in found for name in finding.candidate.expected}
-    accumulated = accumulated_errors(experiments, recording, recording.units, found[0].guilt.backend, fused)
+    made = {name for finding in found for site in finding.sites for node in site for name in node.output}
+    read = {name for finding in found for site in finding.sites for node in site for name in node.input}
+    fused = (made & read) - {name for finding in found for name in finding.candidate.expected}
+    accumulated = accumulated_errors(experiments, recording, recording.units, findings.overall.guilt.backend, fused)
     findings.node_errors = node_errors(recording, recording.units, {}, accumulated)

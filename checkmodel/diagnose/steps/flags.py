@@ -1,4 +1,4 @@
-"""Which flags does the whole model need in order to fail?"""
+"""Which flags does the whole model need in order to fail? That is asked only where no part can stand for it."""
 
 from __future__ import annotations
 
@@ -10,10 +10,11 @@ from checkmodel.diagnose.observations import mismatches, same_failure_as
 
 def search(experiments: Experiments, findings: Findings) -> None:
     problem, overall = findings.problem, findings.overall
+    if findings.found:
+        return
     # Flags are judged as the check judged them; nodes by whether they deviate at all. But a device's format
     # alone may fail the check under any flags, so there a deviation comes first.
     seen = overall.observation
-    fails = same_failure_as(seen) if seen.failure or seen.explained else mismatches
-    overall.guilt = find_flags(experiments, problem.whole, problem.suspect, problem.other, fails)
-    if overall.judgement.kind == "rounding":  # no node is at fault
-        overall.minimal = findings.is_complete = True
+    overall.fails = same_failure_as(seen) if seen.failure or seen.explained else mismatches
+    with experiments.calling_it_a_hang_after(findings.hang_seconds if overall.minimal else None):
+        overall.guilt = find_flags(experiments, overall.candidate, problem.suspect, problem.other, overall.fails)

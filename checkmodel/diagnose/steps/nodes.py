@@ -4,15 +4,24 @@ from __future__ import annotations
 
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Findings
-from checkmodel.diagnose.observations import same_failure_as
+from checkmodel.diagnose.flag_search import is_cheap_to_search
+from checkmodel.diagnose.observations import as_large_as, same_failure_as
+from checkmodel.diagnose.reduce.blame import judgement_of
 from checkmodel.diagnose.reduce.culprits import CulpritSearch
+from checkmodel.diagnose.reduce.reach import reach
+from checkmodel.diagnose.reduce.recording import Recording
 from checkmodel.diagnose.reduce.trivial import failing_trivial_model
+from checkmodel.diagnose.steps import flags, values, whole_model
+
+_LEAST_REACH = 1 / 30
 
 
 def reduce(experiments: Experiments, findings: Findings) -> None:
     problem, overall, recording = findings.problem, findings.overall, findings.recording
     if recording is None or findings.found:
         return
+    if is_cheap_to_search(problem.suspect):
+        flags.search(experiments, findings)
     failure, fails, backend = overall.observation.failure, same_failure_as(overall.observation), overall.guilt.backend
     if failure and failure.symptom == "timeout":
         # Each candidate that hangs costs a whole deadline, so judge by how long the sound side took.
@@ -23,12 +32,37 @@ def reduce(experiments: Experiments, findings: Findings) -> None:
             overall.minimal = True
             findings.notes.append("no node is guilty: a trivial model with the same opsets fails the same way")
             return
-        search = CulpritSearch(experiments, findings, recording.recorder)
+        search = CulpritSearch(experiments, findings)
         search.run(recording, fails, overall.guilt)
     if not findings.found:
         findings.notes.append("no nodes are named: no part of the graph fails the way that the whole does")
         if not overall.judgement.evidence:
-            overall.judgement = search.classify(recording, overall)
-    if problem.swapped and not failure and not overall.observation.explained:
-        for finding in findings.found:
-            finding.judgement = overall.judgement
+            overall.judgement = judgement_of(experiments, problem, recording, overall)
+    elif problem.may_swap and all(finding.judgement.kind == "reference-wrong" for finding in findings.found):
+        whole_model.change_sides(experiments, findings)
+        values.record(experiments, findings)
+        reduce(experiments, findings)
+    elif not failure:
+        _put_the_checks_own_error_first(experiments, findings, recording, search)
+
+
+def _put_the_checks_own_error_first(
+    experiments: Experiments, findings: Findings, recording: Recording, search: CulpritSearch
+) -> None:
+    """Reduction keeps any deviation, so it can lose the large error to a small one among the same nodes."""
+    whole, found = findings.overall.observation, findings.found
+    experiments.announce("following each culprit's error to the outputs")
+    reaches = {finding: reach(experiments, recording, finding, whole) for finding in found}
+    shares = {finding: 1.0 if share is None else share * len(finding.sites) for finding, share in reaches.items()}
+    # Among those that matter, the graph's order is the most useful one.
+    found.sort(key=lambda finding: shares[finding] < max(shares.values()) / 10)
+    if sum(shares.values()) >= _LEAST_REACH:
+        return
+    smaller, found[:] = list(found), []
+    try:
+        larger = search.reduce_once(recording, as_large_as(whole, same_failure_as(whole)), findings.overall.guilt)
+    finally:
+        blamed = {node.name for finding in found if finding.minimal for node in finding.nodes}
+        found += [finding for finding in smaller if not blamed & {node.name for node in finding.nodes}]
+    if not larger:
+        findings.notes.append("these culprits account for only a small part of the check's error")

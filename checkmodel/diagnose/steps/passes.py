@@ -1,21 +1,38 @@
-"""Which of the compiler's passes commit each culprit's fault?"""
+"""Which of the compiler's passes commits each culprit's fault?"""
 
 from __future__ import annotations
 
-from checkmodel.diagnose.experiments import Experiments, NoPasses
-from checkmodel.diagnose.findings import Findings
-from checkmodel.diagnose.flag_search import find_passes
+from checkmodel.diagnose.experiments import Experiments, Unanswered
+from checkmodel.diagnose.findings import Finding, Findings, GuiltyPass
+from checkmodel.diagnose.passes.cures import CureSearch
+from checkmodel.diagnose.passes.stages import StageSearch
 
 
 def search(experiments: Experiments, findings: Findings) -> None:
+    if not findings.found and findings.overall.judgement.kind == "undetermined":
+        return
     with experiments.calling_it_a_hang_after(findings.hang_seconds):
-        for finding in findings.found:
-            guilt = finding.guilt
-            # A fault that the lowest level has too is not one of an optional pass.
-            if not finding.fails or (guilt.level not in guilt.flags and guilt.backend.levels):
-                continue
-            try:
-                finding.passes = find_passes(experiments, finding.candidate, guilt.backend, finding.fails)
-            except NoPasses as error:
-                findings.notes.append(f"no pass is named, because the backend could not list them: {error}")
-                return
+        for finding in findings.culprits:
+            if finding.fails and finding.may_have_a_pass:
+                _find_cures(experiments, findings, finding)
+                _find_stage(experiments, findings, finding)
+
+
+def _find_cures(experiments: Experiments, findings: Findings, finding: Finding) -> None:
+    try:
+        if finding.cures is None and finding.fails:
+            finding.cures = CureSearch(experiments, finding.candidate, finding.guilt.backend, finding.fails).find()
+    except Unanswered as error:
+        if (note := f"no pass is named, because the backend could not list them: {error}") not in findings.notes:
+            findings.notes.append(note)
+
+
+def _find_stage(experiments: Experiments, findings: Findings, finding: Finding) -> None:
+    try:
+        if trace := experiments.trace(finding.guilt.backend, finding.candidate):
+            stages = StageSearch(experiments, findings.problem, finding, trace)
+            finding.guilty_pass = guilty = stages.find()
+            if guilty.name:
+                finding.own_cure = next((cure for cure in finding.cures or () if stages.acts_in(cure, guilty)), [])
+    except Unanswered as error:
+        finding.guilty_pass = finding.guilty_pass or GuiltyPass(None, f"there is no IR to judge: {error}")

@@ -5,8 +5,6 @@ What is off by more than the format explains is a fault. If nothing is, the node
 
 from __future__ import annotations
 
-import itertools
-
 from checkmodel.backends.device import Device, NumberFormat
 from checkmodel.checking.formats import only_simulates
 from checkmodel.diagnose import format_kinds, format_range, node_errors
@@ -17,8 +15,9 @@ from checkmodel.diagnose.keep_off import find_nodes_to_keep_off, immovable, last
 from checkmodel.diagnose.kinds import Judgement
 from checkmodel.diagnose.observations import deviates
 from checkmodel.diagnose.problem import narrow_device_of
+from checkmodel.diagnose.reduce.missing_nodes import lacking, missing_node
 from checkmodel.diagnose.reduce.recording import Recording, Unit
-from checkmodel.diagnose.steps import nodes
+from checkmodel.diagnose.steps import flags, nodes
 from checkmodel.graph import walk
 from checkmodel.tensors.protos import pb
 from checkmodel.values.text import count, listing
@@ -30,9 +29,12 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
     problem, overall, recording = findings.problem, findings.overall, findings.recording
     if recording is None or overall.observation.failure:
         return
+    converted = node_errors.narrower_format(recording.trusted.model, recording.suspect.model)
+    is_fault = overall.observation.explained and overall.observation.deviates
+    if (problem.narrow_device or converted) and not is_fault:
+        flags.search(experiments, findings)  # the device may have nothing to do with it
     is_new = narrow_device_of(overall.guilt.backend) and not narrow_device_of(recording.recorder)
     device = problem.narrow_device if is_new else None
-    converted = node_errors.narrower_format(recording.trusted.model, recording.suspect.model)
     formats = filter(None, [device.number_format if device else None, converted])
     if (narrow := max(formats, key=lambda found: found.worst_share, default=None)) is None:
         return
@@ -45,13 +47,20 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
         if overall.observation.deviates and _reduces_to_a_fault(experiments, findings):
             return
         overall.judgement = Judgement("precision-loss", f"{narrow.name} explains the outputs' error")
+    if converted and _lacks_nodes(experiments, findings, recording):
+        return
     own = _own_errors(experiments, findings, recording, only_placed=device is not None)
     unexplained = [unit for unit in own if own[unit] > narrow.worst_share]
     if not only_simulates(problem.suspect):
         faults = (_own_fault(experiments, findings, recording, unit, own[unit], narrow) for unit in own)
-        findings.found += itertools.islice(filter(None, faults), _MOST_NAMED)
+        for fault in filter(None, faults):
+            findings.found.append(fault)
+            findings.merged(fault)
+            if len(findings.found) == _MOST_NAMED:
+                break
     if findings.found:
         return
+    flags.search(experiments, findings)
     findings.is_complete = True
     if own:
         cause = "that comes from the range or the precision of" if unexplained else "that is within the reach of"
@@ -68,10 +77,26 @@ def _reduces_to_a_fault(experiments: Experiments, findings: Findings) -> bool:
     """False if all that the reduction finds is that values leave the format's range."""
     nodes.reduce(experiments, findings)
     if not findings.found:
+        flags.search(experiments, findings)
         findings.is_complete = findings.overall.judgement.kind != "precision-loss"
         return findings.is_complete
     findings.notes += [found.judgement.evidence for found in findings.found if not _is_fault(found)]
     findings.found[:] = filter(_is_fault, findings.found)
+    return bool(findings.found)
+
+
+def _lacks_nodes(experiments: Experiments, findings: Findings, recording: Recording) -> bool:
+    """A quantiser may drop a node whose work the next rounding does. So each is judged with the nodes that read it."""
+    guilt = findings.overall.guilt
+    for unit in (unit for unit in recording.units if lacking(recording, [unit])):
+        experiments.announce("looking for nodes that the test model lacks")
+        candidate = recording.candidate([unit, *recording.readers_of([unit])])
+        seen = experiments.observe(candidate, guilt.backend)
+        if gone := missing_node(experiments, recording, [unit], candidate, seen):
+            finding = Finding(candidate, seen, guilt, findings.overall.judgement, minimal=True)
+            finding.blame_absence_of(gone)
+            findings.found.append(finding)
+            findings.merged(finding)
     return bool(findings.found)
 
 
@@ -120,6 +145,7 @@ def _own_fault(
         [node_errors.main_node(recording, unit)],
         fails=lambda seen: node_errors.shares(candidate, seen, [unit]).get(unit, 0) > narrow.worst_share,
         minimal=True,
+        models_differ=candidate.has_two_models and not findings.overall.guilt.flags,
     )
     if not seen.explained:
         return finding if error > narrow.worst_share else None

@@ -29,6 +29,8 @@ def run_again(experiments: Experiments, findings: Findings) -> None:
         repeats = not itself.failure and not itself.mismatches and experiments.judge(whole, again).mismatches
         is_steady = repeats and not problem.plan.is_random
     if is_steady:
+        if run := problem.evidence.result.failing_run:
+            findings.notes.append(f"it fails only on run {run + 1} of one loaded build, so that build keeps state")
         return
     if problem.trial and not problem.plan.is_random and _fails_after_the_others(experiments, findings):
         cause = (
@@ -38,7 +40,7 @@ def run_again(experiments: Experiments, findings: Findings) -> None:
         findings.is_complete = True
         return
     outline = whole.suspect.model().outline
-    overall.nodes = [] if outline is None else walk.unseeded_random_nodes(named_copy(outline))
+    overall.nodes = [] if outline is None else walk.unseeded_random_nodes(named_copy(outline), surely=False)
     if overall.nodes:
         overall.judgement = Judgement("nondeterministic", "it has random operators without a seed; add --pin-random")
     else:

@@ -10,8 +10,11 @@ from checkmodel.backends.api import Backend
 from checkmodel.checking.feeding import shapes_of
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Findings
-from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.kinds import distance
+from checkmodel.diagnose.problem import narrow_device_of
 from checkmodel.diagnose.reduce.recording import Recording, Unrecordable
+from checkmodel.diagnose.steps import whole_model
+from checkmodel.execution.runner import Outcome
 from checkmodel.graph import inline
 from checkmodel.graph.signature import pin_inputs
 
@@ -31,31 +34,59 @@ def record(experiments: Experiments, findings: Findings) -> None:
         for proto in protos:
             pin_inputs(proto.graph, shapes_of(wanted))
     obstacle = ""
-    for recorder in _recorders(experiments, problem):
+    for recorder, is_shortcut in _recorders(experiments, findings):
         experiments.announce("recording every value")
         try:
-            findings.recording = Recording(experiments, problem.plan, recorder, protos[0], protos[-1], wanted)
+            recording = Recording(experiments, problem.plan, recorder, protos[0], protos[-1], wanted)
         except Unrecordable as error:
-            obstacle = obstacle or f"the trusted side fails with every value exposed: {error}"
+            if recorder is problem.other:
+                obstacle = f"the trusted side fails with every value exposed: {error}"
             continue
+        if _turns_on_the_reference(findings, recording):
+            whole_model.change_sides(experiments, findings)
+            record(experiments, findings)
+            return
         if recorder is not problem.other:
-            findings.notes.append(f"intermediate values come from {shlex.join([recorder.name, *recorder.flags])}")
+            outputs = {name: recording.values.get(name) for name in whole.expected}
+            seen = experiments.judge(whole.as_trusted(), Outcome([outputs]))
+            if problem.other_ran and (seen.mismatches or (is_shortcut and seen.deviates)):
+                continue
+            if not is_shortcut:
+                findings.notes.append(f"intermediate values come from {shlex.join([recorder.name, *recorder.flags])}")
+        findings.recording = recording
         return
     cause = "reproduces the stored outputs" if problem.other_ran else "can run the model"
     obstacle = obstacle or f"no backend here {cause}, so there is no side to record values from"
     findings.notes.append(f"no nodes are named: {obstacle}")
 
 
-def _recorders(experiments: Experiments, problem: Problem) -> Iterator[Backend]:
-    """The other side, and then the backends that agree with it."""
-    whole = problem.whole
-    if problem.other and problem.other_ran:
-        yield problem.other
-    experiments.announce("looking for a side to trust")
+def _turns_on_the_reference(findings: Findings, recording: Recording) -> bool:
+    """Whether the recorded outputs are the test side's. Exposing every value stops the reference's own fusions too."""
+    problem, seen = findings.problem, findings.overall.observation
+    is_impartial = recording.recorder is problem.other or recording.recorder.name != problem.suspect.name
+    if not (problem.may_swap and is_impartial and seen.deviates) or seen.explained:
+        return False
+    rules, expected = problem.whole.rules, problem.whole.expected
+    return all(
+        10 * distance(recording.values, seen.outputs, name, rules) < distance(recording.values, expected, name, rules)
+        for name in seen.failing_names
+    )
+
+
+def _recorders(experiments: Experiments, findings: Findings) -> Iterator[tuple[Backend, bool]]:
+    """Each with whether it is only a shortcut, which must agree with the other side as closely as a part would."""
+    problem, failure = findings.problem, findings.overall.observation.failure
+    other = problem.other if problem.other_ran else None
+    if other:
+        # A part is taken to hang by how long the recording took, so that must be like for like.
+        is_slow = other.has_builds and not narrow_device_of(other) and not (failure and failure.symptom == "timeout")
+        if is_slow and (quick := experiments.backend(*choice.QUICK_EVALUATOR)):
+            yield quick, True
+        yield other, False
     lowest = experiments.variant(problem.suspect, problem.suspect.levels[:1])
-    for backend in filter(None, [lowest, *(experiments.backend(*other) for other in choice.SECOND_OPINIONS)]):
-        if problem.other and problem.other_ran and backend.settings() == problem.other.settings():
-            continue
-        outcome = experiments.run(backend, whole.trusted.model(), [whole.trusted.inputs])
-        if not outcome.failure and not (problem.other_ran and experiments.judge(whole, outcome).mismatches):
-            yield backend
+    opinions = [experiments.backend(*opinion) for opinion in choice.SECOND_OPINIONS]
+    backends = [opinions[0], lowest, *opinions[1:]] if problem.suspect.has_builds else [lowest, *opinions]
+    distinct = {repr(backend.settings()): backend for backend in backends if backend}
+    yield from (
+        (backend, False) for backend in distinct.values() if not other or backend.settings() != other.settings()
+    )

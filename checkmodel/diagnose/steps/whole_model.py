@@ -11,6 +11,7 @@ from checkmodel.diagnose.findings import Findings, whole_failure
 from checkmodel.diagnose.kinds import classify
 from checkmodel.diagnose.node_errors import narrower_format
 from checkmodel.diagnose.problem import Problem, narrow_device_of, problem_of
+from checkmodel.diagnose.steps import flags
 
 
 def judge(experiments: Experiments, findings: Findings) -> None:
@@ -18,16 +19,27 @@ def judge(experiments: Experiments, findings: Findings) -> None:
     plan, other = problem.plan, problem.other
     other_is_plain = other is not None and other.given_flags == other.levels[:1]
     is_clear = seen.failure or problem.narrow_device or plan.model.outline is None or (seen.deviates and other_is_plain)
-    judgement = findings.overall.judgement if is_clear else classify(experiments, problem.whole, seen)
+    judgement = findings.overall.judgement if is_clear else classify(experiments, problem, problem.whole, seen)
     if _judge_by_format(experiments, problem):
         findings.overall = whole_failure(experiments, problem)
-    seen = findings.overall.observation
+    findings.overall.judgement, seen = judgement, findings.overall.observation
     only_the_reference_rounds = seen.explained and not seen.deviates and not problem.narrow_device
-    if (judgement.kind == "reference-wrong" or only_the_reference_rounds) and other and plan.test_model is plan.model:
-        findings.problem = problem_of(plan, problem.evidence, swapped=True)
-        _judge_by_format(experiments, findings.problem)
-        findings.overall = whole_failure(experiments, findings.problem)
-    findings.overall.judgement = judgement
+    if (judgement.kind == "reference-wrong" or only_the_reference_rounds) and problem.may_swap:
+        change_sides(experiments, findings)
+    if judgement.kind == "rounding":  # no node is at fault
+        flags.search(experiments, findings)
+        findings.overall.minimal = findings.is_complete = True
+
+
+def change_sides(experiments: Experiments, findings: Findings) -> None:
+    """Start again, with the reference as the suspect."""
+    problem, judgement = findings.problem, findings.overall.judgement
+    findings.problem, findings.recording = problem_of(problem.plan, problem.evidence, swapped=True), None
+    _judge_by_format(experiments, findings.problem)
+    findings.overall = whole_failure(experiments, findings.problem)
+    findings.overall.judgement = findings.found[0].judgement if findings.found else judgement
+    findings.found.clear()
+    findings.notes.clear()
 
 
 def _judge_by_format(experiments: Experiments, problem: Problem) -> bool:

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.check import compare_trials
-from checkmodel.diagnose.experiments import Experiments, NoPasses
+from checkmodel.diagnose.experiments import Experiments, Unanswered
 from checkmodel.diagnose.findings import Findings
-from checkmodel.diagnose.flag_search import find_passes
 from checkmodel.diagnose.keep_off import keeping_off, lasting_flags
 from checkmodel.diagnose.observations import mismatches
+from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.problem import Problem
 from checkmodel.values.case import Flags
 
@@ -34,7 +34,7 @@ def _keep_culprits_off_the_device(experiments: Experiments, findings: Findings) 
     problem = findings.problem
     device, placed = problem.suspect.describe_device(), problem.outcome.accelerator
     on_device = set(placed.nodes_on) if placed else set()
-    nodes = [node for finding in findings.found for node in finding.nodes if node.name in on_device]
+    nodes = [node for finding in findings.found for site in finding.sites for node in site if node.name in on_device]
     backend = keeping_off(experiments, problem.suspect, problem.plan.test_model, nodes) if nodes else None
     if device and backend and _check_passes(experiments, problem, backend):
         findings.keep_on_cpu = [node.name for node in nodes]
@@ -44,12 +44,17 @@ def _keep_culprits_off_the_device(experiments: Experiments, findings: Findings) 
 def _proposals(experiments: Experiments, findings: Findings) -> Iterator[Flags]:
     """The least drastic first."""
     suspect, culprits = findings.problem.suspect, findings.culprits
-    if passes := list(dict.fromkeys(name for finding in culprits for name in finding.passes)):
+    if passes := list(dict.fromkeys(name for finding in culprits for name in finding.best_cure)):
         yield tuple(suspect.flags_to_disable(passes))
         # At the level that was asked for, a later pass may commit the same fault.
-        with contextlib.suppress(NoPasses):
-            if passes := find_passes(experiments, findings.problem.whole, suspect, mismatches, passes):
-                yield tuple(suspect.flags_to_disable(passes))
+        with contextlib.suppress(Unanswered):
+            whole = findings.problem.whole
+            for cure in (
+                () if suspect.has_builds else CureSearch(experiments, whole, suspect, mismatches).find(passes, 1)
+            ):
+                yield tuple(suspect.flags_to_disable(cure))
+        every = dict.fromkeys(name for finding in culprits for cure in finding.cures or () for name in cure)
+        yield tuple(suspect.flags_to_disable(list(every)))
     yield tuple(dict.fromkeys(flag for finding in culprits for flag in finding.guilt.opposites))
     levels = [suspect.levels.index(finding.guilt.level) for finding in culprits if finding.guilt.level]
     yield suspect.levels[: min(levels, default=0)][-1:]

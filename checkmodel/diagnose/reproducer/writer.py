@@ -1,12 +1,10 @@
-"""A folder that shows one culprit anywhere, checked before it is announced."""
+"""Writing a reproducer's files, and checking them before they are announced."""
 
 from __future__ import annotations
 
 import itertools
 import json
 import os
-import platform
-import re
 import shlex
 import shutil
 from collections.abc import Iterator
@@ -15,23 +13,22 @@ from pathlib import Path
 
 from checkmodel.backends.api import Backend
 from checkmodel.diagnose.candidates import Build
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments import Experiments, Unanswered
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.reproducer.summary import summary
 from checkmodel.graph import native, walk
-from checkmodel.graph.model import Model
+from checkmodel.graph.model import Model, load
 from checkmodel.graph.signature import port_of
 from checkmodel.graph.writing import write_copy
+from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import unique_name
 from checkmodel.tensors import external, layout, pb_files
 from checkmodel.tensors.tensor import Values
 from checkmodel.values import options
 from checkmodel.values.case import Case, Flags, PerOutput
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import Result
-from checkmodel.values.terms import KIND_MEANINGS
-from checkmodel.values.text import printable, printable_lines, round_up
-from checkmodel.version import VERSION
+from checkmodel.values.text import round_up
 
 _DATA = layout.FIRST_DATA_SET
 _LARGEST_PRINTED_BYTES = 2**18
@@ -46,15 +43,21 @@ def free_paths(folder: Path, stem: str = "", suffix: str = "") -> Iterator[Path]
 
 class _Writer:
     def __init__(self, experiments: Experiments, problem: Problem, finding: Finding, folder: Path) -> None:
-        self._plan, self._finding, self._folder = problem.plan, finding, folder
-        candidate, swapped = finding.candidate, problem.swapped
-        guilty = experiments.suited_to(candidate.suspect.model(), finding.guilt.backend)
-        other = experiments.suited_to(candidate.trusted.model(), problem.other) if problem.other else None
-        self._reference, self._test = (guilty, other) if swapped and other else (other, guilty)
+        self._experiments, self._plan, self._finding, self._folder = experiments, problem.plan, finding, folder
+        candidate = finding.candidate
+        self._guilty = guilty = experiments.suited_to(candidate.suspect.model(), finding.guilt.backend)
+        # Stored outputs are the reference wherever they can be: a compiler could turn out to have the same fault.
+        self.is_swapped = problem.swapped and finding.observation.failure is not None
+        needs_other = self.is_swapped or not candidate.expected
+        other = (
+            experiments.suited_to(candidate.trusted.model(), problem.other) if problem.other and needs_other else None
+        )
+        self._reference, self._test = (guilty, other) if self.is_swapped and other else (other, guilty)
         self._sides = [side for side in (self._reference, self._test) if side]
         self._copies: dict[str, Path] = {}
-        self._builds = (candidate.suspect, candidate.trusted) if swapped else (candidate.trusted, candidate.suspect)
-        self._paired = candidate.suspect.model() is not candidate.trusted.model()
+        builds = (candidate.trusted, candidate.suspect)
+        self._builds = builds[::-1] if self.is_swapped else builds
+        self._paired = candidate.has_two_models
         self._names = [
             f"{stem}{'.mlir' if build.model().outline is None else '.onnx'}"
             for stem, build in zip(("model", "test-model"), self._builds, strict=True)
@@ -110,6 +113,7 @@ class _Writer:
             int_atol=rules.int_atol,
             unordered=tuple(group for group in original.unordered if set(group) <= candidate.expected.keys()),
             verify_with_softmax=rules.softmax_axis,
+            n_iteration=self._experiments.repeats if self._experiments.repeats > 1 else None,
             no_save_ref=True,
         )
         if self._reference is None:
@@ -119,12 +123,36 @@ class _Writer:
 
     def write_script(self) -> str:
         command = shlex.join(["checkmodel", *(options.to_arguments(self.case(Path())) or ())])
-        variables = {name: os.environ[name] for side in self._sides for name in side.variables if name in os.environ}
-        exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
-        script = self._folder / "run.sh"
-        script.write_bytes(os.fsencode(f'#!/bin/sh\ncd "$(dirname "$0")" || exit 2\n{exports}exec {command} "$@"\n'))
-        script.chmod(0o755)
+        self._write_shell("run.sh", self._sides, [f'exec {command} "$@"'])
         return command
+
+    def write_for_the_tracker(self) -> list[str]:
+        """What needs no checkmodel: the IR around the guilty pass, and the compiler's commands, which it returns."""
+        guilty, backend, folder = self._finding.guilty_pass, self._guilty, self._folder
+        for name, snapshot in (("before", guilty.before), ("after", guilty.after)) if guilty else ():
+            if snapshot:
+                shutil.copyfile(snapshot.path, folder / f"{name}{Path(snapshot.path).suffix}")
+        path = folder / self._names[self._paired and not self.is_swapped]
+        try:
+            with scratch_folder() as scratch:
+                model, inputs = load(path, scratch), self._finding.candidate.suspect.inputs
+                commands = self._experiments.ask(backend, model, inputs, lambda own, job: own.standalone(job, folder))
+        except Unanswered:
+            return []
+        portable = dict(zip(backend.given_flags, self._portable(backend, Path()), strict=True))
+        lines = [shlex.join(portable.get(word, word) for word in map(str, command)) for command in commands]
+        if lines:
+            self._write_shell("compile.sh", [backend], ["set -e", *lines])
+        return lines
+
+    def _write_shell(self, name: str, sides: list[Backend], lines: list[str]) -> None:
+        variables = {name: os.environ[name] for side in sides for name in side.variables if name in os.environ}
+        exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+        script = self._folder / name
+        script.write_bytes(
+            os.fsencode("\n".join(["#!/bin/sh", 'cd "$(dirname "$0")" || exit 2', *exports, *lines, ""]))
+        )
+        script.chmod(0o755)
 
 
 def _absolute(compiler: str | None) -> str | None:
@@ -152,49 +180,6 @@ def _write_data(folder: Path, role: str, build: Build, values: Values) -> None:
         pb_files.write(folder / f"{role}_{position}.pb", name, value, name in optional)
 
 
-def _code(text: str) -> str:
-    """Users' text as Markdown code, whatever backticks it holds."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {printable(text)} {fence}" if "`" in text else f"`{printable(text)}`"
-
-
-def _summary(finding: Finding, result: Result, command: str) -> str:
-    culprit = finding.culprit()
-    lines = [f"# Reproducer: {culprit.kind}", "", f"That means that {KIND_MEANINGS[culprit.kind]}.", ""]
-    lines.append(f"- Guilty flags or passes: {', '.join(map(_code, culprit.flags)) or 'none'}")
-    nodes = [
-        _code(f"{name} ({operator})") for name, operator in zip(culprit.nodes[:40], culprit.operators, strict=False)
-    ]
-    lines.append(f"- Nodes{'' if culprit.minimal else ' (not minimal)'}: {', '.join(nodes) or 'none in particular'}")
-    for role, side in (("Reference", result.reference), ("Test", result.test)):
-        if side:
-            how = " (emulated)" if side.emulated else " (a simulation, not hardware)" if side.simulated else ""
-            if side.compiler:
-                how += f", {_code(side.compiler)} with SHA-256 {side.compiler_sha256}"
-            lines.append(
-                f"- {role}: {_code(' '.join([side.backend, side.version, *side.flags, side.arch]).strip())}{how}"
-            )
-    lines.append(f"- checkmodel {VERSION}, Python {platform.python_version()}")
-    seen = printable_lines(result.failure.message) if result.failure else []
-    for output in (output for output in result.outputs if not output.passed):
-        seen.append(
-            printable(f"{output.name}: {output.detail or f'{output.mismatched} of {output.total} elements differ'}")
-        )
-        seen += [
-            printable(f"  at {item.index}: expected {item.reference}, got {item.test}") for item in output.worst[:3]
-        ]
-    lines += ["", "What happens:", "", *(f"    {line}" for line in [*seen, printable(culprit.evidence)])]
-    lines += [
-        "",
-        f"`./run.sh` exits with {result.exit_code} ({result.status}). It runs:",
-        "",
-        f"    {printable(command)}",
-    ]
-    return "\n".join(
-        [*lines, "", f"`{_DATA}/` holds the inputs and the expected outputs, in ONNX's test-data layout.", ""]
-    )
-
-
 def write_reproducer(experiments: Experiments, problem: Problem, finding: Finding, root: Path) -> str | None:
     """The new folder under `root`; None if what it holds does not fail the same way."""
     experiments.announce("checking the reproducer")
@@ -213,12 +198,14 @@ def write_reproducer(experiments: Experiments, problem: Problem, finding: Findin
             again = result.failure
             same = bool(
                 again
-                and (again.side == "reference") == problem.swapped
+                and (again.side == "reference") == writer.is_swapped
                 and experiments.signature(again) == finding.observation.signature
             )
         if not same:
             return None
-        (staged / "README.md").write_text(_summary(finding, result, command), encoding="utf-8")
+        own_commands = writer.write_for_the_tracker()
+        text = summary(problem, finding, result, command, own_commands, sorted(path.name for path in staged.iterdir()))
+        (staged / "README.md").write_text(text, encoding="utf-8")
         record = json.dumps(replace(result, command="./run.sh").to_json(), indent=2)
         (staged / "result.json").write_text(
             record.replace(json.dumps(f"{staged}/")[1:-1], "").replace(json.dumps(str(staged))[1:-1], ".") + "\n"

@@ -1,0 +1,161 @@
+"""The first pass after which the compiler's IR is wrong, or the one in which the compiler failed.
+
+IR is judged by running it: as a model on another backend while it is still ONNX, and after that by having a build
+that is right on this candidate finish it.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from checkmodel.backends import choice, registry
+from checkmodel.backends.api import Backend
+from checkmodel.backends.traces import Snapshot, Trace
+from checkmodel.compare.outputs import compare_outputs
+from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.findings import Finding, GuiltyPass
+from checkmodel.diagnose.passes.cures import without
+from checkmodel.diagnose.problem import Problem
+from checkmodel.values.text import listing
+
+_IsWrong = Callable[[Snapshot], bool | None]  # None if it cannot tell
+
+
+class _Sound(NamedTuple):
+    backend: Backend
+    title: str
+    is_close: bool  # whether it is the guilty build but for one thing, so that a difference in their IR means something
+
+
+class StageSearch:
+    def __init__(self, experiments: Experiments, problem: Problem, finding: Finding, trace: Trace) -> None:
+        assert finding.fails
+        self._experiments, self._problem, self._finding, self._fails = experiments, problem, finding, finding.fails
+        self._snapshots, self._failed_in = trace
+        self._right, self._wrong = -1, len(trace.snapshots)  # the last that is known to be right; the first, wrong
+
+    def find(self) -> GuiltyPass:
+        failure = self._finding.observation.failure
+        if failure and failure.stage == "compile":
+            if self._failed_in is None:
+                return GuiltyPass(None, "the compiler does not fail inside a pass")
+            before = self._snapshots[-1] if self._snapshots else None
+            return GuiltyPass(self._failed_in, f"the compiler fails while {self._failed_in} runs", before)
+        self._experiments.announce("judging the IR after each pass")
+        self._narrow(self._evaluated)
+        if self._is_settled:
+            return self._settled(f"run on {choice.QUICK_EVALUATOR.backend}")
+        sound = next(self._sound_builds(), None)
+        if sound:
+            self._narrow(lambda snapshot: self._finished(sound.backend, snapshot))
+            if self._is_settled:
+                return self._settled(f"finished by {sound.title}")
+            if found := self._first_difference(sound):
+                return found
+        return GuiltyPass(None, self._what_is_known())
+
+    def acts_in(self, cure: list[str], guilty: GuiltyPass) -> bool:
+        """Whether the cure leaves the guilty pass's input as it was. If not, it only keeps the fault out of reach."""
+        cured = without(self._experiments, self._finding.guilt.backend, cure)
+        digests = self._digests(cured) if cured else set()
+        is_same_before = guilty.before is not None and guilty.before.digest in digests
+        return is_same_before and not (guilty.after and guilty.after.digest in digests)
+
+    @property
+    def _is_settled(self) -> bool:
+        return self._wrong - self._right == 1 and self._wrong < len(self._snapshots)
+
+    def _narrow(self, is_wrong: _IsWrong) -> None:
+        """Bisect, and step around what cannot be judged."""
+        untried = list(range(self._right + 1, self._wrong))
+        while untried:
+            index = untried.pop(len(untried) // 2)
+            if (verdict := is_wrong(self._snapshots[index])) is not None:
+                self._right, self._wrong = (self._right, index) if verdict else (index, self._wrong)
+                untried = [other for other in untried if self._right < other < self._wrong]
+
+    def _settled(self, how: str) -> GuiltyPass:
+        after = self._snapshots[self._wrong]
+        if self._right < 0:
+            return GuiltyPass(
+                None, f"the IR is wrong as it is imported, before any pass, when it is {how}", None, after
+            )
+        evidence = f"the IR is right before {after.after} and wrong after it, when it is {how}"
+        return GuiltyPass(after.after, evidence, self._snapshots[self._right], after)
+
+    def _evaluated(self, snapshot: Snapshot) -> bool | None:
+        """It is wrong only if it gives the suspect's own wrong values. Any other result may be a misreading of it."""
+        experiments, candidate, first = self._experiments, self._finding.candidate, self._finding.observation
+        evaluator, backend = experiments.backend(*choice.QUICK_EVALUATOR), self._finding.guilt.backend
+        with registry.calling(type(backend)):
+            proto = backend.as_onnx(snapshot) if evaluator and (first.failure or first.deviates) else None
+        if not evaluator or proto is None or len(proto.graph.input) != len(candidate.suspect.inputs):
+            return None
+        inputs = dict(zip((info.name for info in proto.graph.input), candidate.suspect.inputs.values(), strict=True))
+        outcome = experiments.run(evaluator, experiments.write(proto, candidate.suspect.model())(), [inputs])
+        if outcome.failure or len(outcome.outputs[0]) != len(candidate.expected):
+            return None
+        outputs = dict(zip(candidate.expected, outcome.outputs[0].values(), strict=True))
+        seen = experiments.judge(candidate, replace(outcome, outputs=[outputs]))
+        if not (seen.deviates if first.failure else self._fails(seen)):
+            return False
+        is_same = all(result.passed for result in compare_outputs(first.outputs, seen.outputs, candidate.tight))
+        return True if is_same and not first.failure else None
+
+    def _finished(self, backend: Backend, snapshot: Snapshot) -> bool | None:
+        seen = self._experiments.observe(self._finding.candidate, backend, snapshot)
+        return True if self._fails(seen) else None if seen.failure or seen.deviates else False
+
+    def _sound_builds(self) -> Iterator[_Sound]:
+        for backend, title, is_close in self._other_builds():
+            seen = self._experiments.observe(self._finding.candidate, backend) if backend else None
+            if backend and seen and not seen.failure and not self._fails(seen):
+                yield _Sound(backend, title, is_close)
+
+    def _other_builds(self) -> Iterator[tuple[Backend | None, str, bool]]:
+        experiments, guilty, other = self._experiments, self._finding.guilt.backend, self._problem.other
+        if other and other.name == guilty.name and other.compiler_file != guilty.compiler_file:
+            yield experiments.backend(other.name, guilty.given_flags, other.compiler), "the other compiler", True
+        for cure in self._finding.cures or ():
+            title = f"the same compiler with {shlex.join(guilty.flags_to_disable(cure))}"
+            yield without(experiments, guilty, cure), title, True
+        if other and other.name == guilty.name:
+            yield other, "the other side's build", False
+        yield experiments.variant(guilty, guilty.levels[:1]), "the same compiler at its lowest level", False
+
+    def _first_difference(self, sound: _Sound) -> GuiltyPass | None:
+        """Among passes whose IR cannot be run, the one at which the guilty build and a sound one part."""
+        is_bounded = self._wrong < len(self._snapshots)
+        if not (is_bounded or sound.is_close) or not (digests := self._digests(sound.backend)):
+            return None
+        start = max(self._right, 0)
+        suspects = self._snapshots[start : self._wrong + 1]
+        index = next((index for index, snapshot in enumerate(suspects) if snapshot.digest not in digests), 0)
+        if not index:
+            return None
+        before, after = suspects[index - 1 : index + 1]
+        evidence = f"{after.after} is the first pass whose IR differs from that of {sound.title}"
+        if is_bounded:
+            evidence += f"; the first IR from there on that can be run, after {suspects[-1].after}, is wrong"
+        else:
+            evidence += "; that IR cannot be run, so the difference may be an innocent one"
+        return GuiltyPass(after.after, evidence, before, after)
+
+    def _digests(self, backend: Backend) -> set[str]:
+        trace = self._experiments.trace(backend, self._finding.candidate)
+        return {snapshot.digest for snapshot in trace.snapshots} if trace else set()
+
+    def _what_is_known(self) -> str:
+        suspects: Sequence[Snapshot] = self._snapshots[self._right + 1 : self._wrong + 1]
+        if self._wrong < len(self._snapshots):
+            names = dict.fromkeys(snapshot.after or "the import" for snapshot in suspects)
+            return f"the IR goes wrong in one of {listing(names)}, between which it cannot be run"
+        if not suspects and self._snapshots:
+            return "the IR is right after every pass that prints it, so the fault comes later"
+        if self._right < 0:
+            return "its IR cannot be judged, since no build of this compiler is right here"
+        last = self._snapshots[self._right].after or "the import"
+        return f"the IR is still right after {last}, and judging later IR takes a build of this compiler that is right"

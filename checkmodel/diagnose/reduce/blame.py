@@ -1,0 +1,90 @@
+"""From a part that fails and cannot be made smaller, to whom it blames: flags, nodes, a side, and passes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from checkmodel.diagnose import format_kinds
+from checkmodel.diagnose.experiments import Experiments, Unanswered
+from checkmodel.diagnose.findings import Finding
+from checkmodel.diagnose.flag_search import find_flags
+from checkmodel.diagnose.kinds import Judgement, classify
+from checkmodel.diagnose.passes.cures import CureSearch
+from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.reduce.changed_nodes import changed_nodes
+from checkmodel.diagnose.reduce.missing_nodes import lacking, missing_node
+from checkmodel.diagnose.reduce.neighbours import without_bystanders
+from checkmodel.diagnose.reduce.recording import Recording, Unit
+
+_FURTHEST_AMENDS = 3  # units after a difference, within which the test model may make up for it
+
+
+def judgement_of(experiments: Experiments, problem: Problem, recording: Recording, finding: Finding) -> Judgement:
+    if finding.observation.explained:
+        return format_kinds.classify(experiments, problem, recording, finding)
+    return classify(experiments, problem, finding.candidate, finding.observation, finding.models_differ)
+
+
+class Blame:
+    def __init__(self, experiments: Experiments, problem: Problem, recording: Recording, finding: Finding) -> None:
+        assert finding.fails
+        self._experiments, self._problem, self._recording, self._finding = experiments, problem, recording, finding
+        self._fails = finding.fails
+
+    def is_shared_by_both_sides(self) -> bool:
+        """Values that a third backend recorded can show up a fault that is not this check's."""
+        other = self._problem.other
+        if other is None or other is self._recording.recorder or not self._problem.other_ran:
+            return False
+        return self._fails(self._experiments.observe(self._finding.candidate.as_trusted(), other))
+
+    def find_flags(self) -> None:
+        experiments, finding, recorder = self._experiments, self._finding, self._recording.recorder
+        candidate, other = finding.candidate, self._problem.other or recorder
+        finding.guilt = guilt = find_flags(experiments, candidate, finding.guilt.backend, other, self._fails)
+        finding.observation = experiments.observe(candidate, guilt.backend)
+        if candidate.has_two_models:
+            is_plain = not guilt.flags and guilt.backend.name == recorder.name
+            finding.models_differ = is_plain or self._fails(experiments.observe(candidate, recorder))
+
+    def sound_stretch(self, units: Sequence[Unit]) -> list[Unit]:
+        """The units with those after them, if the two models agree again there.
+
+        A tool that moves a scale into a node's weights often keeps the name of the value, which then means another.
+        """
+        stretch = list(units)
+        for _ in range(_FURTHEST_AMENDS if self._finding.models_differ else 0):
+            if not (readers := [unit for unit in self._recording.readers_of(stretch) if unit not in stretch]):
+                break
+            stretch += readers
+            seen = self._experiments.observe(self._recording.candidate(stretch), self._finding.guilt.backend)
+            if not (seen.failure or seen.deviates or seen.mismatches):
+                return stretch
+        return []
+
+    def name_nodes(self, units: Sequence[Unit]) -> list[Unit]:
+        """Sets the finding's nodes and kind. Returns the units that are blamed."""
+        experiments, recording, finding = self._experiments, self._recording, self._finding
+        if finding.models_differ:
+            if gone := missing_node(experiments, recording, units, finding.candidate, finding.observation):
+                finding.blame_absence_of(gone)
+                return list(units)
+            finding.nodes = (
+                changed_nodes(finding.candidate, finding.nodes) or lacking(recording, units) or finding.nodes
+            )
+            finding.replaced = [node.op_type for node in lacking(recording, units)]
+        finding.judgement = judgement_of(experiments, self._problem, recording, finding)
+        if finding.models_differ or finding.judgement.kind == "rounding":
+            return list(units)
+        guilty = without_bystanders(experiments, recording, finding, units)
+        finding.nodes = recording.nodes_of(guilty)
+        return guilty
+
+    def find_cures(self) -> None:
+        finding = self._finding
+        if finding.may_have_a_pass:
+            with contextlib.suppress(Unanswered):  # the step that names the passes says why
+                finding.cures = CureSearch(
+                    self._experiments, finding.candidate, finding.guilt.backend, self._fails
+                ).find()

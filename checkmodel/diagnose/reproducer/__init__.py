@@ -1,0 +1,1 @@
+"""A folder that shows one culprit anywhere."""

@@ -1,0 +1,88 @@
+"""A reproducer's README, which can be pasted into the compiler's tracker."""
+
+from __future__ import annotations
+
+import platform
+import re
+from collections.abc import Iterator, Sequence
+
+from checkmodel.diagnose.findings import Finding
+from checkmodel.diagnose.problem import Problem
+from checkmodel.tensors.layout import FIRST_DATA_SET
+from checkmodel.values.results import Result, Side
+from checkmodel.values.terms import KIND_MEANINGS
+from checkmodel.values.text import printable, printable_lines
+from checkmodel.version import VERSION
+
+_MOST_NODES = 40
+
+
+def summary(
+    problem: Problem, finding: Finding, result: Result, command: str, own_commands: Sequence[str], files: Sequence[str]
+) -> str:
+    """`result` is the reproducer's own, `command` its check, and `own_commands` are the compiler's."""
+    kind, evidence = finding.judgement.kind, finding.judgement.evidence
+    paragraphs = [
+        f"# Reproducer: {kind}",
+        f"In the check that found it, that means that {KIND_MEANINGS[kind]}.",
+        "\n".join(f"- {fact}" for fact in _facts(problem, finding, result)),
+        "What happens:",
+        _block([*_symptoms(result), evidence]),
+    ]
+    if own_commands:
+        paragraphs += ["`./compile.sh` needs no checkmodel. It runs:", _block(own_commands)]
+    for name in files:
+        if (moment := name.partition(".")[0]) in ("before", "after"):
+            paragraphs.append(f"`{name}` is the compiler's IR {moment} the fault.")
+    paragraphs += [
+        f"`./run.sh` exits with {result.exit_code} ({result.status}). It runs:",
+        _block([command]),
+        f"`{FIRST_DATA_SET}/` holds the inputs and the expected outputs, in ONNX's test-data layout.",
+    ]
+    return "\n\n".join(paragraphs) + "\n"
+
+
+def _facts(problem: Problem, finding: Finding, result: Result) -> Iterator[str]:
+    culprit, first = finding.culprit(), problem.evidence.result
+    yield f"Guilty flags: {', '.join(map(_code, culprit.flags)) or 'none'}"
+    why = f" ({_code(culprit.pass_evidence)})" if culprit.pass_evidence else ""
+    yield f"Guilty pass: {', '.join(map(_code, culprit.passes)) or 'none was found'}{why}"
+    if culprit.cures:
+        yield f"Cured by: {', or by '.join(map(_code, culprit.cures))}"
+    nodes = [_code(f"{node.name} ({node.op_type})") for node in finding.nodes[:_MOST_NODES]]
+    yield f"Nodes{'' if culprit.minimal else ' (not minimal)'}: {', '.join(nodes) or 'none in particular'}"
+    if culprit.sites:
+        yield f"The original model has this fault at {len(culprit.sites)} sites"
+    sides = {"reference": result.reference, "test": result.test}
+    guilty = sides[result.failure.side if result.failure else "test"]
+    for title, side in (
+        ("Guilty build", guilty),
+        ("Compared with", first.test if problem.swapped else first.reference),
+    ):
+        if side:
+            yield f"{title}: {_side(side)}"
+    yield f"checkmodel {VERSION}, Python {platform.python_version()}"
+
+
+def _side(side: Side) -> str:
+    how = " (emulated)" if side.emulated else " (a simulation, not hardware)" if side.simulated else ""
+    if side.compiler:
+        how += f", {_code(side.compiler)} with SHA-256 {side.compiler_sha256}"
+    return _code(" ".join(filter(None, [side.backend, side.version, *side.flags, side.arch]))) + how
+
+
+def _symptoms(result: Result) -> Iterator[str]:
+    yield from printable_lines(result.failure.message) if result.failure else ()
+    for output in (output for output in result.outputs if not output.passed):
+        yield f"{output.name}: {output.detail or f'{output.mismatched} of {output.total} elements differ'}"
+        yield from (f"  at {item.index}: expected {item.reference}, got {item.test}" for item in output.worst[:3])
+
+
+def _block(lines: Sequence[str]) -> str:
+    return "\n".join(f"    {printable(line)}" for line in lines)
+
+
+def _code(text: str) -> str:
+    """Users' text as Markdown code, whatever backticks it holds."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {printable(text)} {fence}" if "`" in text else f"`{printable(text)}`"

@@ -124,6 +124,7 @@ class Findings:
     problem: Problem
     overall: Finding
     is_complete: bool = False  # a step has explained the failure, and the later ones have nothing to add
+    is_unsteady: bool = False  # the suspect is wrong in another way on each run
     recording: Recording | None = None
     hang_seconds: float | None = None  # after which a part of a model that hangs is taken to hang too
     found: list[Finding] = field(default_factory=list)

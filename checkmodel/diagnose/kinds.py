@@ -174,7 +174,7 @@ def _evidence(gap: _Gap, sides: dict[Role, Values], rules: Rules, exact: str) ->
         return f"In {gap.name}, {unlike}."
     if math.isinf(gap.width):
         evidence = f"In {gap.name}, one side has NaN or an infinity where the other has not"
-    elif gap.from_exact:
+    elif gap.from_exact and (gap.is_rounding or min(gap.from_exact.values()) < gap.width / 2):
         test, reference = gap.from_exact["test"], gap.from_exact["reference"]
         evidence = f"In {gap.name}, the test is {test:.2g} from {exact} and the reference {reference:.2g}"
     else:

@@ -41,6 +41,7 @@ STEPS: tuple[Callable[[Experiments, Findings], None], ...] = (
     passes.search,
     workaround.search,
     error_path.follow,
+    repeatability.name_the_kind,
 )
 _GRACE_SECONDS = 10  # to check the reproducers of a diagnosis that was cut short
 

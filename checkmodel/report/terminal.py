@@ -8,7 +8,7 @@ from typing import TextIO
 
 from checkmodel.report import words
 from checkmodel.values.results import Diagnosis, OutputResult, Result
-from checkmodel.values.text import listing, printable, printable_lines
+from checkmodel.values.text import count, listing, printable, printable_lines
 
 _COLOURS = {"red": "31", "green": "32", "yellow": "33", "dim": "2", "bold": "1"}
 _MOST_ROWS, _MOST_DETAILS, _MOST_RANKED = 20, 5, 8
@@ -103,7 +103,7 @@ def _output_details(output: OutputResult, with_trial: bool) -> list[Line]:
 
 
 def _diagnosis(diagnosis: Diagnosis) -> Iterator[Line]:
-    yield "bold", f"Diagnosis ({diagnosis.runs} runs in {diagnosis.seconds:.1f} s)"
+    yield "bold", f"Diagnosis ({count(diagnosis.runs, 'run')} in {diagnosis.seconds:.1f} s)"
     for position, culprit in enumerate(diagnosis.culprits, 1):
         yield "red", f"  {position}. {culprit.kind}: {words.culprit_meaning(culprit)}"
         yield from (("", line) for line in table(words.culprit_facts(culprit), "     "))

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from checkmodel.graph import walk
 from checkmodel.graph.signature import tensor_type
 from checkmodel.tensors import dtypes, pb_files
 from checkmodel.tensors.protos import pb
@@ -88,6 +89,29 @@ def _add_node(graph: pb.GraphProto, operator: str, results: list[str], text: str
     for names in (node.input, node.output):
         while names and not names[-1]:
             del names[-1]
+    if operator == "RMSLayerNormalization":
+        _spell_out_rms_norm(graph, *_tensor_type(_split(types)[0]))
+
+
+def _spell_out_rms_norm(graph: pb.GraphProto, dims: list[int | None] | None, numbers: np.dtype[Any]) -> None:
+    """Replace the last node, which is an operator of onnx-mlir's own."""
+    fused = graph.node.pop()
+    (x, scale, *bias), (y,) = fused.input, fused.output
+    axis = walk.attribute(fused, "axis", -1)
+    axes = np.arange(axis, 0 if axis < 0 else len(dims or ()), dtype=np.int64)
+    epsilon = np.array(walk.attribute(fused, "epsilon", 1e-5), numbers)
+    graph.initializer.extend([_proto(axes, f"{y}/axes"), _proto(epsilon, f"{y}/epsilon")])
+    steps: list[tuple[str, ...]] = [
+        ("Mul", x, x),
+        ("ReduceMean", "", f"{y}/axes"),
+        ("Add", "", f"{y}/epsilon"),
+        ("Sqrt", ""),
+        ("Div", x, ""),
+    ]
+    steps += [("Mul", "", scale), *(("Add", "", name) for name in bias)]
+    for position, (operator, *operands) in enumerate(steps, 1):
+        inputs = [name or f"{y}/{position - 1}" for name in operands]  # an empty one is the step before
+        graph.node.add(op_type=operator, input=inputs, output=[y if position == len(steps) else f"{y}/{position}"])
 
 
 def _split(text: str) -> list[str]:

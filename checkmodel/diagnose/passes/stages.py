@@ -58,11 +58,14 @@ class StageSearch:
         return GuiltyPass(None, self._what_is_known())
 
     def acts_in(self, cure: list[str], guilty: GuiltyPass) -> bool:
-        """Whether the cure leaves the guilty pass's input as it was. If not, it only keeps the fault out of reach."""
+        """Whether the cure still works on the guilty pass's input. If not, it only keeps the fault out of reach."""
         cured = without(self._experiments, self._finding.guilt.backend, cure)
-        digests = self._digests(cured) if cured else set()
-        is_same_before = guilty.before is not None and guilty.before.digest in digests
-        return is_same_before and not (guilty.after and guilty.after.digest in digests)
+        if cured is None or guilty.before is None:
+            return False
+        if (is_wrong := self._finished(cured, guilty.before)) is not None:
+            return not is_wrong
+        digests = self._digests(cured)
+        return guilty.before.digest in digests and not (guilty.after and guilty.after.digest in digests)
 
     @property
     def _is_settled(self) -> bool:

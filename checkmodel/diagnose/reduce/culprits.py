@@ -14,7 +14,7 @@ from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.observations import Condition, as_large_as, deviates, mismatches, same_failure_as
 from checkmodel.diagnose.passes.cures import without
 from checkmodel.diagnose.reduce import sites
-from checkmodel.diagnose.reduce.blame import Blame
+from checkmodel.diagnose.reduce.blame import Blame, judgement_of
 from checkmodel.diagnose.reduce.bodies import openings
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.diagnose.reduce.trivial import trivial_body
@@ -44,6 +44,7 @@ class CulpritSearch:
 
     def run(self, recording: Recording, fails: Condition, guilt: GuiltyFlags) -> list[Finding]:
         """Find culprits until the rest of the graph is sound. They also go into the findings at once."""
+        self._experiments.announce("reducing")
         if not (lead := self._first_lead(recording, fails, guilt)):
             return []
         found: list[Finding] = []
@@ -176,6 +177,7 @@ class CulpritSearch:
             candidate = recording.candidate(worst, expose)
             if first.fails(larger := experiments.observe(candidate, guilty_build)):
                 finding.show(candidate, larger, as_large_as(larger, first.fails), recording.nodes_of(blamed[worst]))
+                finding.judgement = judgement_of(experiments, self._findings.problem, recording, finding)
         return [unit for units in blamed.values() for unit in units]
 
     def _look_inside(self, recording: Recording, finding: Finding, fails: Condition) -> list[Finding]:

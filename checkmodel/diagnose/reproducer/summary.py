@@ -24,16 +24,16 @@ def summary(
     kind, evidence = finding.judgement.kind, finding.judgement.evidence
     paragraphs = [
         f"# Reproducer: {kind}",
-        f"In the check that found it, that means that {KIND_MEANINGS[kind]}.",
+        f"In the check that found it, {KIND_MEANINGS[kind]}.",
         "\n".join(f"- {fact}" for fact in _facts(problem, finding, result)),
         "What happens:",
         _block([*_symptoms(result), evidence]),
     ]
     if own_commands:
         paragraphs += ["`./compile.sh` needs no checkmodel. It runs:", _block(own_commands)]
-    for name in files:
-        if (moment := name.partition(".")[0]) in ("before", "after"):
-            paragraphs.append(f"`{name}` is the compiler's IR {moment} the fault.")
+    shown = [name for moment in ("before", "after") for name in files if name.partition(".")[0] == moment]
+    if shown:
+        paragraphs.append(" ".join(f"`{name}` is the IR {name.partition('.')[0]} the fault." for name in shown))
     paragraphs += [
         f"`./run.sh` exits with {result.exit_code} ({result.status}). It runs:",
         _block([command]),

@@ -28,6 +28,7 @@ def _find_cures(experiments: Experiments, findings: Findings, finding: Finding) 
 
 
 def _find_stage(experiments: Experiments, findings: Findings, finding: Finding) -> None:
+    experiments.announce("having the compiler print its IR")
     try:
         if trace := experiments.trace(finding.guilt.backend, finding.candidate):
             stages = StageSearch(experiments, findings.problem, finding, trace)

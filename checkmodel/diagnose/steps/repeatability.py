@@ -1,4 +1,4 @@
-"""Does the suspect agree with itself? If not, nothing else can be measured."""
+"""Does the suspect agree with itself? If not, the search goes on only if it is wrong every time."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from checkmodel.diagnose.kinds import Judgement
 from checkmodel.graph import walk
 from checkmodel.graph.names import named_copy
 from checkmodel.tensors.tensor import values_digest
+
+_UNSTEADY = "two runs of one build on the same inputs disagree"
 
 
 def run_again(experiments: Experiments, findings: Findings) -> None:
@@ -44,9 +46,18 @@ def run_again(experiments: Experiments, findings: Findings) -> None:
     if overall.nodes:
         overall.judgement = Judgement("nondeterministic", "it has random operators without a seed; add --pin-random")
     else:
-        overall.judgement = Judgement("nondeterministic", "two runs of one build on the same inputs disagree")
+        overall.judgement = Judgement("nondeterministic", _UNSTEADY)
+        if not (first.failure or again.failure) and first.deviates and experiments.judge(whole, again).mismatches:
+            findings.is_unsteady = True  # as when memory is read that was never written
+            return
     overall.guilt, overall.minimal = GuiltyFlags(problem.suspect, None, []), bool(overall.nodes)
     findings.is_complete = True
+
+
+def name_the_kind(experiments: Experiments, findings: Findings) -> None:
+    for finding in findings.culprits if findings.is_unsteady else ():
+        evidence = finding.judgement.evidence.removeprefix(_UNSTEADY)
+        finding.judgement = Judgement("nondeterministic", f"{_UNSTEADY}, and both are wrong. {evidence}".strip())
 
 
 def _fails_after_the_others(experiments: Experiments, findings: Findings) -> bool:

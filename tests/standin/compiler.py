@@ -4,6 +4,7 @@ For another architecture it writes a real object file, whose large weights are l
 conversion instructions and zDNN's calls for Add and Mul.
 
 Its --standin-* flags make it misbehave on purpose. With STANDIN_RELEASE=0.4.3 it has the NNPA flags of that release.
+A file `planted` in its home, such as "recompose-onnx wrong", gives one of its passes a fault that strikes every Neg.
 """
 
 import json
@@ -31,7 +32,10 @@ CONFIG_FLAG = "nnpa-load-device-placement-file" if IS_OLD else "config-file"
 KNOWN = (
     rf"O[0-3]|maccel|march|mcpu|mtriple|Emit(Lib|Obj|ZHighIR|MLIR)|{CONFIG_FLAG}|store-constants-to-file|standin-\w+"
     "|constants-to-file-total-threshold|preserveLLVMIR|do-not-emit-full-mlir-code|nnpa-disable-saturation"
+    r"|mlir-[\w-]+|disable-recompose|disable-simd"
 )
+SWITCHES = {"recompose-onnx": "disable-recompose", "convert-onnx-to-krnl": "disable-simd", "convert-krnl-to-llvm": None}
+HOME = Path(sys.argv[0]).parent.parent
 LARGEST_TYPED_BYTES = 1024
 
 
@@ -64,7 +68,7 @@ def read_model(path):
         ]
         nodes = [
             (op, operands.split(", "), out, out)
-            for out, op, operands in re.findall(r'(%\d+) = "onnx\.(\w+)"\((.*?)\)', text)
+            for out, op, operands in re.findall(r'(%\d+) = "\w+\.(\w+)"\((.*?)\)', text)
         ]
         return inputs, [(nodes[-1][2], 1, inputs[0][2])], nodes, {}
     model = model_file.load(path, path.parent)
@@ -98,6 +102,32 @@ def misbehave(how):
     elif how == "error":
         print("error: the stand-in gives up", file=sys.stderr)
         sys.exit(14)
+
+
+def print_ir(moment, name, done, inputs, nodes):
+    """After `done` passes. Only the first leaves it in the ONNX dialect."""
+    values = {port[0]: f"%arg{number}" for number, port in enumerate(inputs)}
+    kind = f"tensor<{''.join(f'{size}x' for size in inputs[0][2])}f32>"
+    lines = [f"// -----// IR Dump {moment} Pass ({name}) //----- //", "module attributes {} {"]
+    lines.append(f"  func.func @main_graph({', '.join(f'{value}: {kind}' for value in values.values())}) {{")
+    for number, (operator, operands, output, _) in enumerate(nodes):
+        values[output], given = f"%{number}", ", ".join(values.get(operand, "") for operand in operands)
+        lines.append(f'    %{number} = "{"krnl" if done > 1 else "onnx"}.{operator}"({given}) : ({kind}) -> {kind}')
+    print(*lines, f"    return {values[nodes[-1][2]]}", f"  }} // {done} passes", "}", sep="\n", file=sys.stderr)
+
+
+def run_passes(model, inputs, nodes, flags):
+    guilty, fault = (HOME / "planted").read_text().split() if (HOME / "planted").exists() else (None, None)
+    done = re.search(r"(\d) passes", model.read_text()) if model.suffix == ".mlir" else None
+    for number, name in list(enumerate(SWITCHES))[int(done[1]) if done else 0 :]:
+        if "mlir-print-ir-before-all" in flags:
+            print_ir("Before", name, number, inputs, nodes)
+        if name == guilty and SWITCHES[name] not in flags and any(node[0] == "Neg" for node in nodes):
+            misbehave(fault)
+            nodes = [("Identity" if operator == "Neg" else operator, *rest) for operator, *rest in nodes]
+        if "mlir-print-ir-after-all" in flags:
+            print_ir("After", name, number + 1, inputs, nodes)
+    return nodes
 
 
 def nodes_on_nnpa(nodes, flags):
@@ -204,17 +234,19 @@ def main(words):
         return 0
     if words == ["--help"]:
         print(f"OPTIONS:\n  --{CONFIG_FLAG}=<string> - Reads settings")
+        print(*(f"  --{switch} - Turns a pass off" for switch in SWITCHES.values() if switch), sep="\n")
         print("  --maccel=<value>", "    =NONE", "" if "STANDIN_WITHOUT_NNPA" in os.environ else "    =NNPA", sep="\n")
         return 0
     model, base = Path(words[0]), words[-1]
     flags = read_flags(model, words[1:-2])
-    with Path(sys.argv[0]).parent.with_name("calls.log").open("a") as log:
+    with (HOME / "calls.log").open("a") as log:
         print(*words[1:-2], file=log)
     if model.stat().st_nlink > 1:
         return 19
     inputs, outputs, nodes, weights = read_model(model)
     if "standin-op" not in flags or any(node[0] == flags["standin-op"] for node in nodes):
         misbehave(flags.get("standin-compile"))
+    nodes = run_passes(model, inputs, nodes, flags)
     if "standin-warn" in flags:
         print("Warning: the stand-in is uneasy")
     machine = flags.get("mtriple", "").partition("-")[0]

@@ -1,0 +1,147 @@
+"""--known, --update-known and xfail: a job that is red only for news."""
+
+import json
+from pathlib import Path
+
+import pytest
+from helpers import ADD, cases, outcomes, run, save, suite
+
+from checkmodel.suite.known import Known, KnownFile
+from checkmodel.system import host
+from checkmodel.values.errors import UsageError
+
+MODELS = {
+    "right": ADD,
+    "wrong": ADD.replace("{1}", "{2}"),
+    "a-little-worse": ADD.replace("{1}", "{2.5}"),
+    "far-worse": ADD.replace("{1}", "{50}"),
+    "misshapen": "(float[2,3] x) => (float[3,2] y) { y = Transpose(x) }",
+    "unsupported": "(float[2,3] x) => (float[2,3] y) { y = local.Unheard(x) }",
+}
+KNOWN = ("--known", "known.json")
+
+
+def job(endings, *words):
+    """Runs a suite whose cases end as `endings` says."""
+    save(ADD)
+    entries = [
+        {"name": name, "model": "model.onnx"}
+        | ({"skip": "later"} if ending == "skip" else {"test-model": str(save(MODELS[ending], f"{ending}.onnx"))})
+        for name, ending in endings.items()
+    ]
+    return suite(json.dumps({"defaults": {"allow-unsupported": True}, "cases": entries}), *words)
+
+
+def changes(key, folder="check-results"):
+    return {item["name"]: item["kind"] for item in json.loads(Path(folder, "results.json").read_text())[key]}
+
+
+def recorded():
+    return json.loads(Path("known.json").read_text())["suites"]["suite"][host.arch()]
+
+
+def test_known_failures_and_mended_cases_are_green():
+    before = {"c": "wrong", "a": "right", "d": "unsupported", "b": "wrong"}
+    assert job(before, *KNOWN, "--update-known").code == 0
+    assert [(name, entry["outcome"]) for name, entry in recorded().items()] == [
+        ("a", "pass"),
+        ("b", "mismatch"),
+        ("c", "mismatch"),
+        ("d", "unsupported"),
+    ]
+    text = Path("known.json").read_text()
+    done = job(before | {"b": "right", "c": "a-little-worse", "new": "right"}, *KNOWN)
+    assert done.code == 0 and changes("known_changes") == {"b": "mended"} and "1 known-failure" in done.out
+    assert "<failure" not in Path("check-results/junit.xml").read_text() and Path("known.json").read_text() == text
+
+
+@pytest.mark.full
+def test_each_kind_of_news_is_red_and_a_baseline_shows_the_same():
+    news = {
+        "newly-failing": ("right", "wrong"),
+        "newly-unsupported": ("right", "unsupported"),
+        "newly-skipped": ("right", "skip"),
+        "fails-differently": ("wrong", "misshapen"),
+        "error-grew": ("wrong", "far-worse"),
+        "gone": ("wrong", None),
+    }
+    before = {"steady": "right"} | {kind: was for kind, (was, _) in news.items()}
+    job(before, *KNOWN, "--update-known", "--out", "before")
+    for kind, (_, now) in news.items():
+        done = job({name: ending for name, ending in (before | {kind: now}).items() if ending}, *KNOWN)
+        assert done.code == 1 and changes("known_changes") == {kind: kind}, done.out
+        assert kind in done.out and kind in Path("check-results/index.html").read_text()
+        assert any(word in Path("check-results/junit.xml").read_text() for word in ("<failure", "<error"))
+        assert run("report", "check-results", *KNOWN, "--baseline", "before", "--out", "merged").code == 1
+        assert changes("changes", "merged") == changes("known_changes", "merged") == {kind: kind}
+    assert job(before | {"new": "wrong"}, *KNOWN).code == 1
+
+
+@pytest.mark.full
+def test_a_part_of_a_suite_misses_nothing_and_updates_only_itself():
+    before = {f"case{number}": "wrong" for number in range(6)}
+    for shard in ("1/2", "2/2"):
+        assert job(before, *KNOWN, "--update-known", "--shard", shard).code == 0
+    assert list(recorded()) == list(before)
+    assert job(before, *KNOWN, "--shard", "1/2").code == job(before, *KNOWN, "-k", "case1").code == 0
+    assert job(before | {"case1": "right", "case2": "right"}, *KNOWN, "--update-known", "-k", "case1").code == 0
+    assert [name for name, entry in recorded().items() if entry["outcome"] == "pass"] == ["case1"]
+
+
+@pytest.mark.full
+def test_another_architectures_failures_excuse_nothing_and_are_kept():
+    job({"a": "wrong"}, *KNOWN, "--update-known")
+    Path("known.json").write_text(Path("known.json").read_text().replace(host.arch(), "elsewhere"))
+    done = job({"a": "wrong"}, *KNOWN)
+    assert done.code == 1 and "every failure there is new" in done.out
+    assert run("report", "check-results", *KNOWN, "--update-known", "--out", "merged").code == 0
+    assert json.loads(Path("known.json").read_text())["suites"]["suite"].keys() == {"elsewhere", host.arch()}
+
+
+def test_a_missing_compiler_is_never_recorded_as_known():
+    done = job({"a": "right"}, *KNOWN, "--update-known", "--backend", "onnx-mlir")
+    assert done.code == 1 and "was not updated" in done.out and not Path("known.json").exists()
+
+
+def test_the_file_must_be_named_and_must_exist():
+    job({"a": "right"}, "--update-known").refuses("--known")
+    job({"a": "right"}, *KNOWN).refuses("known.json", "--update-known")
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"format": 1,\n<<<<<<< HEAD\n', "merge conflict"),
+        ('{"format": 2, "suites": {}}', "newer checkmodel"),
+        ('{"format": 1, "cases": []}', "no 'suites'"),
+        ('{"format": 1, "suites": {"s": {"amd64": {"a": {"outcome": "mismach"}}}}}', "mismatch"),
+        ('{"format": 1, "suites": {"s": {"amd64": {"a": {"outcome": "pass"}, "a": {"outcome": "pass"}}}}}', "twice"),
+        ('{"format": 1, "suites": {"s": {"amd64": {"a": {"outcome": "mismatch", "error": "big"}}}}}', "known.json"),
+    ],
+)
+def test_a_damaged_file_is_refused_even_for_an_update(text, cause):
+    Path("known.json").write_text(text)
+    with pytest.raises(UsageError, match=cause):
+        Known(KnownFile(Path("known.json"), update=True))
+
+
+def test_xfail_can_say_which_failure_it_expects():
+    save(ADD)
+    save(MODELS["wrong"], "wrong.onnx")
+    details = {"any": "", "fits": "status: mismatch, output: y", "crash": "symptom: crash", "other": "output: z"}
+    lines = [f"  - {{name: {name}, xfail: {{reason: bug 7, {text}}}}}" for name, text in details.items()]
+    done = suite("\n".join(["defaults: {model: model.onnx, test-model: wrong.onnx}", "cases:", *lines]))
+    assert outcomes() == {"any": "expected-failure", "fits": "expected-failure", "crash": "failed", "other": "failed"}
+    assert done.code == 1 and "symptom: crash" in cases()["crash"]["reason"]
+    suite("cases: [{model: model.onnx, xfail: {reason: r, stage: link}}]").refuses("stage", "compile")
+
+
+def test_the_command_line_chooses_backends_and_compilers(standin):
+    save(ADD)
+    text = "defaults: {backend: [ort, reference]}\ncases: [model.onnx]"
+    assert suite(text, "--ref-backend", "ort", "--test-backend", "onnx-mlir", "--test-compiler", standin).code == 0
+    assert {(case["reference"]["backend"], case["test"]["compiler"]) for case in cases().values()} == {
+        ("ort", str(standin / "bin/onnx-mlir"))
+    }
+    assert suite(text, "--backend", "ort").code == 0 and len(cases()) == 1
+    suite(text, "--backend", "orc").refuses("orc")

@@ -81,7 +81,7 @@ def test_the_one_assumption_of_fast_math_that_breaks_a_model():
 
 
 def test_the_option_and_phase_of_iree_that_lose_a_float64():
-    model = parse("(double[4] x) => (double[4] y) { a = Abs(x) y = Add(a, x) }")
+    model = parse("(double[4] x) => (double[4] y) { y = Abs(x) }")
     flags = "-O0 --iree-input-demote-f64-to-f32=true"
     (culprit,) = check(model, backend="iree", test=flags, reproducer="repro").diagnosis.culprits
     assert culprit.flags == ["--iree-input-demote-f64-to-f32=true"] and culprit.passes == ["input"]

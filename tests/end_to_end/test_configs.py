@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, cases, need, run
+from helpers import ADD, EXAMPLE, ROOT, cases, need, run, save
 
 from checkmodel import check
 from checkmodel.suite import suite_file
@@ -29,6 +29,20 @@ def test_the_jenkins_steps_give_one_report_for_three_architectures(cross_tools):
         ("s390x", True),
         ("ppc64le", True),
     }
+
+
+@pytest.mark.full
+def test_the_jenkins_steps_are_red_only_for_what_the_known_file_lacks(standin):
+    shutil.copy(ROOT / "configs/known.json", "known.json")
+
+    def step(*words):
+        variables = {**os.environ, "CHECKMODEL": "checkmodel", "KNOWN": "known.json"}
+        return subprocess.run([ROOT / "scripts/jenkins", *words], env=variables).returncode
+
+    # The stand-in has no Conv, so of these two cases one is unsupported.
+    Path("mine.yaml").write_text(f"cases: [{EXAMPLE}, {save(ADD)}]")
+    job = ["check", os.path.relpath("mine", ROOT / "configs"), "--out", "check-results/mine"]
+    assert [step(*job), step("merge"), step("merge", "--update-known"), step(*job), step("merge")] == [1, 1, 0, 0, 0]
 
 
 @pytest.mark.full

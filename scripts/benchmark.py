@@ -49,7 +49,10 @@ def measure(commands: Commands, expected: int, sample_memory: bool) -> tuple[flo
 def report(work: Work, repeats: int) -> bool:
     def both(sample_memory: bool) -> list[tuple[float, int]]:
         work.prepare()
-        return [measure(work.ours, work.exit_code, sample_memory), measure(work.peer, 0, sample_memory)]
+        return [
+            measure(work.ours, work.exit_code, sample_memory),
+            measure(work.peer, work.peer_exit_code, sample_memory),
+        ]
 
     (_, our_peak), (_, peer_peak) = both(sample_memory=True)  # which also warms the file cache
     times = [(ours / work.items, peer) for (ours, _), (peer, _) in (both(False) for _ in range(repeats))]

@@ -40,6 +40,7 @@ class Work:
     target: float
     items: int = 1  # our time is divided by this
     exit_code: int = 0
+    peer_exit_code: int = 0
     most_bytes: float = math.inf
     prepare: Callable[[], object] = forget
 
@@ -139,6 +140,15 @@ def start_up(_: Path) -> Iterator[Work]:
         )
 
 
+def planted(model: Path, operators: dict[str, str]) -> Path:
+    """A copy in which these nodes have other operators."""
+    faulty = onnx.load(model)
+    for node in faulty.graph.node:
+        node.op_type = operators.get(node.name, node.op_type)
+    onnx.save(faulty, "faulty.onnx")
+    return Path("faulty.onnx")
+
+
 def diagnosis(models: Path) -> Iterator[Work]:
     sys.path.insert(0, str(Path(__file__).absolute().parent.parent / "tests"))
     from bugs import model_with
@@ -158,12 +168,28 @@ def diagnosis(models: Path) -> Iterator[Work]:
         ("minilm", "1 fault in MiniLM"): {"/encoder/layer.4/output/Add": "Sub"},
     }
     for (name, title), faults in plants.items():
-        faulty = onnx.load(model := get(name, models))
-        for node in faulty.graph.node:
-            node.op_type = faults.get(node.name, node.op_type)
-        onnx.save(faulty, "faulty.onnx")
-        ours = [[*CHECK, model, "--test-model", "faulty.onnx", "--diagnose"]]
+        model = get(name, models)
+        ours = [[*CHECK, model, "--test-model", planted(model, faults), "--diagnose"]]
         yield Work(f"Diagnosing {title}", "Polygraphy's plain check", ours, polygraphy(model), 12, exit_code=1)
+    model = get("resnet18", models)
+    ours = [[*CHECK, model, "-a", "--maccel=NNPA", "--rtol", 1e-3, "--atol", 0.05, "--diagnose"]]
+    title = "Finding ResNet-18's nodes to keep off the simulated NNPA"
+    yield Work(title, "Polygraphy's plain check", ours, polygraphy(model), 12, exit_code=1)
+
+
+def onnx_mlir_diagnosis(models: Path) -> Iterator[Work]:
+    """FAULTY_ONNX_MLIR may name a second install, which gets ResNet-18 wrong."""
+    if "ONNX_MLIR_HOME" not in os.environ:
+        raise Missing("set ONNX_MLIR_HOME")
+    model = get("resnet18", models)
+    faulty = planted(model, {"layer3.0.relu1": "Abs"})
+    faults = {"a wrong node": ["--test-model", faulty]}
+    if compiler := os.environ.get("FAULTY_ONNX_MLIR"):
+        faults["a compiler's fault"] = ["--test-compiler", compiler]
+    for title, words in faults.items():
+        check = ["checkmodel", "--backend", "onnx-mlir", "-m", model, *words]
+        ours = [[*check, "--diagnose"]]
+        yield Work(f"Diagnosing {title} in ResNet-18", "its check", ours, [check], 3, exit_code=1, peer_exit_code=1)
 
 
 def onnx_mlir(models: Path) -> Iterator[Work]:
@@ -219,6 +245,7 @@ WORKLOADS = {
     "start-up": start_up,
     "diagnosis": diagnosis,
     "onnx-mlir": onnx_mlir,
+    "onnx-mlir-diagnosis": onnx_mlir_diagnosis,
     "emulation": emulation,
     "scale": scale,
 }

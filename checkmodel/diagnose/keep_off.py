@@ -7,6 +7,7 @@ device has a simulation, that measures the vectors first, since a compiler takes
 
 from __future__ import annotations
 
+import functools
 import itertools
 import shlex
 import time
@@ -27,6 +28,7 @@ from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reproducer.writer import free_paths
+from checkmodel.execution.runner import two_at_a_time
 from checkmodel.graph.model import Model
 from checkmodel.inputs.generate import generate
 from checkmodel.system.files import write_text
@@ -109,11 +111,10 @@ class _Search:
         return sets if self.trial(nodes, sets).passes_well else 0
 
     def promising_sets(self, nodes: list[pb.NodeProto], sets: int) -> Iterator[list[pb.NodeProto]]:
-        start, effects = self.trial([], sets).ratios, []
-        for done, node in enumerate(nodes if start.size else ()):
-            self._experiments.announce(f"moving one node at a time to the CPU: {done} of {len(nodes)}")
-            ratios = self.trial([node], sets).ratios
-            effects.append(start - ratios if ratios.shape == start.shape else np.zeros_like(start))
+        start, effects = self.trial([], sets).ratios, list[Array]()
+        for trial in two_at_a_time(functools.partial(self.trial, [node], sets) for node in nodes if start.size):
+            effects.append(start - trial.ratios if trial.ratios.shape == start.shape else np.zeros_like(start))
+            self._experiments.announce(f"moving one node at a time to the CPU: {len(effects)} of {len(nodes)}")
         self._experiments.announce("verifying sets of nodes on the CPU")
         for chosen in _predicted_sets(start, effects) if effects else ():
             yield [nodes[index] for index in chosen]

@@ -6,7 +6,7 @@ import contextlib
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, Generic, TypeVar
 
@@ -139,3 +139,15 @@ class Background(threading.Thread, Generic[_Result]):
         if isinstance(self._result, BaseException):
             raise self._result
         return self._result
+
+
+def two_at_a_time(works: Iterable[Callable[[], _Result]]) -> Iterator[_Result]:
+    """Their results, in order. As with a check's two sides, one can compile while the other runs."""
+    earlier = None
+    for work in works:
+        later = Background(work)
+        if earlier:
+            yield earlier.result()
+        earlier = later
+    if earlier:
+        yield earlier.result()

@@ -66,7 +66,9 @@ def test_one_bug_at_twelve_places_is_one_culprit():
         body = bug.body.replace("(a,", f"(a{number},").replace("b =", f"b{number} =")
         for name in ("q1", "d1", "q2"):
             body = body.replace(name, f"{name}_{number}")
-        layers.append(f"m{number} = MatMul(v{number}, w) a{number} = Sin(m{number}) {body} v{number + 1} = Cos(b{number})")
+        layers.append(
+            f"m{number} = MatMul(v{number}, w) a{number} = Sin(m{number}) {body} v{number + 1} = Cos(b{number})"
+        )
     text = f"(float[8,8] v0) => (float[8,8] v12) {{ {' '.join(layers)} }}"
     done = run("-m", save(text, opset=19, weights={"w": floats(8, 8), **bug.weights}), "--diagnose")
     (culprit,) = done.json["diagnosis"]["culprits"]

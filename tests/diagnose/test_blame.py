@@ -122,3 +122,29 @@ def test_a_compiler_that_hangs_during_the_diagnosis_is_stopped_at_the_budget(sta
     result = check(model, test="-O1 --standin-wrong=Neg", diagnose=True, budget=15)
     assert Path("hanging").exists() and time.monotonic() - started < 300
     assert result.status == "mismatch" and "budget" in result.diagnosis.notes[-1]
+
+
+# A stand-in that gets a Relu wrong unless that is the graph's last node, as a fusion into its reader might.
+FUSING = """
+from checkmodel.backends.ort.backend import OrtBackend
+from checkmodel.graph import walk
+from checkmodel.graph.writing import write_copy
+
+class Fusing(OrtBackend):
+    name = "fusing"
+
+    def compile(self, job):
+        proto = walk.copy_of(job.model.proto)
+        read = {name for node in proto.graph.node for name in node.input}
+        for node in proto.graph.node:
+            if node.op_type == "Relu" and node.output[0] in read:
+                node.op_type = "Abs"
+        return self._program(write_copy(proto, job.model, job.folder / "fused.onnx"))
+"""
+
+
+def test_a_sound_neighbour_that_a_fault_needs_is_kept_in_the_reproducer_and_not_blamed(install_plugin):
+    install_plugin("fusing", "fusing:Fusing", FUSING)
+    model = parse("(float[4,8] x) => (float[4,8] y) { a = Sin(x) r = Relu(a) t = Tanh(r) y = Exp(t) }")
+    result = check(model, ref_backend="ort", test_backend="fusing", atol=1e-4, rtol=0, reproducer="repro")
+    assert blamed(result) == [({"r"}, "wrong-code")] and "Tanh" in Path("repro/1/model.onnxtext").read_text()

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from bugs import BUGS as ORT_BUGS
 from helpers import ADD, EXAMPLE, ROOT, blamed, cases, codes, floats, parse, run, save
 
 from checkmodel import check
 from checkmodel.backends import choice, registry
-from checkmodel.backends.onnx_mlir import install
+from checkmodel.backends.onnx_mlir import install, switches
 from checkmodel.graph import model as model_file
 from checkmodel.nnpa.config import keep_on_cpu_json
 from checkmodel.system import host
@@ -222,3 +223,25 @@ def test_quantised_calls_are_unsupported_by_name():
     model = parse("(float[4,8] x) => (float[4,8] y) { y = MatMul(x, w) }", weights={"w": floats(8, 8)})
     failure = check(model, extra="--maccel=NNPA --march=z17 --nnpa-quant-dynamic").failure
     assert failure.unsupported and "zdnnx_quantized_matmul_op" in failure.message
+
+
+def test_the_pass_that_replaces_a_layer_norms_epsilon():
+    body = ORT_BUGS["layer-norm"].body.replace(", keepdims = 0", "")
+    weights = ORT_BUGS["layer-norm"].weights | {"epsilon": np.float32(1e-2)}
+    model = parse(f"(float[4,8] x) => (float[4,8] y) {{ a = Sin(x) {body} y = Cos(b) }}", weights=weights)
+    diagnosis = check(model, ref_backend="ort", reproducer="repro").diagnosis
+    (culprit,) = diagnosis.culprits
+    assert (culprit.kind, culprit.passes) == ("wrong-code", ["onnx-hybrid-transform", "recompose-onnx"])
+    assert diagnosis.workaround == "--disable-recompose" and set(culprit.nodes) <= ORT_BUGS["layer-norm"].nodes
+    assert ["LayerNormalization" in Path(f"repro/1/{name}.mlir").read_text() for name in ("before", "after")] == [
+        False,
+        True,
+    ]
+    assert [subprocess.run([f"repro/1/{name}.sh"]).returncode for name in ("compile", "run")] == [0, 1]
+
+
+def test_the_pass_that_cannot_lower_a_node_and_the_patterns_that_the_compiler_has():
+    model = parse("(int32[2] x) => (int32[2] y) { a = Abs(x) y = Pow(a, a) }")
+    (culprit,) = check(model, ref_backend="ort", diagnose=True).diagnosis.culprits
+    assert culprit.nodes == ["y"] and len(culprit.passes) == 1 and "fails while" in culprit.pass_evidence
+    assert {"SqrtofConst", "AddConstProp"} <= set(switches.patterns(install.locate(None)))

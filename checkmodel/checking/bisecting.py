@@ -13,7 +13,8 @@ def bisect_verdict(result: Result, sought: Result) -> BisectVerdict:
     if result.passed:
         return "good"
     now, before = ending_of(result), ending_of(sought)
-    is_as_large = not now.exceeds(before, _SPREAD) and not before.exceeds(now, _SPREAD)
+    errors = [max((extent.error or 0 for extent in side.outputs.values()), default=0) for side in (now, before)]
+    is_as_large = max(errors) <= _SPREAD * min(errors)
     return "bad" if now.is_like(before) and (is_as_large or _same_few_differ(result, sought)) else "skip"
 
 

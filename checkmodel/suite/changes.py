@@ -6,11 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from checkmodel.report import words
+from checkmodel.suite.tasks import belongs_to
 from checkmodel.values.endings import Ending, ending_of
-from checkmodel.values.records import OUTCOMES, Change, Record
+from checkmodel.values.records import OUTCOMES, Change, Record, Run
 from checkmodel.values.terms import ChangeKind
 
-_GROWTH = 2.0
+GROWTH = 2.0
 _NEWLY: dict[str, ChangeKind] = {"unsupported": "newly-unsupported", "skipped": "newly-skipped"}
 
 
@@ -30,12 +31,11 @@ def change_of(record: Record, before: Ending | None) -> Change | None:
         return newly
     if not now.is_like(before):
         return change("fails-differently", f"it was {before}, and is now {now}")
-    if now.exceeds(before, _GROWTH):
-        return change("error-grew", f"from {words.number(before.error)} to {now.error or 'NaN or infinity'}")
-    return None
+    growth = now.growth_since(before, GROWTH)
+    return change("error-grew", growth) if growth else None
 
 
-def against_baseline(before: Sequence[Record], after: Sequence[Record]) -> Iterator[Change]:
+def against_baseline(before: Sequence[Record], after: Sequence[Record], runs: Sequence[Run]) -> Iterator[Change]:
     earlier = {record.key: record for record in before}
     # A suite file may have been renamed since.
     by_name = {record.key[1:]: record for record in before}
@@ -47,16 +47,17 @@ def against_baseline(before: Sequence[Record], after: Sequence[Record]) -> Itera
         elif change:
             yield change
     present = {record.key[1:] for record in after}
-    yield from (
-        Change("gone", old.label.name, old.label.arch, "") for key, old in by_name.items() if key not in present
-    )
+    for old in (old for key, old in by_name.items() if key not in present):
+        own = [run for run in runs if (run.suite, run.host_arch) == old.key[:2]]
+        if not own or any(belongs_to(old.label.name, run) for run in own):
+            yield Change("gone", old.label.name, old.label.arch, "")
 
 
 def _grown_outputs(old: Record, record: Record) -> Iterator[Change]:
     """A baseline has every output's error, also where the case passes."""
     was = _errors(old)
     for name, error in _errors(record).items():
-        if name in was and error > _GROWTH * was[name]:
+        if name in was and error > GROWTH * was[name]:
             detail = f"{name}: from {was[name]:.3g} to {error:.3g}"
             yield Change("error-grew", record.label.name, record.label.arch, detail)
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel.suite.changes import change_of
+from checkmodel.suite.changes import GROWTH, change_of
 from checkmodel.system.files import locked, write_text
-from checkmodel.values.endings import Ending, ending_of
+from checkmodel.values.endings import Ending, Extent, ending_of
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Change, Record, Run
 from checkmodel.values.results import from_plain
@@ -20,7 +21,7 @@ from checkmodel.values.text import suggestion
 
 _FORMAT = 1
 _OUTCOMES = (*EXIT_CODES, "unsupported", "skipped")
-_KEYS = ("outcome", "how", "error")
+_UNBOUNDED = "unbounded"  # JSON has no infinity
 
 Sections = dict[tuple[str, str], dict[str, Ending]]  # by suite and the host's architecture, then by case
 
@@ -46,7 +47,7 @@ class Known:
         change = change_of(record, before)
         is_news = change is not None and change.kind != "mended"
         known = True if self.updating else None if before is None and not is_news else not is_news
-        return replace(record, label=replace(record.label, known=known))
+        return dataclasses.replace(record, label=dataclasses.replace(record.label, known=known))
 
     def absent(self, run: Run, is_missing: Callable[[str], bool]) -> list[str]:
         """The known cases of this run's suite and architecture that it should have had."""
@@ -80,13 +81,23 @@ class Known:
             for run in runs:
                 for name in run.gone:
                     sections.get((run.suite, run.host_arch), {}).pop(name, None)
-            for record in records:
+            # --rerun-failed also carries results that this command did not run, and leaves them unjudged.
+            for record in (record for record in records if record.label.known):
                 cases, now = sections.setdefault(record.key[:2], {}), ending_of(record.result)
                 before = cases.get(record.label.name)
-                # An error that only wavers must not show up in every commit.
-                if before is None or not now.is_like(before) or change_of(record, before):
+                if before is None or not _only_wavers(now, before):
                     cases[record.label.name] = now
             write_text(self.path, _text(sections))
+
+
+def _only_wavers(now: Ending, before: Ending) -> bool:
+    """Such a change must not show up in every commit."""
+    return now.is_like(before) and not now.growth_since(before, GROWTH) and not before.growth_since(now, GROWTH)
+
+
+def _entry(record: Ending | Extent) -> dict[str, Any]:
+    entry = {key: value for key, value in vars(record).items() if value not in (None, "", {})}
+    return {key: _UNBOUNDED if value == math.inf else value for key, value in entry.items()}
 
 
 def _text(sections: Sections) -> str:
@@ -98,10 +109,7 @@ def _text(sections: Sections) -> str:
 
     suites: dict[str, dict[str, str]] = {}
     for (suite, arch), cases in sections.items():
-        entries = {
-            name: json.dumps({key: value for key, value in vars(ending).items() if value not in (None, "")})
-            for name, ending in cases.items()
-        }
+        entries = {name: json.dumps(ending, default=_entry) for name, ending in cases.items()}
         suites.setdefault(suite, {})[arch] = block(entries, 4)
     by_suite = {suite: block(architectures, 3) for suite, architectures in suites.items()}
     return block({"format": str(_FORMAT), "suites": block(by_suite, 2)}, 1) + "\n"
@@ -142,9 +150,21 @@ def _mapping(value: Any, what: str) -> dict[str, Any]:
     return value
 
 
+def _members(entry: Any, kind: type[Ending | Extent], name: str) -> dict[str, Any]:
+    keys = [field.name for field in dataclasses.fields(kind)]
+    if unknown := _mapping(entry, name).keys() - set(keys):
+        raise ValueError(f"{name} has the unknown key {min(unknown)!r}{suggestion(min(unknown), keys)}")
+    return dict(entry)
+
+
 def _ending(name: str, entry: Any) -> Ending:
-    if unknown := _mapping(entry, name).keys() - set(_KEYS):
-        raise ValueError(f"{name} has the unknown key {min(unknown)!r}{suggestion(min(unknown), _KEYS)}")
-    if (outcome := entry["outcome"]) not in _OUTCOMES:
+    members = _members(entry, Ending, name)
+    if (outcome := members["outcome"]) not in _OUTCOMES:
         raise ValueError(f"{name} has the unknown outcome {outcome!r}{suggestion(str(outcome), _OUTCOMES)}")
-    return from_plain(Ending, entry)
+    outputs = {}
+    for output, extent in _mapping(members.pop("outputs", {}), f"{name}'s outputs").items():
+        figures = _members(extent, Extent, f"{name}'s {output}")
+        outputs[output] = from_plain(
+            Extent, figures | ({"error": math.inf} if figures.get("error") == _UNBOUNDED else {})
+        )
+    return dataclasses.replace(from_plain(Ending, members), outputs=outputs)

@@ -39,6 +39,7 @@ def concluded(summary: Summary, known: Known | None, every_section: bool = False
     """With what has changed against the known file, which this writes if it is asked to and the run is whole."""
     if known is not None:
         changed, notes = list(known.changes(summary.records, summary.runs)), known.notes(summary.runs, every_section)
+        notes += _unmade_checks(summary.records)
         summary = replace(summary, known_changes=changed if changed or not known.updating else None, notes=notes)
     if known is None or not known.updating:
         return replace(summary, problems=summary.problems + [text for run in summary.runs for text in lost_cases(run)])
@@ -47,6 +48,11 @@ def concluded(summary: Summary, known: Known | None, every_section: bool = False
     known.update(summary.records, summary.runs)
     runs = [replace(run, gone=[]) for run in summary.runs]
     return replace(summary, runs=runs, notes=[*summary.notes, f"{known.path} now records these results"])
+
+
+def _unmade_checks(records: Iterable[Record]) -> list[str]:
+    names = [record.label.name for record in records if record.expected and record.result.status == "error"]
+    return [f"known to end with an error, as for a bad flag, and so never checked: {listing(names)}"] if names else []
 
 
 def _with_gone(run: Run, known: Known, records: Sequence[Record]) -> Run:
@@ -102,5 +108,5 @@ def merge(
         if not records and not problems:
             raise UsageError("the results hold no cases")
         before = None if baseline is None else json_file.read_summary(baseline)[0]
-        changed = None if before is None else list(changes.against_baseline(before, records))
+        changed = None if before is None else list(changes.against_baseline(before, records, runs))
         return concluded(Summary(records, runs, problems, changed), known, every_section=True)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from collections import defaultdict
+from dataclasses import dataclass, field
 
 from checkmodel.values.results import Failure, OutputResult, Result
 from checkmodel.values.text import listing, printable_lines, round_up
@@ -17,10 +18,32 @@ _LONGEST = 300
 
 
 @dataclass(frozen=True)
+class Extent:
+    """How wrong one output's values are. A figure that is None stands for any."""
+
+    error: float | None = None  # the largest; infinite for a NaN too
+    elements: int | None = None
+    trials: list[int] | None = None
+    run: int | None = None  # with -n or -w, the first that is wrong
+
+    def growth_since(self, before: Extent, factor: float) -> str | None:
+        if self.error is not None and before.error is not None and self.error > factor * before.error:
+            now = "NaN or infinity" if math.isinf(self.error) else f"{self.error:g}"
+            return f"from {before.error:g} to {now}"
+        if self.elements is not None and before.elements is not None and self.elements > factor * before.elements:
+            return f"from {before.elements:,} to {self.elements:,} elements"
+        if before.trials is not None and (new := [trial for trial in self.trials or () if trial not in before.trials]):
+            return f"now also in trial {listing(map(str, new))}"
+        if before.run is not None and (self.run or 0) < before.run:
+            return f"now from run {(self.run or 0) + 1} on"
+        return None
+
+
+@dataclass(frozen=True)
 class Ending:
     outcome: str  # a status, or `unsupported`
     how: str = ""
-    error: float | None = None  # the largest among the outputs that differ, if it has a bound
+    outputs: dict[str, Extent] = field(default_factory=dict)
 
     def __str__(self) -> str:
         return f"{self.outcome} ({self.how})" if self.how else self.outcome
@@ -28,8 +51,12 @@ class Ending:
     def is_like(self, other: Ending) -> bool:
         return (self.outcome, self.how) == (other.outcome, other.how)
 
-    def exceeds(self, other: Ending, factor: float) -> bool:
-        return other.error is not None and (self.error is None or self.error > factor * other.error)
+    def growth_since(self, before: Ending, factor: float) -> str | None:
+        """How an output has become worse, in words."""
+        for name, extent in self.outputs.items():
+            if growth := extent.growth_since(before.outputs.get(name, Extent()), factor):
+                return f"{name}: {growth}"
+        return None
 
 
 def ending_of(result: Result) -> Ending:
@@ -42,10 +69,21 @@ def ending_of(result: Result) -> Ending:
     if result.status != "mismatch":
         return Ending(result.status, _steady(result.message or ""))
     failed = [output for output in result.outputs if not output.passed]
-    errors = [math.inf if output.max_abs is None else output.max_abs for output in failed if output.reason == "values"]
-    error = max(errors, default=math.inf)
-    how = listing(sorted(set(map(_difference, failed))), 50)
-    return Ending("mismatch", how, round_up(error) if math.isfinite(error) else None)
+    wrong = defaultdict(list)
+    for output in (output for output in failed if output.reason == "values"):
+        wrong[output.name].append(output)
+    has_trials = any(output.trial for output in result.outputs)
+    extents = {name: _extent(outputs, has_trials) for name, outputs in sorted(wrong.items())}
+    return Ending("mismatch", listing(sorted(set(map(_difference, failed))), 50), extents)
+
+
+def _extent(wrong: list[OutputResult], has_trials: bool) -> Extent:
+    return Extent(
+        round_up(max(math.inf if output.max_abs is None else output.max_abs for output in wrong)),
+        max(output.mismatched for output in wrong),
+        [output.trial for output in wrong] if has_trials else None,
+        min(output.run for output in wrong) or None,
+    )
 
 
 def _difference(output: OutputResult) -> str:

@@ -52,6 +52,22 @@ def test_a_scale_that_was_moved_between_nodes_is_not_blamed_beside_a_real_fault(
     assert blamed(check(sound, test_model=moved, diagnose=True)) == [({"y"}, "wrong-code")]
 
 
+def test_two_nodes_that_changed_places_are_not_blamed_for_a_wrong_weight_in_one():
+    text = "(float[2,4] x) => (float[2,4] y) {{ {} y = Sin(c) }}"
+    weights = {"w": np.float32([1, 2, 3, 4]), "v": np.float32([9, 1, 9, 1])}
+    sound = parse(text.format("a = Mul(x, w) b = Relu(a) c = Add(b, v)"), weights=weights)
+    swapped = parse(text.format("b = Relu(x) a = Mul(b, v) c = Add(a, v)"), weights=weights)
+    assert blamed(check(sound, test_model=swapped, diagnose=True)) == [({"a"}, "wrong-code")]
+
+
+@pytest.mark.parametrize("last", ["Sub(b, a)", "Identity(b)", "Sum(b, x, a)"])
+def test_a_node_that_reads_other_values_in_the_test_model_has_a_reproducer(last):
+    text = "(float[2,4] x) => (float[2,4] y) { a = Exp(x) b = Sin(a) y = Sub(b, x) }"
+    result = check(parse(text), test_model=parse(text.replace("Sub(b, x)", last)), atol=0, reproducer="repro")
+    assert blamed(result) == [({"y"}, "wrong-code")]
+    assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == 1
+
+
 def test_a_fault_that_the_reference_has_at_every_level(standin):
     (standin / "planted").write_text("convert-krnl-to-llvm wrong")
     model = parse("(float[2,3] x) => (float[2,3] y) { a = Add(x, x) b = Neg(a) y = Sub(b, x) }")

@@ -8,13 +8,17 @@ from helpers import ADD, cases, outcomes, run, save, suite
 
 from checkmodel.suite.known import Known, KnownFile
 from checkmodel.system import host
+from checkmodel.values.endings import ending_of
 from checkmodel.values.errors import UsageError
+from checkmodel.values.results import OutputResult, Result
 
 MODELS = {
     "right": ADD,
     "wrong": ADD.replace("{1}", "{2}"),
     "a-little-worse": ADD.replace("{1}", "{2.5}"),
     "far-worse": ADD.replace("{1}", "{50}"),
+    "one-wrong": "(float[2,3] x) => (float[2,3] y) <float[2,3] one = {2, 1, 1, 1, 1, 1}> { y = Add(x, one) }",
+    "not-a-number": ADD.replace("Add(x, one)", "Sqrt(x)"),
     "misshapen": "(float[2,3] x) => (float[3,2] y) { y = Transpose(x) }",
     "unsupported": "(float[2,3] x) => (float[2,3] y) { y = local.Unheard(x) }",
 }
@@ -78,6 +82,49 @@ def test_each_kind_of_news_is_red_and_a_baseline_shows_the_same():
 
 
 @pytest.mark.full
+def test_a_known_mismatch_hides_no_regression():
+    job({"a": "one-wrong"}, *KNOWN, "--update-known")
+    done = job({"a": "wrong"}, *KNOWN)
+    assert done.code == 1 and "y: from 1 to 6 elements" in done.out
+    for ending in ("not-a-number", "far-worse", "wrong"):
+        job({"a": ending}, *KNOWN, "--update-known")
+        assert job({"a": ending}, *KNOWN).code == 0
+    assert job({"a": "far-worse"}, *KNOWN).code == 1
+
+
+def test_each_output_trial_and_run_counts_by_itself():
+    def ending(*outputs):
+        failed = [
+            OutputResult(passed=False, reason="values", mismatched=1, **{"max_abs": 1.0} | own) for own in outputs
+        ]
+        return ending_of(Result("mismatch", "m", outputs=[*failed, OutputResult("sound", trial=5)]))
+
+    large, small = {"name": "y", "max_abs": 100.0}, {"name": "z", "run": 2}
+    before = ending(large, small)
+    assert before.growth_since(before, 2) is None
+    assert ending(large, small | {"max_abs": 50.0}).growth_since(before, 2) == "z: from 1 to 50"
+    assert ending(large, small, small | {"trial": 1}).growth_since(before, 2) == "z: now also in trial 1"
+    assert ending(large, small | {"run": 0}).growth_since(before, 2) == "z: now from run 1 on"
+
+
+@pytest.mark.full
+def test_an_update_leaves_out_old_results_that_a_rerun_only_carries():
+    job({"a": "wrong", "b": "wrong"}, "--out", "old")
+    job({"a": "right", "b": "wrong"}, *KNOWN, "--update-known")
+    job({"a": "right", "b": "right"}, *KNOWN, "--update-known", "--rerun-failed", "--out", "old", "-k", "b")
+    assert [entry["outcome"] for entry in recorded().values()] == ["pass", "pass"]
+    job({"a": "right", "b": "right"}, "-k", "b")
+    run("report", "check-results", "--baseline", "old", "--out", "merged")
+    assert changes("changes", "merged") == {}
+
+
+def test_a_case_that_is_known_to_have_a_bad_flag_is_pointed_out_on_every_run():
+    text = f"cases: [{save(ADD)}, {{model: model.onnx, name: typo, test: --bogus}}]"
+    suite(text, *KNOWN, "--update-known")
+    assert "never checked: typo" in suite(text, *KNOWN).out
+
+
+@pytest.mark.full
 def test_a_part_of_a_suite_misses_nothing_and_updates_only_itself():
     before = {f"case{number}": "wrong" for number in range(6)}
     for shard in ("1/2", "2/2"):
@@ -116,7 +163,10 @@ def test_the_file_must_be_named_and_must_exist():
         ('{"format": 1, "cases": []}', "no 'suites'"),
         ('{"format": 1, "suites": {"s": {"amd64": {"a": {"outcome": "mismach"}}}}}', "mismatch"),
         ('{"format": 1, "suites": {"s": {"amd64": {"a": {"outcome": "pass"}, "a": {"outcome": "pass"}}}}}', "twice"),
-        ('{"format": 1, "suites": {"s": {"amd64": {"a": {"outcome": "mismatch", "error": "big"}}}}}', "known.json"),
+        (
+            '{"format": 1, "suites": {"s": {"amd64": {"a": {"outcome": "pass", "outputs": {"y": {"error": "?"}}}}}}}',
+            "known.json",
+        ),
     ],
 )
 def test_a_damaged_file_is_refused_even_for_an_update(text, cause):

@@ -125,6 +125,8 @@ class Recording:
             return isinstance(value, Tensor) or (
                 isinstance(value, list) and all(isinstance(item, Tensor) for item in value)
             )
+        if self._changed_places(name):
+            return False
         types = self._types(self.suspect)
         dtype, dims = dtypes.BY_CODE.get(types.element_type(name), value.dtype), types.dims(name)
         same_shape = dims is None or (
@@ -132,6 +134,15 @@ class Recording:
             and all(not isinstance(a, int) or a == b for a, b in zip(dims, value.shape, strict=True))
         )
         return same_shape and (dtype == value.dtype or dtype.kind == value.dtype.kind == "float")
+
+    def _changed_places(self, name: str) -> bool:
+        """Whether one model makes it from a value that the other makes from it. The names then mean other things."""
+        return any(
+            name in second.reads[second.producer[operand]]
+            for first, second in ((self.trusted, self.suspect), (self.suspect, self.trusted))
+            for operand in first.reads[first.producer[name]]
+            if operand in second.producer
+        )
 
     @functools.cached_property
     def _outputs(self) -> set[str]:

@@ -19,7 +19,7 @@ from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reproducer.summary import summary
 from checkmodel.graph import native, walk
 from checkmodel.graph.model import Model, load
-from checkmodel.graph.signature import port_of
+from checkmodel.graph.signature import port_of, type_of
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import unique_name
@@ -64,12 +64,15 @@ class _Writer:
         ]
 
     def write_files(self) -> None:
-        _write_model(self._builds[0].model(), self._folder / self._names[0])
-        if self._paired:
-            _write_model(self._builds[1].model(), self._folder / self._names[1])
+        first, second = self._builds
+        is_whole = first.model() in (self._plan.model, self._plan.test_model)
+        # Parts of two models may read different values, and a check gives both the same ones.
+        inputs = first.inputs | ({} if is_whole else _without(second.inputs, first.inputs))
+        for build, name in zip(self._builds[: 1 + self._paired], self._names, strict=False):
+            _write_model(build.model(), self._folder / name, {} if is_whole else _without(inputs, build.inputs))
         (self._folder / _DATA).mkdir()
-        _write_data(self._folder / _DATA, "input", self._builds[0], self._builds[0].inputs)
-        _write_data(self._folder / _DATA, "output", self._builds[0], self._finding.candidate.expected)
+        _write_data(self._folder / _DATA, "input", first, inputs)
+        _write_data(self._folder / _DATA, "output", first, self._finding.candidate.expected)
         for side in self._sides:
             for name in side.flag_dialect.files_beside_model:
                 if (source := self._plan.model.origin.with_name(name)).is_file():
@@ -159,7 +162,11 @@ def _absolute(compiler: str | None) -> str | None:
     return str(Path(compiler).absolute()) if compiler and os.sep in compiler else compiler
 
 
-def _write_model(model: Model, path: Path) -> None:
+def _without(values: Values, others: Values) -> Values:
+    return {name: value for name, value in values.items() if name not in others}
+
+
+def _write_model(model: Model, path: Path, unread_inputs: Values) -> None:
     if model.outline is None:
         shutil.copyfile(model.path, path)
         return
@@ -167,7 +174,10 @@ def _write_model(model: Model, path: Path) -> None:
     outside = sum(
         external.extent_of(item).length for item in filter(external.is_external, walk.all_tensors(model.proto))
     )
-    written = write_copy(walk.copy_of(model.proto), model, path, embed=True)
+    proto = walk.copy_of(model.proto)
+    for name, value in unread_inputs.items():
+        proto.graph.input.add(name=name, type=type_of(value))
+    written = write_copy(proto, model, path, embed=True)
     text = native.to_text(written.proto if outside <= _LARGEST_PRINTED_BYTES else model.proto)
     path.with_suffix(".onnxtext").write_text(text + "\n", encoding="utf-8")
 

@@ -120,7 +120,9 @@ def _read(path: Path) -> Sections:
         return {}
     try:
         data = json.loads(contents, object_pairs_hook=_without_repeats)
-        if _mapping(data, "the file")["format"] > _FORMAT:
+        if not isinstance(_mapping(data, "the file")["format"], int):
+            raise TypeError(f"its format is {data['format']!r}, and not a whole number")
+        if data["format"] > _FORMAT:
             raise ValueError(f"its format {data['format']} needs a newer checkmodel")
         return {
             (suite, arch): {name: _ending(name, entry) for name, entry in _mapping(cases, arch).items()}
@@ -161,10 +163,14 @@ def _ending(name: str, entry: Any) -> Ending:
     members = _members(entry, Ending, name)
     if (outcome := members["outcome"]) not in _OUTCOMES:
         raise ValueError(f"{name} has the unknown outcome {outcome!r}{suggestion(str(outcome), _OUTCOMES)}")
-    outputs = {}
-    for output, extent in _mapping(members.pop("outputs", {}), f"{name}'s outputs").items():
-        figures = _members(extent, Extent, f"{name}'s {output}")
-        outputs[output] = from_plain(
-            Extent, figures | ({"error": math.inf} if figures.get("error") == _UNBOUNDED else {})
-        )
-    return dataclasses.replace(from_plain(Ending, members), outputs=outputs)
+    try:
+        outputs = _mapping(members.pop("outputs", {}), "outputs")
+        extents = {output: _extent(output, figures) for output, figures in outputs.items()}
+        return dataclasses.replace(from_plain(Ending, members), outputs=extents)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"in {name}, {error}") from None
+
+
+def _extent(output: str, entry: Any) -> Extent:
+    figures = _members(entry, Extent, output)
+    return from_plain(Extent, figures | ({"error": math.inf} if figures.get("error") == _UNBOUNDED else {}))

@@ -165,7 +165,7 @@ def test_the_file_must_be_named_and_must_exist():
         ('{"format": 1, "suites": {"s": {"amd64": {"a": {"outcome": "pass"}, "a": {"outcome": "pass"}}}}}', "twice"),
         (
             '{"format": 1, "suites": {"s": {"amd64": {"a": {"outcome": "pass", "outputs": {"y": {"error": "?"}}}}}}}',
-            "known.json",
+            "in a, expected float",
         ),
     ],
 )

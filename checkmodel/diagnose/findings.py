@@ -54,7 +54,11 @@ class Finding:
 
     @property
     def may_have_a_pass(self) -> bool:
-        return not self.models_differ and self.judgement.kind not in ("rounding", "precision-loss", "nondeterministic")
+        """A pass can also be what makes some nodes round otherwise, but not what gives a device its format."""
+        if self.models_differ or self.judgement.kind == "nondeterministic":
+            return False
+        is_fault = self.judgement.kind not in ("rounding", "precision-loss")
+        return is_fault or (bool(self.nodes) and not self.observation.explained)
 
     @property
     def best_cure(self) -> list[str]:

@@ -80,6 +80,13 @@ def test_the_one_assumption_of_fast_math_that_breaks_a_model():
     assert shell("repro/1/compile.sh").returncode == 0 and os.access("repro/1/compiled", os.X_OK)
 
 
+def test_a_pass_that_only_makes_some_nodes_round_otherwise_is_named_too():
+    need(shutil.which("cc"), "a C compiler")
+    text = "(float[8] x) => (float[8] y) <float big = {12582912}> { a = Add(x, big) y = Sub(a, big) }"
+    (culprit,) = check(parse(text), backend="c", test="-O2 -ffast-math", diagnose=True).diagnosis.culprits
+    assert (culprit.kind, culprit.nodes, culprit.passes) == ("rounding", ["a", "y"], ["-fassociative-math"])
+
+
 def test_the_option_and_phase_of_iree_that_lose_a_float64():
     model = parse("(double[4] x) => (double[4] y) { y = Abs(x) }")
     flags = "-O0 --iree-input-demote-f64-to-f32=true"

@@ -49,6 +49,12 @@ class Known:
         known = True if self.updating else None if before is None and not is_news else not is_news
         return dataclasses.replace(record, label=dataclasses.replace(record.label, known=known))
 
+    def may_be_chance(self, record: Record) -> bool:
+        """Whether it is a known failure that has changed, as one that reads uninitialised memory does by itself."""
+        change, failure = change_of(record, self.ending(record.key)), record.result.failure
+        is_slow = failure is not None and failure.symptom == "timeout"
+        return bool(change and change.kind in ("fails-differently", "error-grew") and not (self.updating or is_slow))
+
     def absent(self, run: Run, is_missing: Callable[[str], bool]) -> list[str]:
         """The known cases of this run's suite and architecture that it should have had."""
         return list(filter(is_missing, self._sections.get((run.suite, run.host_arch), ())))
@@ -85,7 +91,7 @@ class Known:
             for record in (record for record in records if record.label.known):
                 cases, now = sections.setdefault(record.key[:2], {}), ending_of(record.result)
                 before = cases.get(record.label.name)
-                if before is None or not _only_wavers(now, before):
+                if before is None or not (before.unsteady or _only_wavers(now, before)):
                     cases[record.label.name] = now
             write_text(self.path, _text(sections))
 
@@ -96,7 +102,7 @@ def _only_wavers(now: Ending, before: Ending) -> bool:
 
 
 def _entry(record: Ending | Extent) -> dict[str, Any]:
-    entry = {key: value for key, value in vars(record).items() if value not in (None, "", {})}
+    entry = {key: value for key, value in vars(record).items() if value not in (None, "", {}) and value is not False}
     return {key: _UNBOUNDED if value == math.inf else value for key, value in entry.items()}
 
 

@@ -39,7 +39,7 @@ def concluded(summary: Summary, known: Known | None, every_section: bool = False
     """With what has changed against the known file, which this writes if it is asked to and the run is whole."""
     if known is not None:
         changed, notes = list(known.changes(summary.records, summary.runs)), known.notes(summary.runs, every_section)
-        notes += _unmade_checks(summary.records)
+        notes += _unmade_checks(summary.records) + summary.notes
         summary = replace(summary, known_changes=changed if changed or not known.updating else None, notes=notes)
     if known is None or not known.updating:
         return replace(summary, problems=summary.problems + [text for run in summary.runs for text in lost_cases(run)])

@@ -30,6 +30,9 @@ from checkmodel.system.files import value_digest
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Record, Run, Summary
 from checkmodel.values.results import Result
+from checkmodel.values.text import listing
+
+_RETRIES, _MOST_RETRIED = 5, 20
 
 
 class Session:
@@ -65,6 +68,7 @@ class Session:
             )
         self._run = run
         self.tasks = [task for task in selected if tasks.in_shard(task.label.name, *command.shard)]
+        self._wavering: list[str] = []
         self._spool = Spool(self._scratch / "records.jsonl")
         self._not_run = dict.fromkeys(task.label.name for task in self.tasks)
         self._earlier: dict[tuple[str, str, str], Record] = {}
@@ -130,7 +134,7 @@ class Session:
         pending = sorted((self._placed(task) for task in self.tasks if not task.skip), key=lambda t: not t.unchanged_if)
         write_all(self._summary(), self._command.out)
         try:
-            for done, (task, result) in enumerate(self._results(pending), 1):
+            for done, (task, result) in enumerate(self._final_results(pending), 1):
                 reported = _reported(self._earlier[self._key(task)].result if result is None else result, task)
                 record = finish(task, task.record(reported))
                 if result is None:
@@ -153,6 +157,20 @@ class Session:
             case = replace(case, diagnose=not is_foreseen, reproducer=None if is_foreseen else folder)
         return replace(task, case=case)
 
+    def _final_results(self, pending: list[Task]) -> Iterator[tuple[Task, Result | None]]:
+        """A known failure that has changed is tried again. It is no news if this build can still end as is known."""
+        for attempt in range(_RETRIES + 1):
+            again: list[Task] = []
+            for task, result in self._results(pending) if pending else ():
+                is_doubtful = self._known and result is not None and self._known.may_be_chance(task.record(result))
+                if is_doubtful and attempt < _RETRIES and len(again) < _MOST_RETRIED:
+                    again.append(task)
+                    continue
+                if attempt and not is_doubtful:
+                    self._wavering.append(task.label.name)
+                yield task, result
+            pending = again
+
     def _results(self, pending: list[Task]) -> Iterator[tuple[Task, Result | None]]:
         if self._cluster:
             return self._cluster.run(pending, self._command.jobs)
@@ -165,7 +183,8 @@ class Session:
     def _summary(self) -> Summary:
         run = replace(self._run, not_run=[*self._not_run])
         problems = unfinished(run) + (nothing_checked(run, self._spool) if run.shards == 1 else [])
-        summary = Summary(self._spool, [run], problems)
+        notes = [f"these known failures end differently from run to run: {listing(self._wavering)}"]
+        summary = Summary(self._spool, [run], problems, notes=notes if self._wavering else [])
         return summary if self._known and self._known.updating else concluded(summary, self._known)
 
 

@@ -44,6 +44,7 @@ class Ending:
     outcome: str  # a status, or `unsupported`
     how: str = ""
     outputs: dict[str, Extent] = field(default_factory=dict)
+    unsteady: bool = False  # a user's word that it may fail in any way
 
     def __str__(self) -> str:
         return f"{self.outcome} ({self.how})" if self.how else self.outcome

@@ -92,6 +92,31 @@ def test_a_known_mismatch_hides_no_regression():
     assert job({"a": "far-worse"}, *KNOWN).code == 1
 
 
+@pytest.mark.full
+def test_a_known_failure_that_varies_is_green_only_while_it_can_end_as_is_known(standin):
+    """The stand-in's code counts its runs in a file, and crashes on those that are listed in another."""
+    counted = (
+        'FILE *f = fopen("runs", "a"); fputc(0, f); char name[32]; sprintf(name, "crash%ld", ftell(f)); fclose(f);'
+    )
+    Path("fault.c").write_text(f"{counted} if (!access(name, F_OK)) abort(); x[0] += 1;")
+    text = f"cases: [{{model: {save(ADD)}, name: a, test: -O1 --standin-c={Path('fault.c').absolute()}}}]"
+
+    def job_that_crashes(times, *words):
+        for path in (*Path().glob("crash*"), *Path().glob("runs")):
+            path.unlink()
+        for number in range(1, times + 1):
+            Path(f"crash{number}").touch()
+        return suite(text, *KNOWN, *words)
+
+    assert job_that_crashes(0, "--update-known").code == 0
+    done = job_that_crashes(2)
+    assert done.code == 0 and "from run to run: a" in done.out
+    assert job_that_crashes(99).code == 1 and changes("known_changes") == {"a": "fails-differently"}
+    Path("known.json").write_text(Path("known.json").read_text().replace('"how"', '"unsteady": true, "how"'))
+    assert job_that_crashes(99).code == job_that_crashes(99, "--update-known").code == 0
+    assert recorded()["a"]["unsteady"] and recorded()["a"]["outcome"] == "mismatch"
+
+
 def test_each_output_trial_and_run_counts_by_itself():
     def ending(*outputs):
         failed = [

@@ -188,8 +188,8 @@ def onnx_mlir_diagnosis(models: Path) -> Iterator[Work]:
         faults["a compiler's fault"] = ["--test-compiler", compiler]
     for title, words in faults.items():
         check = ["checkmodel", "--backend", "onnx-mlir", "-m", model, *words]
-        ours = [[*check, "--diagnose"]]
-        yield Work(f"Diagnosing {title} in ResNet-18", "its check", ours, [check], 3, exit_code=1, peer_exit_code=1)
+        ours, peer = [[*check, "--diagnose"]], [[*check, "--cache-dir", "cache/peer"]]  # both start cold
+        yield Work(f"Diagnosing {title} in ResNet-18", "its check", ours, peer, 3, exit_code=1, peer_exit_code=1)
 
 
 def onnx_mlir(models: Path) -> Iterator[Work]:

@@ -58,7 +58,7 @@ class Blame:
             if not (readers := [unit for unit in self._recording.readers_of(stretch) if unit not in stretch]):
                 break
             stretch += readers
-            seen = self._experiments.observe(self._recording.candidate(stretch), self._finding.guilt.backend)
+            seen = self._experiments.observe(self._recording.candidate(stretch), self._recording.recorder)
             if not (seen.failure or seen.deviates or seen.mismatches):
                 return stretch
         return []

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bugs import BUGS
-from helpers import blamed, floats, parse, run, save
+from helpers import blamed, compiles, floats, parse, run, save
 
 from checkmodel import check
 
@@ -127,6 +127,13 @@ def test_flags_are_searched_on_the_reduced_model(standin):
     assert (culprit.nodes, culprit.flags) == (["y"], ["--standin-wrong=Neg"])
     whole_builds = len(list(Path("cache").rglob("model.so")))
     assert whole_builds <= 5  # both sides, and the workarounds that were tried
+
+
+def test_a_wrong_node_of_the_test_model_is_found_with_few_compiles(standin):
+    steps = " ".join(f"v{number + 1} = Neg(v{number})" for number in range(40))
+    text = f"(float[2,3] v0) => (float[2,3] v40) {{ {steps} }}"
+    result = check(parse(text), test_model=parse(text.replace("Neg(v28)", "Abs(v28)")), diagnose=True)
+    assert blamed(result) == [({"v29"}, "wrong-code")] and compiles(standin) <= 10
 
 
 def test_a_compiler_that_hangs_during_the_diagnosis_is_stopped_at_the_budget(standin):

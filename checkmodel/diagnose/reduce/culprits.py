@@ -82,11 +82,22 @@ class CulpritSearch:
         """Where a compile is slow, a fault near the start is found without building the whole graph again."""
         units, observe = recording.units, self._experiments.observe
         starts = [units[:size] for size in _SHORT_STARTS if guilt.backend.has_builds and 2 * size < len(units)]
+        if starts and recording.paired and not recording.recorder.has_builds:
+            starts.insert(0, self._where_the_models_differ(recording, fails))
         for chosen in (*starts, units):
             candidate = recording.candidate(chosen)
             if chosen and (candidate.expected or chosen is units) and fails(observe(candidate, guilt.backend)):
                 return _Lead(chosen, fails, guilt)
         return None
+
+    def _where_the_models_differ(self, recording: Recording, fails: Condition) -> list[Unit]:
+        """That needs no compiler, so the recorder can find it."""
+
+        def differ(units: list[Unit]) -> bool:
+            candidate = recording.candidate(units)
+            return bool(candidate.expected) and fails(self._experiments.observe(candidate, recording.recorder))
+
+        return minimise(recording.units, differ, recording.nearest_first) if differ(recording.units) else []
 
     def _next_lead(self, recording: Recording, rest: list[Unit]) -> _Lead | None:
         experiments, problem = self._experiments, self._findings.problem

@@ -27,10 +27,10 @@ def change_of(record: Record, before: Ending | None) -> Change | None:
         return None if OUTCOMES[label.outcome] or now.outcome == "pass" else newly
     if now.outcome == "pass":
         return None if before.outcome == "pass" else change("mended", f"it was {before}")
+    if before.unsteady and now.outcome not in ("error", "skipped"):
+        return None
     if before.outcome == "pass" or now.outcome == "skipped":
         return newly
-    if before.unsteady and now.outcome != "error":
-        return None
     if not now.is_like(before):
         return change("fails-differently", f"it was {before}, and is now {now}")
     growth = now.growth_since(before, GROWTH)

@@ -117,6 +117,15 @@ def test_a_known_failure_that_varies_is_green_only_while_it_can_end_as_is_known(
     assert recorded()["a"]["unsteady"] and recorded()["a"]["outcome"] == "mismatch"
 
 
+@pytest.mark.full
+def test_an_unsteady_case_may_fail_although_it_passed_when_it_was_recorded():
+    job({"a": "right"}, *KNOWN, "--update-known")
+    Path("known.json").write_text(Path("known.json").read_text().replace('"pass"', '"pass", "unsteady": true'))
+    done = job({"a": "wrong"}, *KNOWN)
+    assert done.code == 0 and "1 known-failure" in done.out
+    assert job({"a": "skip"}, *KNOWN).code == 1
+
+
 def test_each_output_trial_and_run_counts_by_itself():
     def ending(*outputs):
         failed = [

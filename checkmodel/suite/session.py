@@ -153,9 +153,7 @@ class Session:
         if case.diagnose or case.reproducer:
             folder = (case.reproducer or self._command.out / "reproducers") / task.slug
             before = self._known.ending(self._key(task)) if self._known else None
-            is_foreseen = bool(
-                task.xfail or (before and (before.unsteady or before.outcome not in ("pass", "skipped")))
-            )
+            is_foreseen = bool(task.xfail or (before and before.foresees_failure))
             case = replace(case, diagnose=not is_foreseen, reproducer=None if is_foreseen else folder)
         return replace(task, case=case)
 

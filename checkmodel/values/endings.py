@@ -49,6 +49,10 @@ class Ending:
     def __str__(self) -> str:
         return f"{self.outcome} ({self.how})" if self.how else self.outcome
 
+    @property
+    def foresees_failure(self) -> bool:
+        return self.unsteady or self.outcome not in ("pass", "skipped")
+
     def is_like(self, other: Ending) -> bool:
         return (self.outcome, self.how) == (other.outcome, other.how)
 

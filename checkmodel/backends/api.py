@@ -136,6 +136,10 @@ class Backend(abc.ABC):
         """The patterns inside a pass that `flags_to_disable` can turn off one by one."""
         return []
 
+    def family_of(self, name: str) -> str:
+        """One name for a pass that the compiler runs under several, such as once at each level."""
+        return name
+
     def trace(self, job: Job, folder: Path) -> Trace | None:
         """Compile the model, and keep its IR in `folder`. A compiler that fails on the way still has a trace."""
         return None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from checkmodel.checking import feeding, fitting, rounding, thorough
 from checkmodel.checking.plan import Plan
 from checkmodel.checking.rounding import Measurement, Subject
+from checkmodel.checking.setup import Setup
 from checkmodel.execution.runner import Background, Outcome, Runner
 from checkmodel.inputs import given
 from checkmodel.values.errors import UsageError
@@ -101,7 +102,7 @@ def _finish(plan: Plan, runner: Runner, reference: Outcome, test: Outcome | None
         measurement = measuring.result()
     else:
         measurement = measure(reference, test) if wanted and not test.failure else Measurement()
-    test = replace(test, failure=_test_failure(plan, test))
+    test = replace(test, failure=failure_of_test(plan, test))
     return Ran(replace(plan, allowances=measurement.allowances), reference, test, measurement)
 
 
@@ -116,7 +117,7 @@ def _misfit(plan: Plan) -> Failure | None:
     return None
 
 
-def _is_same_compiler(plan: Plan) -> bool:
+def _is_same_compiler(plan: Setup) -> bool:
     reference, test = plan.sides.reference, plan.sides.test
     is_same = reference is not None and (reference.name, reference.compiler) == (test.name, test.compiler)
     return is_same and plan.test_model is plan.model
@@ -130,7 +131,7 @@ def _may_be_our_inputs(plan: Plan, failure: Failure, test: Outcome) -> bool:
     return failure.symptom != "timeout" and not failure.unsupported and not ran_otherwise
 
 
-def _test_failure(plan: Plan, test: Outcome) -> Failure | None:
+def failure_of_test(plan: Setup, test: Outcome) -> Failure | None:
     """A compiler that has just run this model supports it, whatever it says under other flags."""
     if test.failure and test.reading.meaning == "unsupported" and _is_same_compiler(plan):
         return replace(test.failure, unsupported=False)

@@ -17,6 +17,7 @@ from checkmodel.values.text import printable
 _COMMANDS = {
     "compare": "check:compare",
     "suite": "suites:suite",
+    "hunt": "hunt:hunt",
     "report": "suites:report",
     "backends": "inventory:backends",
     "cache": "inventory:cache",

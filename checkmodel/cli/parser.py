@@ -21,6 +21,7 @@ twice, runs both builds on the same inputs, and compares their outputs.
 other commands, each with its own --help:
   checkmodel compare REFERENCE TEST    compare stored tensors
   checkmodel suite CONFIG.yaml         run many checks
+  checkmodel hunt                      find a compiler's bugs with no model
   checkmodel report RESULT...          merge suites' results
   checkmodel backends                  show what is usable here
   checkmodel cache [--clear]           show or empty the cache"""
@@ -36,6 +37,18 @@ examples:
 exit codes:
   0 pass   1 mismatch   2 error   3 test side failed   4 inconclusive
   5 reference side failed   70 a bug in checkmodel"""
+_HUNT_EPILOGUE = """\
+examples:
+  checkmodel hunt --backend ort --budget 300
+  checkmodel hunt --ref-backend ort --test-backend onnx-mlir -t "-O3 --maccel=NNPA"
+  checkmodel hunt --backend ort --near model.onnx --known known.json
+
+exit codes:
+  0 nothing new   1 a new finding   2 error   4 no model was compared"""
+SIDE_FIELDS = (
+    *("ref", "test", "extra", "backend", "ref_backend", "test_backend", "ref_compiler", "test_compiler"),
+    *("compiler_id", "timeout", "cache_dir", "no_cache", "log_level"),
+)
 _COMPARE_FIELDS = (
     "rtol",
     "atol",
@@ -150,16 +163,40 @@ def suite_parser() -> Parser:
     )
     add("--list", action="store_true", help="print the cases' names, and run nothing")
     add("--rerun-failed", action="store_true", help="keep the good results in --out that still hold, and run the rest")
-    add("--scheduler", metavar="ADDRESS", help="run the cases on this Dask cluster")
-    add(
-        "--worker-wait",
-        metavar="SECONDS",
-        default="30",
-        help="how long to wait for a usable Dask worker (default 30)",
-    )
+    _add_cluster(parser)
     _add_known(parser)
     parser.add_options((options.OPTIONS[field] for field in _SUITE_FIELDS), "for every case, whatever the file says")
     return parser
+
+
+def hunt_parser() -> Parser:
+    usage = "checkmodel hunt [--backend B] [-r FLAGS] [-t FLAGS | -a FLAGS] [--budget SECONDS] [options]"
+    description = "Find a compiler's bugs with generated models, and write a reproducer for each."
+    parser = Parser("hunt", description, usage=usage, epilog=_HUNT_EPILOGUE)
+    add = parser.add_argument
+    add("--budget", metavar="SECONDS", help="time for the whole hunt (default 300)")
+    add("--seed", metavar="N", help="another seed gives other models (default 42)")
+    add("-j", "--jobs", metavar="N", help="models at a time (default: one for each core)")
+    add("--near", metavar="MODEL", help="hunt in small parts of this model")
+    add("--shape-info", metavar="SPEC", help="its dynamic sizes, as in a check")
+    add("--ops", metavar="OP[,OP]", action="append", help="only models with one of these operators")
+    add("--idioms", metavar="PATH", action="append", help="also start from the idioms in this file or folder")
+    add("--only-given", action="store_true", help="start only from those, and not from the built-in ones")
+    add("--models", metavar="N", help="stop after this many models, if the budget lasts")
+    add("--replay", metavar="INDEX", help="run only this case of the seed, and say what becomes of it")
+    add("--out", metavar="DIR", help="for the reports and reproducers (default check-results)")
+    _add_known(parser)
+    _add_cluster(parser)
+    sides = [options.OPTIONS[field] for field in SIDE_FIELDS]
+    timeout = "after this long a compile or a run hangs (default 10, or 120 for a backend that builds files)"
+    parser.add_options((side._replace(help=timeout) if side.field == "timeout" else side for side in sides), "sides")
+    return parser
+
+
+def _add_cluster(parser: Parser) -> None:
+    parser.add_argument("--scheduler", metavar="ADDRESS", help="run the cases on this Dask cluster")
+    wait = "how long to wait for a usable Dask worker (default 30)"
+    parser.add_argument("--worker-wait", metavar="SECONDS", default="30", help=wait)
 
 
 def _add_known(parser: Parser) -> None:

@@ -85,11 +85,11 @@ def _suite_command(given: argparse.Namespace) -> SuiteCommand:
         scheduler=None if given.list else given.scheduler,
         worker_wait=options.read(options.seconds, given.worker_wait, "--worker-wait"),
         overrides=parser.option_values(given),
-        known=None if given.list else _known_file(given),
+        known=None if given.list else known_file(given),
     )
 
 
-def _known_file(given: argparse.Namespace) -> KnownFile | None:
+def known_file(given: argparse.Namespace) -> KnownFile | None:
     if given.update_known and given.known is None:
         raise UsageError("--update-known needs --known FILE, the file to write")
     return None if given.known is None else KnownFile(given.known, given.update_known)
@@ -104,7 +104,7 @@ def _session(command: SuiteCommand, stack: contextlib.ExitStack) -> Session:
 def report(arguments: Sequence[str]) -> int:
     try:
         given = parser.report_parser().read(arguments)
-        known = _known_file(given)
+        known = known_file(given)
     except UsageError:
         if (out := parser.path_in(arguments, "--out")) is None:
             raise

@@ -15,6 +15,7 @@ from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.observations import Observation
 from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.quantisation import is_quantisation_loss
 from checkmodel.diagnose.witnesses import Hearing, evaluate
 from checkmodel.graph import walk
 from checkmodel.tensors.tensor import Values, tensors_in, typical_size
@@ -57,18 +58,6 @@ def may_be_a_flip(candidate: Candidate, observation: Observation) -> bool:
 
 def is_convincing(candidate: Candidate, observation: Observation) -> bool:
     return observation.mismatches or (observation.share >= _CLEARLY_WRONG and not may_be_a_flip(candidate, observation))
-
-
-def _within_one_step(candidate: Candidate, observation: Observation) -> bool:
-    """Whether the candidate quantises, and no value is off by more than its finest step."""
-    model = candidate.suspect.model()
-    constants = walk.constant_tensors(model.proto.graph)
-    scales = [node.input[1] for node in model.proto.graph.node if node.op_type == "QuantizeLinear"]
-    if not scales or len(model.proto.graph.node) < 3 or not all(name in constants for name in scales):
-        return False
-    step = min(float(model.read(constants[name]).numbers().max()) for name in scales)
-    failing = [result for result in observation.tight if not result.passed]
-    return all((result.max_abs or math.inf) <= (1 if result.exact else 1.01 * step) for result in failing)
 
 
 def first_judgement(observation: Observation) -> Judgement:
@@ -128,8 +117,8 @@ def classify(
         return next((role for role in sides if distance(outputs, sides[role], gap.name, candidate.rules) <= near), None)
 
     kind, reason = Hearing(experiments, problem, candidate, sides_with).decide(exact)
-    if kind == "wrong-code" and not models_differ and _within_one_step(candidate, seen):
-        return Judgement("precision-loss", f"no value is off by more than one quantisation step. {evidence}")
+    if kind == "wrong-code" and not models_differ and is_quantisation_loss(candidate, seen):
+        return Judgement("precision-loss", f"no value is off by more than a few quantisation steps. {evidence}")
     if kind != "undetermined" and not models_differ and (doubt := _doubt(problem, candidate, seen)):
         return Judgement("undetermined", f"{doubt}. {evidence}")
     return Judgement(kind, f"{evidence} {reason}")

@@ -19,6 +19,7 @@ def dumps(result: Result) -> str:
 def write_summary(summary: Summary, path: Path) -> None:
     """One case a line, so that memory does not grow with their number."""
     head = {"format": FORMAT, "runs": to_plain(summary.runs), "problems": summary.problems}
+    head.update({"hunt": to_plain(summary.hunts[0])} if len(summary.hunts) == 1 else {})
     head.update({} if summary.changes is None else {"changes": to_plain(summary.changes)})
     head.update({} if summary.known_changes is None else {"known_changes": to_plain(summary.known_changes)})
     with atomic_file(path) as stream:

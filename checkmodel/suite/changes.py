@@ -27,7 +27,8 @@ def change_of(record: Record, before: Ending | None) -> Change | None:
         return None if OUTCOMES[label.outcome] or now.outcome == "pass" else newly
     if now.outcome == "pass":
         return None if before.outcome == "pass" else change("mended", f"it was {before}")
-    if before.unsteady and now.outcome not in ("error", "skipped"):
+    # A finding's name is its signature, and another model may show the same bug in another way.
+    if (before.unsteady or record.sighting) and now.outcome not in ("error", "skipped"):
         return None
     if before.outcome == "pass" or now.outcome == "skipped":
         return newly
@@ -44,7 +45,12 @@ def against_baseline(before: Sequence[Record], after: Sequence[Record], runs: Se
     for record in after:
         old = earlier.get(record.key) or by_name.get(record.key[1:])
         change = change_of(record, ending_of(old.result) if old else None)
-        if old and (change is None or change.kind == "error-grew") and (grown := list(_grown_outputs(old, record))):
+        if (
+            old
+            and not record.sighting
+            and (change is None or change.kind == "error-grew")
+            and (grown := list(_grown_outputs(old, record)))
+        ):
             yield from grown
         elif change:
             yield change

@@ -10,9 +10,10 @@ import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from checkmodel.execution.processes import Processes
 from checkmodel.report.writing import error_result
 from checkmodel.suite import cluster_worker, parcels
 from checkmodel.suite.tasks import Task
@@ -25,9 +26,15 @@ from checkmodel.version import VERSION
 _ROLL_CALL_SECONDS = 1
 _MOST_LOSSES = 4
 
+Errand = Callable[[Processes], Any]
 
-class _Lost(Exception):
+
+class Lost(Exception):
     """A case, or its answer, died with its worker."""
+
+
+class _Failed(UsageError):
+    """It raised an error on its worker."""
 
 
 class Cluster:
@@ -45,7 +52,7 @@ class Cluster:
         except (OSError, ValueError) as error:
             raise UsageError(f"--scheduler: cannot reach a Dask scheduler at {address}: {error}") from None
         self._usable: list[str] = []
-        self.arch, self._threads = "", 1
+        self.arch, self.threads = "", 1
 
     def __enter__(self) -> Cluster:
         try:
@@ -81,7 +88,7 @@ class Cluster:
                 raise UsageError(f"--scheduler: the workers mix {' and '.join(arches)}; use one cluster for each")
             if usable:
                 self._usable, self.arch = list(usable), arches[0]
-                self._threads = sum(threads.get(worker, 1) for worker in usable)
+                self.threads = sum(threads.get(worker, 1) for worker in usable)
                 return
             if time.monotonic() > deadline:
                 found = f"none of its {len(answers)} has checkmodel {VERSION}" if answers else "it has none"
@@ -97,10 +104,11 @@ class Cluster:
         losses: Counter[str] = Counter()
         woken, next_roll_call = threading.Event(), time.monotonic() + _ROLL_CALL_SECONDS
         while waiting or running:
-            while waiting and len(running) < (jobs or 2 * self._threads):
+            while waiting and len(running) < (jobs or 2 * self.threads):
                 task = waiting.pop()
                 try:
-                    running[self._submit(task, woken)] = (task, self._usable)
+                    errand = functools.partial(parcels.run_parcel, parcels.pack(task.case, task.unchanged_if))
+                    running[self._submit(errand, woken)] = (task, self._usable)
                 except (UsageError, OSError) as error:
                     yield task, error_result(error, task.case.model)
             woken.wait(_ROLL_CALL_SECONDS)
@@ -109,13 +117,12 @@ class Cluster:
                 self._await_workers()
                 next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
             for future, (task, workers) in list(running.items()):
-                # Dask lets a task whose workers are all gone wait for ever.
-                if not future.done() and not set(workers).isdisjoint(self._usable):
+                if self._may_yet_finish(future, workers):
                     continue
                 del running[future]
                 try:
                     result = self._result(task, future)
-                except _Lost:
+                except Lost:
                     losses[task.label.name] += 1
                     if losses[task.label.name] < _MOST_LOSSES:
                         waiting.append(task)
@@ -125,9 +132,24 @@ class Cluster:
                     future.release()
                 yield task, result
 
-    def _submit(self, task: Task, woken: threading.Event) -> Any:
+    def call(self, errand: Errand) -> Any:
+        """What it returns on a worker. Several threads may call this at once. Raises Lost."""
+        woken = threading.Event()
+        future, workers = self._submit(errand, woken), self._usable
+        try:
+            while not woken.wait(5 * _ROLL_CALL_SECONDS) and self._may_yet_finish(future, workers):
+                self._await_workers()
+            return self._answer(future)
+        finally:
+            future.release()
+
+    def _may_yet_finish(self, future: Any, workers: list[str]) -> bool:
+        """Dask lets a task whose workers are all gone wait for ever."""
+        return not future.done() and not set(workers).isdisjoint(self._usable)
+
+    def _submit(self, errand: Errand, woken: threading.Event) -> Any:
         # As one callable: Dask would search separate arguments for keys of its own.
-        work = functools.partial(cluster_worker.work, self._client.id, parcels.pack(task))
+        work = functools.partial(cluster_worker.work, self._client.id, errand)
         try:
             future = self._client.submit(work, key=unique_name("check-"), workers=self._usable)
         except Exception:
@@ -136,21 +158,24 @@ class Cluster:
         future.add_done_callback(lambda _: woken.set())
         return future
 
-    def _result(self, task: Task, future: Any) -> Result | None:
+    def _answer(self, future: Any) -> Any:
         if not future.done():
-            raise _Lost
+            raise Lost
         try:
             answer = future.result(timeout=self._patience)
         except Exception as error:
             self._await_workers()
             if future.status != "error":
-                raise _Lost from None
-            return _failure(task, f"{type(error).__name__}: {error}")
+                raise Lost from None
+            raise _Failed(f"the Dask cluster could not run it: {type(error).__name__}: {error}") from None
         if answer is None:
-            raise _Lost
+            raise Lost
+        return answer
+
+    def _result(self, task: Task, future: Any) -> Result | None:
         try:
-            return parcels.unpack(task.case, answer)
-        except OSError as error:
+            return parcels.unpack(task.case, self._answer(future))
+        except (_Failed, OSError) as error:
             return error_result(error, task.case.model)
 
 

@@ -6,14 +6,15 @@ import contextlib
 import importlib
 import threading
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from checkmodel.execution.processes import Processes
-from checkmodel.suite import parcels
 from checkmodel.system import host
 from checkmodel.values.errors import Cancelled
 from checkmodel.version import VERSION
 
+_Answer = TypeVar("_Answer")
 _WATCH_SECONDS = 1
 _MOST_MISSES = 3
 
@@ -26,7 +27,7 @@ def identify() -> tuple[str, str]:
     return VERSION, host.arch()
 
 
-def work(client: str, parcel: parcels.Parcel) -> parcels.Answer | None:
+def work(client: str, errand: Callable[[Processes], _Answer]) -> _Answer | None:
     """None if the client's run has ended here."""
     with _lock:
         if client not in _runs:
@@ -34,7 +35,7 @@ def work(client: str, parcel: parcels.Parcel) -> parcels.Answer | None:
             own_client = importlib.import_module("distributed").get_client()
             threading.Thread(target=_watch, args=(client, own_client), daemon=True).start()
     with contextlib.suppress(Cancelled):
-        return parcels.run_parcel(parcel, _runs[client])
+        return errand(_runs[client])
     return None
 
 

@@ -85,13 +85,17 @@ class Known:
         with locked(self.path.parent):
             sections = _read(self.path)
             for run in runs:
+                if run.hunt:  # which may have found nothing
+                    sections.setdefault((run.suite, run.host_arch), {})
                 for name in run.gone:
                     sections.get((run.suite, run.host_arch), {}).pop(name, None)
             # --rerun-failed also carries results that this command did not run, and leaves them unjudged.
             for record in (record for record in records if record.label.known):
                 cases, now = sections.setdefault(record.key[:2], {}), ending_of(record.result)
                 before = cases.get(record.label.name)
-                if before is None or not (before.unsteady or _only_wavers(now, before)):
+                if record.sighting:
+                    cases.setdefault(record.label.name, Ending(now.outcome))
+                elif before is None or not (before.unsteady or _only_wavers(now, before)):
                     cases[record.label.name] = now
             write_text(self.path, _text(sections))
 
@@ -111,7 +115,7 @@ def _text(sections: Sections) -> str:
 
     def block(members: dict[str, str], depth: int) -> str:
         lines = [f"{'  ' * depth}{json.dumps(key)}: {members[key]}" for key in sorted(members)]
-        return "{\n" + ",\n".join(lines) + f"\n{'  ' * (depth - 1)}}}"
+        return "{\n" + ",\n".join(lines) + f"\n{'  ' * (depth - 1)}}}" if lines else "{}"
 
     suites: dict[str, dict[str, str]] = {}
     for (suite, arch), cases in sections.items():

@@ -13,13 +13,15 @@ from checkmodel.suite.known import Known, KnownFile
 from checkmodel.suite.results_folder import RESULTS, lost_cases, unfinished, withdrawn_results
 from checkmodel.system import host
 from checkmodel.values.errors import UsageError
-from checkmodel.values.records import Record, Run, Summary
+from checkmodel.values.records import HuntTotals, Record, Run, Summary
 from checkmodel.values.text import listing
 
 
 def nothing_checked(run: Run, records: Iterable[Record]) -> list[str]:
     """For a suite whose every shard is among `records`. One shard alone may well hold only skipped cases."""
     own = (record for record in records if record.key[:2] == (run.suite, run.host_arch))
+    if run.hunt:
+        return _fruitless(run.suite, run.hunt, has_findings=any(own))
     is_known, reached = False, False
     for record in own:
         is_known |= bool(record.label.known)
@@ -29,6 +31,17 @@ def nothing_checked(run: Run, records: Iterable[Record]) -> list[str]:
         return []
     cause = "is skipped, is unsupported or cannot start" if is_known else "is skipped or unsupported"
     return [f"{run.suite} on {run.host_arch} compared nothing: every case {cause}"]
+
+
+def _fruitless(name: str, hunt: HuntTotals, has_findings: bool) -> list[str]:
+    """Why it means nothing that a hunt found no more."""
+    if not hunt.finished or has_findings:
+        return []
+    if not hunt.compared:
+        return [f"{name} compared no model: {hunt.obstacle or 'there was no time for one'}"]
+    if hunt.on_device == 0:
+        return [f"{name} asks for an accelerator, but no model had a node on it"]
+    return [f"{name} had alarms, and no time to examine one; --budget gives it more"] if hunt.unexamined else []
 
 
 def _never_ran(record: Record) -> bool:
@@ -64,7 +77,9 @@ def _with_gone(run: Run, known: Known, records: Sequence[Record]) -> Run:
 def _problems(runs: Sequence[Run], records: Sequence[Record]) -> Iterator[str]:
     groups = defaultdict(list)
     for run in runs:
-        if not run.stopped:
+        if run.hunt:  # hunts have no shards: any number of them may be merged
+            yield from nothing_checked(run, records)
+        elif not run.stopped:
             groups[f"{run.suite} on {run.host_arch}"].append(run)
         yield from unfinished(run)
     for title, group in groups.items():
@@ -103,9 +118,10 @@ def merge(
             records, runs = list(map(known.judged, records)), [_with_gone(run, known, records) for run in runs]
         problems = list(_problems(runs, records))
         checked = {record.label.arch for record in records if record.was_checked}
+        checked |= {run.hunt.test.arch for run in runs if run.hunt and run.hunt.test and run.hunt.compared}
         required = (host.canonical_arch(name.strip()) for name in architectures if name.strip())
         problems += [f"there is no result from {arch}" for arch in required if arch not in checked]
-        if not records and not problems:
+        if not records and not problems and not any(run.hunt for run in runs):
             raise UsageError("the results hold no cases")
         before = None if baseline is None else json_file.read_summary(baseline)[0]
         changed = None if before is None else list(changes.against_baseline(before, records, runs))

@@ -13,7 +13,7 @@ from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.suite import case_files
 from checkmodel.suite.local import run_case
-from checkmodel.suite.tasks import Identities, Task
+from checkmodel.suite.tasks import Identities
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import atomic_file, write_text
 from checkmodel.tensors import layout, saved
@@ -52,8 +52,7 @@ def _absolute(path: str | Path) -> str:
     return os.path.abspath(path)  # noqa: PTH100 - `..` must go, and links must stay
 
 
-def pack(task: Task) -> Parcel:
-    case = task.case
+def pack(case: Case, unchanged_if: Identities | None = None) -> Parcel:
     named = (*case_files.named_by(case), *filter(None, (getattr(case, name) for name in _WRITTEN)))
     files = {_absolute(file): _contents(file) for file in case_files.read_by(case)}
     if isinstance(case.model, Path) and not options.names_data(case) and layout.has_test_data(case.model.parent):
@@ -65,30 +64,41 @@ def pack(task: Task) -> Parcel:
         for field, parsed in case_files.parsed_flags(case).items()
     }
     places = {str(path): _absolute(path) for path in named}
-    return Parcel(replace(case, **_THIS_MACHINE_ONLY, **flags), places, files, taken, task.unchanged_if)
+    return Parcel(replace(case, **_THIS_MACHINE_ONLY, **flags), places, files, taken, unchanged_if)
 
 
-def _write(files: Files, root: str) -> None:
+def write_files(files: Files, root: str) -> None:
     for name, (data, mode) in files.items():
         with atomic_file(Path(root + name)) as stream:
             stream.write(data)
         Path(root + name).chmod(mode)
 
 
+def files_under(folder: Path) -> Files:
+    return {f"/{file.relative_to(folder)}": _contents(file) for file in case_files.files_in(folder)}
+
+
+def opened(parcel: Parcel, folder: Path) -> Case:
+    """Writes its files under `folder`, each at its own absolute path. The case's flags then name those."""
+    write_files(parcel.files, str(folder))
+    flags: dict[str, Any] = {
+        name: tuple(word.replace(_THERE, str(folder)) for word in words)
+        for name in case_files.FLAG_FIELDS
+        if (words := getattr(parcel.case, name))
+    }
+    return replace(parcel.case, **flags)
+
+
 def run_parcel(parcel: Parcel, processes: Processes) -> Answer:
     """On the other machine."""
     with scratch_folder() as folder:
-        _write(parcel.files, str(folder))
         there = {spelling: f"{folder}{absolute}" for spelling, absolute in parcel.places.items()}
-        case = parcel.case
+        case = opened(parcel, folder)
         changes: dict[str, Any] = {
             name: Path(there[str(value)])
             for name in case_files.PATH_FIELDS + _WRITTEN
             if isinstance(value := getattr(case, name), Path)
         }
-        for name in case_files.FLAG_FIELDS:
-            if flags := getattr(case, name):
-                changes[name] = tuple(word.replace(_THERE, str(folder)) for word in flags)
         placeholders = [changes["reproducer"] / name for name in parcel.taken]
         for path in placeholders:
             write_text(path, "")
@@ -99,9 +109,7 @@ def run_parcel(parcel: Parcel, processes: Processes) -> Answer:
         for spelling in sorted(there, key=lambda name: -len(there[name])):
             text = text.replace(json.dumps(there[spelling])[1:-1], json.dumps(spelling)[1:-1])
         written = {
-            name: {
-                f"/{file.relative_to(changes[name])}": _contents(file) for file in case_files.files_in(changes[name])
-            }
+            name: files_under(changes[name])
             for name in _WRITTEN
             if name in changes and not (name == "save_ref" and case.skip_ref)
         }
@@ -114,7 +122,7 @@ def unpack(case: Case, answer: Answer) -> Result | None:
         return None
     result = from_plain(Result, answer.result)
     if files := answer.written.get("reproducer"):
-        _write(files, str(case.reproducer))
+        write_files(files, str(case.reproducer))
     if (files := answer.written.get("save_ref")) and case.save_ref:
         try:
             saved.install(case.save_ref, {name[1:]: contents for name, (contents, _) in files.items()})

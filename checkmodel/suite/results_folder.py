@@ -41,6 +41,8 @@ def holds_reports(folder: Path) -> bool:
 def unfinished(run: Run) -> list[str]:
     if run.stopped:
         return [f"{run.suite} gave no results: {run.stopped}"]
+    if run.hunt and not run.hunt.finished:
+        return [f"{run.suite} on {run.host_arch} did not finish"]
     left = count(len(run.not_run), "case")
     return [f"{run.suite} on {run.host_arch} did not finish: {left} did not run"] if run.not_run else []
 

@@ -109,4 +109,5 @@ def in_shard(name: str, shard: int, shards: int) -> bool:
 
 
 def belongs_to(name: str, run: Run) -> bool:
-    return is_selected(name, run.patterns) and in_shard(name, run.shard, run.shards)
+    """Whether the run should have had this case. A hunt meets a bug only by chance."""
+    return not run.hunt and is_selected(name, run.patterns) and in_shard(name, run.shard, run.shards)

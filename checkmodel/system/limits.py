@@ -39,5 +39,6 @@ class Limit(NamedTuple):
 INPUT_BYTES = Limit("CHECKMODEL_MAX_INPUT_BYTES", 4 * 2**30, in_bytes=True)
 UNPACKED_BYTES = Limit("CHECKMODEL_MAX_UNPACKED_BYTES", 2**30, in_bytes=True)
 CACHE_BYTES = Limit("CHECKMODEL_MAX_CACHE_BYTES", 10 * 2**30, in_bytes=True)
+HUNT_BYTES = Limit("CHECKMODEL_MAX_HUNT_BYTES", 4 * 2**30, in_bytes=True)
 SUITE_CASES = Limit("CHECKMODEL_MAX_CASES", 100_000, in_bytes=False)
 YAML_VALUES = Limit("CHECKMODEL_MAX_YAML_VALUES", 1_000_000, in_bytes=False)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from checkmodel.values.results import Result, from_plain, to_plain
+from checkmodel.values.results import Notice, Result, Side, from_plain, to_plain
 from checkmodel.values.terms import CaseOutcome, ChangeKind
 
 # How a case ended, worst first, and whether that was as expected.
@@ -36,9 +36,45 @@ class Label:
 
 
 @dataclass(frozen=True)
+class Sighting:
+    """What a hunt adds to the check that shows a finding."""
+
+    signature: str  # the same for this bug in every hunt
+    hits: int  # how many models showed it
+    seed: int
+    index: int
+    idiom: str
+    differences: list[str]  # between its model and a sound one
+
+
+@dataclass(frozen=True)
+class HuntTotals:
+    """Counts are of models."""
+
+    seed: int
+    seconds: float = 0.0
+    finished: bool = False
+    models: int = 0  # valid ones, which went to the backends
+    compared: int = 0
+    on_device: int | None = None  # of those compared; None if no side asks for an accelerator
+    unsupported: int = 0
+    rejected: int = 0  # by the reference
+    invalid: int = 0  # so never run
+    first_finding: float | None = None  # after how many seconds
+    dismissed: dict[str, int] = field(default_factory=dict)  # alarms that were no findings, by cause
+    unexamined: list[int] = field(default_factory=list)  # the indices of alarms for which there was no time
+    avoided: list[str] = field(default_factory=list)  # what a side does not support
+    obstacle: str = ""  # what kept a model from being compared, for a hunt that compared none
+    reference: Side | None = None
+    test: Side | None = None
+    warnings: list[Notice] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Record:
     label: Label
     result: Result
+    sighting: Sighting | None = None
 
     @property
     def expected(self) -> bool:
@@ -53,14 +89,15 @@ class Record:
         return self.label.suite, self.label.host_arch, self.label.name
 
     def to_json(self) -> dict[str, Any]:
-        return {**to_plain(self.label), "expected": self.expected, **self.result.to_json()}
+        sighting = to_plain(self.sighting) if self.sighting else {}
+        return {**to_plain(self.label), "expected": self.expected, **sighting, **self.result.to_json()}
 
     @staticmethod
     def from_json(data: Any) -> Record:
         label = from_plain(Label, data)
         if label.outcome not in OUTCOMES:
             raise ValueError(f"{label.outcome!r} is not an outcome")
-        return Record(label, from_plain(Result, data))
+        return Record(label, from_plain(Result, data), from_plain(Sighting, data) if "signature" in data else None)
 
     @staticmethod
     def of_check(result: Result) -> Record:
@@ -73,7 +110,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Run:
-    """One `checkmodel suite` command."""
+    """One `checkmodel suite` or `checkmodel hunt` command."""
 
     suite: str
     host_arch: str
@@ -85,6 +122,7 @@ class Run:
     left_out: list[str] = field(default_factory=list)  # files among the suite's models that no case reads
     patterns: list[str] = field(default_factory=list)  # of -k
     gone: list[str] = field(default_factory=list)  # cases that the file of --known has, and the suite no longer
+    hunt: HuntTotals | None = None
 
 
 @dataclass(frozen=True)
@@ -103,6 +141,10 @@ class Summary:
     changes: list[Change] | None = None  # against --baseline
     known_changes: list[Change] | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def hunts(self) -> list[HuntTotals]:
+        return [run.hunt for run in self.runs if run.hunt]
 
     @property
     def left_out(self) -> list[str]:

@@ -312,6 +312,8 @@ def _convert(kind: Any, data: Any) -> Any:
         return _convert(str, data)  # a plug-in or a later release may have words of its own
     if origin is list and isinstance(data, list):
         return [_convert(typing.get_args(kind)[0], item) for item in data]
+    if origin is dict and isinstance(data, dict):
+        return {key: _convert(typing.get_args(kind)[1], item) for key, item in data.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(data, dict):
         known = _field_types(kind)
         return kind(**{key: _convert(known[key], item) for key, item in data.items() if key in known})

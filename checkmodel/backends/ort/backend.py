@@ -158,6 +158,9 @@ class OrtBackend(Backend):
         passes = [name for name in job.describe(self._program(job.model))["passes"] if "RuleBased" not in name]
         return sorted(passes, key=lambda name: bool(_PREPARING_PASS.match(name)))
 
+    def family_of(self, name: str) -> str:
+        return re.sub(r"(L[12]|_\w+ExecutionProvider)$", "", name)
+
     def standalone(self, job: Job, folder: Path) -> list[Flags]:
         if self.simulated:  # a simulation is checkmodel's own work
             return []

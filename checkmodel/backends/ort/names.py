@@ -46,7 +46,8 @@ def passes(config: tuple[tuple[str, str], ...]) -> list[str]:
             os.close(standard_error)
         log.seek(0)
         logged = re.findall(r"GraphTransformer (\S+) modified", log.read().decode(errors="replace"))
-    return [name for name in dict.fromkeys([*logged, *REWRITE_RULES]) if name not in _MANDATORY]
+    # The latest first: if turning off either of two cures a fault, the earlier one's work alone was right.
+    return [name for name in dict.fromkeys([*reversed(logged), *REWRITE_RULES]) if name not in _MANDATORY]
 
 
 @functools.cache

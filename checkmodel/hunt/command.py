@@ -1,0 +1,39 @@
+"""What one `checkmodel hunt` command asks for."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from checkmodel.suite.known import KnownFile
+from checkmodel.values import options
+from checkmodel.values.case import Case
+
+
+@dataclass(frozen=True)
+class HuntCommand:
+    sides: dict[str, Any]  # options of a check, by field
+    out: Path
+    budget: float = 300.0
+    seed: int = Case.seed
+    jobs: int | None = None
+    near: Any = None
+    shape_info: str | None = None
+    operators: tuple[str, ...] = ()
+    idioms: tuple[Path, ...] = ()
+    only_given: bool = False
+    models: int | None = None
+    replay: int | None = None
+    scheduler: str | None = None
+    worker_wait: float = 30.0
+    known: KnownFile | None = None
+
+    def replaying(self, index: int) -> str:
+        words = ["checkmodel", "hunt", *(options.to_arguments(Case(**self.sides)) or ())]
+        given = {"--near": self.near, "--shape-info": self.shape_info, "--ops": ",".join(self.operators)}
+        words += [word for name, value in given.items() if value for word in (name, str(value))]
+        words += [word for path in self.idioms for word in ("--idioms", str(path))]
+        words += ["--only-given"] if self.only_given else []
+        return shlex.join([*words, "--seed", str(self.seed), "--replay", str(index)])

@@ -1,0 +1,182 @@
+"""From a sketch to a valid model with its inputs, and from several of those to one."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from checkmodel.graph import inline, walk
+from checkmodel.graph.cut import enclose
+from checkmodel.graph.model import Model
+from checkmodel.graph.names import name_nodes
+from checkmodel.graph.signature import dims_of, tensor_type
+from checkmodel.graph.usage import Usage
+from checkmodel.graph.valid_values import valid_values
+from checkmodel.hunt.generator.sketch import Sketch
+from checkmodel.hunt.generator.validity import Invalid, require_valid
+from checkmodel.inputs.generate import Recipe, generate
+from checkmodel.tensors import pb_files
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Tensor, Values
+from checkmodel.values.ports import Port, Shape, static_sizes
+
+MOST_ELEMENTS = 2**20  # in one tensor
+_IR_VERSION = min(10, onnx.IR_VERSION)
+# Bytes fill their range, except that x86 saturates a sum of two products with an int8 beyond 64, by design.
+_LOWEST, _HIGHEST = {"int8": -60.0, "uint8": 0.0}, {"int8": 60.0, "uint8": 250.0}
+_CONDITION = "take_branch"
+
+
+@dataclass(frozen=True)
+class Built:
+    proto: pb.ModelProto
+    inputs: Values
+    flat: pb.ModelProto  # the same computation with no If, fixed sizes, and a type for every value
+    sources: dict[str, Tensor]
+
+    @property
+    def opsets(self) -> list[tuple[str, int]]:
+        return [(entry.domain, entry.version) for entry in self.proto.opset_import]
+
+
+def build(sketch: Sketch, seed: int, trial: int) -> Built:
+    """`trial` chooses the distribution of the values, as in a check. Raises Invalid."""
+    if not sketch.nodes or any(math.prod(source.shape) > MOST_ELEMENTS for source in sketch.sources.values()):
+        raise Invalid("it is empty or too large")
+    values = _values(sketch, seed, trial)
+    try:
+        flat = _inferred(_with_constants(sketch, values))
+        proto = _as_declared(sketch, flat)
+        onnx.checker.check_model(proto)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError, RuntimeError) as error:
+        raise Invalid(" ".join(str(error).split())) from None
+    shapes = _shapes(flat)
+    if any(math.prod(shape) > MOST_ELEMENTS for shape in shapes.values()):
+        raise Invalid("it is too large")
+    require_valid(flat, shapes, values)
+    given: Values = {name: values[name] for name, source in sketch.sources.items() if source.role == "input"}
+    return Built(proto, given | ({_CONDITION: Tensor.from_numpy(True)} if sketch.enclosed else {}), flat, values)
+
+
+def _model(sketch: Sketch) -> pb.ModelProto:
+    model = pb.ModelProto(ir_version=_IR_VERSION)
+    for domain, version in sketch.opsets.items():
+        model.opset_import.add(domain=domain, version=version)
+    model.graph.name = "main"
+    model.graph.node.extend(sketch.nodes)
+    for name in sketch.outputs:
+        model.graph.output.add(name=name)
+    return model
+
+
+def _values(sketch: Sketch, seed: int, trial: int) -> dict[str, Tensor]:
+    """Weights are drawn as inputs are, so that a scale is positive and an index is in range."""
+    model, ports, fixed = _model(sketch), [], {}
+    for name, source in sketch.sources.items():
+        if source.values is None:
+            ports.append(Port(name, source.dtype.code, source.shape))
+            model.graph.input.add(name=name, type=tensor_type(source.dtype.code, source.shape))
+        else:
+            with np.errstate(all="ignore"):
+                fixed[name] = Tensor(source.dtype, source.shape, source.dtype.encode(source.values))
+            model.graph.initializer.append(pb_files.to_proto(fixed[name], name))
+    shapes = {port.name: sketch.sources[port.name].shape for port in ports}
+    try:
+        valid = valid_values(Usage(Model(Path(), "", Path(), model), shapes), ports, shapes)
+    except (IndexError, ZeroDivisionError):  # the rules expect a valid model
+        raise Invalid("an axis or an operand is missing") from None
+    drawn = generate(Recipe(ports, shapes, valid, {}, _LOWEST, _HIGHEST), seed, [trial])[0][0]
+    return fixed | {name: value for name, value in drawn.items() if isinstance(value, Tensor)}
+
+
+def _with_constants(sketch: Sketch, values: Mapping[str, Tensor]) -> pb.ModelProto:
+    """Every source is an initialiser, so inference knows all sizes."""
+    model = _model(sketch)
+    model.graph.initializer.extend(pb_files.to_proto(values[name], name) for name in sketch.sources)
+    if sketch.converted_to:
+        with contextlib.suppress(
+            RuntimeError, onnx.version_converter.ConvertError
+        ):  # the same nodes may do as they are
+            model = onnx.version_converter.convert_version(model, sketch.converted_to)
+        next(entry for entry in model.opset_import if not entry.domain).version = sketch.converted_to
+        del model.graph.value_info[:]
+        walk.replace_items(model.graph.output, (pb.ValueInfoProto(name=name) for name in sketch.outputs))
+    for node in model.graph.node:
+        node.name = node.output[0]
+    return model
+
+
+def _inferred(model: pb.ModelProto) -> pb.ModelProto:
+    return onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True, data_prop=True)
+
+
+def types_in(model: pb.ModelProto) -> dict[str, pb.TypeProto]:
+    """Of the values that nodes compute."""
+    return {info.name: info.type for info in (*model.graph.value_info, *model.graph.output)}
+
+
+def _shapes(flat: pb.ModelProto) -> dict[str, Shape]:
+    sizes = {name: static_sizes(dims_of(kind)) for name, kind in types_in(flat).items()}
+    return {name: tuple(shape) for name, shape in sizes.items() if shape is not None}
+
+
+def _as_declared(sketch: Sketch, flat: pb.ModelProto) -> pb.ModelProto:
+    """With each source in its role, and only the sizes that follow from the model itself."""
+    model = pb.ModelProto(ir_version=_IR_VERSION, opset_import=flat.opset_import)
+    graph = model.graph
+    graph.name = flat.graph.name
+    for tensor in flat.graph.initializer:
+        source = sketch.sources.get(tensor.name)  # the converter of opsets adds some
+        role = source.role if source else "initialiser"
+        if source and role in ("input", "input with a default"):
+            graph.input.add(name=tensor.name, type=tensor_type(source.dtype.code, source.dims))
+        if role == "Constant node":
+            node = graph.node.add(op_type="Constant", name=tensor.name, output=[tensor.name])
+            node.attribute.add(name="value", type=pb.AttributeProto.TENSOR, t=tensor)
+        elif role != "input":
+            graph.initializer.append(tensor)
+    graph.node.extend(flat.graph.node)
+    graph.output.extend(pb.ValueInfoProto(name=name) for name in sketch.outputs)
+    exact, known = types_in(flat), types_in(_inferred(model))
+    symbols = {symbol for source in sketch.sources.values() for symbol in source.symbols.values()}
+
+    def type_of(name: str) -> pb.TypeProto:
+        if name not in exact or (sizes := dims_of(exact[name])) is None:
+            raise ValueError(f"the rank of {name} cannot be inferred")
+        dims = dims_of(known.get(name, pb.TypeProto())) or [None] * len(sizes)
+        kept = [size if isinstance(size, int) or size in symbols else None for size in dims]
+        return tensor_type(exact[name].tensor_type.elem_type, kept)
+
+    for info in graph.output:
+        info.type.CopyFrom(type_of(info.name))
+    for name in sketch.intermediates if sketch.is_annotated else ():
+        graph.value_info.add(name=name, type=type_of(name))
+    if sketch.enclosed:
+        if (enclosed := enclose(model, sketch.enclosed, _CONDITION, type_of)) is None:
+            raise ValueError("the nodes to enclose are gone")
+        name_nodes(model := enclosed)
+    return model
+
+
+def prefix_of(position: int) -> str:
+    return f"g{position}_"
+
+
+def merged(parts: Sequence[Built]) -> tuple[pb.ModelProto, Values]:
+    """One model of parts with the same opsets. The names of each start with the prefix of its position."""
+    whole = pb.ModelProto(ir_version=_IR_VERSION, opset_import=parts[0].proto.opset_import)
+    inputs: Values = {}
+    for position, part in enumerate(parts):
+        graph, prefix = walk.copy_of(part.proto).graph, prefix_of(position)
+        inline.rename_graph(graph, prefix.__add__)
+        for node in walk.nested_nodes(graph.node):
+            node.name = prefix + node.name
+        whole.graph.MergeFrom(graph)
+        inputs |= {prefix + name: value for name, value in part.inputs.items()}
+    return whole, inputs

@@ -1,0 +1,106 @@
+"""The case that a seed and an index stand for. Nothing that a hunt has seen so far changes it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+from checkmodel.hunt.generator.building import Built, build
+from checkmodel.hunt.generator.mutators import attributes, context, nodes, sources
+from checkmodel.hunt.generator.mutators.edits import Edit, Mutator
+from checkmodel.hunt.generator.sketch import Sketch, sketch_of
+from checkmodel.hunt.generator.spelling import Idiom, spell
+from checkmodel.hunt.generator.validity import Invalid
+from checkmodel.values.errors import UsageError
+
+MUTATORS: dict[Mutator, float] = {
+    sources.reshape: 6,
+    sources.resize: 1,
+    sources.open_a_size: 1,
+    sources.change_value: 4,
+    sources.change_role: 2,
+    sources.change_type: 2,
+    attributes.change_attribute: 6,
+    nodes.swap_operands: 2,
+    nodes.rewire: 1.5,
+    nodes.own_input: 0.5,
+    nodes.change_optional_input: 2,
+    nodes.use_optional_output: 0.5,
+    nodes.change_operator: 1,
+    nodes.skip_node: 0.5,
+    nodes.insert_node: 0.5,
+    context.expose: 2,
+    context.add_reader: 2,
+    context.move_into_if: 1.5,
+    context.change_opset: 1.5,
+    context.annotate: 0.2,
+}
+_EDITS = (0, 1, 1, 1, 1, 2, 2, 2, 2, 3)
+_TRIALS = (1, 1, 1, 3, 4)  # a check's distributions: normal, with ties, and of many magnitudes
+POSITIVE_TRIAL = 2
+_SPELLINGS_TO_TRY = 24
+
+
+@dataclass(frozen=True)
+class Draft:
+    index: int
+    idiom: str
+    text: str  # the idiom as it is spelt here
+    edits: tuple[Edit, ...]
+    seed: int  # of its values
+    trial: int
+
+    def sketch(self) -> Sketch:
+        try:
+            sketch = sketch_of(self.text)
+            for edit in self.edits:
+                edit.apply(sketch)
+        except (LookupError, ValueError) as error:
+            raise Invalid(str(error)) from None
+        sketch.prune()
+        return sketch
+
+    def build(self, sketch: Sketch | None = None) -> Built:
+        return build(sketch or self.sketch(), self.seed, self.trial)
+
+
+def draft_of(idioms: Sequence[Idiom], seed: int, index: int) -> Draft:
+    """Raises Invalid for a spelling that does not parse."""
+    random = Random(f"{seed} {index}")
+    idiom = random.choice(idioms)
+    try:
+        sketch = sketch_of(text := spell(idiom, random.choice))
+    except ValueError as error:
+        raise Invalid(str(error)) from None
+    edits = []
+    for _ in range(random.choice(_EDITS)):
+        if edit := next_edit(sketch, random):
+            edit.apply(sketch)
+            sketch.prune()
+            edits.append(edit)
+    return Draft(index, idiom.name, text, tuple(edits), random.getrandbits(32), random.choice(_TRIALS))
+
+
+def next_edit(sketch: Sketch, random: Random) -> Edit | None:
+    mutators = random.choices(list(MUTATORS), list(MUTATORS.values()), k=8) if sketch.nodes else []
+    return next(filter(None, (mutator(sketch, random) for mutator in mutators)), None)
+
+
+def mentions(idiom: Idiom, operators: Sequence[str]) -> bool:
+    return any(re.search(rf"\b{re.escape(operator)}\b", idiom.text) for operator in operators)
+
+
+def require_usable(idiom: Idiom) -> None:
+    """Every spelling that is tried must parse, and at least one must be a valid model."""
+    complaints = []
+    for number in range(_SPELLINGS_TO_TRY):
+        try:
+            build(sketch_of(spell(idiom, Random(number).choice)), number, 1)
+        except Invalid as error:
+            complaints.append(str(error))
+        except (ValueError, RecursionError) as error:
+            raise UsageError(f"--idioms {idiom.place}: {idiom.name} cannot be read: {str(error)[:300]}") from None
+    if len(complaints) == _SPELLINGS_TO_TRY:
+        raise UsageError(f"--idioms {idiom.place}: {idiom.name} is not a valid model: {complaints[0][:300]}")

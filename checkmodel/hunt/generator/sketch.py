@@ -1,0 +1,119 @@
+"""A model in the form that mutators change: its nodes, and its inputs and constants as shapes to fill."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple
+
+import onnx.parser
+
+from checkmodel.graph import walk
+from checkmodel.graph.inline import without_functions
+from checkmodel.graph.signature import port_of
+from checkmodel.tensors import dtypes, pb_files
+from checkmodel.tensors.dtypes import Array, DType
+from checkmodel.tensors.protos import pb
+from checkmodel.values.ports import Dim, Shape
+
+USUAL_SIZE = 4  # equal sizes keep a model valid when a mutator picks another axis
+_USUAL_HEADER = '<opset_import: ["" : 17]>\n'
+
+Role = Literal["input", "initialiser", "Constant node", "input with a default"]
+
+
+class Source(NamedTuple):
+    """A value that no operator computes."""
+
+    dtype: DType
+    shape: Shape
+    role: Role
+    values: Array | None = None  # None: they are drawn
+    symbols: Mapping[int, str] = {}  # the axes whose sizes the model leaves open
+
+    @property
+    def dims(self) -> list[Dim]:
+        return [self.symbols.get(axis, size) for axis, size in enumerate(self.shape)]
+
+
+@dataclass
+class Sketch:
+    sources: dict[str, Source]
+    nodes: list[pb.NodeProto]
+    outputs: list[str]
+    opsets: dict[str, int]
+    converted_to: int | None = None  # another opset
+    enclosed: tuple[str, ...] = ()  # the values that are computed inside an If
+    is_annotated: bool = False  # with the types of its intermediate values
+
+    def copy(self) -> Sketch:
+        nodes = list(pb.GraphProto(node=self.nodes).node)
+        return replace(self, sources=dict(self.sources), nodes=nodes, outputs=list(self.outputs))
+
+    def maker_of(self, name: str) -> pb.NodeProto:
+        """Raises KeyError, as `sources` does, if an earlier change took it away."""
+        return {node.output[0]: node for node in self.nodes}[name]
+
+    @property
+    def intermediates(self) -> list[str]:
+        return [name for node in self.nodes for name in node.output if name and name not in self.outputs]
+
+    def fresh_name(self, stem: str) -> str:
+        taken = {*self.sources, *(name for node in self.nodes for name in node.output)}
+        while stem in taken:
+            stem += "_"
+        return stem
+
+    def prune(self) -> None:
+        """Drop what no output needs."""
+        needed, kept = set(self.outputs), []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.output):
+                needed.update(walk.reads(node))
+                kept.append(node)
+        self.nodes = kept[::-1]
+        self.sources = {name: source for name, source in self.sources.items() if name in needed}
+
+
+def sketch_of(text: str) -> Sketch:
+    """Raises ValueError for text that is no model."""
+    return _parsed(text).copy()
+
+
+@functools.lru_cache(maxsize=2048)
+def _parsed(text: str) -> Sketch:
+    try:
+        model = without_functions(onnx.parser.parse_model(text if text.startswith("<") else _USUAL_HEADER + text))
+    except (onnx.parser.ParseError, IndexError, RuntimeError) as error:
+        cause = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else str(error)
+        raise ValueError(re.sub(r"\[ParseError at position.*?\]", "", " ".join(cause.split())).strip()) from None
+    graph, constants = model.graph, walk.constant_tensors(model.graph)
+    made = {name for node in graph.node for name in node.output}
+    sources = {info.name: _drawn(info, "initialiser") for info in graph.value_info if info.name not in made}
+    sources |= {info.name: _drawn(info, "input") for info in graph.input}
+    for name, tensor in constants.items():
+        value = pb_files.from_proto(tensor)
+        role: Role = "Constant node" if name in made else "initialiser"
+        sources[name] = Source(value.dtype, value.shape, role, value.numbers())
+    nodes = [node for node in graph.node if node.output and node.output[0] not in constants]
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    sketch = Sketch(sources, nodes, [info.name for info in graph.output], opsets)
+    sketch.prune()
+    return sketch
+
+
+def _drawn(info: pb.ValueInfoProto, role: Role) -> Source:
+    port = port_of(info)
+    if port.containers or port.dims is None or not port.element_type:
+        raise ValueError(f"{port.name} must be a tensor with a type and a rank")
+    symbols = {axis: size or "" for axis, size in enumerate(port.dims) if not isinstance(size, int)}
+    return Source(dtypes.of_code(port.element_type), tuple(map(_size_of, port.dims)), role, None, symbols)
+
+
+def _size_of(dim: Dim) -> int:
+    if isinstance(dim, int):
+        return dim
+    digits = re.search(r"[0-9]{1,4}$", dim or "")
+    return int(digits.group()) if digits else USUAL_SIZE

@@ -1,0 +1,94 @@
+"""What a hunt does next: search further, or examine a lead."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from checkmodel.hunt.messages import Haul, Lead, Search, Survey
+from checkmodel.hunt.steering import Steering, add
+
+_INDICES = 5000  # that one search may choose from
+_FIRST_BATCH, _LARGEST_BATCH = 8, 32
+_MOST_TRIES = 3  # of leads with one key, if they keep being dismissed
+_FIRST_GUESS = {False: 1.0, True: 15.0}  # seconds for a diagnosis, by whether compiles are slow
+
+
+@dataclass
+class Trail:
+    """The leads with one key and one sort of symptom."""
+
+    waiting: list[Lead] = field(default_factory=list)
+    tries: int = 0
+    is_busy: bool = False
+    signature: str | None = None
+    hits: int = 0  # not yet in the ledger
+
+
+class Planner:
+    def __init__(self, survey: Survey, jobs: int, most_models: int | None) -> None:
+        self.steering, self._jobs, self._is_slow = Steering(), jobs, survey.is_slow
+        self._trails: dict[tuple[str, bool], Trail] = {}
+        self._batch = _FIRST_BATCH if survey.is_slow else 1
+        self._next_index, self._models_left = 0, math.inf if most_models is None else most_models
+        self._seconds = {"searching": 0.0, "examining": 0.0}
+        self._examined = 0
+
+    @property
+    def open_leads(self) -> list[Lead]:
+        """One for each trail that has had no verdict. Silent ones come first, and then those that are rare."""
+        trails = [trail for trail in self._trails.values() if trail.waiting and not trail.signature]
+        return [trail.waiting[0] for trail in sorted(trails, key=lambda t: (t.tries, not t.waiting[0].is_silent))]
+
+    def trail_of(self, lead: Lead) -> Trail:
+        return self._trails.setdefault((lead.key, lead.is_silent), Trail())
+
+    def next_step(self, seconds_left: float) -> Lead | Search | None:
+        """Searching stops while there is still time to examine what it has turned up."""
+        waiting = [lead for lead in self.open_leads if not self.trail_of(lead).is_busy]
+        each = (self._seconds["examining"] + _FIRST_GUESS[self._is_slow]) / (self._examined + 1)
+        needed = 1.5 * each * (1 + len(waiting) / self._jobs)
+        may_search = self._models_left > 0 and (seconds_left > needed or not self._seconds["searching"])
+        is_behind = self._seconds["examining"] > self._seconds["searching"]
+        if waiting and (waiting[0].is_silent or not is_behind or not may_search):
+            self.trail_of(waiting[0]).is_busy = True
+            return waiting[0]
+        if not may_search:
+            return None
+        most = int(min(self._models_left, _INDICES))
+        self._next_index, self._models_left = self._next_index + _INDICES, self._models_left - most
+        return Search(self._next_index - _INDICES, _INDICES, most, self._batch, dict(self.steering.aversions))
+
+    def searched(self, search: Search, haul: Haul, seconds: float) -> None:
+        self._seconds["searching"] += seconds
+        self._models_left += search.most_models - haul.counts.get("models", 0)
+        wasted = dict(haul.wasted)
+        for lead in haul.leads:
+            trail = self.trail_of(lead)
+            if trail.hits or trail.tries:
+                add(wasted, lead.features, lead.cost)
+            trail.hits += 1
+            if not trail.signature and trail.tries + len(trail.waiting) < _MOST_TRIES:
+                trail.waiting.append(lead)
+        self.steering.learn(haul.useful, wasted)
+        if self._is_slow:  # each model that does not compile splits its batch
+            failed = haul.counts.get("splits", 0)
+            self._batch = min(self._batch + 4, _LARGEST_BATCH) if not failed else max(self._batch * 3 // 4, 4)
+
+    def examined(self, lead: Lead, signature: str | None, seconds: float) -> None:
+        self._seconds["examining"] += seconds
+        self._examined += 1
+        trail = self.trail_of(lead)
+        trail.is_busy, trail.signature, trail.tries = False, signature, trail.tries + 1
+        trail.waiting.remove(lead)
+        if self._is_slow:
+            self.steering.learn({}, dict.fromkeys(lead.features, lead.cost))
+
+    def take_hits(self) -> Counter[str]:
+        """By signature, since this was last called."""
+        hits: Counter[str] = Counter()
+        for trail in self._trails.values():
+            if trail.signature and trail.hits:
+                hits[trail.signature], trail.hits = hits[trail.signature] + trail.hits, 0
+        return hits

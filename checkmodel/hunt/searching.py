@@ -1,0 +1,121 @@
+"""A scout's search: drawing cases, passing over those that promise nothing new, and screening the rest."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from random import Random
+
+from checkmodel.checking.evaluators import first_line
+from checkmodel.diagnose.experiments import OutOfTime
+from checkmodel.hunt import signatures, steering, triage
+from checkmodel.hunt.generator.building import Built
+from checkmodel.hunt.generator.drafts import Draft, draft_of
+from checkmodel.hunt.generator.spelling import Idiom
+from checkmodel.hunt.generator.validity import Invalid
+from checkmodel.hunt.messages import Ground, Haul, Lead, Search
+from checkmodel.hunt.screening import Screen, Screened
+
+_SECONDS = 1.0  # after which the coordinator hears of it, and can steer
+_COST_IN_A_BATCH = 8  # of a model that fails to compile, in plain ones: the batch is split to find it
+
+
+class Searcher:
+    def __init__(self, screen: Screen, ground: Ground, order: Search, seen: Counter[int]) -> None:
+        """`seen` counts the cases that this scout has run."""
+        self._screen, self._ground, self._order, self._seen = screen, ground, order, seen
+        self._random, self._started = Random(order.first), time.monotonic()
+        self._counts: Counter[str] = Counter()
+        self._dismissed: Counter[str] = Counter()
+        self._haul = Haul(self._counts, {}, {}, self._dismissed)
+
+    def run(self) -> Haul:
+        alarms: list[Screened] = []
+        try:
+            for batch in self._batches():
+                screened = self._screen.several(batch)
+                for seen in screened:
+                    self._count(seen)
+                alarms += [seen for seen in screened if seen.ending == "alarm"]
+                if time.monotonic() > self._started + _SECONDS:
+                    break
+            each = (time.monotonic() - self._started) / max(self._counts["models"], 1)
+            while alarms:
+                self._follow(alarms[-1], each)
+                alarms.pop()
+        except OutOfTime:
+            self._haul.leads.extend(self._lead(alarm, signatures.before_diagnosis(alarm), 1) for alarm in alarms)
+        self._counts["splits"] = self._screen.splits
+        return self._haul
+
+    def _batches(self) -> Iterator[list[tuple[Draft, Built]]]:
+        batch: list[tuple[Draft, Built]] = []
+        for draft, built in self._cases():
+            if not batch or built.opsets == batch[0][1].opsets:
+                batch.append((draft, built))
+            if len(batch) == min(self._order.batch, self._order.most_models - self._counts["models"]):
+                yield batch
+                batch = []
+            is_slow_to_fill = time.monotonic() > self._started + _SECONDS
+            if self._counts["models"] >= self._order.most_models or is_slow_to_fill:
+                break
+        yield batch
+
+    def _cases(self) -> Iterator[tuple[Draft, Built]]:
+        ground, order = self._ground, self._order
+        idioms = [Idiom(*entry) for entry in ground.idioms]
+        for index in range(order.first, order.first + order.indices):
+            try:
+                draft = draft_of(idioms, ground.seed, index)
+                key = hash((draft.text, *(edit.text for edit in draft.edits)))
+                if self._random.random() > 4.0 ** -self._seen[key] or self._avoids(steering.of_draft(draft)):
+                    continue
+                sketch = draft.sketch()
+                if ground.operators and not any(node.op_type in ground.operators for node in sketch.nodes):
+                    continue
+                self._seen[key] = min(self._seen[key] + 1, 2)
+                built = draft.build(sketch)
+            except Invalid:
+                self._counts["invalid"] += 1
+                continue
+            if not self._avoids(steering.of_model(draft, built)):
+                yield draft, built
+
+    def _avoids(self, features: Sequence[str]) -> bool:
+        return self._random.random() < max((self._order.aversions.get(name, 0) for name in features), default=0)
+
+    def _count(self, seen: Screened) -> None:
+        self._counts.update(["models", "compared" if seen.was_compared else seen.ending])
+        self._counts["on_device"] += seen.is_on_device
+        features = [*steering.of_draft(seen.draft), *steering.of_model(seen.draft, seen.built)]
+        is_idle = self._screen.has_device and not seen.is_on_device
+        if seen.failure and not seen.was_compared:
+            self._haul.obstacles[:] = [f"the {seen.failure.side} side says: {first_line(seen.failure.message)}"]
+            was_compiled = self._screen.is_slow and seen.failure.stage == "compile"
+            steering.add(self._haul.wasted, features, _COST_IN_A_BATCH if was_compiled else 1)
+        elif seen.ending == "agrees":
+            steering.add(self._haul.wasted if is_idle else self._haul.useful, features, 1)
+
+    def _follow(self, alarm: Screened, seconds_for_each: float) -> None:
+        """Where every step is a slow compile, the coordinator decides whether it is worth any."""
+        if self._screen.is_slow:
+            self._haul.leads.append(self._lead(alarm, signatures.before_diagnosis(alarm), _COST_IN_A_BATCH))
+            return
+        started, key = time.monotonic(), None
+        try:
+            alarm = triage.least_case(self._screen, alarm)
+            key = triage.likely_signature(self._screen, alarm)
+        except triage.Dismissed as dismissal:
+            self._dismissed[dismissal.cause] += 1
+        cost = (time.monotonic() - started) / seconds_for_each
+        if key is None:
+            steering.add(self._haul.wasted, steering.of_alarm(alarm.draft, alarm.built), cost)
+        else:
+            self._haul.leads.append(self._lead(alarm, key, cost))
+
+    def _lead(self, alarm: Screened, key: str, cost: float) -> Lead:
+        features = steering.of_alarm(alarm.draft, alarm.built)
+        if self._screen.is_slow:  # its needless edits are not known yet
+            features = [*steering.of_draft(alarm.draft), *steering.of_model(alarm.draft, alarm.built)]
+        return Lead(alarm.draft.index, key, alarm.failure is None, features, cost)

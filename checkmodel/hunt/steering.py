@@ -1,0 +1,72 @@
+"""Steering away from what wastes time: what a backend lacks, what its device leaves alone, and known bugs.
+
+A case has features. Each earns credit for a model that was compared, and is charged with the time that was wasted.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from checkmodel.graph import walk
+from checkmodel.hunt.generator.building import Built, types_in
+from checkmodel.hunt.generator.drafts import Draft
+from checkmodel.hunt.generator.mutators.edits import leading_edit
+from checkmodel.tensors import dtypes
+
+_STRONGEST, _WEAKEST = 0.98, 0.2  # nothing is ruled out: a second change may turn a known error into a silent bug
+_BENEFIT_OF_THE_DOUBT = 4
+_MOST_FEATURES = 100_000
+_OF_AN_IDIOM = " | "
+
+
+def of_draft(draft: Draft) -> list[str]:
+    return [f"{draft.idiom}{_OF_AN_IDIOM}{words}" for edit in draft.edits for words in (edit.aspect, edit.text)]
+
+
+def of_model(draft: Draft, built: Built) -> list[str]:
+    """Its spelling, and then what a backend may lack: its opset, and each operator with the type that it gives."""
+    types, found = types_in(built.flat), [f"opset {walk.opset(built.proto)}"]
+    for node in walk.all_nodes(built.proto):
+        dtype = dtypes.BY_CODE.get(types[node.output[0]].tensor_type.elem_type if node.output[0] in types else 0)
+        found.append(f"{node.op_type} in {dtype.name}" if dtype and node.op_type != "If" else node.op_type)
+    operators = " ".join(node.op_type for node in built.flat.graph.node)
+    return [f"{draft.idiom}{_OF_AN_IDIOM}{operators}", *dict.fromkeys(found)]
+
+
+def of_alarm(draft: Draft, built: Built) -> list[str]:
+    """What is to blame for an alarm whose needless edits have been undone."""
+    edit = leading_edit(draft.edits)
+    if edit is None:
+        return of_model(draft, built)[:1]
+    return [f"{draft.idiom}{_OF_AN_IDIOM}{words}" for words in (edit.aspect, edit.text)]
+
+
+def add(tally: dict[str, float], features: Iterable[str], amount: float) -> None:
+    for name in features:
+        tally[name] = tally.get(name, 0) + amount
+
+
+class Steering:
+    def __init__(self) -> None:
+        self._useful: dict[str, float] = {}
+        self._wasted: dict[str, float] = {}
+        self.aversions: dict[str, float] = {}
+
+    def learn(self, useful: Mapping[str, float], wasted: Mapping[str, float]) -> None:
+        if len(self._useful) + len(self._wasted) > _MOST_FEATURES:
+            for tally in (self._useful, self._wasted, self.aversions):
+                for name in [name for name in tally if _OF_AN_IDIOM in name]:
+                    del tally[name]
+        for tally, more in ((self._useful, useful), (self._wasted, wasted)):
+            for name, amount in more.items():
+                add(tally, [name], amount)
+        for name in {*useful, *wasted} & self._wasted.keys():
+            bad, good = self._wasted[name], self._useful.get(name, 0)
+            self.aversions[name] = round(min(bad / (bad + 2 * good + _BENEFIT_OF_THE_DOUBT), _STRONGEST), 2)
+            if self.aversions[name] < _WEAKEST:
+                del self.aversions[name]
+
+    def avoided(self) -> list[str]:
+        """The operators and opsets with which no model has been of use."""
+        general = (name for name, chance in self.aversions.items() if chance > 0.5 and _OF_AN_IDIOM not in name)
+        return sorted(name for name in general if name not in self._useful)

@@ -37,7 +37,7 @@ class Ledger:
 
     def enter(self, index: int, found: Examination) -> Record | None:
         """The record, if it is new, or shows a known bug in a worse way than the one that it replaces."""
-        assert found.result and found.result.diagnosis
+        assert found.result is not None and found.result.diagnosis
         (culprit,), before = found.result.diagnosis.culprits, self._records.get(found.signature)
         label = replace(self._like, name=found.signature, row=found.signature)
         if culprit.kind == "precision-loss":

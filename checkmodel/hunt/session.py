@@ -150,7 +150,7 @@ class Session:
         return to_plain(Haul() if isinstance(step, Search) else Examination("the process that examined it was lost"))
 
     def _enter(self, index: int, found: Examination) -> Record | None:
-        record = self._ledger.enter(index, found) if found.result else None
+        record = self._ledger.enter(index, found) if found.signature else None
         if record and not record.expected and self._first_finding is None:
             self._first_finding = round(time.monotonic() - self._started, 1)
         return record and self._judged(record)

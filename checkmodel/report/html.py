@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from checkmodel.report import figures, words
+from checkmodel.report import figures, hunts, words
 from checkmodel.system.files import atomic_file, value_digest, write_text
 from checkmodel.values.records import Record, Summary
 from checkmodel.values.text import printable_lines
@@ -50,7 +50,8 @@ class _Page:
         self.columns: dict[str, dict[str, None]] = defaultdict(dict)
         self.anchors: dict[int, str] = {}
         grid: dict[str, dict[tuple[str, str], list[_Cell]]] = defaultdict(lambda: defaultdict(list))
-        alone = len(summary.runs) == 0
+        alone = len(summary.hunts) == len(summary.runs)  # a check's one result, or findings: all are shown
+        self.is_hunt = alone and bool(summary.runs)
         emulated, self.unexpected = set(), 0
         for position, record in enumerate(summary.records):
             self.outcomes[words.tally_word(record)] += 1
@@ -103,7 +104,7 @@ def write(summary: Summary, folder: Path) -> None:
     page = _Page(summary, folder)
     write_text(folder / _STYLESHEET, Path(__file__).with_name(_STYLESHEET).read_text())
     with atomic_file(folder / "index.html") as stream:
-        parts = _template().generate(page=page, summary=summary, words=words, figures=figures)
+        parts = _template().generate(page=page, summary=summary, words=words, figures=figures, hunts=hunts)
         stream.writelines(part.encode() for part in parts)
     for path in (folder / _FIGURES).glob("*.svg"):
         if _FIGURE_NAME.fullmatch(path.name) and path.name not in page.figures:

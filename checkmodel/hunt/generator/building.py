@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -99,14 +98,6 @@ def _with_constants(sketch: Sketch, values: Mapping[str, Tensor]) -> pb.ModelPro
     """Every source is an initialiser, so inference knows all sizes."""
     model = _model(sketch)
     model.graph.initializer.extend(pb_files.to_proto(values[name], name) for name in sketch.sources)
-    if sketch.converted_to:
-        with contextlib.suppress(
-            RuntimeError, onnx.version_converter.ConvertError
-        ):  # the same nodes may do as they are
-            model = onnx.version_converter.convert_version(model, sketch.converted_to)
-        next(entry for entry in model.opset_import if not entry.domain).version = sketch.converted_to
-        del model.graph.value_info[:]
-        walk.replace_items(model.graph.output, (pb.ValueInfoProto(name=name) for name in sketch.outputs))
     for node in model.graph.node:
         node.name = node.output[0]
     return model
@@ -132,9 +123,8 @@ def _as_declared(sketch: Sketch, flat: pb.ModelProto) -> pb.ModelProto:
     graph = model.graph
     graph.name = flat.graph.name
     for tensor in flat.graph.initializer:
-        source = sketch.sources.get(tensor.name)  # the converter of opsets adds some
-        role = source.role if source else "initialiser"
-        if source and role in ("input", "input with a default"):
+        source = sketch.sources[tensor.name]
+        if (role := source.role) in ("input", "input with a default"):
             graph.input.add(name=tensor.name, type=tensor_type(source.dtype.code, source.dims))
         if role == "Constant node":
             node = graph.node.add(op_type="Constant", name=tensor.name, output=[tensor.name])

@@ -67,19 +67,19 @@ class Draft:
 
 
 def draft_of(idioms: Sequence[Idiom], seed: int, index: int) -> Draft:
-    """Raises Invalid for a spelling that does not parse."""
+    """Raises Invalid."""
     random = Random(f"{seed} {index}")
     idiom = random.choice(idioms)
+    edits = []
     try:
         sketch = sketch_of(text := spell(idiom, random.choice))
-    except ValueError as error:
+        for _ in range(random.choice(_EDITS)):
+            if edit := next_edit(sketch, random):
+                edit.apply(sketch)
+                sketch.prune()
+                edits.append(edit)
+    except (LookupError, ValueError) as error:
         raise Invalid(str(error)) from None
-    edits = []
-    for _ in range(random.choice(_EDITS)):
-        if edit := next_edit(sketch, random):
-            edit.apply(sketch)
-            sketch.prune()
-            edits.append(edit)
     return Draft(index, idiom.name, text, tuple(edits), random.getrandbits(32), random.choice(_TRIALS))
 
 

@@ -44,7 +44,6 @@ class Sketch:
     nodes: list[pb.NodeProto]
     outputs: list[str]
     opsets: dict[str, int]
-    converted_to: int | None = None  # another opset
     enclosed: tuple[str, ...] = ()  # the values that are computed inside an If
     is_annotated: bool = False  # with the types of its intermediate values
 

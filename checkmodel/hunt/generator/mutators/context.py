@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 from random import Random
+from typing import Any
 
+import numpy as np
 import onnx
 
+from checkmodel.graph import walk
+from checkmodel.hunt.generator.mutators.attributes import schema_of
 from checkmodel.hunt.generator.mutators.edits import Edit
-from checkmodel.hunt.generator.sketch import Sketch
+from checkmodel.hunt.generator.sketch import Sketch, Source
+from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 
 _OPSETS = [opset for opset in (11, 12, 13, 14, 16, 18, 19, 20, 21) if opset <= onnx.defs.onnx_opset_version()]
@@ -59,9 +64,24 @@ def change_opset(sketch: Sketch, random: Random) -> Edit | None:
         return None
 
     def apply(target: Sketch) -> None:
-        target.converted_to = opset
+        target.opsets = {**target.opsets, "": opset}
+        for node in target.nodes:
+            if (schema := schema_of(node.op_type, opset, "")) and node.op_type not in ("Slice", "Pad", "Resize"):
+                _respell_list(node, "split" if node.op_type == "Split" else "axes", schema, target)
 
     return Edit("opset", f"its opset is {opset}, not {sketch.opsets['']}", apply)
+
+
+def _respell_list(node: pb.NodeProto, name: str, schema: Any, sketch: Sketch) -> None:
+    """Later opsets made some attributes inputs. ONNX's own converter takes as long as five whole cases."""
+    if name in schema.attributes and len(node.input) == 2:
+        if (values := sketch.sources[node.input.pop()].values) is None or not values.size:
+            raise LookupError(f"{name} is not a constant")
+        node.attribute.append(onnx.helper.make_attribute(name, values.reshape(-1).tolist()))
+    elif name not in schema.attributes and (given := walk.attribute(node, name)):
+        walk.replace_items(node.attribute, (entry for entry in node.attribute if entry.name != name))
+        node.input.append(own := sketch.fresh_name(f"{node.output[0]}_{name}"))
+        sketch.sources[own] = Source(dtypes.BY_NAME["int64"], (len(given),), "initialiser", np.array(given))
 
 
 def annotate(sketch: Sketch, random: Random) -> Edit | None:

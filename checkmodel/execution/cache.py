@@ -1,7 +1,8 @@
 """A store of folders by key, bounded in size, that any number of processes may share.
 
 An entry is written aside and renamed into place. It is read by copying it out while checking its hashes,
-so a reader needs no lock, and a damaged or half-evicted entry is just a miss.
+so a reader needs no lock, and a damaged or half-evicted entry is just a miss. An entry without files is
+its record alone, since a folder costs more to make and remove than a small model does to run.
 """
 
 from __future__ import annotations
@@ -43,6 +44,21 @@ def holds_cache(folder: Path) -> bool:
     return (folder / _ROOT).is_dir()
 
 
+def _record(key: str, info: Any, files: dict[str, tuple[str, int]]) -> bytes:
+    body = json.loads(json.dumps({"info": info, "files": files}))
+    return json.dumps({"digest": value_digest([key, body]), "body": body}).encode()
+
+
+def _delete(path: Path) -> None:
+    shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+
+def _size_of(entry: Path) -> int:
+    if not entry.is_dir():
+        return max(_BLOCK, entry.stat().st_size)
+    return _BLOCK + sum(path.stat().st_size for path in entry.glob("files/**/*") if path.is_file())
+
+
 class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
@@ -50,12 +66,12 @@ class Cache:
         self._entries, self._work = self._root / "entries", self._root / "work"
 
     def get(self, key: str, target: Path | None = None) -> Hit | None:
-        """Copy the entry's files into the existing folder `target`."""
+        """Copy the entry's files into the folder `target`, which is made if there are any."""
         entry = self._entries / key
-        if not os.path.isdir(entry):  # noqa: PTH112 - never raises
+        if not os.access(entry, os.F_OK):
             return None
         try:
-            record = json.loads((entry / _RECORD).read_bytes())
+            record = json.loads((entry / _RECORD if entry.is_dir() else entry).read_bytes())
             body = record["body"]
             intact = record["digest"] == value_digest([key, body])
             for name, (digest, mode) in body["files"].items() if intact and target else ():
@@ -67,27 +83,29 @@ class Cache:
             intact = False
         if not intact:
             self._remove(entry)
-            for leftover in target.iterdir() if target else ():
-                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+            for leftover in target.iterdir() if target and target.is_dir() else ():
+                _delete(leftover)
             return None
         with contextlib.suppress(OSError):
             os.utime(entry)
         return Hit(body["info"])
 
     def put(self, key: str, info: Any, source: Path | None = None) -> None:
-        paths = [path for path in source.rglob("*") if path.is_file()] if source else []
-        size = _BLOCK + sum(path.stat().st_size for path in paths)
+        paths = [path for path in source.rglob("*") if path.is_file()] if source and source.is_dir() else []
+        record = b"" if paths else _record(key, info, {})
+        size = max(_BLOCK, len(record)) + sum(path.stat().st_size for path in paths)
         if size > limits.CACHE_BYTES.value:
             return
-        self._entries.mkdir(parents=True, exist_ok=True)
-        self._work.mkdir(exist_ok=True)
-        staged = self._work / unique_name(_STAGED)
+        for folder in (self._entries, self._work):
+            if not folder.is_dir():
+                folder.mkdir(parents=True, exist_ok=True)
+        entry, staged = self._entries / key, self._work / unique_name(_STAGED)
         try:
             with contextlib.ExitStack() as stack:
-                # The sweep takes this lock too, so it never sees a staged folder that is not locked yet.
+                # The sweep takes this lock too, so it never sees a staged entry that is not locked yet.
                 with locked(self._work):
                     self._sweep()
-                    staged.mkdir()
+                    staged.mkdir() if paths else staged.write_bytes(record)
                     stack.enter_context(locked(staged))
                 files = {}
                 for path in paths:
@@ -97,14 +115,15 @@ class Cache:
                         file_digest(path, copy_to=staged / "files" / name),
                         path.stat().st_mode & 0o777,
                     )
-                body = json.loads(json.dumps({"info": info, "files": files}))
-                (staged / _RECORD).write_text(json.dumps({"digest": value_digest([key, body]), "body": body}))
-                if not (self._entries / key).exists():
+                if paths:
+                    (staged / _RECORD).write_bytes(_record(key, info, files))
+                if not entry.exists():
                     self._account(size)
                     with contextlib.suppress(OSError):  # another job got there first
-                        staged.rename(self._entries / key)
+                        staged.rename(entry)
         finally:
-            shutil.rmtree(staged, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                _delete(staged)
 
     @contextlib.contextmanager
     def turn(self, key: str, patience: float, poll: Callable[[], None]) -> Iterator[None]:
@@ -113,7 +132,8 @@ class Cache:
         with contextlib.ExitStack() as stack:
             while time.monotonic() < deadline:
                 try:
-                    self._work.mkdir(parents=True, exist_ok=True)
+                    if not self._work.is_dir():
+                        self._work.mkdir(parents=True, exist_ok=True)
                     path.touch()
                     stack.enter_context(locked(path, wait=False))
                     stack.callback(path.unlink, missing_ok=True)
@@ -132,14 +152,15 @@ class Cache:
 
     def _sweep(self) -> None:
         """Remove what killed jobs left. A live job holds the lock of its own."""
-        for path in self._work.glob(_STAGED + "*"):
-            with contextlib.suppress(OSError), locked(path, wait=False):
-                shutil.rmtree(path)
+        for path in self._work.iterdir():
+            if path.name.startswith(_STAGED):
+                with contextlib.suppress(OSError), locked(path, wait=False):
+                    _delete(path)
 
     def _remove(self, entry: Path) -> None:
         with contextlib.suppress(OSError):
             self._work.mkdir(exist_ok=True)
-            shutil.rmtree(entry.rename(self._work / unique_name(_STAGED)))
+            _delete(entry.rename(self._work / unique_name(_STAGED)))
 
     def _account(self, added: int) -> None:
         """Keep a running total, so that only an eviction has to list the entries."""
@@ -167,8 +188,7 @@ class Cache:
         for entry in self._entries.iterdir() if self._entries.is_dir() else ():
             with contextlib.suppress(OSError):
                 if _KEY.fullmatch(entry.name):
-                    size = _BLOCK + sum(path.stat().st_size for path in entry.glob("files/**/*") if path.is_file())
-                    found.append((entry.stat().st_mtime_ns, entry, size))
+                    found.append((entry.stat().st_mtime_ns, entry, _size_of(entry)))
         return [(entry, size) for _, entry, size in sorted(found)]
 
     def clear(self) -> None:

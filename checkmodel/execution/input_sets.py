@@ -40,7 +40,8 @@ class _Rejection:
 class _Remembered:
     accelerator: Accelerator | None
     warnings: list[Notice]
-    groups: list[list[list[int]]]  # the trial and the run of each result in each file of outputs
+    groups: list[list[list[int]]]  # the trial and the run of each result of each loaded build
+    messages: list[str]  # each group's outputs, unless they are in files
     rejections: list[_Rejection]
 
 
@@ -54,14 +55,14 @@ def run_sets(request: Request, job: LocalJob) -> Results:
         key = ["outputs", build, values_digest(request.inputs), request.keep_going]
         folder, info = job.cached_in(request.caches.main, key, compute)
     else:
-        info = compute(folder := job.folder)
+        info = compute(folder := job.place)
     remembered = from_plain(_Remembered, info)
     job.accelerator = remembered.accelerator
     job.warnings = list(dict.fromkeys(remembered.warnings + job.warnings))
     runs = [
         LaterRun(trial, run, outputs)
-        for number, group in enumerate(remembered.groups)
-        for (trial, run), outputs in zip(group, wire.read(folder / f"outputs-{number}.json"), strict=True)
+        for number, (group, message) in enumerate(zip(remembered.groups, remembered.messages, strict=True))
+        for (trial, run), outputs in zip(group, wire.read(folder / f"outputs-{number}.json", message), strict=True)
     ]
     first = {run.trial: run.outputs for run in runs if not run.run}
     return Results(
@@ -75,12 +76,14 @@ def run_sets(request: Request, job: LocalJob) -> Results:
 def _compute(request: Request, job: LocalJob, target: Path, timings: list[Timing]) -> _Remembered:
     pending = _by_build(request)
     groups: list[list[list[int]]] = []
+    messages: list[str] = []
     rejections: list[_Rejection] = []
     while pending:
         trials = pending.pop(0)
         try:
             answer = _run_build(request, job, trials, target / f"outputs-{len(groups)}.json")
             groups.append([[trials[position], run] for position, run in answer["written"]])
+            messages.append(answer["message"])
             rejections += [_Rejection(trials[position], message) for position, message in answer["errors"]]
             load_seconds, seconds = answer["timing"]
             if timed := seconds[request.warmup :]:
@@ -90,19 +93,19 @@ def _compute(request: Request, job: LocalJob, target: Path, timings: list[Timing
                 raise
             # The process is gone, and the outputs of the sets before this one with it.
             lost = [job.trial] if job.stage == "run" else trials
-            rejections += [_Rejection(trial, error.message.replace(f"{job.folder}/", "")) for trial in lost]
+            rejections += [_Rejection(trial, error.message.replace(f"{job.place}/", "")) for trial in lost]
             if rest := [trial for trial in trials if trial not in lost]:
                 pending.insert(0, rest)
     warnings = [notice for notice in job.warnings if notice.code != "not-saved"]
-    return _Remembered(job.accelerator, warnings, groups, rejections)
+    return _Remembered(job.accelerator, warnings, groups, messages, rejections)
 
 
 def _run_build(request: Request, job: LocalJob, trials: list[int], outputs: Path) -> Any:
     inputs = [request.inputs[trial] for trial in trials]
     job.trials, job.shapes = trials, tensor_shapes(inputs[0])
     program = job.compile()
-    wire.write(manifest := job.folder / "inputs.json", inputs)
-    files = {"inputs": str(manifest), "outputs": str(outputs)}
+    message = wire.write(manifest := job.place / "inputs.json", inputs, as_message=True)
+    files = {"inputs": str(manifest), "message": message, "outputs": str(outputs)}
     answer = job.ask(program, {**files, "keep_going": request.keep_going, "runs": request.warmup + request.timed_runs})
     if answer["placement"]:
         compiled, job.accelerator = job.accelerator, Accelerator(*answer["placement"])

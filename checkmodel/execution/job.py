@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from checkmodel.execution.cache import Cache
 from checkmodel.execution.processes import Processes
 from checkmodel.graph.model import Model
 from checkmodel.system import host
-from checkmodel.system.files import value_digest
+from checkmodel.system.files import unique_name, value_digest
 from checkmodel.tensors.tensor import Tensor, Values
 from checkmodel.values.errors import describe_os_error
 from checkmodel.values.ports import Shape
@@ -58,7 +58,7 @@ class LocalJob:
     """A `Job` on this machine."""
 
     def __init__(
-        self, request: Request, processes: Processes, folder: Path, on_stage: Callable[[Stage], None], deadline: float
+        self, request: Request, processes: Processes, place: Path, on_stage: Callable[[Stage], None], deadline: float
     ) -> None:
         """No tool and no stage goes on past `deadline`, whatever is left of its own timeout."""
         self._deadline = deadline
@@ -66,7 +66,8 @@ class LocalJob:
         self._kind = type(request.backend)
         self._wrapper: Path | None = None
         self._fingerprint: list[object] = []
-        self.model, self.folder = request.model, folder
+        self.model = request.model
+        self.place = place  # of `folder`, which a run of small tensors never makes
         self.shapes = tensor_shapes(request.inputs[0]) if request.inputs else {}
         self.warnings: list[Notice] = []
         self.accelerator: Accelerator | None = None
@@ -75,6 +76,11 @@ class LocalJob:
         self.trials: Sequence[int] = ()  # the input sets that are being compiled for and run
         self._started = 0  # how many runs of them
         self.compile_seconds = 0.0
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        self.place.mkdir(exist_ok=True)
+        return self.place
 
     @property
     def trial(self) -> int | None:
@@ -163,11 +169,19 @@ class LocalJob:
 
     def cached(self, key: object, build: Callable[[Path], Any], for_any_model: bool = False) -> tuple[Path, Any]:
         caches = self._request.caches
-        return self.cached_in(caches.main if for_any_model else caches.builds, key, build, for_any_model)
+
+        def build_in(folder: Path) -> Any:
+            folder.mkdir(parents=True, exist_ok=True)
+            return build(folder)
+
+        folder, info = self.cached_in(caches.main if for_any_model else caches.builds, key, build_in, for_any_model)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder, info
 
     def cached_in(
         self, cache: Cache, key: object, build: Callable[[Path], Any], for_any_model: bool = False
     ) -> tuple[Path, Any]:
+        """The folder is made by whoever puts a file in it."""
         request = self._request
         if self._wrapper and cache is not request.caches.temporary:
             cache = request.caches.temporary
@@ -175,7 +189,7 @@ class LocalJob:
             self.warnings.append(Notice("not-saved", message))
         model = None if for_any_model else digests.of_model(self.model, request.caches.main)
         name = value_digest([self._code(), model, key])
-        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        folder = self.place / unique_name("tmp")
         with cache.turn(name, self._timeout, self._processes.require_open):
             if hit := cache.get(name, folder):
                 self.hits += 1

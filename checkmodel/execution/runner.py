@@ -17,7 +17,7 @@ from checkmodel.execution.input_sets import LaterRun, run_sets
 from checkmodel.execution.job import LocalJob, Request
 from checkmodel.execution.processes import Processes
 from checkmodel.system.child import POLL_SECONDS
-from checkmodel.system.cleanup import scratch_folder
+from checkmodel.system.cleanup import scratch_place
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.results import Accelerator, Failure, Notice, Timing
@@ -87,9 +87,9 @@ class Runner:
 
     def _attempt(self, request: Request, work: Callable[[LocalJob], Outcome], identify: bool = False) -> Outcome:
         started = time.monotonic()
-        with scratch_folder() as folder:
+        with scratch_place() as place:
             job = LocalJob(
-                request, self.processes, folder, lambda stage: self.progress(request.side, stage), self.deadline
+                request, self.processes, place, lambda stage: self.progress(request.side, stage), self.deadline
             )
             try:
                 outcome = work(job)
@@ -110,7 +110,7 @@ def _failed(request: Request, error: StageFailure, job: LocalJob) -> Outcome:
         reading = Reading(*request.backend.read_failure(error))
     if reading.meaning == "bad-flag":
         raise UsageError(reading.words or error.message)
-    message = error.message.replace(f"{job.folder}/", "")
+    message = error.message.replace(f"{job.place}/", "")
     if reading.meaning == "fault" and reading.words:
         message += f"\n{reading.words}"
     unsupported = error.unsupported or (reading.meaning in ("unsupported", "too-new") and error.symptom == "error")

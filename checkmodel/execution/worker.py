@@ -55,12 +55,12 @@ def _handle(request: dict[str, Any], reply: Reply) -> Any:
     loaded = loader.load(request["options"])
     load_seconds = time.perf_counter() - started
     runs = _Runs(loaded.run if isinstance(loaded, Loaded) else loaded, request, reply)
-    wire.write(Path(request["outputs"]), runs.results())
+    message = wire.write(Path(request["outputs"]), runs.results(), as_message=True)
     placement = None
     if isinstance(loaded, Loaded):
         placement = [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
     timing = [load_seconds, runs.seconds]
-    return {"placement": placement, "errors": runs.errors, "written": runs.written, "timing": timing}
+    return {"placement": placement, "errors": runs.errors, "written": runs.written, "timing": timing, "message": message}
 
 
 class _Runs:
@@ -73,7 +73,7 @@ class _Runs:
     def results(self) -> Iterator[Values]:
         """Of each set's first run, and of each later run that gives something new."""
         runs = self._request["runs"]
-        for position, inputs in enumerate(wire.read(Path(self._request["inputs"]))):
+        for position, inputs in enumerate(wire.read(Path(self._request["inputs"]), self._request["message"])):
             # Reading them must not count as running.
             inputs, seen = _in_memory(inputs) if runs > 1 else inputs, set()
             for number in range(runs):

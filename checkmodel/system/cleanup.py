@@ -73,13 +73,24 @@ def track(group: int, alive: bool) -> None:
 
 
 @contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    _watcher().folder.mkdir(mode=0o700, exist_ok=True)  # a cleaner of /tmp may have taken it
-    folder = Path(tempfile.mkdtemp(dir=_watcher().folder))
+def scratch_place() -> Iterator[Path]:
+    """The path of a scratch folder, for whoever needs it to make. A folder costs as much as a small model's run."""
+    root = _watcher().folder
+    if not root.is_dir():  # a cleaner of /tmp may have taken it
+        root.mkdir(mode=0o700, exist_ok=True)
+    place = root / f"tmp{os.urandom(6).hex()}"
     try:
-        yield folder
+        yield place
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        if os.access(place, os.F_OK):
+            shutil.rmtree(place, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with scratch_place() as folder:
+        folder.mkdir(mode=0o700)
+        yield folder
 
 
 def _forget_after_fork() -> None:

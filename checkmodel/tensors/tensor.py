@@ -28,8 +28,12 @@ class Reader(Protocol):
 class OpenFile:
     """Keeps a file's contents readable after the file is replaced or removed."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, contents: bytes | None = None) -> None:
+        """With `contents`, the file need not exist."""
+        self.path, self._contents = path, contents
+        if contents is not None:
+            self.size = len(contents)
+            return
         with path.open("rb") as stream:
             self.size = os.fstat(stream.fileno()).st_size
             # Small files are read at once, so that thousands of them hold no descriptors.

@@ -1,11 +1,14 @@
-"""How values cross processes: a JSON manifest beside one file of raw little-endian elements.
+"""How values cross processes: a JSON manifest and raw little-endian elements, in two files or in a message.
 
 .npy would lose bfloat16, pickle would run code, and the two ends may differ in byte order.
 """
 
 from __future__ import annotations
 
+import binascii
+import contextlib
 import functools
+import io
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -19,18 +22,54 @@ from checkmodel.tensors.tensor import OpenFile, Stored, Tensor, Value, Values
 from checkmodel.values.errors import UsageError
 
 _MAX_RANK, _SHARED_TENSORS = 32, 4096
+# A request must fit into a pipe, or sending it to a worker that hangs would block past every deadline.
+_MESSAGE_BYTES = 2**15
 
 
-def write(manifest: Path, sets: Iterable[Values]) -> None:
+class _Elements:
+    """They stay in memory for as long as a message could hold them."""
+
+    def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
+        self._path, self._stack = path, stack
+        self.held: io.BytesIO | None = io.BytesIO()
+        self._stream: BinaryIO = self.held
+
+    def add(self, tensor: Tensor) -> int:
+        """Returns its offset."""
+        offset = self._stream.tell()
+        if offset + tensor.nbytes > _MESSAGE_BYTES:
+            self.move_to_file()
+        self._stream.writelines(tensor.little_endian())
+        return offset
+
+    def move_to_file(self) -> None:
+        if self.held:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            self._stream = self._stack.enter_context(self._path.open("wb"))
+            self._stream.write(self.held.getvalue())
+            self.held = None
+
+
+def write(manifest: Path, sets: Iterable[Values], as_message: bool = False) -> str:
+    """With `as_message`, small sets are returned as text for `read`, and touch no file. Otherwise this returns ""."""
     data = manifest.with_suffix(".bin")
-    with naming(data), data.open("wb") as stream:
+    with naming(data), contextlib.ExitStack() as stack:
+        elements = _Elements(data, stack)
         # Sets may share a tensor, which is then written once.
         write_once = functools.lru_cache(_SHARED_TENSORS if isinstance(sets, list) else 0)(
-            functools.partial(_write_tensor, stream=stream)
+            functools.partial(_write_tensor, elements=elements)
         )
-        entries = [{name: _write_value(value, write_once) for name, value in values.items()} for values in sets]
+        entries = json.dumps(
+            [{name: _write_value(value, write_once) for name, value in values.items()} for values in sets]
+        )
+        if as_message and elements.held:
+            encoded = binascii.b2a_base64(elements.held.getvalue()).decode()
+            if len(encoded) + 2 * len(entries) <= _MESSAGE_BYTES:  # quoting can double the entries
+                return encoded + entries
+        elements.move_to_file()
     with naming(manifest):
-        manifest.write_text(json.dumps(entries))
+        manifest.write_text(entries)
+    return ""
 
 
 def _write_value(value: Value, write_tensor: Callable[[Tensor], Any]) -> Any:
@@ -43,19 +82,19 @@ def _write_value(value: Value, write_tensor: Callable[[Tensor], Any]) -> Any:
     return write_tensor(value)
 
 
-def _write_tensor(value: Tensor, stream: BinaryIO) -> Any:
+def _write_tensor(value: Tensor, elements: _Elements) -> Any:
     entry: dict[str, Any] = {"type": value.dtype.name, "shape": list(value.shape)}
     if value.dtype.kind == "string":
         return {**entry, "strings": value.stored().reshape(-1).tolist()}
-    entry["offset"] = stream.tell()
-    stream.writelines(value.little_endian())
-    return entry
+    return {**entry, "offset": elements.add(value)}
 
 
-def read(manifest: Path) -> list[Values]:
+def read(manifest: Path, message: str = "") -> list[Values]:
+    """`message` is what `write` returned."""
+    encoded, _, text = message.partition("\n")
     try:
-        data = OpenFile(manifest.with_suffix(".bin"))
-        entries = json.loads(manifest.read_bytes())
+        data = OpenFile(manifest.with_suffix(".bin"), binascii.a2b_base64(encoded) if message else None)
+        entries = json.loads(text or manifest.read_bytes())
         if not isinstance(entries, list):
             raise TypeError("not a list")
         return [{name: _read_value(entry, data) for name, entry in values.items()} for values in entries]

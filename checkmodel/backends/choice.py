@@ -59,11 +59,14 @@ def flag_reader(name: str) -> str:
     return "onnx-mlir" if name == AUTO else name
 
 
-def likely_worker(case: Case) -> Program | None:
-    """A worker that the check will probably need, and that is worth starting early."""
-    name = names_for(case)[1]
-    on_ort = name == "ort" or (name == AUTO and "ONNX_MLIR_HOME" not in os.environ)
-    return Program("checkmodel.backends.ort.loader") if on_ort and not case.test_compiler else None
+def likely_workers(case: Case) -> list[Program]:
+    """The workers that the check will probably need at once, and that are worth starting early."""
+    ref_name, test_name = names_for(case)
+    sides = [(test_name, case.test_compiler)]
+    if case.golden is None and not case.skip_ref:
+        sides.append((ref_name, case.ref_compiler))
+    on_ort = ("ort",) if "ONNX_MLIR_HOME" in os.environ else ("ort", AUTO)
+    return [Program("checkmodel.backends.ort.loader") for name, compiler in sides if name in on_ort and not compiler]
 
 
 class Auto(NamedTuple):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from checkmodel.cli import interrupts, parser
+from checkmodel.cli.imports import quick_imports
 from checkmodel.cli.progress import ProgressLine
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, Case
@@ -91,7 +92,7 @@ def _report(arguments: Sequence[str], parse: Callable[[], Case], work: Callable[
 
 
 def _run_check(case: Case) -> Result:
-    from checkmodel.backends.choice import likely_worker
+    from checkmodel.backends.choice import likely_workers
     from checkmodel.execution.processes import Processes
 
     debug = case.log_level == "debug"
@@ -99,10 +100,10 @@ def _run_check(case: Case) -> Result:
         Processes(echo=debug) as processes,
         ProgressLine(case.log_level in ("debug", "info"), not debug) as progress,
     ):
-        if worker := likely_worker(case):
-            processes.warm_up(worker)
-        from checkmodel import api
-        from checkmodel.execution.runner import Runner
+        processes.warm_up_all(likely_workers(case))
+        with quick_imports():
+            from checkmodel import api
+            from checkmodel.execution.runner import Runner
 
         def inspect(evidence: Evidence) -> None:
             for text in _printed_values(case, evidence):

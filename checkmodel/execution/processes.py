@@ -9,7 +9,7 @@ import shlex
 import sys
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -17,14 +17,14 @@ from typing import Any, NamedTuple
 
 from checkmodel.backends.program import Program
 from checkmodel.execution.echo import Echo
-from checkmodel.system import probes
+from checkmodel.system import host, probes
 from checkmodel.system.child import Child, Log, with_excerpt
-from checkmodel.system.host import describe_exit
 from checkmodel.values.errors import Cancelled, StageFailure, UsageError
 from checkmodel.values.terms import Stage
 
 _WORKER = Path(__file__).with_name("start_worker.py")
 _REPLY_PREFIX = b'{"checkmodel":'
+_PATIENCE_SECONDS = 0.5  # for a busy worker: about what a new one takes to start on busy cores
 
 
 class _Worker(NamedTuple):
@@ -36,9 +36,11 @@ class Processes:
     def __init__(self, echo: bool = False) -> None:
         probes.forget()
         self._echo = Echo() if echo else None
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._alive: set[Child] = set()
         self._idle: dict[tuple[str | None, str], list[_Worker]] = defaultdict(list)
+        self._busy: Counter[tuple[str | None, str]] = Counter()
+        self._enough = max(host.cores(), 2)
         self._closed = False
 
     def __enter__(self) -> Processes:
@@ -57,6 +59,7 @@ class Processes:
                 [worker.child for workers in self._idle.values() for worker in workers],
             )
             self._idle.clear()
+            self._lock.notify_all()
         for child in alive:
             child.kill()
         for child in idle:
@@ -100,7 +103,7 @@ class Processes:
         if status := child.process.returncode:
             # A wrapper script reports its command's signal as 128 and more.
             crashed = status < 0 or status - 128 in (4, 6, 7, 8, 9, 11)
-            message = with_excerpt(f"{name} {describe_exit(status)}", log.text())
+            message = with_excerpt(f"{name} {host.describe_exit(status)}", log.text())
             raise StageFailure(message, "crash" if crashed else "error", tool=name, exit_code=status, output=log.text())
         return log.text()
 
@@ -114,14 +117,24 @@ class Processes:
         with self._lock:
             if self._idle[program.python, program.loader]:
                 return
-        worker = self._start_worker(program)
-        with self._lock:
-            self._idle[program.python, program.loader].append(worker)
+        self.warm_up_all([program])
 
-    def _idle_worker(self, program: Program) -> _Worker | None:
-        """One that is new, or has only served programs with the same settings."""
+    def warm_up_all(self, programs: Sequence[Program]) -> None:
+        """Start a worker for each. They may be alike, like those of a check's two sides."""
+        for program in programs:
+            worker = self._start_worker(program)
+            with self._lock:
+                self._idle[program.python, program.loader].append(worker)
+
+    def _borrow(self, program: Program) -> _Worker | None:
+        """An idle one that is new, or has only served programs with the same settings."""
+        kind = program.python, program.loader
         with self._lock:
-            idle = self._idle[program.python, program.loader]
+            idle = self._idle[kind]
+            # With a busy worker on every core, a small model is done sooner by waiting for one than by starting one.
+            self._lock.wait_for(lambda: self._closed or idle or self._busy[kind] < self._enough, _PATIENCE_SECONDS)
+            self.require_open()
+            self._busy[kind] += 1
             for wanted in (program.process_settings, None):
                 if worker := next((worker for worker in reversed(idle) if worker.settings == wanted), None):
                     idle.remove(worker)
@@ -134,18 +147,21 @@ class Processes:
 
     @contextlib.contextmanager
     def _worker(self, program: Program) -> Iterator[_Worker]:
-        worker = (None if program.fresh_process else self._idle_worker(program)) or self._start_worker(program)
+        kind, is_shared, is_sound = (program.python, program.loader), not program.fresh_process, False
+        worker = self._borrow(program) if is_shared else None
         try:
+            worker = worker or self._start_worker(program)
             yield worker
-        except BaseException:
-            self._retire(worker.child)
-            raise
-        with self._lock:
-            keep = not program.fresh_process and not self._closed and worker.child.process.poll() is None
-            if keep:
-                self._idle[program.python, program.loader].append(_Worker(worker.child, program.process_settings))
-        if not keep:
-            self._retire(worker.child)
+            is_sound = worker.child.process.poll() is None
+        finally:
+            with self._lock:
+                keep = is_shared and is_sound and not self._closed
+                if worker and keep:
+                    self._idle[kind].append(_Worker(worker.child, program.process_settings))
+                self._busy[kind] -= is_shared
+                self._lock.notify_all()
+            if worker and not keep:
+                self._retire(worker.child)
 
     def ask(self, program: Program, files: dict[str, Any], label: str, on_stage: Callable[[Stage], float]) -> Any:
         """Have a worker run the program on `files`, or without any describe it. `on_stage` returns a stage's time."""
@@ -158,7 +174,7 @@ class Processes:
             # An earlier model may have corrupted that worker, and this one must not take the blame.
             return self.ask(replace(program, fresh_process=True), files, label, on_stage)
         if reply is None:
-            ending = describe_exit(worker.child.process.returncode)
+            ending = host.describe_exit(worker.child.process.returncode)
             raise StageFailure(with_excerpt(f"the process {ending}", log.text()), "crash")
         if "usage" in reply:
             raise UsageError(reply["usage"])

@@ -7,6 +7,7 @@ A loader is a module with `load(options)`, which returns a function from inputs 
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import json
 import os
@@ -34,6 +35,8 @@ def serve(preload: list[str]) -> None:
     for name in preload:
         with contextlib.suppress(Exception):  # the first request reports it
             importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
 
     def reply(message: dict[str, Any]) -> None:
         sys.stdout.flush()

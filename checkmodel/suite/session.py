@@ -8,6 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from checkmodel.backends.choice import likely_workers
 from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache, default_folder
 from checkmodel.execution.processes import Processes
@@ -18,7 +19,6 @@ from checkmodel.suite import suite_file, tasks
 from checkmodel.suite.command import SuiteCommand
 from checkmodel.suite.expansion import expand
 from checkmodel.suite.known import Known
-from checkmodel.suite.local import run_locally
 from checkmodel.suite.merge import concluded, nothing_checked
 from checkmodel.suite.operator_cases import operator_folder
 from checkmodel.suite.results_folder import RESULTS, unfinished, write_all
@@ -81,6 +81,8 @@ class Session:
             withdraw_reports(task.case)
         if self._suite.host not in (None, self._arch):
             raise UsageError(f"{self._command.suite_file} is for {self._suite.host} machines, and this is {self._arch}")
+        if not self._cluster and (first := next((task for task in self.tasks if not task.skip), None)):
+            self._processes.warm_up_all(likely_workers(first.case))
         digest_of = functools.cache(lambda path: digests.of_file(path, self._cache))
         self.tasks = [task if task.skip else task.defined(digest_of) for task in self.tasks]
         if self._command.rerun_failed:
@@ -174,6 +176,8 @@ class Session:
     def _results(self, pending: list[Task]) -> Iterator[tuple[Task, Result | None]]:
         if self._cluster:
             return self._cluster.run(pending, self._command.jobs)
+        from checkmodel.suite.local import run_locally  # which takes a while, so the workers start first
+
         # Even without the cache, cases that share a reference compute it once.
         runner = Runner(self._processes, shared_cache=Cache(self._scratch / "cache"))
         timed, others = ([task for task in pending if task.case.is_timed == wanted] for wanted in (True, False))

@@ -201,7 +201,8 @@ def typical_size(value: Value) -> float:
             sizes = sizes[(sizes > 0) & (sizes < 1e30 if sizes.itemsize > 2 else np.isfinite(sizes))]
             if sizes.size:
                 largest = max(largest, float(sizes.max()))
-                middle = max(middle, float(np.median(sizes[:: max(1, sizes.size // 1000)])))
+                sample = np.sort(sizes[:: max(1, sizes.size // 1000)])  # np.median would import numpy.ma, which is slow
+                middle = max(middle, (float(sample[(len(sample) - 1) // 2]) + float(sample[len(sample) // 2])) / 2)
     return min(largest, 1000 * middle)
 
 

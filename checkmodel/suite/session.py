@@ -69,7 +69,7 @@ class Session:
         self._run = run
         self.tasks = [task for task in selected if tasks.in_shard(task.label.name, *command.shard)]
         self._wavering: list[str] = []
-        self._spool = Spool(self._scratch / "records.jsonl")
+        self._spool = Spool(self._scratch / "records")
         self._not_run = dict.fromkeys(task.label.name for task in self.tasks)
         self._earlier: dict[tuple[str, str, str], Record] = {}
         self.kept = 0  # good results that --rerun-failed took over

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import pickle
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -19,13 +20,15 @@ class Spool:
         path.touch()
 
     def add(self, position: int, record: Record) -> None:
+        # What comes out is what results.json gives back. The reports read it often, and pickle is far quicker.
+        saved = Record.from_json(json.loads(json.dumps(record.to_json())))
         with naming(self._path), self._path.open("ab") as stream:
             offset = stream.tell()
-            stream.write(json.dumps(record.to_json()).encode() + b"\n")
+            stream.write(pickle.dumps(saved))
         self._offsets[position] = offset
 
     def __iter__(self) -> Iterator[Record]:
         with self._path.open("rb") as stream:
             for position in sorted(self._offsets):
                 stream.seek(self._offsets[position])
-                yield Record.from_json(json.loads(stream.readline()))
+                yield pickle.load(stream)

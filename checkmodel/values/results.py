@@ -284,6 +284,8 @@ class Result:
 
 def to_plain(value: Any) -> Any:
     """Strict JSON's values: a number that is not finite becomes null."""
+    if value is None or isinstance(value, (str, int)):
+        return value
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     if isinstance(value, list):
@@ -301,19 +303,23 @@ def from_plain(kind: type[_Record], data: Any) -> _Record:
 _field_types = functools.cache(typing.get_type_hints)
 
 
+@functools.cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return typing.get_origin(kind), typing.get_args(kind)
+
+
 def _convert(kind: Any, data: Any) -> Any:
     if type(data) is kind or (kind is float and type(data) is int):
         return data
-    origin = typing.get_origin(kind)
+    origin, arguments = _parts(kind)
     if origin in (types.UnionType, typing.Union):
-        choices = typing.get_args(kind)
-        return data if type(data) in choices else _convert(choices[0], data)
+        return data if type(data) in arguments else _convert(arguments[0], data)
     if origin is typing.Literal:
         return _convert(str, data)  # a plug-in or a later release may have words of its own
     if origin is list and isinstance(data, list):
-        return [_convert(typing.get_args(kind)[0], item) for item in data]
+        return [_convert(arguments[0], item) for item in data]
     if origin is dict and isinstance(data, dict):
-        return {key: _convert(typing.get_args(kind)[1], item) for key, item in data.items()}
+        return {key: _convert(arguments[1], item) for key, item in data.items()}
     if isinstance(kind, type) and dataclasses.is_dataclass(kind) and isinstance(data, dict):
         known = _field_types(kind)
         return kind(**{key: _convert(known[key], item) for key, item in data.items() if key in known})

@@ -19,7 +19,7 @@ from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.report import json_file, terminal
 from checkmodel.report.writing import error_result, withdraw_reports, write_error_reports, write_reports
-from checkmodel.system.cleanup import scratch_folder
+from checkmodel.system.cleanup import scratch_place
 from checkmodel.tensors import datasets
 from checkmodel.tensors.tensor import Tensor, to_value
 from checkmodel.values import options
@@ -41,7 +41,7 @@ def execute(
     """Check and diagnose. `save_in` is the default of --save-ref. Bad input raises UsageError or OSError."""
     started = time.monotonic()
     sought = _sought(case) if case.bisect_for else None
-    with scratch_folder() as scratch:
+    with scratch_place() as scratch:
         saving = replace(case, save_ref=case.save_ref or save_in)
         evidence = run_check(saving, runner, scratch, pictures or bool(case.html or case.json))
         if inspect:
@@ -50,6 +50,7 @@ def execute(
         if (case.diagnose or case.reproducer) and result.status in _DIAGNOSED:
             from checkmodel.diagnose.run import diagnose
 
+            scratch.mkdir(exist_ok=True)
             result = replace(result, diagnosis=diagnose(evidence, runner, scratch))
     bisect = None if sought is None else bisect_verdict(result, sought)
     return replace(result, bisect=bisect, seconds=round(time.monotonic() - started, 3))

@@ -118,7 +118,7 @@ def compare_outputs(
             result = OutputResult(
                 name, passed=False, reason=reason, type=found, detail=f"the {lacking} has no such output"
             )
-        results.append(replace(result, trial=trial))
+        results.append(replace(result, trial=trial) if trial else result)
     return results
 
 

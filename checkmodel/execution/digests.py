@@ -25,8 +25,9 @@ _WORTH_STORING_BYTES = 2**22
 _SETTLED_SECONDS = 2  # a younger file could change again within the clock's resolution
 _BACK_END_TOOLS = rb"/(?:opt|llc|ld|lld|ld\.lld|cc|gcc|c\+\+|g\+\+|clang|clang\+\+)(?:-[0-9]+)?\x00"
 
-_known_files: dict[str, str] = {}
-_file_locks: dict[str, threading.Lock] = {}
+_File = tuple[str, tuple[int, ...]]  # its path and its stamp
+_known_files: dict[_File, str] = {}
+_file_locks: dict[_File, threading.Lock] = {}
 _known_models: weakref.WeakKeyDictionary[Model, str] = weakref.WeakKeyDictionary()
 _model_locks: weakref.WeakKeyDictionary[Model, threading.Lock] = weakref.WeakKeyDictionary()
 
@@ -34,18 +35,19 @@ _model_locks: weakref.WeakKeyDictionary[Model, threading.Lock] = weakref.WeakKey
 def of_file(path: Path, cache: Cache) -> str:
     status = path.stat()
     # No program can set ctime back, as it can mtime.
-    stamp = [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    stamp = (status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     if status.st_size < _WORTH_STORING_BYTES or time.time() - status.st_ctime < _SETTLED_SECONDS:
         return file_digest(path)
-    key = value_digest(["digest", os.uname().nodename, str(path.resolve()), stamp])
-    with _file_locks.setdefault(key, threading.Lock()):  # both sides ask at once
-        if key not in _known_files:
+    file = (str(path), stamp)
+    with _file_locks.setdefault(file, threading.Lock()):  # both sides ask at once
+        if file not in _known_files:
+            key = value_digest(["digest", os.uname().nodename, str(path.resolve()), stamp])
             hit = cache.get(key)
-            _known_files[key] = hit.info if hit else file_digest(path)
+            _known_files[file] = hit.info if hit else file_digest(path)
             if not hit:
                 with contextlib.suppress(OSError):
-                    cache.put(key, _known_files[key])
-        return _known_files[key]
+                    cache.put(key, _known_files[file])
+        return _known_files[file]
 
 
 def of_model(model: Model, cache: Cache) -> str:

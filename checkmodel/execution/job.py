@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import json
 import os
 import time
@@ -66,6 +65,7 @@ class LocalJob:
         self._kind = type(request.backend)
         self._wrapper: Path | None = None
         self._fingerprint: list[object] = []
+        self._build_digest: str | None = None
         self.model = request.model
         self.place = place  # of `folder`, which a run of small tensors never makes
         self.shapes = tensor_shapes(request.inputs[0]) if request.inputs else {}
@@ -77,10 +77,14 @@ class LocalJob:
         self._started = 0  # how many runs of them
         self.compile_seconds = 0.0
 
-    @functools.cached_property
+    @property
     def folder(self) -> Path:
         self.place.mkdir(exist_ok=True)
         return self.place
+
+    @folder.setter
+    def folder(self, folder: Path) -> None:
+        self.place = folder
 
     @property
     def trial(self) -> int | None:
@@ -153,10 +157,11 @@ class LocalJob:
 
     def build_digest(self) -> str | None:
         """All that decides the outputs, apart from the model and its inputs. None if the backend cannot tell."""
-        if self.fingerprint is None:
-            return None
-        with registry.calling(self._kind):
-            return value_digest([self._code(), self._request.backend.settings(), self.fingerprint, host.cpu()])
+        if self._build_digest is None and self.fingerprint is not None:
+            with registry.calling(self._kind):
+                settings = self._request.backend.settings()
+                self._build_digest = value_digest([self._code(), settings, self.fingerprint, host.cpu()])
+        return self._build_digest
 
     def identity(self) -> str | None:
         """The same, if it can be trusted in a later run."""

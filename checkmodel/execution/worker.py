@@ -63,7 +63,13 @@ def _handle(request: dict[str, Any], reply: Reply) -> Any:
     if isinstance(loaded, Loaded):
         placement = [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
     timing = [load_seconds, runs.seconds]
-    return {"placement": placement, "errors": runs.errors, "written": runs.written, "timing": timing, "message": message}
+    return {
+        "placement": placement,
+        "errors": runs.errors,
+        "written": runs.written,
+        "timing": timing,
+        "message": message,
+    }
 
 
 class _Runs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import random
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ _FIRST_OPSET_THAT_SLICES = 10
 _SINGLE = dtypes.FLOAT32.code
 
 
+@functools.lru_cache(maxsize=64)  # every measurement asks for the same few, and nobody changes them
 def noise_inputs(seed: int, strength: float) -> Values:
     """The jittered model's own inputs. A strength of 1 is honest rounding, and its sign flips all the noise."""
     draws = np.random.RandomState(seed).standard_normal(_PERIOD) * strength

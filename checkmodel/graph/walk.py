@@ -49,14 +49,14 @@ def bodies(node: pb.NodeProto) -> Iterator[pb.GraphProto]:
 def graphs(graph: pb.GraphProto) -> Iterator[pb.GraphProto]:
     yield graph
     for node in graph.node:
-        for body in bodies(node):
+        for body in bodies(node) if node.attribute else ():
             yield from graphs(body)
 
 
 def nested_nodes(nodes: Iterable[pb.NodeProto]) -> Iterator[pb.NodeProto]:
     for node in nodes:
         yield node
-        for body in bodies(node):
+        for body in bodies(node) if node.attribute else ():
             yield from nested_nodes(body.node)
 
 

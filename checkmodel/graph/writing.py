@@ -73,7 +73,8 @@ def write_copy(proto: pb.ModelProto, source: Model, path: Path, embed: bool = Fa
     if embed and sum(external.extent_of(tensor).length for tensor in outside) <= _LARGEST_EMBEDDED_BYTES:
         for tensor in outside:
             tensor.CopyFrom(pb_files.to_proto(source.read(tensor), tensor.name))
-    weights.adopt(proto, source)
+    if outside:
+        weights.adopt(proto, source)
     return write_outline(proto, path, source)
 
 

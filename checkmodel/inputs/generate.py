@@ -7,6 +7,7 @@ other inputs keep the values that CheckONNXModel.py would give them.
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -99,8 +100,13 @@ class _Draw:
     def __init__(self, recipe: Recipe, seed: int, trial: int) -> None:
         self._recipe, self._trial = recipe, trial
         self._random = np.random.RandomState([seed, trial] if trial else seed)
-        self._spare = np.random.RandomState([seed, trial, 1])
+        self._spare_seed = [seed, trial, 1]
         self.origins: dict[str, str] = {}
+
+    @functools.cached_property
+    def _spare(self) -> np.random.RandomState:
+        """Most models never need it, and seeding takes longer than drawing a small input."""
+        return np.random.RandomState(self._spare_seed)
 
     def value(self, port: Port, containers: tuple[str, ...]) -> Value:
         if not containers:

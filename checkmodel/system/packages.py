@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 from pathlib import Path
 
@@ -15,7 +16,9 @@ def package_version(distribution: str) -> str | None:
         return None
 
 
+@functools.cache
 def package_folder(module: str) -> Path | None:
+    """It is remembered until `probes.forget`."""
     try:
         spec = importlib.util.find_spec(module)
     except ImportError:

@@ -6,6 +6,7 @@ import functools
 import time
 
 from checkmodel.system.child import Child, Log
+from checkmodel.system.packages import package_folder
 
 _MOST_LINES = 5000
 
@@ -34,3 +35,4 @@ def answer(program: str, question: str) -> str:
 def forget() -> None:
     """A process that outlives one run must ask again: the tool may have been replaced."""
     answer.cache_clear()
+    package_folder.cache_clear()

@@ -37,6 +37,15 @@ def test_the_test_side_always_runs_and_damaged_entries_are_rebuilt(standin):
     assert check("model.onnx", seed=1).passed and compiles(standin) == 4
 
 
+@pytest.mark.parametrize("damage", [(b'"messages": ["', b'"messages": ["AAAA'), (b"}", b"")])
+def test_a_damaged_entry_of_small_outputs_is_rebuilt(damage):
+    assert check(save(ADD), backend="ort").passed
+    (entry,) = (path for path in Path("cache").glob("*/entries/*") if b"messages" in path.read_bytes())
+    entry.write_bytes(entry.read_bytes().replace(*damage))
+    results = [check("model.onnx", backend="ort") for _ in range(2)]
+    assert [(result.passed, result.reference.cached) for result in results] == [(True, False), (True, True)]
+
+
 @pytest.mark.full
 def test_each_side_can_keep_its_builds_in_a_folder_of_its_own(standin):
     Path("mine").mkdir()

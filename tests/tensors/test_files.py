@@ -45,6 +45,15 @@ def same(first, second):
 def test_the_wire_format_round_trips(value):
     wire.write(Path("v.json"), [{"name \n": value}])
     assert same(wire.read(Path("v.json"))[0]["name \n"], value)
+    message = wire.write(Path("unmade/v.json"), [{"name \n": value}], as_message=True)
+    assert same(wire.read(Path("unmade/v.json"), message)[0]["name \n"], value) and not Path("unmade").exists()
+
+
+@pytest.mark.parametrize("large", [floats(7000), floats(100_000), np.array(["a" * 50_000], object)])
+def test_what_is_too_large_for_a_message_goes_into_files(large):
+    sets = [{"x": to_value(values)} for values in (floats(3), large, floats(5))]
+    assert wire.write(Path("new/v.json"), iter(sets), as_message=True) == ""
+    assert values_digest(wire.read(Path("new/v.json"))) == values_digest(sets)
 
 
 @settings(max_examples=300)

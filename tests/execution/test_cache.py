@@ -29,7 +29,7 @@ def test_the_cache_misses_after_an_edit_that_keeps_size_and_time(standin, change
 
 @pytest.mark.full
 def test_the_test_side_always_runs_and_damaged_entries_are_rebuilt(standin):
-    assert check(save(ADD)).passed
+    assert check(save(ADD.replace("2,3", "200,300"))).passed  # large enough for a file of outputs
     for path in Path("cache").rglob("*"):
         if path.name in ("model.so", "outputs-0.bin"):
             path.write_bytes(bytes(path.stat().st_size))

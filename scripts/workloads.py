@@ -99,7 +99,7 @@ def small_suite(size: int) -> Commands:
 def checks(models: Path) -> Iterator[Work]:
     for name, title in (("resnet18", "ResNet-18"), ("resnet50", "ResNet-50"), ("minilm", "MiniLM")):
         model = get(name, models)
-        yield Work(f"{title}, uncached", "Polygraphy", [[*CHECK, model]], polygraphy(model), 0.8)
+        yield Work(f"{title}, uncached", "Polygraphy", [[*CHECK, model]], polygraphy(model), 0.6)
     wide = chain("wide.onnx", ["Tanh"], [5000, 1000])
     yield Work("5 million outputs", "Polygraphy", [[*CHECK, wide]], polygraphy(wide), 0.4)
 
@@ -113,7 +113,7 @@ def thorough(models: Path) -> Iterator[Work]:
 
 def suite(_: Path) -> Iterator[Work]:
     ours = small_suite(200)
-    yield Work("A model in a suite of 200", "Polygraphy", ours, polygraphy(Path("suite200/m0.onnx")), 0.03, items=200)
+    yield Work("A model in a suite of 200", "Polygraphy", ours, polygraphy(Path("suite200/m0.onnx")), 0.01, items=200)
 
 
 def compare(_: Path) -> Iterator[Work]:

@@ -117,8 +117,10 @@ def classify(
         return next((role for role in sides if distance(outputs, sides[role], gap.name, candidate.rules) <= near), None)
 
     kind, reason = Hearing(experiments, problem, candidate, sides_with).decide(exact)
-    if kind == "wrong-code" and not models_differ and is_quantisation_loss(candidate, seen):
-        return Judgement("precision-loss", f"no value is off by more than a few quantisation steps. {evidence}")
+    if kind == "wrong-code" and not models_differ and is_quantisation_loss(experiments, candidate, seen):
+        return Judgement(
+            "precision-loss", f"the model is quantised, and the steps of eight bits explain the error. {evidence}"
+        )
     if kind != "undetermined" and not models_differ and (doubt := _doubt(problem, candidate, seen)):
         return Judgement("undetermined", f"{doubt}. {evidence}")
     return Judgement(kind, f"{evidence} {reason}")

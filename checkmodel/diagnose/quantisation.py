@@ -1,38 +1,77 @@
-"""The error that a pass may add to a quantised model by design, as when it quantises a weight or merges two scales."""
+"""The error that a pass may add to a quantised model by design, as when it also quantises a float operand."""
 
 from __future__ import annotations
 
 import math
 
+import numpy as np
+
+from checkmodel.backends.choice import QUICK_EVALUATOR
+from checkmodel.compare.outputs import compare_outputs
 from checkmodel.diagnose.candidates import Candidate
+from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.observations import Observation
 from checkmodel.graph import walk
-from checkmodel.tensors.tensor import typical_size
+from checkmodel.tensors.tensor import Tensor, Value, typical_size
 
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _MOST_STEPS, _STEPS_IN_RANGE = 4, 255
+_MARGIN = 3  # another choice of scales rounds otherwise
 
 
-def is_quantisation_loss(candidate: Candidate, observation: Observation) -> bool:
-    """Whether the candidate is quantised, and no value is off by more than a few steps of eight bits."""
+def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observation: Observation) -> bool:
+    """Whether the candidate is quantised, and eight bits explain the error."""
     model = candidate.suspect.model()
     nodes = [node for node in walk.all_nodes(model.proto) if node.op_type != "Constant"]
-    if len(nodes) < 2 or not any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in nodes):
-        return False
+    operators = {node.op_type for node in nodes}
+    failing = [result for result in observation.tight if not result.passed]
+    errors = {
+        result.name: (result.max_abs or math.inf) if result.reason == "values" else math.inf for result in failing
+    }
     constants = walk.constant_tensors(model.proto.graph)
     scales = [constants.get(node.input[1]) for node in nodes if node.op_type == "QuantizeLinear"]
     steps = [float(model.read(scale).numbers().max(initial=0)) for scale in scales if scale is not None]
-    # With two nodes, one of them a QuantizeLinear, there is no second rounding to move.
-    if scales and len(nodes) < 3:
+    # With fewer nodes there is no rounding to move or to merge with another.
+    if (
+        steps
+        and len(nodes) > 2
+        and all(errors[item.name] <= (1 if item.exact else 1.01 * min(steps)) for item in failing)
+    ):
+        return True
+    if "DequantizeLinear" not in operators or operators.isdisjoint(_PRODUCTS) or math.inf in errors.values():
         return False
+    few_steps = {
+        item.name: _MOST_STEPS * (1 if item.exact else typical_size(candidate.expected[item.name]) / _STEPS_IN_RANGE)
+        for item in failing
+    }
+    if all(errors[name] <= few_steps[name] for name in errors):
+        return True
+    moved = _moved_by_eight_bits(experiments, candidate)
+    return all(errors[name] <= max(few_steps[name], _MARGIN * moved.get(name, 0)) for name in errors)
 
-    def allowed(name: str, is_whole: bool) -> float:
-        size = typical_size(candidate.expected[name])
-        if is_whole:
-            return _MOST_STEPS if scales else 0
-        return max(1.01 * min(steps, default=0), _MOST_STEPS * size / _STEPS_IN_RANGE)
 
-    failing = [result for result in observation.tight if not result.passed]
-    return all(
-        result.reason == "values" and (result.max_abs or math.inf) <= allowed(result.name, result.exact)
-        for result in failing
-    )
+def _moved_by_eight_bits(experiments: Experiments, candidate: Candidate) -> dict[str, float]:
+    """How far each output moves when the float operands of the products are rounded."""
+    model, backend = candidate.trusted.model(), experiments.backend(*QUICK_EVALUATOR)
+    if backend is None:
+        return {}
+    proto = experiments.adopt(model)
+    operands = {name for node in walk.all_nodes(proto) if node.op_type in _PRODUCTS for name in node.input[:2]}
+    originals = walk.constant_tensors(model.proto.graph)
+    for name, tensor in walk.constant_tensors(proto.graph).items():
+        if name in operands:
+            tensor.CopyFrom(experiments.constant(name, _rounded(model.read(originals[name]))))
+    inputs: dict[str, Value] = {
+        name: _rounded(value) if name in operands and isinstance(value, Tensor) else value
+        for name, value in candidate.trusted.inputs.items()
+    }
+    outcome = experiments.run(backend, experiments.write(proto, model)(), [inputs])
+    results = [] if outcome.failure else compare_outputs(candidate.expected, outcome.outputs[0], candidate.tight)
+    return {result.name: result.max_abs or 0 for result in results}
+
+
+def _rounded(tensor: Tensor) -> Tensor:
+    numbers = tensor.numbers()
+    if not tensor.dtype.inexact or not (step := 2 * float(np.abs(numbers).max(initial=0)) / _STEPS_IN_RANGE):
+        return tensor
+    return Tensor(tensor.dtype, tensor.shape, tensor.dtype.encode(np.round(numbers / step) * step))

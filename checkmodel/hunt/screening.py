@@ -29,6 +29,7 @@ from checkmodel.values.case import PerOutput
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Accelerator, Failure
 
+_LEAST_SIZE = 0.1  # operands are about 1, so a smaller output is a difference of larger numbers
 _DEVICE_EPSILONS = 16  # a narrow device's error beyond this is worth measuring
 
 
@@ -132,12 +133,12 @@ class Screen:
         if values_digest([expected]) == values_digest([actual]):
             return 0.0
         shares = {name: slack * max(tight_share(value), self._least_share) for name, value in expected.items()}
-        sizes = {name: typical_size(value) for name, value in expected.items()}
+        sizes = {name: max(typical_size(value), _LEAST_SIZE) for name, value in expected.items()}
         atol = PerOutput(None, {name: shares[name] * sizes[name] for name in expected})
         rules = Rules(PerOutput(None, shares), atol).with_orders(open_orders(built.proto.graph))
         failing = [result for result in compare_outputs(expected, actual, rules) if not result.passed]
         return max(
-            (min(1, (result.max_abs or np.inf) / (sizes.get(result.name) or 1e-30)) for result in failing), default=0
+            (min(1, (result.max_abs or np.inf) / (sizes.get(result.name) or 1)) for result in failing), default=0
         )
 
 

@@ -18,12 +18,13 @@ from checkmodel.hunt.messages import Ground, Haul, Lead, Search
 from checkmodel.hunt.screening import Screen, Screened
 
 _SECONDS = 1.0  # after which the coordinator hears of it, and can steer
+_STALEST = 3  # so that a small ground, as with --ops, still gets its turn
 _COST_IN_A_BATCH = 8  # of a model that fails to compile, in plain ones: the batch is split to find it
 
 
 class Searcher:
     def __init__(self, screen: Screen, ground: Ground, order: Search, seen: Counter[int]) -> None:
-        """`seen` counts the cases that this scout has run."""
+        """`seen` counts the edits that this scout has tried."""
         self._screen, self._ground, self._order, self._seen = screen, ground, order, seen
         self._random, self._started = Random(order.first), time.monotonic()
         self._counts: Counter[str] = Counter()
@@ -68,19 +69,26 @@ class Searcher:
         for index in range(order.first, order.first + order.indices):
             try:
                 draft = draft_of(idioms, ground.seed, index)
-                key = hash((draft.text, *(edit.text for edit in draft.edits)))
-                if self._random.random() > 4.0 ** -self._seen[key] or self._avoids(steering.of_draft(draft)):
+                if self._avoids(steering.of_draft(draft)) or not self._is_fresh(draft):
                     continue
                 sketch = draft.sketch()
                 if ground.operators and not any(node.op_type in ground.operators for node in sketch.nodes):
                     continue
-                self._seen[key] = min(self._seen[key] + 1, 2)
                 built = draft.build(sketch)
             except Invalid:
                 self._counts["invalid"] += 1
                 continue
             if not self._avoids(steering.of_model(draft, built)):
                 yield draft, built
+
+    def _is_fresh(self, draft: Draft) -> bool:
+        """The more often its rarest edit has been tried on this spelling, the likelier it is to be passed over."""
+        keys = [hash((draft.text, edit.text)) for edit in draft.edits] or [hash(draft.text)]
+        tries = min(self._seen[key] for key in keys)
+        if self._random.random() * (1 + (2 if draft.edits[1:] else 10) * min(tries, _STALEST)) > 1:
+            return False
+        self._seen.update(keys)
+        return True
 
     def _avoids(self, features: Sequence[str]) -> bool:
         return self._random.random() < max((self._order.aversions.get(name, 0) for name in features), default=0)

@@ -39,7 +39,7 @@ def before_diagnosis(alarm: Screened, passes: Sequence[str] = (), is_loss: bool 
     if is_loss:
         return _joined(passes, LOSS)
     if passes and edit:
-        return _joined(passes, edit.aspect)
+        return _joined(passes, edit.topic)
     is_telling = alarm.failure is not None and alarm.failure.symptom == "error"
     return _joined(passes, _symptom(alarm) if is_telling else f"{operators_of(alarm)}, {_symptom(alarm)}")
 
@@ -51,7 +51,7 @@ def after_diagnosis(alarm: Screened, culprit: Culprit, backend: Backend) -> str:
     if culprit.kind == "reference-wrong":
         return _joined(["the reference"], _operators(culprit.operators))
     if culprit.cures and edit and not backend.has_builds:
-        return _joined(passes, edit.aspect)
+        return _joined(passes, edit.topic)
     return _joined(passes, f"{_operators(culprit.operators) or 'any model'}, {_symptom(alarm)}")
 
 

@@ -107,7 +107,7 @@ def check_of(screen: Screen, alarm: Screened) -> Case:
 def require_failure(evidence: Evidence) -> None:
     result = evidence.result
     if result.status not in ("mismatch", "test-failed") or (result.failure and result.failure.unsupported):
-        raise Dismissed(ROUNDING if any(output.max_abs for output in result.outputs) else UNSTEADY)
+        raise Dismissed(ROUNDING if any(item.max_abs or item.excused for item in result.outputs) else UNSTEADY)
 
 
 def likely_signature(screen: Screen, alarm: Screened) -> str:
@@ -122,6 +122,6 @@ def likely_signature(screen: Screen, alarm: Screened) -> str:
         fails = same_failure_as(seen) if seen.failure else as_large_as(seen, same_failure_as(seen))
         with contextlib.suppress(Unanswered):
             cures = CureSearch(experiments, problem.whole, problem.suspect, fails).find(most=1)
-        is_loss = not seen.failure and is_quantisation_loss(problem.whole, seen)
+        is_loss = not seen.failure and is_quantisation_loss(experiments, problem.whole, seen)
     passes = [problem.suspect.family_of(name) for name in (cures[0] if cures else ())]
     return signatures.before_diagnosis(alarm, passes, is_loss)

@@ -33,7 +33,7 @@ _FIND_PACKAGE = "import importlib.util as u; s = u.find_spec('onnxruntime'); pri
 _MISSING = "ONNX Runtime is not installed: pip install onnxruntime (it has no wheels for s390x or ppc64le)"
 # Disabling one of these often cures a fault only because it prepares the ground for the guilty pass.
 _PREPARING_PASS = re.compile(
-    "ConstantFolding|ConstantSharing|CommonSubexpression|EliminateIdentity|EnsureUnique|FreeDimension"
+    "ConstantFolding|ConstantSharing|CommonSubexpression|EliminateIdentity|EnsureUnique|FreeDimension|FuseFp16Init"
 )
 
 

@@ -92,4 +92,8 @@ def change_attribute(sketch: Sketch, random: Random) -> Edit | None:
         walk.replace_items(own, [*(entry for entry in own if entry.name != name), *added])
 
     text = f"has no {name}" if new is None else f"has {name} = {new}"
-    return Edit("type" if name == "to" else "attribute", f"{node.op_type} {site} {text}", apply, node.op_type)
+    if name == "to":
+        return Edit("type", f"{node.op_type} {site} {text}", apply)
+    return Edit(
+        "form" if new is None else "attribute", f"{node.op_type} {site} {text}", apply, f"{node.op_type}.{name}"
+    )

@@ -18,17 +18,11 @@ from checkmodel.tensors.protos import pb
 _OPSETS = [opset for opset in (11, 12, 13, 14, 16, 18, 19, 20, 21) if opset <= onnx.defs.onnx_opset_version()]
 
 
-def _maker(sketch: Sketch, name: str) -> str:
-    return next((node.op_type for node in sketch.nodes if name in node.output), "")
-
-
 def expose(sketch: Sketch, random: Random) -> Edit | None:
     if not (names := sketch.intermediates):
         return None
     name = random.choice(names)
-    return Edit(
-        "sharing", f"{name} is also an output", lambda target: target.outputs.append(name), _maker(sketch, name)
-    )
+    return Edit("sharing", f"{name} is also an output", lambda target: target.outputs.append(name))
 
 
 def add_reader(sketch: Sketch, random: Random) -> Edit | None:
@@ -44,7 +38,7 @@ def add_reader(sketch: Sketch, random: Random) -> Edit | None:
         target.enclosed = (result,) if is_inside else target.enclosed
 
     text = f"{name} is also read by {operator}{' inside an If' if is_inside else ''}"
-    return Edit("sharing", text, apply, _maker(sketch, name))
+    return Edit("sharing", text, apply)
 
 
 def move_into_if(sketch: Sketch, random: Random) -> Edit | None:
@@ -88,4 +82,4 @@ def annotate(sketch: Sketch, random: Random) -> Edit | None:
     def apply(target: Sketch) -> None:
         target.is_annotated = True
 
-    return None if sketch.is_annotated else Edit("opset", "it declares the types of its intermediate values", apply)
+    return None if sketch.is_annotated else Edit("form", "it declares the types of its intermediate values", apply)

@@ -10,7 +10,19 @@ from checkmodel.hunt.generator.sketch import Sketch
 
 # What a change is about. Where a bug takes several, the earliest here is taken for what its pass fails to check:
 # the later ones more often just lead a model to the pass.
-Aspect = Literal["scope", "sharing", "attribute", "type", "shape", "operands", "value", "constness", "form", "opset"]
+Aspect = Literal[
+    "scope",
+    "sharing",
+    "attribute",
+    "shape",
+    "optional input",
+    "operands",
+    "value",
+    "constness",
+    "opset",
+    "type",
+    "form",
+]
 ASPECTS: tuple[Aspect, ...] = get_args(Aspect)
 
 
@@ -18,7 +30,11 @@ class Edit(NamedTuple):
     aspect: Aspect
     text: str  # how the model then differs, for people
     apply: Callable[[Sketch], None]  # raises LookupError if it needs an earlier edit that was undone
-    operator: str = ""  # the one that it concerns
+    detail: str = ""  # where a pass would need a check of its own for each: an attribute, or an operator's operands
+
+    @property
+    def topic(self) -> str:
+        return self.detail or self.aspect
 
 
 Mutator = Callable[[Sketch, Random], Edit | None]

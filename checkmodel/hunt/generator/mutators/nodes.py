@@ -30,10 +30,8 @@ _FAMILIES = (
 
 
 def _edit_of(aspect: Aspect, node: pb.NodeProto, text: str, change: Callable[[pb.NodeProto, Sketch], None]) -> Edit:
-    site = node.output[0]
-    return Edit(
-        aspect, f"{node.op_type} {site} {text}", lambda target: change(target.maker_of(site), target), node.op_type
-    )
+    site, detail = node.output[0], f"operands of {node.op_type}" if aspect == "operands" else ""
+    return Edit(aspect, f"{node.op_type} {site} {text}", lambda target: change(target.maker_of(site), target), detail)
 
 
 def _optional(sketch: Sketch, node: pb.NodeProto, role: str) -> list[tuple[int, str]]:
@@ -68,7 +66,7 @@ def rewire(sketch: Sketch, random: Random) -> Edit | None:
     def read(own: pb.NodeProto, _: Sketch) -> None:
         own.input[slot] = name
 
-    return _edit_of("operands", node, f"reads {name}, not {node.input[slot]}", read)
+    return _edit_of("form", node, f"reads {name}, not {node.input[slot]}", read)
 
 
 def own_input(sketch: Sketch, random: Random) -> Edit | None:
@@ -106,7 +104,7 @@ def change_optional_input(sketch: Sketch, random: Random) -> Edit | None:
             del own.input[-1]
         target.sources |= {name: added} if name else {}
 
-    return _edit_of("operands", node, f"{'lacks' if is_given else 'is given'} its optional {title}", change)
+    return _edit_of("optional input", node, f"{'lacks' if is_given else 'is given'} its optional {title}", change)
 
 
 def use_optional_output(sketch: Sketch, random: Random) -> Edit | None:

@@ -32,12 +32,11 @@ def _pick(sketch: Sketch, random: Random, wanted: Callable[[Source], object] = b
     return random.choice(fitting) if fitting else None
 
 
-def _edit_of(sketch: Sketch, aspect: Aspect, name: str, text: str, change: Callable[[Source], Source]) -> Edit:
+def _edit_of(aspect: Aspect, name: str, text: str, change: Callable[[Source], Source]) -> Edit:
     def apply(target: Sketch) -> None:
         target.sources[name] = change(target.sources[name])
 
-    reader = next((node.op_type for node in sketch.nodes if name in node.input), "")
-    return Edit(aspect, f"{name} {text}", apply, reader)
+    return Edit(aspect, f"{name} {text}", apply)
 
 
 def _in_shape(source: Source, shape: Shape, varied: bool = False) -> Source:
@@ -70,9 +69,18 @@ def reshape(sketch: Sketch, random: Random) -> Edit | None:
         picked = _pick(sketch, random)
     if not picked or not (shapes := _shapes_near(picked[1].shape, random)):
         return None
-    shape, varied = random.choice(shapes), random.random() < 0.6
-    text = f"has the shape {shape_text(shape)}, not {shape_text(picked[1].shape)}"
-    return _edit_of(sketch, "shape", picked[0], text, lambda source: _in_shape(source, shape, varied))
+    (name, old), shape, varied = picked, random.choice(shapes), random.random() < 0.6
+    # Operands such as a scale and its zero point are valid only if they change together.
+    beside = [other for node in sketch.nodes if name in node.input for other in node.input if other in sketch.sources]
+    alike = [other for other in beside if sketch.sources[other].shape == old.shape] if random.random() < 0.25 else []
+    names = list(dict.fromkeys([name, *alike]))
+
+    def apply(target: Sketch) -> None:
+        for each in names:
+            target.sources[each] = _in_shape(target.sources[each], shape, varied)
+
+    text = f"{' and '.join(names)} {'have' if names[1:] else 'has'} the shape {shape_text(shape)}"
+    return Edit("shape", f"{text}, not {shape_text(old.shape)}", apply)
 
 
 def resize(sketch: Sketch, random: Random) -> Edit | None:
@@ -99,7 +107,7 @@ def open_a_size(sketch: Sketch, random: Random) -> Edit | None:
     axes = random.choice([[0], [random.randrange(rank)], list(range(rank))])
     symbols = {axis: f"{name}_{axis}" for axis in axes}
     text = f"has an open size on axis {', '.join(map(str, axes))}"
-    return _edit_of(sketch, "shape", name, text, lambda source: source._replace(symbols={**source.symbols, **symbols}))
+    return _edit_of("form", name, text, lambda source: source._replace(symbols={**source.symbols, **symbols}))
 
 
 def _number_near(number: float, dtype: DType, random: Random) -> float:
@@ -133,7 +141,7 @@ def change_value(sketch: Sketch, random: Random) -> Edit | None:
 
     where = "" if place is None else f" at place {place}"
     text = f"holds {number:.4g}{where}" + ("" if old is None else f", not {before:.4g}")
-    return _edit_of(sketch, "value", name, text, change)
+    return _edit_of("value", name, text, change)
 
 
 def change_role(sketch: Sketch, random: Random) -> Edit | None:
@@ -143,7 +151,7 @@ def change_role(sketch: Sketch, random: Random) -> Edit | None:
     others: list[Role] = ["input", "input", "input", "input with a default", "Constant node"]
     role: Role = "initialiser" if old == "input" else random.choice(others)
     text = f"is {'a' if role == 'Constant node' else 'an'} {role}"
-    return _edit_of(sketch, "constness", name, text, lambda source: source._replace(role=role, symbols={}))
+    return _edit_of("constness", name, text, lambda source: source._replace(role=role, symbols={}))
 
 
 def change_type(sketch: Sketch, random: Random) -> Edit | None:

@@ -136,6 +136,10 @@ class Backend(abc.ABC):
         """The patterns inside a pass that `flags_to_disable` can turn off one by one."""
         return []
 
+    def applied_passes(self, job: Job) -> list[str] | None:
+        """Those that change this model, if it is quick to tell, and if without them all flags give the same code."""
+        return None
+
     def family_of(self, name: str) -> str:
         """One name for a pass that the compiler runs under several, such as once at each level."""
         return name

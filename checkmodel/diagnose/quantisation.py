@@ -12,11 +12,13 @@ from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.observations import Observation
 from checkmodel.graph import walk
+from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, typical_size
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _MOST_STEPS, _STEPS_IN_RANGE = 4, 255
-_MARGIN = 3  # another choice of scales rounds otherwise
+_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
+_LEVELS, _MARGIN = (255, 239, 223, 211), 3  # each choice of a scale rounds otherwise, and some are lucky
 
 
 def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observation: Observation) -> bool:
@@ -25,6 +27,8 @@ def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observa
     nodes = [node for node in walk.all_nodes(model.proto) if node.op_type != "Constant"]
     operators = {node.op_type for node in nodes}
     failing = [result for result in observation.tight if not result.passed]
+    if not _quantised_values(model.proto.graph).issuperset(result.name for result in failing):
+        return False
     errors = {
         result.name: (result.max_abs or math.inf) if result.reason == "values" else math.inf for result in failing
     }
@@ -46,11 +50,22 @@ def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observa
     }
     if all(errors[name] <= few_steps[name] for name in errors):
         return True
-    moved = _moved_by_eight_bits(experiments, candidate)
-    return all(errors[name] <= max(few_steps[name], _MARGIN * moved.get(name, 0)) for name in errors)
+    tries = (_moved_by_rounding(experiments, candidate, levels) for levels in _LEVELS)
+    return any(
+        all(errors[name] <= max(few_steps[name], _MARGIN * moved.get(name, 0)) for name in errors) for moved in tries
+    )
 
 
-def _moved_by_eight_bits(experiments: Experiments, candidate: Candidate) -> dict[str, float]:
+def _quantised_values(graph: pb.GraphProto) -> set[str]:
+    """Those that depend on a quantised one."""
+    found: set[str] = set()
+    for node in graph.node:
+        if any(inner.op_type in _QUANTISERS for inner in walk.nested_nodes([node])) or found & set(walk.reads(node)):
+            found.update(node.output)
+    return found
+
+
+def _moved_by_rounding(experiments: Experiments, candidate: Candidate, levels: int) -> dict[str, float]:
     """How far each output moves when the float operands of the products are rounded."""
     model, backend = candidate.trusted.model(), experiments.backend(*QUICK_EVALUATOR)
     if backend is None:
@@ -60,9 +75,9 @@ def _moved_by_eight_bits(experiments: Experiments, candidate: Candidate) -> dict
     originals = walk.constant_tensors(model.proto.graph)
     for name, tensor in walk.constant_tensors(proto.graph).items():
         if name in operands:
-            tensor.CopyFrom(experiments.constant(name, _rounded(model.read(originals[name]))))
+            tensor.CopyFrom(experiments.constant(name, _rounded(model.read(originals[name]), levels)))
     inputs: dict[str, Value] = {
-        name: _rounded(value) if name in operands and isinstance(value, Tensor) else value
+        name: _rounded(value, levels) if name in operands and isinstance(value, Tensor) else value
         for name, value in candidate.trusted.inputs.items()
     }
     outcome = experiments.run(backend, experiments.write(proto, model)(), [inputs])
@@ -70,8 +85,8 @@ def _moved_by_eight_bits(experiments: Experiments, candidate: Candidate) -> dict
     return {result.name: result.max_abs or 0 for result in results}
 
 
-def _rounded(tensor: Tensor) -> Tensor:
+def _rounded(tensor: Tensor, levels: int) -> Tensor:
     numbers = tensor.numbers()
-    if not tensor.dtype.inexact or not (step := 2 * float(np.abs(numbers).max(initial=0)) / _STEPS_IN_RANGE):
+    if not tensor.dtype.inexact or not (step := 2 * float(np.abs(numbers).max(initial=0)) / levels):
         return tensor
     return Tensor(tensor.dtype, tensor.shape, tensor.dtype.encode(np.round(numbers / step) * step))

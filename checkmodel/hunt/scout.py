@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import resource
 import time
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +25,7 @@ from checkmodel.hunt.generator.building import build
 from checkmodel.hunt.generator.sketch import sketch_of
 from checkmodel.hunt.messages import Ground, Search, Survey
 from checkmodel.hunt.screening import Screen
-from checkmodel.hunt.searching import Searcher
+from checkmodel.hunt.searching import Memory, Searcher
 from checkmodel.system import limits
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.values import options
@@ -46,7 +45,7 @@ class _Camp:
         self._stack, self._since = contextlib.ExitStack(), time.monotonic()
         folder = self._stack.enter_context(scratch_folder())
         self.runner = Runner(self._stack.enter_context(Processes()), shared_cache=Cache(folder))
-        self.seen: Counter[int] = Counter()
+        self.memory = Memory()
 
     def renewed(self) -> _Camp:
         if time.monotonic() < self._since + _CAMP_SECONDS:
@@ -70,7 +69,7 @@ def describe(order: dict[str, Any]) -> Any:
         setup = _set_up(order["sides"], runner, scratch)
         screen = Screen(setup, runner)
         if "search" in order:
-            return to_plain(Searcher(screen, ground, from_plain(Search, order["search"]), _camp.seen).run())
+            return to_plain(Searcher(screen, ground, from_plain(Search, order["search"]), _camp.memory).run())
         if "examine" in order:
             return to_plain(examine(screen, ground, order["examine"]))
         return to_plain(_survey(screen))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -18,6 +18,7 @@ from checkmodel.checking.setup import Setup
 from checkmodel.compare.outputs import Rules, compare_outputs
 from checkmodel.diagnose.experiments import OutOfTime
 from checkmodel.diagnose.observations import tight_share
+from checkmodel.execution.job import Request
 from checkmodel.execution.runner import Outcome, Runner
 from checkmodel.graph.signature import open_orders
 from checkmodel.graph.writing import write_outline
@@ -106,10 +107,26 @@ class Screen:
         return self._run_together(backend, models[:half]) + self._run_together(backend, models[half:])
 
     def run(self, backend: Backend, proto: pb.ModelProto, inputs: Values) -> Outcome:
+        return self._attempt(self.runner.run, backend, proto, inputs)
+
+    def may_differ(self, built: Built) -> bool:
+        """False if the sides are one compiler, which says that it leaves this model as it is."""
+        if (self._reference.name, self._reference.compiler) != (self._test.name, self._test.compiler):
+            return True
+
+        def ask(request: Request) -> Outcome:
+            return self.runner.ask(request, lambda backend, job: backend.applied_passes(job))
+
+        sides = (self._test, self._reference)
+        return any(self._attempt(ask, side, built.proto, built.inputs).answer != [] for side in sides)
+
+    def _attempt(
+        self, work: Callable[[Request], Outcome], backend: Backend, proto: pb.ModelProto, inputs: Values
+    ) -> Outcome:
         path = self.setup.scratch / f"{next(self._numbers)}.onnx"
         like = self.setup.request("test" if backend is self._test else "reference", [inputs])
         try:
-            outcome = self.runner.run(replace(like, backend=backend, model=write_outline(proto, path, like.model)))
+            outcome = work(replace(like, backend=backend, model=write_outline(proto, path, like.model)))
         except UsageError as error:  # the survey has shown that the flags are good, so this is about the model
             outcome = Outcome(failure=Failure(like.side, "compile", "error", str(error), unsupported=True))
         path.unlink()

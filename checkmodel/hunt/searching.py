@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from checkmodel.checking.evaluators import first_line
@@ -18,14 +20,23 @@ from checkmodel.hunt.messages import Ground, Haul, Lead, Search
 from checkmodel.hunt.screening import Screen, Screened
 
 _SECONDS = 1.0  # after which the coordinator hears of it, and can steer
+_SHARE_OF_THE_UNTOUCHED = 0.1
+_NUMBERS = re.compile(r"[0-9,]+")
 _STALEST = 3  # so that a small ground, as with --ops, still gets its turn
 _COST_IN_A_BATCH = 8  # of a model that fails to compile, in plain ones: the batch is split to find it
 
 
+@dataclass
+class Memory:
+    """What a scout keeps from one search to the next."""
+
+    tries: Counter[int] = field(default_factory=Counter)  # of each edit on each spelling
+    is_rewritten: dict[str, bool] = field(default_factory=dict)  # by spelling
+
+
 class Searcher:
-    def __init__(self, screen: Screen, ground: Ground, order: Search, seen: Counter[int]) -> None:
-        """`seen` counts the edits that this scout has tried."""
-        self._screen, self._ground, self._order, self._seen = screen, ground, order, seen
+    def __init__(self, screen: Screen, ground: Ground, order: Search, memory: Memory) -> None:
+        self._screen, self._ground, self._order, self._memory = screen, ground, order, memory
         self._random, self._started = Random(order.first), time.monotonic()
         self._counts: Counter[str] = Counter()
         self._dismissed: Counter[str] = Counter()
@@ -69,7 +80,9 @@ class Searcher:
         for index in range(order.first, order.first + order.indices):
             try:
                 draft = draft_of(idioms, ground.seed, index)
-                if self._avoids(steering.of_draft(draft)) or not self._is_fresh(draft):
+                if self._avoids(steering.of_draft(draft)) or not (
+                    self._is_near_a_pass(draft) and self._is_fresh(draft)
+                ):
                     continue
                 sketch = draft.sketch()
                 if ground.operators and not any(node.op_type in ground.operators for node in sketch.nodes):
@@ -81,13 +94,20 @@ class Searcher:
             if not self._avoids(steering.of_model(draft, built)):
                 yield draft, built
 
+    def _is_near_a_pass(self, draft: Draft) -> bool:
+        """An optimiser's bug is a rewrite of something that only resembles its pattern."""
+        plain, known = replace(draft, edits=()), self._memory.is_rewritten
+        if (spelling := _NUMBERS.sub("", draft.text)) not in known:
+            known[spelling] = self._screen.may_differ(plain.build())
+        return known[spelling] or self._random.random() < _SHARE_OF_THE_UNTOUCHED
+
     def _is_fresh(self, draft: Draft) -> bool:
         """The more often its rarest edit has been tried on this spelling, the likelier it is to be passed over."""
         keys = [hash((draft.text, edit.text)) for edit in draft.edits] or [hash(draft.text)]
-        tries = min(self._seen[key] for key in keys)
+        tries = min(self._memory.tries[key] for key in keys)
         if self._random.random() * (1 + (2 if draft.edits[1:] else 10) * min(tries, _STALEST)) > 1:
             return False
-        self._seen.update(keys)
+        self._memory.tries.update(keys)
         return True
 
     def _avoids(self, features: Sequence[str]) -> bool:

@@ -45,11 +45,13 @@ def before_diagnosis(alarm: Screened, passes: Sequence[str] = (), is_loss: bool 
 
 
 def after_diagnosis(alarm: Screened, culprit: Culprit, backend: Backend) -> str:
-    passes, edit = [backend.family_of(name) for name in culprit.passes], leading_edit(alarm.draft.edits)
+    # Where it takes several passes to cure it, each has the fault, and the last of the list is the first to run.
+    names = culprit.passes if backend.has_builds else culprit.passes[::-1]
+    passes, edit = [backend.family_of(name) for name in names], leading_edit(alarm.draft.edits)
     if culprit.kind == "precision-loss":
         return _joined(passes, LOSS)
     if culprit.kind == "reference-wrong":
-        return _joined(["the reference"], _operators(culprit.operators))
+        return _joined(["the reference"], _operators(culprit.operators) or operators_of(alarm))
     if culprit.cures and edit and not backend.has_builds:
         return _joined(passes, edit.topic)
     return _joined(passes, f"{_operators(culprit.operators) or 'any model'}, {_symptom(alarm)}")

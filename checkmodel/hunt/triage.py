@@ -123,5 +123,5 @@ def likely_signature(screen: Screen, alarm: Screened) -> str:
         with contextlib.suppress(Unanswered):
             cures = CureSearch(experiments, problem.whole, problem.suspect, fails).find(most=1)
         is_loss = not seen.failure and is_quantisation_loss(experiments, problem.whole, seen)
-    passes = [problem.suspect.family_of(name) for name in (cures[0] if cures else ())]
+    passes = [problem.suspect.family_of(name) for name in reversed(cures[0] if cures else ())]
     return signatures.before_diagnosis(alarm, passes, is_loss)

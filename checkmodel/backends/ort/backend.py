@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -157,6 +158,12 @@ class OrtBackend(Backend):
         # A "RuleBased" pass only applies rewrite rules, which are listed by their own names.
         passes = [name for name in job.describe(self._program(job.model))["passes"] if "RuleBased" not in name]
         return sorted(passes, key=lambda name: bool(_PREPARING_PASS.match(name)))
+
+    def applied_passes(self, job: Job) -> list[str] | None:
+        if self.describe_device():  # whose kernels differ, whatever the passes do
+            return None
+        program = self._program(job.model)
+        return list(job.describe(replace(program, options={**program.options, "only_applied": True}))["passes"])
 
     def family_of(self, name: str) -> str:
         return re.sub(r"(L[12]|_\w+ExecutionProvider)$", "", name)

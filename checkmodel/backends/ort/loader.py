@@ -51,17 +51,14 @@ def _provider(wanted: str) -> str:
 
 
 def describe(options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("only_applied"):
+        with _own_messages():
+            logged = known_names.logged_passes(options["model"], _settings(options, _CPU), options["disable"])
+        return {"passes": list(dict.fromkeys(name for name, has_changed in logged if has_changed))}
     return {"passes": known_names.passes(tuple(options["config"].items()))}
 
 
-def _session(options: dict[str, Any], provider: str) -> Any:
-    if not is_utf8(options["model"]):
-        raise UsageError(f"ONNX Runtime cannot open {options['model']}, which is not UTF-8; set another TMPDIR")
-    known_names.require_config_keys(options["config"])
-    for name in options["disable"]:
-        if name not in (known := describe(options)["passes"]):
-            version = onnxruntime.__version__
-            raise UsageError(f"--disable={name}: ONNX Runtime {version} has no such pass{suggestion(name, known)}")
+def _settings(options: dict[str, Any], provider: str) -> Any:
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[options["level"]])
     settings.intra_op_num_threads = options["threads"]
@@ -73,6 +70,18 @@ def _session(options: dict[str, Any], provider: str) -> Any:
     }
     for key, value in {**defaults, **options["config"]}.items():
         settings.add_session_config_entry(key, value)
+    return settings
+
+
+def _session(options: dict[str, Any], provider: str) -> Any:
+    if not is_utf8(options["model"]):
+        raise UsageError(f"ONNX Runtime cannot open {options['model']}, which is not UTF-8; set another TMPDIR")
+    known_names.require_config_keys(options["config"])
+    for name in options["disable"]:
+        if name not in (known := describe(options)["passes"]):
+            version = onnxruntime.__version__
+            raise UsageError(f"--disable={name}: ONNX Runtime {version} has no such pass{suggestion(name, known)}")
+    settings = _settings(options, provider)
     # The seed is otherwise fixed when the process starts, and a reused worker would hide that a model is random.
     onnxruntime.set_seed(int.from_bytes(os.urandom(3), "little"))
     try:

@@ -9,6 +9,7 @@ import re
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
@@ -29,25 +30,31 @@ _PROBE_MODEL = bytes.fromhex(
 )
 
 
-@functools.cache
-def passes(config: tuple[tuple[str, str], ...]) -> list[str]:
-    """Read from the log of a tiny session, because some passes exist only under some config."""
-    settings = onnxruntime.SessionOptions()
+def logged_passes(model: str | bytes, settings: Any, disabled: Iterable[str] = ()) -> list[tuple[str, bool]]:
+    """The passes that a session runs, in order, and whether each changed the model. This changes `settings`."""
     settings.log_severity_level, settings.intra_op_num_threads = 1, 1
-    for key, value in config:
-        settings.add_session_config_entry(key, value)
     standard_error = os.dup(2)
     with tempfile.TemporaryFile() as log:
         os.dup2(log.fileno(), 2)
         try:
-            onnxruntime.InferenceSession(_PROBE_MODEL, settings, ["CPUExecutionProvider"])
+            onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"], disabled_optimizers=set(disabled))
         finally:
             os.dup2(standard_error, 2)
             os.close(standard_error)
         log.seek(0)
-        logged = re.findall(r"GraphTransformer (\S+) modified", log.read().decode(errors="replace"))
+        found = re.findall(r"GraphTransformer (\S+) modified: (\d)", log.read().decode(errors="replace"))
+    return [(name, changed == "1") for name, changed in found if name not in _MANDATORY]
+
+
+@functools.cache
+def passes(config: tuple[tuple[str, str], ...]) -> list[str]:
+    """Read from the log of a tiny session, because some passes exist only under some config."""
+    settings = onnxruntime.SessionOptions()
+    for key, value in config:
+        settings.add_session_config_entry(key, value)
+    logged = [name for name, _ in logged_passes(_PROBE_MODEL, settings)]
     # The latest first: if turning off either of two cures a fault, the earlier one's work alone was right.
-    return [name for name in dict.fromkeys([*reversed(logged), *REWRITE_RULES]) if name not in _MANDATORY]
+    return list(dict.fromkeys([*reversed(logged), *REWRITE_RULES]))
 
 
 @functools.cache

@@ -20,9 +20,9 @@ MUTATORS: dict[Mutator, float] = {
     sources.resize: 1,
     sources.open_a_size: 1,
     sources.change_value: 4,
-    sources.change_role: 2,
+    sources.change_role: 2.5,
     sources.change_type: 2,
-    attributes.change_attribute: 6,
+    attributes.change_attribute: 5,
     nodes.swap_operands: 2,
     nodes.rewire: 1.5,
     nodes.own_input: 0.5,
@@ -33,8 +33,8 @@ MUTATORS: dict[Mutator, float] = {
     nodes.insert_node: 0.5,
     context.expose: 2,
     context.add_reader: 2,
-    context.move_into_if: 1.5,
-    context.change_opset: 1.5,
+    context.move_into_if: 2,
+    context.change_opset: 2.5,
     context.annotate: 0.2,
 }
 _EDITS = (0, 1, 1, 1, 1, 2, 2, 2, 2, 3)

@@ -78,6 +78,9 @@ def _ranks(facts: _Facts) -> Iterator[str]:
             yield "an operand must broadcast to the result, and not widen it"
     if facts.operator.startswith(_NEEDS_ELEMENTS) and 0 in (facts.shape(0) or ()):
         yield "it needs at least one element"
+    keys = walk.attribute(facts.node, "keys_int64s", [])
+    if len(set(keys)) < len(keys):
+        yield "a key stands twice"
     if facts.operator == "Dropout" and (training := facts.value(2)) and training.stored().any():
         yield "it is random"
 

@@ -12,7 +12,7 @@ from checkmodel.diagnose.candidates import Candidate
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.observations import Observation
 from checkmodel.graph import walk
-from checkmodel.tensors.protos import pb
+from checkmodel.graph.flow import downstream
 from checkmodel.tensors.tensor import Tensor, Value, typical_size
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -27,7 +27,9 @@ def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observa
     nodes = [node for node in walk.all_nodes(model.proto) if node.op_type != "Constant"]
     operators = {node.op_type for node in nodes}
     failing = [result for result in observation.tight if not result.passed]
-    if not _quantised_values(model.proto.graph).issuperset(result.name for result in failing):
+    quantised = (node.output[0] for node in nodes if node.op_type in _QUANTISERS)
+    holders = (name for node in model.proto.graph.node if any(walk.bodies(node)) for name in node.output)
+    if not downstream(model.proto.graph, [*quantised, *holders]).issuperset(result.name for result in failing):
         return False
     errors = {
         result.name: (result.max_abs or math.inf) if result.reason == "values" else math.inf for result in failing
@@ -54,15 +56,6 @@ def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observa
     return any(
         all(errors[name] <= max(few_steps[name], _MARGIN * moved.get(name, 0)) for name in errors) for moved in tries
     )
-
-
-def _quantised_values(graph: pb.GraphProto) -> set[str]:
-    """Those that depend on a quantised one."""
-    found: set[str] = set()
-    for node in graph.node:
-        if any(inner.op_type in _QUANTISERS for inner in walk.nested_nodes([node])) or found & set(walk.reads(node)):
-            found.update(node.output)
-    return found
 
 
 def _moved_by_rounding(experiments: Experiments, candidate: Candidate, levels: int) -> dict[str, float]:

@@ -22,6 +22,7 @@ from checkmodel.hunt.screening import Screen, Screened
 from checkmodel.hunt.triage import Dismissed
 from checkmodel.report import hunts
 from checkmodel.system.cleanup import scratch_folder
+from checkmodel.tensors.tensor import typical_size
 from checkmodel.values.terms import Kind
 from checkmodel.values.text import printable
 
@@ -31,7 +32,7 @@ _ENDINGS = {
     "unsupported": "a side does not support it",
     "rejected": "the reference does not run it",
 }
-_NEIGHBOURS, _MOST_SHOWN = 10, 3
+_NEIGHBOURS, _FEW_NEIGHBOURS, _MOST_SHOWN = 10, 3, 3
 _TIMEOUTS_FOR_A_DIAGNOSIS = 5
 
 
@@ -73,13 +74,15 @@ def _diagnosed(screen: Screen, alarm: Screened, about: Examination) -> Examinati
         if (culprit := next((culprit for culprit in culprits if culprit.reproducer), None)) is None:
             raise Dismissed("its reproducer does not fail in the same way", " ".join(result.diagnosis.notes))
         files = _files(Path(culprit.reproducer or ""))
+    if culprit.kind == "nondeterministic" and not screen.is_slow:  # such as reading memory that was never written
+        culprit = replace(culprit, passes=triage.quick_blame(screen, alarm)[0])
     differences, sound = ([], None) if culprit.kind == "precision-loss" else _sound_neighbour(screen, alarm)
     files["found.onnxtext"] = native.to_text(alarm.built.proto).encode()
     files |= {"sound.onnxtext": native.to_text(sound.proto).encode()} if sound else {}
     files["README.md"] += _origin(alarm.draft, differences, sound is not None).encode()
     return replace(
         about,
-        signature=signatures.after_diagnosis(alarm, culprit, screen.setup.sides.test),
+        signature=signatures.after_diagnosis(alarm, screen.test, culprit),
         differences=differences,
         result=replace(result, diagnosis=replace(result.diagnosis, culprits=[culprit])),
         files={name: base64.b64encode(data).decode() for name, data in files.items()},
@@ -97,19 +100,22 @@ def _sound_neighbour(screen: Screen, alarm: Screened) -> tuple[list[str], Built 
         if draft.edits and (plain := screen.one(replace(draft, edits=()))).ending == "agrees":
             return [edit.text for edit in draft.edits], plain.built
     neighbours: dict[str, tuple[Draft, Built]] = {}
+    most = _FEW_NEIGHBOURS if alarm.failure else _NEIGHBOURS  # each that fails costs a compile or a process
     for number in range(5 * _NEIGHBOURS):
         edit = next_edit(draft.sketch(), Random(number))
-        if edit and edit.aspect in ("shape", "attribute", "constness", "sharing") and len(neighbours) < _NEIGHBOURS:
+        if edit and edit.aspect in ("shape", "attribute", "constness", "sharing") and len(neighbours) < most:
             with contextlib.suppress(Invalid):
                 other = replace(draft, edits=(*draft.edits, edit))
                 neighbours[edit.text] = other, other.build()
-    sound = [
-        seen
-        for seen in screen.several(list(neighbours.values()))
-        if seen.ending == "agrees" and seen.is_on_device >= alarm.is_on_device
-    ]
+    sound = [seen for seen in screen.several(list(neighbours.values())) if _says_something(seen, alarm)]
     told = [f"it is right if {seen.draft.edits[-1].text}" for seen in sound[:_MOST_SHOWN]]
     return [*(edit.text for edit in draft.edits), *told], sound[0].built if sound else None
+
+
+def _says_something(seen: Screened, alarm: Screened) -> bool:
+    """The sides agree on values that are not all zero, and the device still has work."""
+    has_values = all(map(typical_size, seen.expected.values()))
+    return seen.ending == "agrees" and has_values and seen.is_on_device >= alarm.is_on_device
 
 
 def _origin(draft: Draft, differences: list[str], has_sound: bool) -> str:

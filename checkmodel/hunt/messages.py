@@ -52,6 +52,7 @@ class Haul:
     counts: dict[str, int] = field(default_factory=dict)  # by the fields of HuntTotals
     useful: dict[str, float] = field(default_factory=dict)  # by feature
     wasted: dict[str, float] = field(default_factory=dict)
+    lacking: list[str] = field(default_factory=list)  # the features of unsupported models
     dismissed: dict[str, int] = field(default_factory=dict)
     leads: list[Lead] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)  # at most one

@@ -71,7 +71,7 @@ class Planner:
             trail.hits += 1
             if not trail.signature and trail.tries + len(trail.waiting) < _MOST_TRIES:
                 trail.waiting.append(lead)
-        self.steering.learn(haul.useful, wasted)
+        self.steering.learn(haul.useful, wasted, haul.lacking)
         if self._is_slow:  # each model that does not compile splits its batch
             failed = haul.counts.get("splits", 0)
             self._batch = min(self._batch + 4, _LARGEST_BATCH) if not failed else max(self._batch * 3 // 4, 4)

@@ -53,9 +53,9 @@ class Screened:
 class Screen:
     def __init__(self, setup: Setup, runner: Runner) -> None:
         self.setup, self.runner = setup, runner
-        self._reference, self._test = setup.sides.by_role()["reference"], setup.sides.test
-        self.is_slow = self._reference.has_builds or self._test.has_builds
-        self.has_device = any(side.describe_device() for side in (self._reference, self._test))
+        self._reference, self.test = setup.sides.by_role()["reference"], setup.sides.test
+        self.is_slow = self._reference.has_builds or self.test.has_builds
+        self.has_device = any(side.describe_device() for side in (self._reference, self.test))
         self.splits = 0  # of batches that failed
         # One model that a compiler rejects would cost a whole batch, so a quick backend sees each one first.
         self._vetter = self.backend(choice.QUICK_EVALUATOR) if self._reference.has_builds else self._reference
@@ -77,7 +77,7 @@ class Screen:
         models = [built for _, built, _ in vetted]
         if self._vetter is not self._reference:
             references = self._unless_failed(references, self._reference, models)
-        tests = self._unless_failed(references, self._test, models)
+        tests = self._unless_failed(references, self.test, models)
         return [
             self._judged(draft, built, reference, test)
             for (draft, built, _), reference, test in zip(vetted, references, tests, strict=True)
@@ -111,20 +111,20 @@ class Screen:
 
     def may_differ(self, built: Built) -> bool:
         """False if the sides are one compiler, which says that it leaves this model as it is."""
-        if (self._reference.name, self._reference.compiler) != (self._test.name, self._test.compiler):
+        if (self._reference.name, self._reference.compiler) != (self.test.name, self.test.compiler):
             return True
 
         def ask(request: Request) -> Outcome:
             return self.runner.ask(request, lambda backend, job: backend.applied_passes(job))
 
-        sides = (self._test, self._reference)
+        sides = (self.test, self._reference)
         return any(self._attempt(ask, side, built.proto, built.inputs).answer != [] for side in sides)
 
     def _attempt(
         self, work: Callable[[Request], Outcome], backend: Backend, proto: pb.ModelProto, inputs: Values
     ) -> Outcome:
         path = self.setup.scratch / f"{next(self._numbers)}.onnx"
-        like = self.setup.request("test" if backend is self._test else "reference", [inputs])
+        like = self.setup.request("test" if backend is self.test else "reference", [inputs])
         try:
             outcome = work(replace(like, backend=backend, model=write_outline(proto, path, like.model)))
         except UsageError as error:  # the survey has shown that the flags are good, so this is about the model

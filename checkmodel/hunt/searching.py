@@ -40,7 +40,7 @@ class Searcher:
         self._random, self._started = Random(order.first), time.monotonic()
         self._counts: Counter[str] = Counter()
         self._dismissed: Counter[str] = Counter()
-        self._haul = Haul(self._counts, {}, {}, self._dismissed)
+        self._haul = Haul(self._counts, dismissed=self._dismissed)
 
     def run(self) -> Haul:
         alarms: list[Screened] = []
@@ -57,7 +57,9 @@ class Searcher:
                 self._follow(alarms[-1], each)
                 alarms.pop()
         except OutOfTime:
-            self._haul.leads.extend(self._lead(alarm, signatures.before_diagnosis(alarm), 1) for alarm in alarms)
+            self._haul.leads.extend(
+                self._lead(alarm, signatures.before_diagnosis(alarm, self._screen.test), 1) for alarm in alarms
+            )
         self._counts["splits"] = self._screen.splits
         return self._haul
 
@@ -120,6 +122,7 @@ class Searcher:
         is_idle = self._screen.has_device and not seen.is_on_device
         if seen.failure and not seen.was_compared:
             self._haul.obstacles[:] = [f"the {seen.failure.side} side says: {first_line(seen.failure.message)}"]
+            self._haul.lacking.extend(features if seen.ending == "unsupported" else ())
             was_compiled = self._screen.is_slow and seen.failure.stage == "compile"
             steering.add(self._haul.wasted, features, _COST_IN_A_BATCH if was_compiled else 1)
         elif seen.ending == "agrees":
@@ -128,12 +131,14 @@ class Searcher:
     def _follow(self, alarm: Screened, seconds_for_each: float) -> None:
         """Where every step is a slow compile, the coordinator decides whether it is worth any."""
         if self._screen.is_slow:
-            self._haul.leads.append(self._lead(alarm, signatures.before_diagnosis(alarm), _COST_IN_A_BATCH))
+            self._haul.leads.append(
+                self._lead(alarm, signatures.before_diagnosis(alarm, self._screen.test), _COST_IN_A_BATCH)
+            )
             return
         started, key = time.monotonic(), None
         try:
             alarm = triage.least_case(self._screen, alarm)
-            key = triage.likely_signature(self._screen, alarm)
+            key = signatures.before_diagnosis(alarm, self._screen.test, *triage.quick_blame(self._screen, alarm))
         except triage.Dismissed as dismissal:
             self._dismissed[dismissal.cause] += 1
         cost = (time.monotonic() - started) / seconds_for_each

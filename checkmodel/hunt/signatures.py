@@ -33,32 +33,33 @@ def _symptom(alarm: Screened) -> str:
     return " ".join([stage, symptom, *([value_digest(words)[:4]] if words else [])])
 
 
-def before_diagnosis(alarm: Screened, passes: Sequence[str] = (), is_loss: bool = False) -> str:
+def before_diagnosis(alarm: Screened, backend: Backend, cure: Sequence[str] = (), is_loss: bool = False) -> str:
     """It may tell apart two alarms that a diagnosis then finds to be one bug."""
-    edit = leading_edit(alarm.draft.edits)
+    edit, symptom = leading_edit(alarm.draft.edits), _symptom(alarm)
     if is_loss:
-        return _joined(passes, LOSS)
-    if passes and edit:
-        return _joined(passes, edit.topic)
+        return _in_pass(backend, cure, LOSS)
+    if cure and edit:
+        return _in_pass(backend, cure, edit.topic)
     is_telling = alarm.failure is not None and alarm.failure.symptom == "error"
-    return _joined(passes, _symptom(alarm) if is_telling else f"{operators_of(alarm)}, {_symptom(alarm)}")
+    return _in_pass(backend, cure, symptom if is_telling else f"{operators_of(alarm)}, {symptom}")
 
 
-def after_diagnosis(alarm: Screened, culprit: Culprit, backend: Backend) -> str:
-    # Where it takes several passes to cure it, each has the fault, and the last of the list is the first to run.
-    names = culprit.passes if backend.has_builds else culprit.passes[::-1]
-    passes, edit = [backend.family_of(name) for name in names], leading_edit(alarm.draft.edits)
+def after_diagnosis(alarm: Screened, backend: Backend, culprit: Culprit) -> str:
+    """A compiler that builds files has a few large passes, so there the operators tell its bugs apart."""
+    edit, operators = leading_edit(alarm.draft.edits), _operators(culprit.operators)
+    operators = operators or ("any model" if culprit.minimal and alarm.failure else operators_of(alarm))
     if culprit.kind == "precision-loss":
-        return _joined(passes, LOSS)
+        return _in_pass(backend, culprit.passes, LOSS)
     if culprit.kind == "reference-wrong":
-        return _joined(["the reference"], _operators(culprit.operators) or operators_of(alarm))
-    if culprit.cures and edit and not backend.has_builds:
-        return _joined(passes, edit.topic)
-    return _joined(passes, f"{_operators(culprit.operators) or 'any model'}, {_symptom(alarm)}")
+        return f"the reference: {operators}"
+    if culprit.passes and edit and not backend.has_builds:
+        return _in_pass(backend, culprit.passes, edit.topic)
+    return _in_pass(backend, culprit.passes, f"{operators}, {_symptom(alarm)}")
 
 
-def _joined(passes: Sequence[str], detail: str) -> str:
-    return f"{passes[0]}: {detail}" if passes else detail
+def _in_pass(backend: Backend, passes: Sequence[str], detail: str) -> str:
+    """The last is the narrowest of a pass and its pattern, and the first to run of several that have one fault."""
+    return f"{backend.family_of(passes[-1])}: {detail}" if passes else detail
 
 
 def folder_name(signature: str) -> str:

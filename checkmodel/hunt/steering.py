@@ -50,9 +50,11 @@ class Steering:
     def __init__(self) -> None:
         self._useful: dict[str, float] = {}
         self._wasted: dict[str, float] = {}
+        self._lacking: set[str] = set()
         self.aversions: dict[str, float] = {}
 
-    def learn(self, useful: Mapping[str, float], wasted: Mapping[str, float]) -> None:
+    def learn(self, useful: Mapping[str, float], wasted: Mapping[str, float], lacking: Iterable[str] = ()) -> None:
+        self._lacking.update(name for name in lacking if _OF_AN_IDIOM not in name)
         if len(self._useful) + len(self._wasted) > _MOST_FEATURES:
             for tally in (self._useful, self._wasted, self.aversions):
                 for name in [name for name in tally if _OF_AN_IDIOM in name]:
@@ -67,6 +69,5 @@ class Steering:
                 del self.aversions[name]
 
     def avoided(self) -> list[str]:
-        """The operators and opsets with which no model has been of use."""
-        general = (name for name, chance in self.aversions.items() if chance > 0.5 and _OF_AN_IDIOM not in name)
-        return sorted(name for name in general if name not in self._useful)
+        """The operators and opsets that have been in unsupported models, and in no other."""
+        return sorted(name for name in self._lacking if self.aversions.get(name, 0) > 0.5 and name not in self._useful)

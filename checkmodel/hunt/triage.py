@@ -15,7 +15,6 @@ from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.problem import problem_of
 from checkmodel.diagnose.quantisation import is_quantisation_loss
 from checkmodel.graph import walk
-from checkmodel.hunt import signatures
 from checkmodel.hunt.generator.building import Built, types_in
 from checkmodel.hunt.generator.drafts import POSITIVE_TRIAL, Draft
 from checkmodel.hunt.generator.validity import Invalid, require_valid
@@ -110,8 +109,8 @@ def require_failure(evidence: Evidence) -> None:
         raise Dismissed(ROUNDING if any(item.max_abs or item.excused for item in result.outputs) else UNSTEADY)
 
 
-def likely_signature(screen: Screen, alarm: Screened) -> str:
-    """By a check with a measured tolerance, and by turning passes off. Nothing is reduced."""
+def quick_blame(screen: Screen, alarm: Screened) -> tuple[list[str], bool]:
+    """Passes whose absence cures it, and whether it is loss by design. A check's measured tolerance comes first."""
     with scratch_folder() as scratch:
         evidence = run_check(check_of(screen, alarm), screen.runner, scratch)
         require_failure(evidence)
@@ -123,5 +122,4 @@ def likely_signature(screen: Screen, alarm: Screened) -> str:
         with contextlib.suppress(Unanswered):
             cures = CureSearch(experiments, problem.whole, problem.suspect, fails).find(most=1)
         is_loss = not seen.failure and is_quantisation_loss(experiments, problem.whole, seen)
-    passes = [problem.suspect.family_of(name) for name in reversed(cures[0] if cures else ())]
-    return signatures.before_diagnosis(alarm, passes, is_loss)
+    return next(iter(cures), []), is_loss

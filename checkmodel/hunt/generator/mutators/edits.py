@@ -12,15 +12,15 @@ from checkmodel.hunt.generator.sketch import Sketch
 # the later ones more often just lead a model to the pass.
 Aspect = Literal[
     "scope",
-    "sharing",
     "attribute",
     "shape",
     "optional input",
+    "sharing",
     "operands",
     "value",
-    "constness",
     "opset",
     "type",
+    "constness",
     "form",
 ]
 ASPECTS: tuple[Aspect, ...] = get_args(Aspect)

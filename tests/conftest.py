@@ -92,6 +92,13 @@ def half_device(install_plugin):
 
 
 @pytest.fixture
+def planted(install_plugin):
+    text = (ROOT / "tests/standin/planted.py").read_text()
+    install_plugin("standin-planted", "planted:Planted", text)
+    install_plugin("standin-slow", "planted_slow:Slow", text)
+
+
+@pytest.fixture
 def real_onnx_mlir(monkeypatch):
     if not REAL_ONNX_MLIR:
         pytest.skip("needs a real onnx-mlir in ONNX_MLIR_HOME; no registry has one")

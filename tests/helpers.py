@@ -57,7 +57,8 @@ def run(*arguments, command=COMMAND, **options):
     """Run the command. A check or a comparison also gets --json."""
     words, report = [str(word) for word in arguments], Path("result.json")
     wants_json = (
-        words[0] not in ("suite", "report", "backends", "cache", "--help", "--version") and "--json" not in words
+        words[0] not in ("suite", "hunt", "report", "backends", "cache", "--help", "--version")
+        and "--json" not in words
     )
     report.unlink(missing_ok=True)
     done = subprocess.run(

@@ -43,6 +43,8 @@ class Lead:
     index: int
     key: str
     is_silent: bool
+    symptom: str
+    operators: list[str]
     features: list[str]  # to avoid, if it is nothing new
     cost: float  # in plain models
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from checkmodel.hunt.messages import Haul, Lead, Search, Survey
+from checkmodel.hunt.messages import Examination, Haul, Lead, Search, Survey
 from checkmodel.hunt.steering import Steering, add
 
-_INDICES = 5000  # that one search may choose from
+_INDICES, _MODELS = 2000, 100  # that one search may choose from, and may run
 _FIRST_BATCH, _LARGEST_BATCH = 8, 32
 _MOST_TRIES = 3  # of leads with one key, if they keep being dismissed
 _FIRST_GUESS = {False: 1.0, True: 15.0}  # seconds for a diagnosis, by whether compiles are slow
@@ -26,6 +27,12 @@ class Trail:
     hits: int = 0  # not yet in the ledger
 
 
+class _Culprit(NamedTuple):
+    symptom: str
+    operators: set[str]
+    signature: str
+
+
 class Planner:
     def __init__(self, survey: Survey, jobs: int, most_models: int | None) -> None:
         self.steering, self._jobs, self._is_slow = Steering(), jobs, survey.is_slow
@@ -34,12 +41,33 @@ class Planner:
         self._next_index, self._models_left = 0, math.inf if most_models is None else most_models
         self._seconds = {"searching": 0.0, "examining": 0.0}
         self._examined = 0
+        self._culprits: list[_Culprit] = []
 
     @property
     def open_leads(self) -> list[Lead]:
-        """One for each trail that has had no verdict. Silent ones come first, and then those that are rare."""
+        """One for each trail that has had no verdict, the most promising first."""
         trails = [trail for trail in self._trails.values() if trail.waiting and not trail.signature]
-        return [trail.waiting[0] for trail in sorted(trails, key=lambda t: (t.tries, not t.waiting[0].is_silent))]
+        return [
+            trail.waiting[0] for trail in sorted(trails, key=lambda t: (t.tries, not self._is_urgent(t.waiting[0])))
+        ]
+
+    def _is_urgent(self, lead: Lead) -> bool:
+        return lead.is_silent and not self._lookalike(lead)
+
+    def _lookalike(self, lead: Lead) -> str | None:
+        """The signature of a finding with its symptom, whose guilty operators it has. A quick backend knows better."""
+        fitting = (
+            found.signature
+            for found in self._culprits
+            if found.symptom == lead.symptom and found.operators.issubset(lead.operators)
+        )
+        return next(fitting, None) if self._is_slow else None
+
+    def _settle_repeats(self) -> None:
+        """The same words from the same operators are the same bug. Wrong values say too little for that."""
+        for lead in self.open_leads:
+            if not lead.is_silent and not self.trail_of(lead).is_busy:
+                self.trail_of(lead).signature = self._lookalike(lead)
 
     def trail_of(self, lead: Lead) -> Trail:
         return self._trails.setdefault((lead.key, lead.is_silent), Trail())
@@ -51,12 +79,12 @@ class Planner:
         needed = 1.5 * each * (1 + len(waiting) / self._jobs)
         may_search = self._models_left > 0 and (seconds_left > needed or not self._seconds["searching"])
         is_behind = self._seconds["examining"] > self._seconds["searching"]
-        if waiting and (waiting[0].is_silent or not is_behind or not may_search):
+        if waiting and (self._is_urgent(waiting[0]) or not is_behind or not may_search):
             self.trail_of(waiting[0]).is_busy = True
             return waiting[0]
         if not may_search:
             return None
-        most = int(min(self._models_left, _INDICES))
+        most = int(min(self._models_left, self._batch if self._is_slow else _MODELS))
         self._next_index, self._models_left = self._next_index + _INDICES, self._models_left - most
         return Search(self._next_index - _INDICES, _INDICES, most, self._batch, dict(self.steering.aversions))
 
@@ -66,22 +94,30 @@ class Planner:
         wasted = dict(haul.wasted)
         for lead in haul.leads:
             trail = self.trail_of(lead)
-            if trail.hits or trail.tries:
+            if trail.hits or trail.tries or self._lookalike(lead):
                 add(wasted, lead.features, lead.cost)
             trail.hits += 1
             if not trail.signature and trail.tries + len(trail.waiting) < _MOST_TRIES:
                 trail.waiting.append(lead)
+        self._settle_repeats()
         self.steering.learn(haul.useful, wasted, haul.lacking)
         if self._is_slow:  # each model that does not compile splits its batch
             failed = haul.counts.get("splits", 0)
             self._batch = min(self._batch + 4, _LARGEST_BATCH) if not failed else max(self._batch * 3 // 4, 4)
 
-    def examined(self, lead: Lead, signature: str | None, seconds: float) -> None:
+    def examined(self, lead: Lead, found: Examination, seconds: float) -> None:
         self._seconds["examining"] += seconds
         self._examined += 1
         trail = self.trail_of(lead)
-        trail.is_busy, trail.signature, trail.tries = False, signature, trail.tries + 1
+        trail.is_busy, trail.signature, trail.tries = False, found.signature or None, trail.tries + 1
         trail.waiting.remove(lead)
+        if (
+            found.result is not None
+            and found.result.diagnosis
+            and (guilty := found.result.diagnosis.culprits[0].operators)
+        ):
+            self._culprits.append(_Culprit(lead.symptom, set(guilty), found.signature))
+            self._settle_repeats()
         if self._is_slow:
             self.steering.learn({}, dict.fromkeys(lead.features, lead.cost))
 

@@ -11,6 +11,7 @@ from random import Random
 
 from checkmodel.checking.evaluators import first_line
 from checkmodel.diagnose.experiments import OutOfTime
+from checkmodel.graph import walk
 from checkmodel.hunt import signatures, steering, triage
 from checkmodel.hunt.generator.building import Built
 from checkmodel.hunt.generator.drafts import Draft, draft_of
@@ -19,7 +20,7 @@ from checkmodel.hunt.generator.validity import Invalid
 from checkmodel.hunt.messages import Ground, Haul, Lead, Search
 from checkmodel.hunt.screening import Screen, Screened
 
-_SECONDS = 1.0  # after which the coordinator hears of it, and can steer
+_SECONDS = 3.0  # at the latest, the coordinator then hears of it, and can steer
 _SHARE_OF_THE_UNTOUCHED = 0.1
 _NUMBERS = re.compile(r"[0-9,]+")
 _STALEST = 3  # so that a small ground, as with --ops, still gets its turn
@@ -50,8 +51,6 @@ class Searcher:
                 for seen in screened:
                     self._count(seen)
                 alarms += [seen for seen in screened if seen.ending == "alarm"]
-                if time.monotonic() > self._started + _SECONDS:
-                    break
             each = (time.monotonic() - self._started) / max(self._counts["models"], 1)
             while alarms:
                 self._follow(alarms[-1], each)
@@ -151,4 +150,6 @@ class Searcher:
         features = steering.of_alarm(alarm.draft, alarm.built)
         if self._screen.is_slow:  # its needless edits are not known yet
             features = [*steering.of_draft(alarm.draft), *steering.of_model(alarm.draft, alarm.built)]
-        return Lead(alarm.draft.index, key, alarm.failure is None, features, cost)
+        operators = [node.op_type for node in walk.all_nodes(alarm.built.proto)]
+        is_silent, symptom = alarm.failure is None, signatures.symptom_of(alarm)
+        return Lead(alarm.draft.index, key, is_silent, symptom, operators, features, cost)

@@ -102,13 +102,14 @@ class Session:
                 busy += 1
             if not busy:
                 return
+            record = None
             with contextlib.suppress(queue.Empty):
                 record = self._take(*answers.get(timeout=POLL_SECONDS))
                 busy -= 1
-                if record or time.monotonic() > written + _REPORT_SECONDS:
-                    write_all(self.summary(), self._command.out)
-                    written = time.monotonic()
-                on_change(record)
+            if record or time.monotonic() > written + _REPORT_SECONDS:
+                write_all(self.summary(), self._command.out)
+                written = time.monotonic()
+            on_change(record)
 
     def _carry_out(self, step: Step, answers: queue.SimpleQueue[tuple[Step, Any, float]]) -> None:
         started, answer = time.monotonic(), None
@@ -134,7 +135,7 @@ class Session:
             return None
         if (found := from_plain(Examination, answer)).is_out_of_time:
             return None
-        self._planner.examined(step, found.signature or None, seconds)
+        self._planner.examined(step, found, seconds)
         self._dismissed.update([found.dismissal] if found.dismissal else [])
         return self._enter(step.index, found)
 

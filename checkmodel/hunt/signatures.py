@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from checkmodel.backends.api import Backend
 from checkmodel.diagnose.observations import signature_of
@@ -11,7 +12,8 @@ from checkmodel.graph import walk
 from checkmodel.hunt.generator.mutators.edits import leading_edit
 from checkmodel.hunt.screening import Screened
 from checkmodel.system.files import value_digest
-from checkmodel.values.results import Culprit
+from checkmodel.values.endings import ending_of
+from checkmodel.values.results import Culprit, Result
 
 LOSS = "precision-loss"
 
@@ -24,24 +26,24 @@ def _operators(names: Iterable[str]) -> str:
     return "+".join(sorted(set(names) - {"Constant"}))
 
 
-def _symptom(alarm: Screened) -> str:
-    """An error's words are too many for a name, so a digest stands for them."""
+def symptom_of(alarm: Screened) -> str:
+    """A failure's words are too many for a name, so a digest stands for them."""
     if (failure := alarm.failure) is None:
         return "wrong result"
     names = {name for node in walk.all_nodes(alarm.built.proto) for name in (node.op_type, *node.input, *node.output)}
-    stage, symptom, *words = signature_of(failure, names)
-    return " ".join([stage, symptom, *([value_digest(words)[:4]] if words else [])])
+    cause = ending_of(Result("test-failed", failure=failure)).how.partition(": ")[2]
+    words = signature_of(replace(failure, symptom="error", message=cause), names)[2:]
+    return " ".join([failure.stage, failure.symptom, *([value_digest(words)[:4]] if words else [])])
 
 
 def before_diagnosis(alarm: Screened, backend: Backend, cure: Sequence[str] = (), is_loss: bool = False) -> str:
     """It may tell apart two alarms that a diagnosis then finds to be one bug."""
-    edit, symptom = leading_edit(alarm.draft.edits), _symptom(alarm)
+    edit, symptom = leading_edit(alarm.draft.edits), symptom_of(alarm)
     if is_loss:
         return _in_pass(backend, cure, LOSS)
     if cure and edit:
         return _in_pass(backend, cure, edit.topic)
-    is_telling = alarm.failure is not None and alarm.failure.symptom == "error"
-    return _in_pass(backend, cure, symptom if is_telling else f"{operators_of(alarm)}, {symptom}")
+    return _in_pass(backend, cure, f"{operators_of(alarm)}, {symptom}")
 
 
 def after_diagnosis(alarm: Screened, backend: Backend, culprit: Culprit) -> str:
@@ -54,7 +56,7 @@ def after_diagnosis(alarm: Screened, backend: Backend, culprit: Culprit) -> str:
         return f"the reference: {operators}"
     if culprit.passes and edit and not backend.has_builds:
         return _in_pass(backend, culprit.passes, edit.topic)
-    return _in_pass(backend, culprit.passes, f"{operators}, {_symptom(alarm)}")
+    return _in_pass(backend, culprit.passes, f"{operators}, {symptom_of(alarm)}")
 
 
 def _in_pass(backend: Backend, passes: Sequence[str], detail: str) -> str:

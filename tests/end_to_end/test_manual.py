@@ -12,7 +12,7 @@ from helpers import ROOT
 import checkmodel
 from checkmodel.system.limits import Limit
 from checkmodel.values import options
-from checkmodel.values.records import Change, Label, Run
+from checkmodel.values.records import Change, Label, Run, Sighting
 from checkmodel.values.results import Result
 from checkmodel.values.terms import KIND_MEANINGS, WARNING_CODES
 
@@ -40,7 +40,7 @@ def keys_of(kind):
 
 def test_the_manual_names_every_json_key_and_every_word_of_a_result():
     page = (ROOT / "docs/json.md").read_text()
-    keys = {key for kind in (Result, Label, Run, Change) for key in keys_of(kind)} - {"report"}
+    keys = {key for kind in (Result, Label, Run, Change, Sighting) for key in keys_of(kind)} - {"report"}
     assert sorted(key for key in keys if f"`{key}`" not in page) == []
     assert [kind for kind in KIND_MEANINGS if f"`{kind}`" not in (ROOT / "docs/diagnosis.md").read_text()] == []
 

@@ -135,3 +135,16 @@ def test_a_client_that_is_killed_leaves_no_child_on_a_worker(cluster):
     wait_until(lambda: not cluster.children())
     save(ADD)
     assert run("suite", "suite.yaml", "--scheduler", cluster.address).code == 0
+
+
+def test_a_hunt_runs_on_the_workers_and_its_reproducers_come_home(planted, cluster):
+    cluster.add_worker()
+    Path("own.idioms").write_text("shift (float[4,4] x) => (y) <float[4] c> { y = Sub(x, c) }")
+    sides = ["--backend", "standin-planted", "-t", "-O1 --plant=commute --log=compiles"]
+    done = run(
+        "hunt", *sides, "--idioms", "own.idioms", "--only-given", "--models", 200, "--scheduler", cluster.address
+    )
+    (culprit,) = cases()["Commute: operands of Sub"]["diagnosis"]["culprits"]
+    assert done.code == 1 and (cluster.folder / "compiles").exists() and not Path("compiles").exists()
+    assert subprocess.run([Path(culprit["reproducer"], "run.sh")], capture_output=True).returncode == 1
+    wait_until(lambda: not cluster.children())

@@ -1,0 +1,186 @@
+"""Hunts through the command: on ONNX Runtime, and on a stand-in compiler with planted faults."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from helpers import COMMAND, cases, floats, marked_processes, run, save, wait_until
+from junitparser import JUnitXml
+
+COMMUTE = ["--backend", "standin-planted", "-t", "-O1 --plant=commute"]
+SHIFT = "shift (float[4,4] x) => (y) <float[4] c> { a = Abs(x) y = Sub(a, c) }"
+EACH = "each (float[4] x) => (y) { y = ${%s}(x) }"
+
+
+def hunt(*words, idioms=None, models=100):
+    if idioms:
+        Path("own.idioms").write_text(idioms)
+        words += ("--idioms", "own.idioms", "--only-given")
+    return run("hunt", "-j", "1", "--models", models, *words)
+
+
+def totals(folder="check-results"):
+    return json.loads(Path(folder, "results.json").read_text())["hunt"]
+
+
+def culprit(case):
+    (found,) = case["diagnosis"]["culprits"]
+    return found
+
+
+def test_a_short_seeded_hunt_finds_the_planted_fault_and_says_what_sets_it_off(planted):
+    done = hunt(*COMMUTE, "--seed", "1", "--ops", "Sub", models=300)
+    case = cases()["Commute: operands of Sub"]
+    assert done.code == 1 and "silently wrong: Commute: operands of Sub" in done.out
+    assert {(tuple(culprit(other)["passes"]), culprit(other)["kind"]) for other in cases().values()} == {
+        (("Commute",), "wrong-code")
+    }
+    assert (case["signature"], culprit(case)["operators"]) == (case["name"], ["Sub"])
+    assert case["hits"] >= 1 and "operands swapped" in case["differences"][0]
+    assert totals()["models"] == 300 >= totals()["compared"] > 250
+    folder = Path(culprit(case)["reproducer"])
+    assert subprocess.run([folder / "run.sh"], capture_output=True).returncode == 1
+    assert run("-m", folder / "sound.onnxtext", *COMMUTE, "--atol", "auto").code == 0
+    assert case["name"] in Path("check-results/index.html").read_text()
+    assert JUnitXml.fromfile("check-results/junit.xml").failures == len(cases())
+
+
+@pytest.mark.full
+def test_a_finding_replays_and_keeps_its_signature_on_another_seed(planted):
+    hunt(*COMMUTE, "--seed", "5", idioms=SHIFT, models=200)
+    case = cases()["Commute: operands of Sub"]
+    again = run(*shlex.split(case["command"])[1:], "--out", "again")
+    assert again.code == 1 and cases("again")[case["name"]]["outputs"] == case["outputs"]
+    hunt(*COMMUTE, "--seed", "6", "--out", "other", idioms=SHIFT, models=200)
+    assert case["name"] in cases("other")
+    sound = run("hunt", "--backend", "ort", "--replay", "3")
+    assert sound.code == 0 and "No finding: the sides agree" in sound.out and "main (" in sound.out
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "sides", [["--backend", "ort", "-t", "-O0"], ["--backend", "ort", "-r", "-O3"], ["--backend", "standin-planted"]]
+)
+def test_sides_that_are_sound_or_the_same_give_no_finding(planted, sides):
+    done = hunt(*sides, models=400)
+    assert (done.code, cases()) == (0, {}) and totals()["compared"] > 350
+    assert ("same-build" in done.out) == ("ort" in sides)
+
+
+@pytest.mark.full
+def test_on_onnx_runtime_it_finds_real_bugs_and_lists_silent_ones_first():
+    done = hunt("--backend", "ort", "--ops", "Pow", models=1200)
+    found = list(cases().values())
+    silent = [case["failure"] is None for case in found]
+    assert done.code == 1 and silent[0] and silent == sorted(silent, reverse=True)
+    assert any(case["name"].startswith("LayerNormFusion: ") for case in found)
+
+
+@pytest.mark.full
+def test_a_crash_a_hang_and_a_huge_allocation_each_cost_a_case_and_are_findings(planted):
+    flags = "-O1 --plant=crash,hang,hog"
+    idioms = EACH % "Erf|Tanh|Sin|Abs|Neg|Relu|Exp|Ceil"
+    done = hunt(
+        "--backend", "standin-planted", "-t", flags, "--timeout", "1.5", "--seed", "2", idioms=idioms, models=14
+    )
+    symptoms = {culprit(case)["operators"][0]: case["failure"]["symptom"] for case in cases().values()}
+    assert done.code == 1 and symptoms == {"Erf": "crash", "Tanh": "timeout", "Sin": "error"}
+    assert totals()["models"] == 14
+
+
+@pytest.mark.full
+def test_a_slow_compiler_gets_many_graphs_at_once_and_what_it_lacks_is_avoided(planted):
+    sides = ["--ref-backend", "ort", "--test-backend", "standin-slow", "-t", "-O1 --plant=commute,lack --log=compiles"]
+    done = hunt(*sides, idioms=f"{SHIFT}\n{EACH % 'Cos|Abs|Neg'}", models=400)
+    assert done.code == 1 and list(cases()) == ["Commute: Sub, wrong result"]
+    assert max(map(int, Path("compiles").read_text().split())) > 20
+    assert "Cos in float32" in totals()["avoided"] and 0 < totals()["unsupported"] < 25  # by chance, 65
+
+
+@pytest.mark.full
+def test_with_a_known_file_only_a_new_signature_is_red(planted):
+    known = ["--known", "known.json"]
+    assert hunt("--backend", "standin-planted", *known, "--update-known", idioms=SHIFT).code == 0
+    assert hunt(*COMMUTE, *known, idioms=SHIFT, models=200).code == 1
+    assert hunt(*COMMUTE, *known, "--update-known", idioms=SHIFT, models=200).code == 0
+    done = hunt(*COMMUTE, *known, idioms=SHIFT, models=100)
+    assert done.code == 0 and all(case["known"] for case in cases().values()) and cases()
+    assert run("report", "check-results", "--out", "merged").code == 1
+    assert run("report", "check-results", "--out", "merged", *known).code == 0
+    # A known bug that a hunt does not meet is neither gone nor forgotten.
+    assert hunt("--backend", "standin-planted", *known, "--update-known", idioms=SHIFT).code == 0
+    assert "Commute: operands of Sub" in Path("known.json").read_text()
+    assert run("report", "check-results", "--out", "merged", *known).code == 0
+
+
+@pytest.mark.full
+def test_ctrl_c_keeps_the_findings_and_leaves_no_process(planted):
+    marker = f"hunt-{os.getpid()}"
+    process = subprocess.Popen(
+        [*COMMAND, "hunt", *COMMUTE, "--ops", "Sub"], env={**os.environ, "MARKER": marker}, stdout=subprocess.PIPE
+    )
+    wait_until(lambda: Path("check-results/results.json").exists() and cases(), 120)
+    process.send_signal(signal.SIGINT)
+    assert b"silently wrong" in process.communicate()[0] and process.returncode == 130
+    assert cases() and not totals()["finished"]
+    assert all(Path(culprit(case)["reproducer"], "run.sh").is_file() for case in cases().values())
+    wait_until(lambda: not marked_processes(marker))
+
+
+@pytest.mark.full
+def test_near_a_model_it_hunts_in_small_windows_of_it(planted):
+    text = "(float[n,300] x) => (float[n,300] y) { a = MatMul(x, w) b = Sub(a, c) y = local.Odd(b) }"
+    save(text, weights={"w": floats(300, 300), "c": floats(300)})
+    done = hunt(*COMMUTE, "--near", "model.onnx", models=300)
+    case = cases()["Commute: operands of Sub"]
+    assert done.code == 1 and case["idiom"].startswith("near ") and "local.Odd" in done.out
+    assert Path(culprit(case)["reproducer"], "model.onnx").stat().st_size < 5000
+
+
+@pytest.mark.full
+def test_loss_by_design_is_listed_apart_and_is_not_red():
+    text = "lossy (float[4,4] x) => (y) <int8[4,4] w, float s = {0.02}> { v = DequantizeLinear(w, s) y = MatMul(x, v) }"
+    done = hunt("--backend", "ort", idioms=text, models=8)
+    assert done.code == 0 and "loss by design" in done.out
+    assert [(culprit(case)["kind"], case["expected"]) for case in cases().values()] == [("precision-loss", True)]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--backend", "standin-planted", "-t", "-O1 --plant=lack", "--ref-backend", "ort", "--ops", "Cos"], "no Cos"),
+        (["--backend", "ort", "-a", "--maccel=NNPA"], "no model had a node on it"),
+        (["--backend", "ort", "--near", "model.onnx", "--only-given"], "no part of model.onnx is a valid model"),
+    ],
+)
+def test_a_hunt_that_tested_nothing_is_inconclusive(planted, words, cause):
+    save("(float[1,2,2,2] x) => (float[1,2,0,0] y) { y = AveragePool <kernel_shape = [3, 3]> (x) }")
+    is_near = "--near" in words
+    done = hunt(*words[: -1 if is_near else None], idioms=None if is_near else EACH % "Cos", models=3)
+    assert done.code == 4 and cause in done.out and "INCONCLUSIVE" in done.out
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--budget", "0"], "--budget"),
+        (["-t", "-O3", "-a", "-O1"], "exclude each other"),
+        (["-t", "--disable=Nothing"], "has no such pass"),
+        (["--ops", "Matmul"], "did you mean MatMul"),
+        pytest.param(["--ops", "TfIdfVectorizer"], "no idiom has", marks=pytest.mark.full),
+        pytest.param(["--near", "none.onnx"], "none.onnx", marks=pytest.mark.full),
+        pytest.param(["--known", "none.json"], "does not exist", marks=pytest.mark.full),
+        pytest.param(["-a", "--shapeInformation=0:2"], "cannot fix the shapes", marks=pytest.mark.full),
+    ],
+)
+def test_bad_options_are_refused_and_an_earlier_report_does_not_stay_green(words, cause):
+    Path("check-results").mkdir()
+    Path("check-results/results.json").write_text('{"format": 1, "problems": [], "cases": []}')
+    done = run("hunt", "--backend", "ort", *words)
+    assert done.code == 2 and cause in done.err and "Traceback" not in done.err
+    assert cause in json.loads(Path("check-results/results.json").read_text())["problems"][0]

@@ -127,7 +127,8 @@ def test_a_printed_model_is_an_idiom():
         (ONE + "two (float[4] x) => (y) {\n y = Relu(x)\n", "own.idioms:4: this is not a whole graph"),
         (ONE.replace("${Relu|Neg}", "$op"), r"own.idioms:1: one cannot be read: \$op is not declared"),
         (ONE.replace("Neg", "Neg <"), "one cannot be read"),
-        (ONE.replace("${Relu|Neg}", "Rleu"), "one is not a valid model.*Rleu"),
+        (ONE.replace("${Relu|Neg}", "Rleu"), "no operator Rleu in opset 17"),
+        (ONE.replace("${Relu|Neg}(x)", "Add(x, c)"), "one is not a valid model.*Incompatible"),
         (ONE.replace("float[4] x", "x"), "x must be a tensor"),
     ],
 )

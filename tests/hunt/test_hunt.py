@@ -182,5 +182,5 @@ def test_bad_options_are_refused_and_an_earlier_report_does_not_stay_green(words
     Path("check-results").mkdir()
     Path("check-results/results.json").write_text('{"format": 1, "problems": [], "cases": []}')
     done = run("hunt", "--backend", "ort", *words)
-    assert done.code == 2 and cause in done.err and "Traceback" not in done.err
+    done.refuses(cause)
     assert cause in json.loads(Path("check-results/results.json").read_text())["problems"][0]

@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import onnx.parser
 
@@ -76,6 +76,15 @@ class Sketch:
         self.sources = {name: source for name, source in self.sources.items() if name in needed}
 
 
+@functools.cache
+def schema_of(operator: str, opset: int, domain: str) -> Any:
+    """None for an operator that ONNX does not have."""
+    try:
+        return onnx.defs.get_schema(operator, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
 def sketch_of(text: str) -> Sketch:
     """Raises ValueError for text that is no model."""
     return _parsed(text).copy()
@@ -98,6 +107,9 @@ def _parsed(text: str) -> Sketch:
         sources[name] = Source(value.dtype, value.shape, role, value.numbers())
     nodes = [node for node in graph.node if node.output and node.output[0] not in constants]
     opsets = {entry.domain: entry.version for entry in model.opset_import}
+    for node in walk.nested_nodes(nodes):
+        if not schema_of(node.op_type, opset := opsets.get(node.domain, 0), node.domain):
+            raise ValueError(f"ONNX has no operator {walk.operator(node)} in opset {opset}")
     sketch = Sketch(sources, nodes, [info.name for info in graph.output], opsets)
     sketch.prune()
     return sketch

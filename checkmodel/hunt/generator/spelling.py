@@ -14,6 +14,7 @@ SUFFIXES = (".idioms", ".onnxtext", ".onnxtxt")
 
 _DECLARATION = re.compile(r"^[ \t]*(\$\w+(?:[ \t]*,[ \t]*\$\w+)*)[ \t]*=(.*)$", re.MULTILINE)
 _VARIABLE, _INNERMOST_CHOICE = re.compile(r"\$\w+"), re.compile(r"\$\{([^{}]*)\}")
+_MORE_CHOICES = re.compile(r"\n\s*\|")
 _NAME = re.compile(r'([\w.-]+|"[^"]*")\s*\(')
 
 Choose = Callable[[Sequence[str]], str]
@@ -44,7 +45,7 @@ def _idioms_in(file: Path) -> Iterator[Idiom]:
     first = depth = 0
     for number, line in enumerate(text.splitlines(), 1):
         code = re.sub(r'("[^"]*")|#.*', lambda found: found[1] or "", line).rstrip()
-        if not own and _DECLARATION.match(code):
+        if not own and (_DECLARATION.match(code) or _MORE_CHOICES.match(f"\n{code}")):
             shared.append(code)
         elif code:
             first = first if own else number
@@ -53,7 +54,11 @@ def _idioms_in(file: Path) -> Iterator[Idiom]:
             body = "\n".join(own)
             if not depth and _ends_a_graph(body):
                 name = _NAME.search(body)
-                yield Idiom(name[1] if name else file.stem, "\n".join([*shared, body]), f"{file}:{first}")
+                yield Idiom(
+                    name[1] if name else file.stem,
+                    _MORE_CHOICES.sub("|", "\n".join([*shared, body])),
+                    f"{file}:{first}",
+                )
                 own = []
     if own:
         raise UsageError(f"--idioms {file}:{first}: this is not a whole graph, which ends with its nodes in braces")

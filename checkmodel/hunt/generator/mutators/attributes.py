@@ -10,7 +10,7 @@ import onnx
 
 from checkmodel.graph import walk
 from checkmodel.hunt.generator.mutators.edits import Edit
-from checkmodel.hunt.generator.sketch import Sketch
+from checkmodel.hunt.generator.sketch import Sketch, schema_of
 from checkmodel.tensors.protos import pb
 
 # These ask for randomness or for less precision, or only repeat a size.
@@ -29,15 +29,6 @@ _WORDS = {
     "Pad.mode": ("constant", "reflect", "edge"),
     "Resize.mode": ("nearest", "linear", "cubic"),
 }
-
-
-@functools.cache
-def schema_of(operator: str, opset: int, domain: str) -> Any:
-    """None for an operator that ONNX does not have."""
-    try:
-        return onnx.defs.get_schema(operator, opset, domain)
-    except onnx.defs.SchemaError:
-        return None
 
 
 @functools.cache

@@ -9,9 +9,8 @@ import numpy as np
 import onnx
 
 from checkmodel.graph import walk
-from checkmodel.hunt.generator.mutators.attributes import schema_of
 from checkmodel.hunt.generator.mutators.edits import Edit
-from checkmodel.hunt.generator.sketch import Sketch, Source
+from checkmodel.hunt.generator.sketch import Sketch, Source, schema_of
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 

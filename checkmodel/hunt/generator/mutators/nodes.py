@@ -9,9 +9,8 @@ import numpy as np
 import onnx
 
 from checkmodel.graph import inline
-from checkmodel.hunt.generator.mutators.attributes import schema_of
 from checkmodel.hunt.generator.mutators.edits import Aspect, Edit
-from checkmodel.hunt.generator.sketch import USUAL_SIZE, Sketch, Source
+from checkmodel.hunt.generator.sketch import USUAL_SIZE, Sketch, Source, schema_of
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 

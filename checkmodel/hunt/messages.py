@@ -44,6 +44,7 @@ class Lead:
     key: str
     is_silent: bool
     symptom: str
+    is_telling: bool  # whether that alone says which bug it is
     operators: list[str]
     features: list[str]  # to avoid, if it is nothing new
     cost: float  # in plain models

@@ -11,9 +11,9 @@ from checkmodel.hunt.messages import Examination, Haul, Lead, Search, Survey
 from checkmodel.hunt.steering import Steering, add
 
 _INDICES, _MODELS = 2000, 100  # that one search may choose from, and may run
-_FIRST_BATCH, _LARGEST_BATCH = 8, 32
+_FIRST_BATCH, _LARGEST_BATCH = 16, 32
 _MOST_TRIES = 3  # of leads with one key, if they keep being dismissed
-_FIRST_GUESS = {False: 1.0, True: 15.0}  # seconds for a diagnosis, by whether compiles are slow
+_SEARCHES_FOR_A_DIAGNOSIS = 3  # how long one is taken to last, until some have been made
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Planner:
         self._batch = _FIRST_BATCH if survey.is_slow else 1
         self._next_index, self._models_left = 0, math.inf if most_models is None else most_models
         self._seconds = {"searching": 0.0, "examining": 0.0}
-        self._examined = 0
+        self._searched = self._examined = 0
         self._culprits: list[_Culprit] = []
 
     @property
@@ -75,9 +75,10 @@ class Planner:
     def next_step(self, seconds_left: float) -> Lead | Search | None:
         """Searching stops while there is still time to examine what it has turned up."""
         waiting = [lead for lead in self.open_leads if not self.trail_of(lead).is_busy]
-        each = (self._seconds["examining"] + _FIRST_GUESS[self._is_slow]) / (self._examined + 1)
+        guess = _SEARCHES_FOR_A_DIAGNOSIS * self._seconds["searching"] / max(self._searched, 1)
+        each = (self._seconds["examining"] + guess) / (self._examined + 1)
         needed = 1.5 * each * (1 + len(waiting) / self._jobs)
-        may_search = self._models_left > 0 and (seconds_left > needed or not self._seconds["searching"])
+        may_search = self._models_left > 0 and seconds_left > needed
         is_behind = self._seconds["examining"] > self._seconds["searching"]
         if waiting and (self._is_urgent(waiting[0]) or not is_behind or not may_search):
             self.trail_of(waiting[0]).is_busy = True
@@ -90,6 +91,7 @@ class Planner:
 
     def searched(self, search: Search, haul: Haul, seconds: float) -> None:
         self._seconds["searching"] += seconds
+        self._searched += 1
         self._models_left += search.most_models - haul.counts.get("models", 0)
         wasted = dict(haul.wasted)
         for lead in haul.leads:
@@ -101,9 +103,9 @@ class Planner:
                 trail.waiting.append(lead)
         self._settle_repeats()
         self.steering.learn(haul.useful, wasted, haul.lacking)
-        if self._is_slow:  # each model that does not compile splits its batch
+        if self._is_slow:  # a large batch is cheap, unless it has to be halved again and again
             failed = haul.counts.get("splits", 0)
-            self._batch = min(self._batch + 4, _LARGEST_BATCH) if not failed else max(self._batch * 3 // 4, 4)
+            self._batch = min(self._batch + 4, _LARGEST_BATCH) if not failed else max(self._batch * 3 // 4, 8)
 
     def examined(self, lead: Lead, found: Examination, seconds: float) -> None:
         self._seconds["examining"] += seconds
@@ -116,7 +118,7 @@ class Planner:
             and found.result.diagnosis
             and (guilty := found.result.diagnosis.culprits[0].operators)
         ):
-            self._culprits.append(_Culprit(lead.symptom, set(guilty), found.signature))
+            self._culprits.append(_Culprit(lead.symptom, set() if lead.is_telling else set(guilty), found.signature))
             self._settle_repeats()
         if self._is_slow:
             self.steering.learn({}, dict.fromkeys(lead.features, lead.cost))

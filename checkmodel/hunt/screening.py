@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -56,7 +57,7 @@ class Screen:
         self._reference, self.test = setup.sides.by_role()["reference"], setup.sides.test
         self.is_slow = self._reference.has_builds or self.test.has_builds
         self.has_device = any(side.describe_device() for side in (self._reference, self.test))
-        self.splits = 0  # of batches that failed
+        self.splits = 0  # of batches whose failure named no graph
         # One model that a compiler rejects would cost a whole batch, so a quick backend sees each one first.
         self._vetter = self.backend(choice.QUICK_EVALUATOR) if self._reference.has_builds else self._reference
         narrow = narrow_format(setup)
@@ -102,6 +103,12 @@ class Screen:
         whole = self.run(backend, *merged(models))
         if not whole.failure:
             return [_part_of(whole, prefix_of(position)) for position in range(len(models))]
+        named = [at for at in range(len(models)) if re.search(rf"\b{prefix_of(at)}", whole.failure.message)]
+        if len(named) == 1:  # what the compiler declines needs no second look
+            at = named[0]
+            others = self._run_together(backend, [*models[:at], *models[at + 1 :]])
+            own = [whole] if whole.failure.unsupported else self._run_together(backend, [models[at]])
+            return [*others[:at], *own, *others[at:]]
         self.splits += 1
         half = len(models) // 2
         return self._run_together(backend, models[:half]) + self._run_together(backend, models[half:])

@@ -152,4 +152,4 @@ class Searcher:
             features = [*steering.of_draft(alarm.draft), *steering.of_model(alarm.draft, alarm.built)]
         operators = [node.op_type for node in walk.all_nodes(alarm.built.proto)]
         is_silent, symptom = alarm.failure is None, signatures.symptom_of(alarm)
-        return Lead(alarm.draft.index, key, is_silent, symptom, operators, features, cost)
+        return Lead(alarm.draft.index, key, is_silent, symptom, signatures.is_telling(alarm), operators, features, cost)

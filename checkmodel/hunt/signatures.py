@@ -16,6 +16,7 @@ from checkmodel.values.endings import ending_of
 from checkmodel.values.results import Culprit, Result
 
 LOSS = "precision-loss"
+_QUOTED_OPERATION = re.compile(r"'([a-z]+\.[\w.]+)'")  # of a compiler's IR, and no name of the model's
 
 
 def operators_of(alarm: Screened) -> str:
@@ -26,14 +27,26 @@ def _operators(names: Iterable[str]) -> str:
     return "+".join(sorted(set(names) - {"Constant"}))
 
 
+def _words(alarm: Screened) -> tuple[str, ...]:
+    """Of its failure, without the model's names and numbers."""
+    assert alarm.failure
+    names = {name for node in walk.all_nodes(alarm.built.proto) for name in (node.op_type, *node.input, *node.output)}
+    cause = ending_of(Result("test-failed", failure=alarm.failure)).how.partition(": ")[2]
+    message = _QUOTED_OPERATION.sub(r"\1", cause)
+    return signature_of(replace(alarm.failure, symptom="error", message=message), names)[2:]
+
+
+def is_telling(alarm: Screened) -> bool:
+    """Whether a compiler has said what is wrong, as in an assertion. Any operator may lead to that."""
+    return alarm.failure is not None and alarm.failure.stage == "compile" and bool(_words(alarm))
+
+
 def symptom_of(alarm: Screened) -> str:
     """A failure's words are too many for a name, so a digest stands for them."""
     if (failure := alarm.failure) is None:
         return "wrong result"
-    names = {name for node in walk.all_nodes(alarm.built.proto) for name in (node.op_type, *node.input, *node.output)}
-    cause = ending_of(Result("test-failed", failure=failure)).how.partition(": ")[2]
-    words = signature_of(replace(failure, symptom="error", message=cause), names)[2:]
-    return " ".join([failure.stage, failure.symptom, *([value_digest(words)[:4]] if words else [])])
+    digest = value_digest(words)[:4] if (words := _words(alarm)) else ""
+    return f"{failure.stage} {failure.symptom} {digest}".strip()
 
 
 def before_diagnosis(alarm: Screened, backend: Backend, cure: Sequence[str] = (), is_loss: bool = False) -> str:
@@ -56,7 +69,8 @@ def after_diagnosis(alarm: Screened, backend: Backend, culprit: Culprit) -> str:
         return f"the reference: {operators}"
     if culprit.passes and edit and not backend.has_builds:
         return _in_pass(backend, culprit.passes, edit.topic)
-    return _in_pass(backend, culprit.passes, f"{operators}, {symptom_of(alarm)}")
+    symptom = symptom_of(alarm)
+    return _in_pass(backend, culprit.passes, symptom if is_telling(alarm) else f"{operators}, {symptom}")
 
 
 def _in_pass(backend: Backend, passes: Sequence[str], detail: str) -> str:

@@ -11,6 +11,8 @@ import pytest
 from helpers import COMMAND, cases, floats, marked_processes, run, save, wait_until
 from junitparser import JUnitXml
 
+pytestmark = pytest.mark.full
+
 COMMUTE = ["--backend", "standin-planted", "-t", "-O1 --plant=commute"]
 SHIFT = "shift (float[4,4] x) => (y) <float[4] c> { a = Abs(x) y = Sub(a, c) }"
 EACH = "each (float[4] x) => (y) { y = ${%s}(x) }"
@@ -49,7 +51,6 @@ def test_a_short_seeded_hunt_finds_the_planted_fault_and_says_what_sets_it_off(p
     assert JUnitXml.fromfile("check-results/junit.xml").failures == len(cases())
 
 
-@pytest.mark.full
 def test_a_finding_replays_and_keeps_its_signature_on_another_seed(planted):
     hunt(*COMMUTE, "--seed", "5", idioms=SHIFT, models=200)
     case = cases()["Commute: operands of Sub"]
@@ -61,7 +62,6 @@ def test_a_finding_replays_and_keeps_its_signature_on_another_seed(planted):
     assert sound.code == 0 and "No finding: the sides agree" in sound.out and "main (" in sound.out
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     "sides", [["--backend", "ort", "-t", "-O0"], ["--backend", "ort", "-r", "-O3"], ["--backend", "standin-planted"]]
 )
@@ -71,7 +71,6 @@ def test_sides_that_are_sound_or_the_same_give_no_finding(planted, sides):
     assert ("same-build" in done.out) == ("ort" in sides)
 
 
-@pytest.mark.full
 def test_on_onnx_runtime_it_finds_real_bugs_and_lists_silent_ones_first():
     done = hunt("--backend", "ort", "--ops", "Pow", models=1200)
     found = list(cases().values())
@@ -80,7 +79,6 @@ def test_on_onnx_runtime_it_finds_real_bugs_and_lists_silent_ones_first():
     assert any(case["name"].startswith("LayerNormFusion: ") for case in found)
 
 
-@pytest.mark.full
 def test_a_crash_a_hang_and_a_huge_allocation_each_cost_a_case_and_are_findings(planted):
     flags = "-O1 --plant=crash,hang,hog"
     idioms = EACH % "Erf|Tanh|Sin|Abs|Neg|Relu|Exp|Ceil"
@@ -92,7 +90,6 @@ def test_a_crash_a_hang_and_a_huge_allocation_each_cost_a_case_and_are_findings(
     assert totals()["models"] == 14
 
 
-@pytest.mark.full
 def test_a_slow_compiler_gets_many_graphs_at_once_and_what_it_lacks_is_avoided(planted):
     sides = ["--ref-backend", "ort", "--test-backend", "standin-slow", "-t", "-O1 --plant=commute,lack --log=compiles"]
     done = hunt(*sides, idioms=f"{SHIFT}\n{EACH % 'Cos|Abs|Neg'}", models=400)
@@ -101,7 +98,6 @@ def test_a_slow_compiler_gets_many_graphs_at_once_and_what_it_lacks_is_avoided(p
     assert "Cos in float32" in totals()["avoided"] and 0 < totals()["unsupported"] < 25  # by chance, 65
 
 
-@pytest.mark.full
 def test_with_a_known_file_only_a_new_signature_is_red(planted):
     known = ["--known", "known.json"]
     assert hunt("--backend", "standin-planted", *known, "--update-known", idioms=SHIFT).code == 0
@@ -109,15 +105,15 @@ def test_with_a_known_file_only_a_new_signature_is_red(planted):
     assert hunt(*COMMUTE, *known, "--update-known", idioms=SHIFT, models=200).code == 0
     done = hunt(*COMMUTE, *known, idioms=SHIFT, models=100)
     assert done.code == 0 and all(case["known"] for case in cases().values()) and cases()
-    assert run("report", "check-results", "--out", "merged").code == 1
     assert run("report", "check-results", "--out", "merged", *known).code == 0
+    Path("empty.json").touch()
+    assert run("report", "check-results", "--out", "merged", "--known", "empty.json").code == 1
     # A known bug that a hunt does not meet is neither gone nor forgotten.
     assert hunt("--backend", "standin-planted", *known, "--update-known", idioms=SHIFT).code == 0
     assert "Commute: operands of Sub" in Path("known.json").read_text()
     assert run("report", "check-results", "--out", "merged", *known).code == 0
 
 
-@pytest.mark.full
 def test_ctrl_c_keeps_the_findings_and_leaves_no_process(planted):
     marker = f"hunt-{os.getpid()}"
     process = subprocess.Popen(
@@ -131,7 +127,6 @@ def test_ctrl_c_keeps_the_findings_and_leaves_no_process(planted):
     wait_until(lambda: not marked_processes(marker))
 
 
-@pytest.mark.full
 def test_near_a_model_it_hunts_in_small_windows_of_it(planted):
     text = "(float[n,300] x) => (float[n,300] y) { a = MatMul(x, w) b = Sub(a, c) y = local.Odd(b) }"
     save(text, weights={"w": floats(300, 300), "c": floats(300)})
@@ -141,7 +136,6 @@ def test_near_a_model_it_hunts_in_small_windows_of_it(planted):
     assert Path(culprit(case)["reproducer"], "model.onnx").stat().st_size < 5000
 
 
-@pytest.mark.full
 def test_loss_by_design_is_listed_apart_and_is_not_red():
     text = "lossy (float[4,4] x) => (y) <int8[4,4] w, float s = {0.02}> { v = DequantizeLinear(w, s) y = MatMul(x, v) }"
     done = hunt("--backend", "ort", idioms=text, models=8)
@@ -149,7 +143,6 @@ def test_loss_by_design_is_listed_apart_and_is_not_red():
     assert [(culprit(case)["kind"], case["expected"]) for case in cases().values()] == [("precision-loss", True)]
 
 
-@pytest.mark.full
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
@@ -172,10 +165,10 @@ def test_a_hunt_that_tested_nothing_is_inconclusive(planted, words, cause):
         (["-t", "-O3", "-a", "-O1"], "exclude each other"),
         (["-t", "--disable=Nothing"], "has no such pass"),
         (["--ops", "Matmul"], "did you mean MatMul"),
-        pytest.param(["--ops", "TfIdfVectorizer"], "no idiom has", marks=pytest.mark.full),
-        pytest.param(["--near", "none.onnx"], "none.onnx", marks=pytest.mark.full),
-        pytest.param(["--known", "none.json"], "does not exist", marks=pytest.mark.full),
-        pytest.param(["-a", "--shapeInformation=0:2"], "cannot fix the shapes", marks=pytest.mark.full),
+        (["--ops", "TfIdfVectorizer"], "no idiom has"),
+        (["--near", "none.onnx"], "none.onnx"),
+        (["--known", "none.json"], "does not exist"),
+        (["-a", "--shapeInformation=0:2"], "cannot fix the shapes"),
     ],
 )
 def test_bad_options_are_refused_and_an_earlier_report_does_not_stay_green(words, cause):

@@ -13,6 +13,12 @@ PASSES = ["Tidy", "Commute", "Lower"]
 STRIKES = {"crash": "Erf", "hang": "Tanh", "hog": "Sin", "lack": "Cos"}
 
 
+def nodes_in(graph):
+    for node in graph.node:
+        yield node
+        yield from (inner for entry in node.attribute for inner in nodes_in(entry.g))
+
+
 class Planted(checkmodel.Backend):
     name = "standin-planted"
     levels = ("-O0", "-O1")
@@ -38,7 +44,7 @@ class Planted(checkmodel.Backend):
         if self.log:
             with open(self.log, "a") as stream:  # noqa: PTH123
                 print(len(model.graph.node), file=stream)
-        operators = {node.op_type for node in model.graph.node}
+        operators = {node.op_type for node in nodes_in(model.graph)}
         struck = [plant for plant in self.plants if STRIKES.get(plant) in operators and "Lower" in self.passes]
         (job.folder / "model.onnx").write_bytes(model.SerializeToString())
         options = {"model": str(job.folder / "model.onnx"), "struck": struck}

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from checkmodel.cli import interrupts, streams
+from checkmodel.cli.imports import quick_imports
 from checkmodel.values.errors import describe_error
 from checkmodel.values.terms import BISECT_CODES
 from checkmodel.values.text import printable
@@ -31,7 +32,8 @@ def main(arguments: Sequence[str]) -> int:
     skip = BISECT_CODES["skip"] if any(word.partition("=")[0] == "--bisect-for" for word in arguments) else 0
     try:
         with interrupts.undisguised():
-            command = getattr(importlib.import_module(f"checkmodel.cli.{module}"), function)
+            with quick_imports():
+                command = getattr(importlib.import_module(f"checkmodel.cli.{module}"), function)
             code: int = command(arguments[1:] if named else arguments)
     except KeyboardInterrupt as interrupt:
         return _fail("interrupted", 128 + getattr(interrupt, "signal", signal.SIGINT))

@@ -44,7 +44,7 @@ examples:
   checkmodel hunt --backend ort --near model.onnx --known known.json
 
 exit codes:
-  0 nothing new   1 a new finding   2 error   4 no model was compared"""
+  0 nothing new   1 a new finding   2 error   4 inconclusive, as when no model was compared"""
 SIDE_FIELDS = (
     *("ref", "test", "extra", "backend", "ref_backend", "test_backend", "ref_compiler", "test_compiler"),
     *("compiler_id", "timeout", "cache_dir", "no_cache", "log_level"),
@@ -200,7 +200,7 @@ def _add_cluster(parser: Parser) -> None:
 
 
 def _add_known(parser: Parser) -> None:
-    parser.add_argument("--known", metavar="FILE", type=options.path, help="fail only for what is worse than in FILE")
+    parser.add_argument("--known", metavar="FILE", type=options.path, help="fail only for what FILE does not foresee")
     parser.add_argument("--update-known", action="store_true", help="write that file from these results, and exit 0")
 
 

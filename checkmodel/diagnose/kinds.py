@@ -95,7 +95,7 @@ def classify(
     reference, test = (seen.outputs, candidate.expected) if problem.swapped else (candidate.expected, seen.outputs)
     sides: dict[Role, Values] = {"reference": reference, "test": test}
     if not (names := [name for name in seen.failing_names if name in reference and name in test]):
-        return Judgement("undetermined", f"only one side has the output {', '.join(seen.failing_names)}")
+        return _missing_output(problem, candidate, seen)
     experiments.announce("evaluating in float64")
     single = exact = evaluate(experiments, candidate, ORACLE)
     if not isinstance(single, str) and not isinstance(double := evaluate(experiments, candidate, EXACT_ORACLE), str):
@@ -124,6 +124,21 @@ def classify(
     if kind != "undetermined" and not models_differ and (doubt := _doubt(problem, candidate, seen)):
         return Judgement("undetermined", f"{doubt}. {evidence}")
     return Judgement(kind, f"{evidence} {reason}")
+
+
+def _missing_output(problem: Problem, candidate: Candidate, seen: Observation) -> Judgement:
+    """With one model on both sides, that says which outputs there must be."""
+    evidence, outline = (
+        f"only one side has the output {', '.join(seen.failing_names)}",
+        candidate.suspect.model().outline,
+    )
+    if (
+        candidate.has_two_models
+        or outline is None
+        or {info.name for info in outline.graph.output} != set(candidate.expected)
+    ):
+        return Judgement("undetermined", evidence)
+    return Judgement("reference-wrong" if problem.swapped else "wrong-code", evidence)
 
 
 def _doubt(problem: Problem, candidate: Candidate, observation: Observation) -> str | None:

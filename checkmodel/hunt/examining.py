@@ -33,6 +33,7 @@ _ENDINGS = {
     "rejected": "the reference does not run it",
 }
 _NEIGHBOURS, _FEW_NEIGHBOURS, _MOST_SHOWN = 10, 3, 3
+_LOOKS, _RUNS_OF_THE_UNSTEADY = 6, 30
 _TIMEOUTS_FOR_A_DIAGNOSIS = 5
 
 
@@ -41,25 +42,36 @@ def examine(screen: Screen, ground: Ground, index: int) -> Examination:
     try:
         draft = draft_of([Idiom(*entry) for entry in ground.idioms], ground.seed, index)
         about = Examination(idiom=draft.idiom, differences=[edit.text for edit in draft.edits])
-        seen = screen.one(draft)
+        # A race, or memory that was never written, does not show every time.
+        for _ in range(_LOOKS):
+            if (seen := screen.one(draft)).ending != "agrees":
+                break
         model = native.to_text(seen.built.proto)
         about = replace(about, model=model, was_compared=seen.was_compared, was_on_device=seen.is_on_device)
         if seen.ending != "alarm":
-            raise Dismissed(_ENDINGS[seen.ending], seen.failure.message if seen.failure else "")
-        return _diagnosed(screen, triage.least_case(screen, seen), about)
+            raise Dismissed(_ENDINGS[seen.ending], seen.failure.message if seen.failure else "", is_open=True)
+        alarm = triage.least_case(screen, seen)
+        try:
+            return _diagnosed(screen, alarm, about, None)
+        except Dismissed as error:
+            if not error.is_open:
+                raise
+        return _diagnosed(screen, alarm, about, _RUNS_OF_THE_UNSTEADY)
     except Invalid as error:
         return replace(about, dismissal=triage.INVALID, detail=str(error))
     except Dismissed as error:
-        return replace(about, dismissal=error.cause, detail=error.detail)
+        return replace(about, dismissal=error.cause, detail=error.detail, is_open=error.is_open)
     except OutOfTime:
         return replace(about, is_out_of_time=True)
 
 
-def _diagnosed(screen: Screen, alarm: Screened, about: Examination) -> Examination:
+def _diagnosed(screen: Screen, alarm: Screened, about: Examination, runs: int | None) -> Examination:
     left = screen.runner.deadline - time.monotonic()
     budget = min(left, _TIMEOUTS_FOR_A_DIAGNOSIS * screen.setup.case.timeout)
     with scratch_folder() as folder:
-        case = replace(triage.check_of(screen, alarm), diagnose=True, reproducer=folder, budget=budget)
+        case = replace(
+            triage.check_of(screen, alarm), diagnose=True, reproducer=folder, budget=budget, n_iteration=runs
+        )
         try:
             result = api.execute(case, screen.runner, pictures=True, inspect=triage.require_failure)
         finally:
@@ -72,7 +84,9 @@ def _diagnosed(screen: Screen, alarm: Screened, about: Examination) -> Examinati
             is_rounding = all(culprit.kind == "rounding" for culprit in result.diagnosis.culprits)
             raise Dismissed(triage.ROUNDING if is_rounding else "the diagnosis finds no side wrong", evidence)
         if (culprit := next((culprit for culprit in culprits if culprit.reproducer), None)) is None:
-            raise Dismissed("its reproducer does not fail in the same way", " ".join(result.diagnosis.notes))
+            raise Dismissed(
+                "its reproducer does not fail in the same way", " ".join(result.diagnosis.notes), is_open=True
+            )
         files = _files(Path(culprit.reproducer or ""))
     if culprit.kind == "nondeterministic" and not screen.is_slow:  # such as reading memory that was never written
         culprit = replace(culprit, passes=triage.quick_blame(screen, alarm)[0])

@@ -23,8 +23,8 @@ class Ledger:
         self._folder, self._like, self._seed, self._replay_command = out / "reproducers", like, seed, replay_command
         self._records: dict[str, Record] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._records)
+    def __contains__(self, signature: str) -> bool:
+        return signature in self._records
 
     def records(self) -> list[Record]:
         """Silent wrong answers first, and loss by design last."""

@@ -67,6 +67,7 @@ class Examination:
 
     dismissal: str = ""
     detail: str = ""
+    is_open: bool = False  # nothing explains its alarm
     is_out_of_time: bool = False
     signature: str = ""
     idiom: str = ""

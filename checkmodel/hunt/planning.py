@@ -23,6 +23,7 @@ class Trail:
     waiting: list[Lead] = field(default_factory=list)
     tries: int = 0
     is_busy: bool = False
+    open_lead: Lead | None = None  # one that was examined, and is neither a finding nor explained
     signature: str | None = None
     hits: int = 0  # not yet in the ledger
 
@@ -44,12 +45,18 @@ class Planner:
         self._culprits: list[_Culprit] = []
 
     @property
-    def open_leads(self) -> list[Lead]:
+    def _waiting(self) -> list[Lead]:
         """One for each trail that has had no verdict, the most promising first."""
         trails = [trail for trail in self._trails.values() if trail.waiting and not trail.signature]
         return [
             trail.waiting[0] for trail in sorted(trails, key=lambda t: (t.tries, not self._is_urgent(t.waiting[0])))
         ]
+
+    @property
+    def unsettled(self) -> list[Lead]:
+        """One for each trail that may hide a bug: it had no examination, or one that explained nothing."""
+        trails = (trail for trail in self._trails.values() if not trail.signature)
+        return [lead for trail in trails if (lead := trail.open_lead if trail.tries else trail.waiting[0])]
 
     def _is_urgent(self, lead: Lead) -> bool:
         return lead.is_silent and not self._lookalike(lead)
@@ -65,7 +72,7 @@ class Planner:
 
     def _settle_repeats(self) -> None:
         """The same words from the same operators are the same bug. Wrong values say too little for that."""
-        for lead in self.open_leads:
+        for lead in self._waiting:
             if not lead.is_silent and not self.trail_of(lead).is_busy:
                 self.trail_of(lead).signature = self._lookalike(lead)
 
@@ -74,10 +81,10 @@ class Planner:
 
     def next_step(self, seconds_left: float) -> Lead | Search | None:
         """Searching stops while there is still time to examine what it has turned up."""
-        waiting = [lead for lead in self.open_leads if not self.trail_of(lead).is_busy]
+        waiting = [lead for lead in self._waiting if seconds_left > 0 and not self.trail_of(lead).is_busy]
         guess = _SEARCHES_FOR_A_DIAGNOSIS * self._seconds["searching"] / max(self._searched, 1)
         each = (self._seconds["examining"] + guess) / (self._examined + 1)
-        needed = 1.5 * each * (1 + len(waiting) / self._jobs)
+        needed = 2 * each * (1 + len(waiting) / self._jobs)
         may_search = self._models_left > 0 and seconds_left > needed
         is_behind = self._seconds["examining"] > self._seconds["searching"]
         if waiting and (self._is_urgent(waiting[0]) or not is_behind or not may_search):
@@ -113,6 +120,7 @@ class Planner:
         trail = self.trail_of(lead)
         trail.is_busy, trail.signature, trail.tries = False, found.signature or None, trail.tries + 1
         trail.waiting.remove(lead)
+        trail.open_lead = lead if found.is_open else trail.open_lead
         if (
             found.result is not None
             and found.result.diagnosis

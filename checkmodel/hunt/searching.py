@@ -23,6 +23,7 @@ from checkmodel.hunt.screening import Screen, Screened
 _SECONDS = 3.0  # at the latest, the coordinator then hears of it, and can steer
 _SHARE_OF_THE_UNTOUCHED = 0.1
 _NUMBERS = re.compile(r"[0-9,]+")
+_REFERENCE_DIED = "the reference crashed or hung, which a hunt with the sides swapped would examine"
 _STALEST = 3  # so that a small ground, as with --ops, still gets its turn
 _COST_IN_A_BATCH = 8  # of a model that fails to compile, in plain ones: the batch is split to find it
 
@@ -122,6 +123,8 @@ class Searcher:
         if seen.failure and not seen.was_compared:
             self._haul.obstacles[:] = [f"the {seen.failure.side} side says: {first_line(seen.failure.message)}"]
             self._haul.lacking.extend(features if seen.ending == "unsupported" else ())
+            if seen.failure.symptom != "error":
+                self._dismissed[_REFERENCE_DIED] += 1
             was_compiled = self._screen.is_slow and seen.failure.stage == "compile"
             steering.add(self._haul.wasted, features, _COST_IN_A_BATCH if was_compiled else 1)
         elif seen.ending == "agrees":
@@ -139,7 +142,10 @@ class Searcher:
             alarm = triage.least_case(self._screen, alarm)
             key = signatures.before_diagnosis(alarm, self._screen.test, *triage.quick_blame(self._screen, alarm))
         except triage.Dismissed as dismissal:
-            self._dismissed[dismissal.cause] += 1
+            if dismissal.is_open:  # an examination tries harder
+                key = signatures.before_diagnosis(alarm, self._screen.test)
+            else:
+                self._dismissed[dismissal.cause] += 1
         cost = (time.monotonic() - started) / seconds_for_each
         if key is None:
             steering.add(self._haul.wasted, steering.of_alarm(alarm.draft, alarm.built), cost)

@@ -25,10 +25,9 @@ from checkmodel.system.child import POLL_SECONDS
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.records import HuntTotals, Label, Record, Run, Summary
 from checkmodel.values.results import from_plain, to_plain
-from checkmodel.values.text import count
 
 _REPORT_SECONDS = 30
-_SECONDS_TO_FINISH = 0.5
+_SECONDS_TO_REPORT, _SECONDS_TO_ANSWER = 0.3, 0.5  # at the end of the budget: for this process, and for a scout
 _MOST_LOSSES_IN_A_ROW = 10
 _COUNTED = ("models", "compared", "unsupported", "rejected", "invalid")
 
@@ -61,7 +60,8 @@ class Session:
 
     @property
     def _seconds_left(self) -> float:
-        return self._started + self._command.budget - _SECONDS_TO_FINISH - time.monotonic()
+        """For the scouts."""
+        return self._started + self._command.budget - _SECONDS_TO_REPORT - _SECONDS_TO_ANSWER - time.monotonic()
 
     def _ask(self, task: dict[str, Any], least_seconds: float = 0) -> Any:
         return self._scouts.ask({**task, "ground": self._ground, "seconds": max(self._seconds_left, least_seconds)})
@@ -71,6 +71,7 @@ class Session:
         is_finished = False
         try:
             write_all(self.summary(), self._command.out)
+            on_change(None)
             if self._command.replay is not None:
                 self._replay(self._command.replay, on_change)
             elif self._has_idioms:
@@ -89,6 +90,8 @@ class Session:
             raise UsageError(f"case {index} cannot be replayed: {first_line(error.message)}") from None
         self._counts.update({"models": 1, "compared": found.was_compared, "on_device": found.was_on_device})
         self._obstacle = found.dismissal
+        if found.is_out_of_time:
+            raise UsageError(f"the budget ran out before case {index} was settled; --budget raises it")
         if record := self._enter(index, found):
             self._ledger.count(found.signature, 1)
             on_change(record)
@@ -96,7 +99,7 @@ class Session:
     def _hunt(self, on_change: Callable[[Record | None], None]) -> None:
         answers: queue.SimpleQueue[tuple[Step, Any, float]] = queue.SimpleQueue()
         busy, written = 0, time.monotonic()
-        while self._seconds_left > 0:
+        while self._seconds_left > -_SECONDS_TO_ANSWER:
             while busy < self._scouts.jobs and (step := self._planner.next_step(self._seconds_left)):
                 threading.Thread(target=self._carry_out, args=(step, answers), daemon=True).start()
                 busy += 1
@@ -148,7 +151,7 @@ class Session:
         if not self._counts["lost"]:
             self.notes.append(f"the hunt lost one of its own processes, and went on: {cause}")
         self._counts["lost"] += 1
-        return to_plain(Haul() if isinstance(step, Search) else Examination("the process that examined it was lost"))
+        return to_plain(Haul() if isinstance(step, Search) else Examination("its examination was lost", is_open=True))
 
     def _enter(self, index: int, found: Examination) -> Record | None:
         record = self._ledger.enter(index, found) if found.signature else None
@@ -159,6 +162,10 @@ class Session:
     def _judged(self, record: Record) -> Record:
         return self._known.judged(record) if self._known else record
 
+    def _is_known(self, signature: str) -> bool:
+        is_in_file = self._known and self._known.ending((self._name, self._scouts.arch, signature))
+        return bool(is_in_file) or signature in self._ledger
+
     def totals(self, is_finished: bool = False) -> HuntTotals:
         counts: dict[str, Any] = {name: self._counts[name] for name in _COUNTED}
         return HuntTotals(
@@ -168,7 +175,7 @@ class Session:
             on_device=self._counts["on_device"] if self.survey.has_device else None,
             first_finding=self._first_finding,
             dismissed=dict(self._dismissed.most_common()),
-            unexamined=[lead.index for lead in self._planner.open_leads if not self._planner.trail_of(lead).tries],
+            unsettled=[lead.index for lead in self._planner.unsettled if not self._is_known(lead.key)],
             avoided=self._planner.steering.avoided(),
             obstacle="" if self._counts["compared"] else self._obstacle,
             reference=self.survey.reference,
@@ -182,10 +189,7 @@ class Session:
             self._ledger.count(signature, hits)
         records, totals = list(map(self._judged, self._ledger.records())), self.totals(is_finished)
         run, notes = Run(self._name, self._scouts.arch, hunt=totals), list(self.notes)
-        if totals.unexamined:
-            first = self._command.replaying(totals.unexamined[0])
-            notes.append(
-                f"there was no time to examine {count(len(totals.unexamined), 'alarm')}; the first is: {first}"
-            )
+        if totals.unsettled:
+            notes.append(f"the first alarm that is not settled: {self._command.replaying(totals.unsettled[0])}")
         summary = Summary(records, [run], unfinished(run) + nothing_checked(run, records), notes=notes)
         return summary if self._known and self._known.updating else concluded(summary, self._known)

@@ -30,12 +30,14 @@ INVALID = "the model is invalid, or ONNX leaves its result open"
 NO_WITNESS = "no independent evaluation runs the model"
 DISPUTED = "the independent evaluation agrees with neither side"
 ROUNDING = "rounding explains it"
-UNSTEADY = "it did not happen again"
+UNSTEADY = "a check of the same model did not repeat it"
 
 
 class Dismissed(Exception):
-    def __init__(self, cause: str, detail: str = "") -> None:
-        self.cause, self.detail = cause, detail
+    """`is_open` means that nothing explains the alarm, so that it may still be a bug."""
+
+    def __init__(self, cause: str, detail: str = "", is_open: bool = False) -> None:
+        self.cause, self.detail, self.is_open = cause, detail, is_open
 
 
 def least_case(screen: Screen, alarm: Screened) -> Screened:
@@ -105,8 +107,11 @@ def check_of(screen: Screen, alarm: Screened) -> Case:
 
 def require_failure(evidence: Evidence) -> None:
     result = evidence.result
-    if result.status not in ("mismatch", "test-failed") or (result.failure and result.failure.unsupported):
-        raise Dismissed(ROUNDING if any(item.max_abs or item.excused for item in result.outputs) else UNSTEADY)
+    if result.status in ("mismatch", "test-failed") and not (result.failure and result.failure.unsupported):
+        return
+    if any(output.max_abs or output.excused for output in result.outputs):
+        raise Dismissed(ROUNDING)
+    raise Dismissed(UNSTEADY, result.failure.message if result.failure else "", is_open=True)
 
 
 def quick_blame(screen: Screen, alarm: Screened) -> tuple[list[str], bool]:

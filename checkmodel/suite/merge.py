@@ -14,7 +14,7 @@ from checkmodel.suite.results_folder import RESULTS, lost_cases, unfinished, wit
 from checkmodel.system import host
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import HuntTotals, Record, Run, Summary
-from checkmodel.values.text import listing
+from checkmodel.values.text import count, listing
 
 
 def nothing_checked(run: Run, records: Iterable[Record]) -> list[str]:
@@ -39,9 +39,14 @@ def _fruitless(name: str, hunt: HuntTotals, has_findings: bool) -> list[str]:
         return []
     if not hunt.compared:
         return [f"{name} compared no model: {hunt.obstacle or 'there was no time for one'}"]
-    if hunt.on_device == 0:
-        return [f"{name} asks for an accelerator, but no model had a node on it"]
-    return [f"{name} had alarms, and no time to examine one; --budget gives it more"] if hunt.unexamined else []
+    return [f"{name} asks for an accelerator, but no model had a node on it"] if hunt.on_device == 0 else []
+
+
+def _unsettled(run: Run) -> list[str]:
+    if not (run.hunt and run.hunt.finished and run.hunt.unsettled):
+        return []
+    alarms = count(len(run.hunt.unsettled), "alarm")
+    return [f"{run.suite} could not settle {alarms} that may be new: there was no time, or it does not fail steadily"]
 
 
 def _never_ran(record: Record) -> bool:
@@ -55,7 +60,10 @@ def concluded(summary: Summary, known: Known | None, every_section: bool = False
         notes += _unmade_checks(summary.records) + summary.notes
         summary = replace(summary, known_changes=changed if changed or not known.updating else None, notes=notes)
     if known is None or not known.updating:
-        return replace(summary, problems=summary.problems + [text for run in summary.runs for text in lost_cases(run)])
+        return replace(
+            summary,
+            problems=summary.problems + [text for run in summary.runs for text in lost_cases(run) + _unsettled(run)],
+        )
     if summary.problems:
         return replace(summary, problems=[*summary.problems, f"so {known.path} was not updated"])
     known.update(summary.records, summary.runs)

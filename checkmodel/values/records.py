@@ -62,7 +62,7 @@ class HuntTotals:
     invalid: int = 0  # so never run
     first_finding: float | None = None  # after how many seconds
     dismissed: dict[str, int] = field(default_factory=dict)  # alarms that were no findings, by cause
-    unexamined: list[int] = field(default_factory=list)  # the indices of alarms for which there was no time
+    unsettled: list[int] = field(default_factory=list)  # the indices of alarms that may be bugs, and are no findings
     avoided: list[str] = field(default_factory=list)  # what a side does not support
     obstacle: str = ""  # what kept a model from being compared, for a hunt that compared none
     reference: Side | None = None

@@ -50,3 +50,23 @@ def test_a_quantised_model_is_ranked_not_reduced():
         parse(plain, weights=weights), test="-O0", test_model=parse(quantised, weights=weights), diagnose=True
     ).diagnosis.culprits
     assert (culprit.kind, culprit.nodes) == ("precision-loss", ["y", "a"])
+
+
+@pytest.mark.full
+def test_a_pass_that_quantises_a_float_weight_loses_precision_and_is_not_wrong():
+    text = """(uint8[1,4,16,16] x) => (uint8[1,4,14,14] y) <float s = {0.01}, float t = {0.01}, uint8 z = {128}> {
+        real = DequantizeLinear(x, s, z)  conv = Conv(real, w)  y = QuantizeLinear(conv, t, z) }"""
+    inputs = {"x": np.random.RandomState(0).randint(0, 128, (1, 4, 16, 16), np.uint8)}
+    result = check(parse(text, weights={"w": floats(4, 4, 3, 3)}), backend="ort", inputs=inputs, diagnose=True)
+    (culprit,) = result.diagnosis.culprits
+    assert result.outputs[0].max_abs > 1
+    assert (culprit.kind, culprit.passes) == ("precision-loss", ["WeightBiasQuantization"])
+
+
+@pytest.mark.full
+def test_an_output_that_is_quantised_although_the_model_does_not_ask_for_it_is_wrong():
+    text = """(float[1,4,4,4] x) => (float[1,4,4,4] y, float[1,4,4,4] same) <float s = {0.05}, int8 z = {0}> {
+        same = Identity(x)  moved = Transpose <perm = [0, 2, 3, 1]> (same)
+        whole = QuantizeLinear(moved, s, z)  y = DequantizeLinear(whole, s, z) }"""
+    result = check(parse(text), backend="ort", inputs={"x": floats(1, 4, 4, 4)}, atol="auto", diagnose=True)
+    assert [culprit.kind for culprit in result.diagnosis.culprits] == ["wrong-code"]

@@ -90,6 +90,24 @@ def test_a_crash_a_hang_and_a_huge_allocation_each_cost_a_case_and_are_findings(
     assert totals()["models"] == 14
 
 
+def test_a_missing_output_is_a_finding(planted):
+    done = hunt("--backend", "standin-planted", "-t", "-O1 --plant=drop", idioms=EACH % "Neg", models=3)
+    assert done.code == 1 and culprit(cases()["Lower: Neg, wrong result"])["kind"] == "wrong-code"
+
+
+def test_a_fault_that_comes_and_goes_is_never_green(planted):
+    done = hunt(
+        "--backend", "standin-planted", "-t", "-O1 --plant=race", "--ops", "Exp", idioms=EACH % "Exp", models=40
+    )
+    assert (done.code == 1 and cases()) or (done.code == 4 and totals()["unsettled"] and "--replay" in done.out)
+
+
+def test_an_alarm_that_the_budget_leaves_unexamined_is_not_green(planted):
+    words = ["--backend", "standin-planted", "-t", "-O1 --plant=hang", "--timeout", "4", "--budget", "16"]
+    done = hunt(*words, idioms=EACH % "Tanh")
+    assert done.code == 4 and not cases() and "INCONCLUSIVE" in done.out
+
+
 def test_a_slow_compiler_gets_many_graphs_at_once_and_what_it_lacks_is_avoided(planted):
     sides = ["--ref-backend", "ort", "--test-backend", "standin-slow", "-t", "-O1 --plant=commute,lack --log=compiles"]
     done = hunt(*sides, idioms=f"{SHIFT}\n{EACH % 'Cos|Abs|Neg'}", models=400)

@@ -5,12 +5,13 @@ plants strike at one operator each.
 """
 
 import os
+import random
 import time
 
 import checkmodel
 
 PASSES = ["Tidy", "Commute", "Lower"]
-STRIKES = {"crash": "Erf", "hang": "Tanh", "hog": "Sin", "lack": "Cos"}
+STRIKES = {"crash": "Erf", "hang": "Tanh", "hog": "Sin", "lack": "Cos", "drop": "Neg", "race": "Exp"}
 
 
 def nodes_in(graph):
@@ -75,4 +76,11 @@ def load(options):
     settings.log_severity_level = 4
     session = onnxruntime.InferenceSession(options["model"], settings)
     names = [port.name for port in session.get_outputs()]
-    return lambda inputs: dict(zip(names, session.run(names, {k: v.numpy() for k, v in inputs.items()}), strict=True))
+
+    def run(inputs):
+        results = session.run(names, {name: value.numpy() for name, value in inputs.items()})
+        if "race" in options["struck"] and random.random() < 0.4:
+            results[0] = results[0] + 1
+        return {} if "drop" in options["struck"] else dict(zip(names, results, strict=True))
+
+    return run

@@ -78,6 +78,8 @@ def _ranks(facts: _Facts) -> Iterator[str]:
             yield "an operand must broadcast to the result, and not widen it"
     if facts.operator.startswith(_NEEDS_ELEMENTS) and 0 in (facts.shape(0) or ()):
         yield "it needs at least one element"
+    if facts.operator in walk.RANDOM_OPERATORS:
+        yield "it is random"
     keys = walk.attribute(facts.node, "keys_int64s", [])
     if len(set(keys)) < len(keys):
         yield "a key stands twice"

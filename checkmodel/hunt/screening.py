@@ -32,6 +32,7 @@ from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Accelerator, Failure
 
 _LEAST_SIZE = 0.1  # operands are about 1, so a smaller output is a difference of larger numbers
+_LEAST_PATIENCE_SECONDS = 10
 _DEVICE_EPSILONS = 16  # a narrow device's error beyond this is worth measuring
 
 
@@ -54,12 +55,12 @@ class Screened:
 class Screen:
     def __init__(self, setup: Setup, runner: Runner) -> None:
         self.setup, self.runner = setup, runner
-        self._reference, self.test = setup.sides.by_role()["reference"], setup.sides.test
-        self.is_slow = self._reference.has_builds or self.test.has_builds
-        self.has_device = any(side.describe_device() for side in (self._reference, self.test))
+        self.reference, self.test = setup.sides.by_role()["reference"], setup.sides.test
+        self.is_slow = self.reference.has_builds or self.test.has_builds
+        self.has_device = any(side.describe_device() for side in (self.reference, self.test))
         self.splits = 0  # of batches whose failure named no graph
         # One model that a compiler rejects would cost a whole batch, so a quick backend sees each one first.
-        self._vetter = self.backend(choice.QUICK_EVALUATOR) if self._reference.has_builds else self._reference
+        self._vetter = self.backend(choice.QUICK_EVALUATOR) if self.reference.has_builds else self.reference
         narrow = narrow_format(setup)
         self._least_share = _DEVICE_EPSILONS * (narrow.epsilon or 2**-8) if narrow else 0.0
         self._numbers = itertools.count()
@@ -76,8 +77,8 @@ class Screen:
         vetted = [self._vetted(draft, built) for draft, built in cases]
         references = [outcome for _, _, outcome in vetted]
         models = [built for _, built, _ in vetted]
-        if self._vetter is not self._reference:
-            references = self._unless_failed(references, self._reference, models)
+        if self._vetter is not self.reference:
+            references = self._unless_failed(references, self.reference, models)
         tests = self._unless_failed(references, self.test, models)
         return [
             self._judged(draft, built, reference, test)
@@ -118,13 +119,13 @@ class Screen:
 
     def may_differ(self, built: Built) -> bool:
         """False if the sides are one compiler, which says that it leaves this model as it is."""
-        if (self._reference.name, self._reference.compiler) != (self.test.name, self.test.compiler):
+        if (self.reference.name, self.reference.compiler) != (self.test.name, self.test.compiler):
             return True
 
         def ask(request: Request) -> Outcome:
             return self.runner.ask(request, lambda backend, job: backend.applied_passes(job))
 
-        sides = (self.test, self._reference)
+        sides = (self.test, self.reference)
         return any(self._attempt(ask, side, built.proto, built.inputs).answer != [] for side in sides)
 
     def _attempt(
@@ -132,6 +133,8 @@ class Screen:
     ) -> Outcome:
         path = self.setup.scratch / f"{next(self._numbers)}.onnx"
         like = self.setup.request("test" if backend is self.test else "reference", [inputs])
+        if backend is not self.test:  # a short --timeout is for hangs of the suspect, and not for a worker's start
+            like = replace(like, timeout=max(like.timeout, _LEAST_PATIENCE_SECONDS))
         try:
             outcome = work(replace(like, backend=backend, model=write_outline(proto, path, like.model)))
         except UsageError as error:  # the survey has shown that the flags are good, so this is about the model

@@ -30,7 +30,9 @@ def _operators(names: Iterable[str]) -> str:
 def _words(alarm: Screened) -> tuple[str, ...]:
     """Of its failure, without the model's names and numbers."""
     assert alarm.failure
-    names = {name for node in walk.all_nodes(alarm.built.proto) for name in (node.op_type, *node.input, *node.output)}
+    # A compiler quotes names, and there one such as `shape` must not take a word out of its sentence.
+    nodes = () if alarm.failure.stage == "compile" else walk.all_nodes(alarm.built.proto)
+    names = {name for node in nodes for name in (node.op_type, *node.input, *node.output)}
     cause = ending_of(Result("test-failed", failure=alarm.failure)).how.partition(": ")[2]
     message = _QUOTED_OPERATION.sub(r"\1", cause)
     return signature_of(replace(alarm.failure, symptom="error", message=message), names)[2:]

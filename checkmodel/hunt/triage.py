@@ -86,18 +86,22 @@ def _evaluate(screen: Screen, built: Built) -> Values:
     del exposed.graph.output[:], exposed.graph.value_info[:]
     for name, kind in types.items():
         exposed.graph.output.add(name=name, type=kind)
-    taken = {side.name for side in screen.setup.sides.by_role().values()}
-    taken |= {choice.ORACLE.backend} if choice.oracle_misreads(exposed) else set()
+    is_misread = choice.oracle_misreads(exposed)
+    # The oracle is independent of the test side even where it is the reference.
+    taken = {screen.test.name, *({screen.reference.name} - {choice.ORACLE.backend})}
+    taken |= {choice.ORACLE.backend} if is_misread else set()
     compilers = choice.TIE_BREAKERS if screen.is_slow else ()  # each takes as long as hundreds of quick models
-    complaint = ""
+    failure = None
     for witness in (choice.ORACLE, choice.QUICK_EVALUATOR, *compilers):
         if witness.backend not in taken and (backend := screen.backend(witness)):
-            if not (outcome := screen.run(backend, exposed, {})).failure:
+            outcome = screen.run(backend, exposed, {})
+            if (failure := outcome.failure) is None:
                 return outcome.outputs[0]
-            complaint = first_line(outcome.failure.message)
-            if not outcome.failure.unsupported:
+            if not failure.unsupported:
                 break
-    raise Dismissed(NO_WITNESS, complaint)
+    if failure is None:
+        raise Dismissed(NO_WITNESS, is_open=not is_misread)
+    raise Dismissed(NO_WITNESS, first_line(failure.message), is_open=failure.symptom != "error")
 
 
 def check_of(screen: Screen, alarm: Screened) -> Case:

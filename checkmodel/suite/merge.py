@@ -46,7 +46,9 @@ def _unsettled(run: Run) -> list[str]:
     if not (run.hunt and run.hunt.finished and run.hunt.unsettled):
         return []
     alarms = count(len(run.hunt.unsettled), "alarm")
-    return [f"{run.suite} could not settle {alarms} that may be new: there was no time, or it does not fail steadily"]
+    return [
+        f"{run.suite} could not settle {alarms} that may be new: there was no time or no witness, or it is unsteady"
+    ]
 
 
 def _never_ran(record: Record) -> bool:

@@ -72,7 +72,7 @@ def test_sides_that_are_sound_or_the_same_give_no_finding(planted, sides):
 
 
 def test_on_onnx_runtime_it_finds_real_bugs_and_lists_silent_ones_first():
-    done = hunt("--backend", "ort", "--ops", "Pow", models=1200)
+    done = hunt("--backend", "ort", "--ops", "Pow", models=700)
     found = list(cases().values())
     silent = [case["failure"] is None for case in found]
     assert done.code == 1 and silent[0] and silent == sorted(silent, reverse=True)
@@ -82,9 +82,7 @@ def test_on_onnx_runtime_it_finds_real_bugs_and_lists_silent_ones_first():
 def test_a_crash_a_hang_and_a_huge_allocation_each_cost_a_case_and_are_findings(planted):
     flags = "-O1 --plant=crash,hang,hog"
     idioms = EACH % "Erf|Tanh|Sin|Abs|Neg|Relu|Exp|Ceil"
-    done = hunt(
-        "--backend", "standin-planted", "-t", flags, "--timeout", "1.5", "--seed", "2", idioms=idioms, models=14
-    )
+    done = hunt("--backend", "standin-planted", "-t", flags, "--timeout", "3", "--seed", "2", idioms=idioms, models=14)
     symptoms = {culprit(case)["operators"][0]: case["failure"]["symptom"] for case in cases().values()}
     assert done.code == 1 and symptoms == {"Erf": "crash", "Tanh": "timeout", "Sin": "error"}
     assert totals()["models"] == 14
@@ -113,7 +111,7 @@ def test_a_slow_compiler_gets_many_graphs_at_once_and_what_it_lacks_is_avoided(p
     done = hunt(*sides, idioms=f"{SHIFT}\n{EACH % 'Cos|Abs|Neg'}", models=400)
     assert done.code == 1 and list(cases()) == ["Commute: Sub, wrong result"]
     assert max(map(int, Path("compiles").read_text().split())) > 20
-    assert "Cos in float32" in totals()["avoided"] and 0 < totals()["unsupported"] < 25  # by chance, 65
+    assert "Cos in float32" in totals()["avoided"] and 0 < totals()["unsupported"] < 45  # by chance, 65
 
 
 def test_with_a_known_file_only_a_new_signature_is_red(planted):

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from checkmodel.graph import walk
 from checkmodel.hunt.generator.building import Built, types_in
 from checkmodel.hunt.generator.drafts import Draft
-from checkmodel.hunt.generator.mutators.edits import leading_edit
+from checkmodel.hunt.generator.mutators.edits import Edit, leading_edit
 from checkmodel.tensors import dtypes
 
 _STRONGEST, _WEAKEST = 0.98, 0.2  # nothing is ruled out: a second change may turn a known error into a silent bug
@@ -20,7 +20,12 @@ _OF_AN_IDIOM = " | "
 
 
 def of_draft(draft: Draft) -> list[str]:
-    return [f"{draft.idiom}{_OF_AN_IDIOM}{words}" for edit in draft.edits for words in (edit.aspect, edit.text)]
+    return [feature for edit in draft.edits for feature in _of_edit(draft.idiom, edit)]
+
+
+def _of_edit(idiom: str, edit: Edit) -> list[str]:
+    """Its aspect and its words in this idiom, and its words in any."""
+    return [_OF_AN_IDIOM.join(parts) for parts in ((idiom, edit.aspect), (idiom, edit.text), ("", edit.text))]
 
 
 def of_model(draft: Draft, built: Built) -> list[str]:
@@ -38,7 +43,7 @@ def of_alarm(draft: Draft, built: Built) -> list[str]:
     edit = leading_edit(draft.edits)
     if edit is None:
         return of_model(draft, built)[:1]
-    return [f"{draft.idiom}{_OF_AN_IDIOM}{words}" for words in (edit.aspect, edit.text)]
+    return _of_edit(draft.idiom, edit)
 
 
 def add(tally: dict[str, float], features: Iterable[str], amount: float) -> None:

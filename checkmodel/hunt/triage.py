@@ -54,9 +54,8 @@ def least_case(screen: Screen, alarm: Screened) -> Screened:
 
 
 def _without_needless_edits(screen: Screen, alarm: Screened) -> Screened:
-    for edit in reversed(alarm.draft.edits):
-        fewer = replace(alarm.draft, edits=tuple(other for other in alarm.draft.edits if other is not edit))
-        alarm = _like(screen, alarm, fewer) or alarm
+    for position in reversed(range(len(alarm.draft.edits))):
+        alarm = _like(screen, alarm, alarm.draft.without(position)) or alarm
     return alarm
 
 

@@ -104,11 +104,11 @@ def test_a_reproducer_for_onnx_runtime_shows_the_fault_without_checkmodel():
 
 @pytest.mark.full
 def test_of_two_passes_of_onnx_runtime_that_each_cure_it_the_later_is_blamed():
-    # The first fuses this LayerNorm rightly. The second fuses it with the Add, and ignores its axes.
+    # The first fuses this LayerNorm rightly. The second fuses it with the Add, although its gain broadcasts.
     text = """(float[4,4,4] x, float[4,4,4] skip) => (float[4,4,4] y) <float two = {2}, float eps = {1e-5}> {
-        sum = Add(x, skip)  mean = ReduceMean <axes = [-2, -1]> (sum)  centred = Sub(sum, mean)
-        square = Pow(centred, two)  variance = ReduceMean <axes = [-2, -1]> (square)  padded = Add(variance, eps)
+        sum = Add(x, skip)  mean = ReduceMean <axes = [-1]> (sum)  centred = Sub(sum, mean)
+        square = Pow(centred, two)  variance = ReduceMean <axes = [-1]> (square)  padded = Add(variance, eps)
         deviation = Sqrt(padded)  unit = Div(centred, deviation)  scaled = Mul(unit, gain)  y = Add(scaled, bias) }"""
-    model = parse(text, weights={"gain": floats(4), "bias": floats(4, seed=1)})
+    model = parse(text, weights={"gain": floats(1), "bias": floats(1)})
     (culprit,) = check(model, backend="ort", diagnose=True).diagnosis.culprits
     assert culprit.passes == ["SkipLayerNormFusion"]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 
 from checkmodel.hunt.generator.building import Built, build
@@ -61,6 +61,15 @@ class Draft:
             raise Invalid(str(error)) from None
         sketch.prune()
         return sketch
+
+    def without(self, position: int) -> Draft:
+        """With one edit undone. A later one of its sort no longer says what it replaced, which may be gone."""
+        before, gone, after = self.edits[:position], self.edits[position], self.edits[position + 1 :]
+        later = (
+            edit._replace(text=edit.text.partition(", not ")[0]) if edit.aspect == gone.aspect else edit
+            for edit in after
+        )
+        return replace(self, edits=(*before, *later))
 
     def build(self, sketch: Sketch | None = None) -> Built:
         return build(sketch or self.sketch(), self.seed, self.trial)

@@ -82,7 +82,8 @@ def _diagnosed(screen: Screen, alarm: Screened, about: Examination, runs: int | 
         if not culprits:
             evidence = " ".join(culprit.evidence for culprit in result.diagnosis.culprits)
             is_rounding = all(culprit.kind == "rounding" for culprit in result.diagnosis.culprits)
-            raise Dismissed(triage.ROUNDING if is_rounding else "the diagnosis finds no side wrong", evidence)
+            cause = triage.ROUNDING if is_rounding else "the diagnosis finds no side wrong"
+            raise Dismissed(cause, " ".join([evidence, *result.diagnosis.notes]), is_open=not evidence.strip())
         if (culprit := next((culprit for culprit in culprits if culprit.reproducer), None)) is None:
             raise Dismissed(
                 "its reproducer does not fail in the same way", " ".join(result.diagnosis.notes), is_open=True

@@ -42,6 +42,7 @@ class Planner:
         self._next_index, self._models_left = 0, math.inf if most_models is None else most_models
         self._seconds = {"searching": 0.0, "examining": 0.0}
         self._searched = self._examined = 0
+        self._longest_search = 0.0
         self._culprits: list[_Culprit] = []
 
     @property
@@ -73,22 +74,22 @@ class Planner:
     def _settle_repeats(self) -> None:
         """The same words from the same operators are the same bug. Wrong values say too little for that."""
         for lead in self._waiting:
-            if not lead.is_silent and not self.trail_of(lead).is_busy:
-                self.trail_of(lead).signature = self._lookalike(lead)
+            if not lead.is_silent and not self._trail_of(lead).is_busy:
+                self._trail_of(lead).signature = self._lookalike(lead)
 
-    def trail_of(self, lead: Lead) -> Trail:
+    def _trail_of(self, lead: Lead) -> Trail:
         return self._trails.setdefault((lead.key, lead.is_silent), Trail())
 
     def next_step(self, seconds_left: float) -> Lead | Search | None:
         """Searching stops while there is still time to examine what it has turned up."""
-        waiting = [lead for lead in self._waiting if seconds_left > 0 and not self.trail_of(lead).is_busy]
+        waiting = [lead for lead in self._waiting if seconds_left > 0 and not self._trail_of(lead).is_busy]
         guess = _SEARCHES_FOR_A_DIAGNOSIS * self._seconds["searching"] / max(self._searched, 1)
         each = (self._seconds["examining"] + guess) / (self._examined + 1)
-        needed = 2 * each * (1 + len(waiting) / self._jobs)
+        needed = self._longest_search + 2 * each * (1 + len(waiting) / self._jobs)
         may_search = self._models_left > 0 and seconds_left > needed
         is_behind = self._seconds["examining"] > self._seconds["searching"]
         if waiting and (self._is_urgent(waiting[0]) or not is_behind or not may_search):
-            self.trail_of(waiting[0]).is_busy = True
+            self._trail_of(waiting[0]).is_busy = True
             return waiting[0]
         if not may_search:
             return None
@@ -98,11 +99,11 @@ class Planner:
 
     def searched(self, search: Search, haul: Haul, seconds: float) -> None:
         self._seconds["searching"] += seconds
-        self._searched += 1
+        self._searched, self._longest_search = self._searched + 1, max(self._longest_search, seconds)
         self._models_left += search.most_models - haul.counts.get("models", 0)
         wasted = dict(haul.wasted)
         for lead in haul.leads:
-            trail = self.trail_of(lead)
+            trail = self._trail_of(lead)
             if trail.hits or trail.tries or self._lookalike(lead):
                 add(wasted, lead.features, lead.cost)
             trail.hits += 1
@@ -117,7 +118,7 @@ class Planner:
     def examined(self, lead: Lead, found: Examination, seconds: float) -> None:
         self._seconds["examining"] += seconds
         self._examined += 1
-        trail = self.trail_of(lead)
+        trail = self._trail_of(lead)
         trail.is_busy, trail.signature, trail.tries = False, found.signature or None, trail.tries + 1
         trail.waiting.remove(lead)
         trail.open_lead = lead if found.is_open else trail.open_lead

@@ -3,10 +3,12 @@
 import importlib.util
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 from helpers import ADD, codes, floats, need, parse, run, save, script
+from onnx import TensorProto, helper
 
 from checkmodel import check
 
@@ -113,3 +115,11 @@ def test_a_header_that_is_reached_indirectly_is_part_of_the_key(c_backend, monke
 def test_so_is_a_wrapper_that_a_flag_brings_in(c_backend, flags):
     script("tools/as", 'exec /usr/bin/as "$@"')
     assert "not-saved" in codes(check(save(ADD), ref_backend="ort", test_backend="c", test=flags, compiler_id=" "))
+
+
+def test_a_compiler_without_narrow_integers_does_not_support_such_weights(c_backend):
+    model = parse("(float s) => (float[4] y) { y = DequantizeLinear(w, s) }", 21)
+    model.graph.initializer.append(helper.make_tensor("w", TensorProto.UINT4, [4], [1, 2, 9, 15]))
+    has_them = subprocess.run(["cc", "-fsyntax-only", "-xc", "-"], input=b"_BitInt(4) x;", capture_output=True)
+    result = check(model, ref_backend="ort", test_backend="c")
+    assert result.status == "pass" if has_them.returncode == 0 else result.failure.unsupported

@@ -32,6 +32,8 @@ _REJECTED_FLAG = re.compile(
     r"|for the -+\S+ option:)",
     re.IGNORECASE,
 )
+# The generator writes integers of fewer than eight bits as C23 does, which gcc reads only from version 14 on.
+_LACKS_BIT_INT = re.compile(r"error: expected .* before numeric constant\n.*\b_BitInt\(")
 
 
 def _find_tools(arch: str, compiler: str | None) -> tuple[str, cross.Toolchain | None]:
@@ -103,6 +105,8 @@ class CBackend(Backend):
         if failure.tool == GENERATOR:  # it reports what it lacks, and has a traceback only for a bug of its own
             declined = failure.symptom == "error" and not re.search("^Traceback ", failure.output, re.MULTILINE)
             return Reading("unsupported" if declined else "fault")
+        if _LACKS_BIT_INT.search(failure.output):
+            return Reading("unsupported")
         return tools.rejected_flag(failure, _REJECTED_FLAG) or Reading()
 
     def compile(self, job: Job) -> Program:

@@ -16,7 +16,7 @@ from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.observations import Observation
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.quantisation import is_quantisation_loss
-from checkmodel.diagnose.witnesses import Hearing, evaluate
+from checkmodel.diagnose.witnesses import Hearing, evaluate, is_misread_by_the_oracle
 from checkmodel.graph import walk
 from checkmodel.tensors.tensor import Values, tensors_in, typical_size
 from checkmodel.values.case import PerOutput
@@ -106,7 +106,8 @@ def classify(
         needed = {round_up(max(4 * gap.yardstick, sum(gap.from_exact.values()))): gap for gap in gaps}
         return Judgement("rounding", _evidence(needed[max(needed)], sides, candidate.rules, title), max(needed))
     gap = max((gap for gap in gaps if not gap.is_rounding), key=lambda gap: gap.excess(models_differ))
-    evidence = _evidence(gap, sides, candidate.rules, title)
+    is_misread = is_misread_by_the_oracle(candidate)
+    evidence = _evidence(gap._replace(from_exact={}) if is_misread else gap, sides, candidate.rules, title)
     if isinstance(exact, str):
         evidence += f" {ORACLE_TITLE} cannot evaluate it: {exact.rstrip('.')}."
     if gap.excess(models_differ) <= 1:

@@ -29,6 +29,11 @@ def evaluate(experiments: Experiments, candidate: Candidate, oracle: Choice) -> 
     return outcome.failure.message.splitlines()[0][:200] if outcome.failure else outcome.outputs[0]
 
 
+def is_misread_by_the_oracle(candidate: Candidate) -> bool:
+    outline = candidate.trusted.model().outline
+    return outline is not None and choice.oracle_misreads(outline)
+
+
 class Hearing:
     """Witnesses run the trusted side's model. Each backend has one voice, whatever its flags."""
 
@@ -40,8 +45,7 @@ class Hearing:
     def decide(self, oracle: Values | str) -> tuple[Kind, str]:
         """Given the oracle's outputs: the kind, and the reason in a sentence."""
         outline = self._candidate.trusted.model().outline
-        is_misread = outline is not None and choice.oracle_misreads(outline)
-        if not isinstance(oracle, str) and not is_misread:
+        if not isinstance(oracle, str) and not is_misread_by_the_oracle(self._candidate):
             self._count(ORACLE.backend, oracle)
         if not self._is_clear:
             self._hear(choice.QUICK_EVALUATOR)

@@ -21,6 +21,7 @@ def test_an_oracle_that_shares_the_test_sides_mistake_does_not_blame_the_referen
     assert blamed(result) == [({"y"}, "wrong-code")]
     against_the_oracle = check(parse(text, 11), test_backend="reference", diagnose=True)
     assert blamed(against_the_oracle) == [({"y"}, "wrong-code")]
+    assert "In y, the sides are" in result.diagnosis.culprits[0].evidence  # and not how near the oracle they lie
 
 
 def test_a_faulty_export_does_not_make_the_framework_wrong():

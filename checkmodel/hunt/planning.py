@@ -14,6 +14,7 @@ _INDICES, _MODELS = 2000, 100  # that one search may choose from, and may run
 _FIRST_BATCH, _LARGEST_BATCH = 16, 32
 _MOST_TRIES = 3  # of leads with one key, if they keep being dismissed
 _SEARCHES_FOR_A_DIAGNOSIS = 3  # how long one is taken to last, until some have been made
+_MOST_SECONDS_AHEAD = 60  # that are kept for one more search and its alarm, however slow the compiler
 
 
 @dataclass
@@ -85,7 +86,7 @@ class Planner:
         waiting = [lead for lead in self._waiting if seconds_left > 0 and not self._trail_of(lead).is_busy]
         guess = _SEARCHES_FOR_A_DIAGNOSIS * self._seconds["searching"] / max(self._searched, 1)
         each = (self._seconds["examining"] + guess) / (self._examined + 1)
-        needed = self._longest_search + 2 * each * (1 + len(waiting) / self._jobs)
+        needed = min(self._longest_search + 2 * each, _MOST_SECONDS_AHEAD) + 2 * each * len(waiting) / self._jobs
         may_search = self._models_left > 0 and seconds_left > needed
         is_behind = self._seconds["examining"] > self._seconds["searching"]
         if waiting and (self._is_urgent(waiting[0]) or not is_behind or not may_search):

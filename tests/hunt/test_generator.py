@@ -56,6 +56,15 @@ def test_mutated_models_pass_the_full_checker_alone_and_merged():
     assert len(inputs) == sum(len(built.inputs) for built in alike)
 
 
+def test_merged_graphs_share_no_open_size():
+    """A compiler may take two sizes of one name for equal."""
+    part = build(sketch_of("one (float[batch3,2] x) => (y) { a = Relu(x) y = Neg(a) }"), 0, 1)
+    graph = merged([part, part])[0].graph
+    rows = {info.name: info.type.tensor_type.shape.dim[0].dim_param for info in (*graph.input, *graph.output)}
+    first_x, second_x, first_y, second_y = rows.values()
+    assert first_x == first_y != second_x == second_y
+
+
 @pytest.mark.parametrize("mutator", MUTATORS, ids=lambda mutator: mutator.__name__)
 def test_each_mutator_makes_valid_models_that_differ_from_their_idioms(mutator):
     endings = Counter()

@@ -167,6 +167,16 @@ def merged(parts: Sequence[Built]) -> tuple[pb.ModelProto, Values]:
         inline.rename_graph(graph, prefix.__add__)
         for node in walk.nested_nodes(graph.node):
             node.name = prefix + node.name
+        _prefix_open_sizes(graph, prefix)
         whole.graph.MergeFrom(graph)
         inputs |= {prefix + name: value for name, value in part.inputs.items()}
     return whole, inputs
+
+
+def _prefix_open_sizes(graph: pb.GraphProto, prefix: str) -> None:
+    """Sizes of one name are equal, and those of two parts need not be."""
+    for scope in walk.graphs(graph):
+        for info in (*scope.input, *scope.output, *scope.value_info):
+            for dim in info.type.tensor_type.shape.dim:
+                if dim.dim_param:
+                    dim.dim_param = prefix + dim.dim_param

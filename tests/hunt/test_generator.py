@@ -127,7 +127,8 @@ def test_a_printed_model_is_an_idiom():
     _, built = next(valid_cases(3, range(100)))
     Path("found.onnxtext").write_text(onnx.printer.to_text(built.proto))
     (idiom,) = read_idioms(Path())
-    assert build(sketch_of(spell(idiom, Random(0).choice)), 0, 1).proto.graph.node == built.proto.graph.node
+    again = build(sketch_of(spell(idiom, Random(0).choice)), 0, 1)
+    assert onnx.printer.to_text(again.proto) == onnx.printer.to_text(built.proto)
 
 
 @pytest.mark.parametrize(

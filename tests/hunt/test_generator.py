@@ -85,6 +85,7 @@ def test_each_mutator_makes_valid_models_that_differ_from_their_idioms(mutator):
         ("(int32 x, int32[4,4] s) => (y) { y = PRelu(x, s) }", "broadcast to the result"),
         ("(float[1,2,2,2] x) => (y) { y = AveragePool <kernel_shape = [3, 3]> (x) }", "kernel is larger"),
         ("(float[1,2,2,2] x) => (y) { y = MaxPool <kernel_shape = [3, 3], strides = [2, 2]> (x) }", "kernel is larger"),
+        ("(float[1,2,2,2] x, float[2] w) => (y) { y = Conv <kernel_shape = [1, 1]> (x, w) }", "rank of the input"),
         ("(float[4] x) => (y) <float[1] low = {0}> { y = Clip(x, low) }", "must be a scalar"),
         ("(int8[4] x) => (y) <float s = {-1}> { y = DequantizeLinear(x, s) }", "must be positive"),
         ("(int8[4,4] x) => (y) <float[2] s = {1, 1}> { y = DequantizeLinear(x, s) }", "each place on its axis"),

@@ -91,12 +91,14 @@ def _windows(facts: _Facts) -> Iterator[str]:
     is_conv = facts.operator in ("Conv", "ConvInteger", "QLinearConv")
     if not (is_conv or facts.operator in _POOLS) or (image := facts.shape(0)) is None:
         return
-    node, weights = facts.node, facts.shape(3 if facts.operator == "QLinearConv" else 1) or ()
-    kernel = list(weights[2:]) if is_conv else walk.attribute(node, "kernel_shape", [])
+    node, weights = facts.node, facts.shape(3 if facts.operator == "QLinearConv" else 1)
+    kernel = list((weights or ())[2:]) if is_conv else walk.attribute(node, "kernel_shape", [])
     pads, padding = walk.attribute(node, "pads"), walk.attribute(node, "auto_pad", "NOTSET")
     if pads and padding != "NOTSET":
         yield "pads and auto_pad exclude each other"
-    if is_conv and weights and (0 in weights or image[1:2] != (weights[1] * walk.attribute(node, "group", 1),)):
+    if is_conv and weights is not None and (len(weights) < 3 or len(weights) != len(image)):
+        yield "the weights must have the rank of the input, and a kernel"
+    elif is_conv and weights and (0 in weights or image[1:2] != (weights[1] * walk.attribute(node, "group", 1),)):
         yield "the weights do not fit the channels"
     dilations = walk.attribute(node, "dilations", [1] * len(kernel))
     for axis, (size, width, dilation) in enumerate(zip(image[2:], kernel, dilations, strict=False)):

@@ -69,11 +69,7 @@ def sides(hunt: HuntTotals) -> list[tuple[str, str]]:
 
 def opening(hunt: HuntTotals) -> list[Line]:
     lines: list[Line] = [("", line) for line in terminal.table(sides(hunt))]
-    return [*lines, *_warnings(hunt), ("", "")]
-
-
-def _warnings(hunt: HuntTotals) -> list[Line]:
-    return [("yellow", f"warning [{notice.code}]: {notice.message}") for notice in hunt.warnings]
+    return [*lines, *terminal.warning_lines(hunt.warnings), ("", "")]
 
 
 def finding_line(record: Record, seconds: float) -> Line:
@@ -91,7 +87,7 @@ def closing(summary: Summary, out: Path) -> list[Line]:
         *_findings(records),
         ("", ""),
         *(("", line) for line in terminal.table(facts(hunt))),
-        *_warnings(hunt),
+        *terminal.warning_lines(hunt.warnings),
         *(("yellow", note) for note in summary.notes),
         *(("red", problem) for problem in summary.problems),
         (colour, verdict),

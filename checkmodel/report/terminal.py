@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
 from checkmodel.report import words
-from checkmodel.values.results import Diagnosis, OutputResult, Result
+from checkmodel.values.results import Diagnosis, Notice, OutputResult, Result
 from checkmodel.values.text import count, listing, printable, printable_lines
 
 _COLOURS = {"red": "31", "green": "32", "yellow": "33", "dim": "2", "bold": "1"}
@@ -31,11 +31,15 @@ def table(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:
     return [indent + "  ".join(map(str.ljust, row, widths)) for row in cells]
 
 
+def warning_lines(notices: Iterable[Notice]) -> list[Line]:
+    return [("yellow", f"warning [{notice.code}]: {notice.message}") for notice in notices]
+
+
 def render(result: Result, colour: bool = False, brief: bool = False) -> str:
     """`brief` leaves out what a pass would show, apart from its warnings."""
     parts = [] if brief and result.passed else [_setting(result), _sets(result), _table(result), *_details(result)]
     parts.append([("", line) for line in table(words.timing_facts(result))])
-    parts.append([("yellow", f"warning [{notice.code}]: {notice.message}") for notice in result.warnings])
+    parts.append(warning_lines(result.warnings))
     if result.diagnosis:
         parts.append(list(_diagnosis(result.diagnosis)))
     tone = "green" if result.passed else "yellow" if result.status == "inconclusive" else "red"

@@ -117,8 +117,10 @@ def _sound_neighbour(screen: Screen, alarm: Screened) -> tuple[list[str], Built 
     neighbours: dict[str, tuple[Draft, Built]] = {}
     most = _FEW_NEIGHBOURS if alarm.failure else _NEIGHBOURS  # each that fails costs a compile or a process
     for number in range(5 * _NEIGHBOURS):
+        if len(neighbours) == most:
+            break
         edit = next_edit(draft.sketch(), Random(number))
-        if edit and edit.aspect in ("shape", "attribute", "constness", "sharing") and len(neighbours) < most:
+        if edit and edit.aspect in ("shape", "attribute", "constness", "sharing"):
             with contextlib.suppress(Invalid):
                 other = replace(draft, edits=(*draft.edits, edit))
                 neighbours[edit.text] = other, other.build()

@@ -57,9 +57,7 @@ class Searcher:
                 self._follow(alarms[-1], each)
                 alarms.pop()
         except OutOfTime:
-            self._haul.leads.extend(
-                self._lead(alarm, signatures.before_diagnosis(alarm, self._screen.test), 1) for alarm in alarms
-            )
+            self._haul.leads.extend(self._lead(alarm, 1) for alarm in alarms)
         self._counts["splits"] = self._screen.splits
         return self._haul
 
@@ -133,26 +131,26 @@ class Searcher:
     def _follow(self, alarm: Screened, seconds_for_each: float) -> None:
         """Where every step is a slow compile, the coordinator decides whether it is worth any."""
         if self._screen.is_slow:
-            self._haul.leads.append(
-                self._lead(alarm, signatures.before_diagnosis(alarm, self._screen.test), _COST_IN_A_BATCH)
-            )
+            self._haul.leads.append(self._lead(alarm, _COST_IN_A_BATCH))
             return
-        started, key = time.monotonic(), None
+        started = time.monotonic()
+        blame: tuple[Sequence[str], bool] | None = None
         try:
             alarm = triage.least_case(self._screen, alarm)
-            key = signatures.before_diagnosis(alarm, self._screen.test, *triage.quick_blame(self._screen, alarm))
+            blame = triage.quick_blame(self._screen, alarm)
         except triage.Dismissed as dismissal:
             if dismissal.is_open:  # an examination tries harder
-                key = signatures.before_diagnosis(alarm, self._screen.test)
+                blame = (), False
             else:
                 self._dismissed[dismissal.cause] += 1
         cost = (time.monotonic() - started) / seconds_for_each
-        if key is None:
+        if blame is None:
             steering.add(self._haul.wasted, steering.of_alarm(alarm.draft, alarm.built), cost)
         else:
-            self._haul.leads.append(self._lead(alarm, key, cost))
+            self._haul.leads.append(self._lead(alarm, cost, *blame))
 
-    def _lead(self, alarm: Screened, key: str, cost: float) -> Lead:
+    def _lead(self, alarm: Screened, cost: float, cure: Sequence[str] = (), is_loss: bool = False) -> Lead:
+        key = signatures.before_diagnosis(alarm, self._screen.test, cure, is_loss)
         features = steering.of_alarm(alarm.draft, alarm.built)
         if self._screen.is_slow:  # its needless edits are not known yet
             features = [*steering.of_draft(alarm.draft), *steering.of_model(alarm.draft, alarm.built)]

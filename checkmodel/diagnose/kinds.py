@@ -129,15 +129,10 @@ def classify(
 
 def _missing_output(problem: Problem, candidate: Candidate, seen: Observation) -> Judgement:
     """With one model on both sides, that says which outputs there must be."""
-    evidence, outline = (
-        f"only one side has the output {', '.join(seen.failing_names)}",
-        candidate.suspect.model().outline,
-    )
-    if (
-        candidate.has_two_models
-        or outline is None
-        or {info.name for info in outline.graph.output} != set(candidate.expected)
-    ):
+    evidence = f"only one side has the output {', '.join(seen.failing_names)}"
+    outline = candidate.suspect.model().outline
+    declared = None if outline is None else {info.name for info in outline.graph.output}
+    if candidate.has_two_models or declared != set(candidate.expected):
         return Judgement("undetermined", evidence)
     return Judgement("reference-wrong" if problem.swapped else "wrong-code", evidence)
 

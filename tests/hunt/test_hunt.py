@@ -164,13 +164,12 @@ def test_loss_by_design_is_listed_apart_and_is_not_red():
     [
         (["--backend", "standin-planted", "-t", "-O1 --plant=lack", "--ref-backend", "ort", "--ops", "Cos"], "no Cos"),
         (["--backend", "ort", "-a", "--maccel=NNPA"], "no model had a node on it"),
-        (["--backend", "ort", "--near", "model.onnx", "--only-given"], "no part of model.onnx is a valid model"),
+        (["--backend", "ort", "--near", "model.onnx"], "no part of model.onnx is a valid model"),
     ],
 )
 def test_a_hunt_that_tested_nothing_is_inconclusive(planted, words, cause):
     save("(float[1,2,2,2] x) => (float[1,2,0,0] y) { y = AveragePool <kernel_shape = [3, 3]> (x) }")
-    is_near = "--near" in words
-    done = hunt(*words[: -1 if is_near else None], idioms=None if is_near else EACH % "Cos", models=3)
+    done = hunt(*words, idioms=None if "--near" in words else EACH % "Cos", models=3)
     assert done.code == 4 and cause in done.out and "INCONCLUSIVE" in done.out
 
 

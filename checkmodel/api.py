@@ -13,22 +13,20 @@ from typing import Any
 from checkmodel.backends.choice import AUTO
 from checkmodel.checking.bisecting import bisect_verdict
 from checkmodel.checking.check import Evidence, run_check
-from checkmodel.checking.stored_pair import compare_entries
-from checkmodel.compare.outputs import Rules, compare_outputs
+from checkmodel.checking.stored_pair import compare_values, pair
+from checkmodel.compare.outputs import Rules
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.report import json_file, terminal
 from checkmodel.report.writing import error_result, withdraw_reports, write_error_reports, write_reports
 from checkmodel.system.cleanup import scratch_place
-from checkmodel.tensors import datasets
-from checkmodel.tensors.tensor import Tensor, to_value
+from checkmodel.tensors import datasets, frameworks
+from checkmodel.tensors.tensor import Tensor, Values, to_value
 from checkmodel.values import options
-from checkmodel.values.case import Case, label_of
+from checkmodel.values.case import Case, PerOutput, label_of
 from checkmodel.values.errors import UsageError, describe_os_error
 from checkmodel.values.results import Result
-from checkmodel.values.terms import Status
-
-_DIAGNOSED: tuple[Status, ...] = ("mismatch", "test-failed", "reference-failed")
+from checkmodel.values.terms import DIAGNOSED
 
 
 def execute(
@@ -47,7 +45,7 @@ def execute(
         if inspect:
             inspect(evidence)
         result = replace(evidence.result, command=_command(case, evidence.result))
-        if (case.diagnose or case.reproducer) and result.status in _DIAGNOSED:
+        if (case.diagnose or case.reproducer) and result.status in DIAGNOSED:
             from checkmodel.diagnose.run import diagnose
 
             scratch.mkdir(exist_ok=True)
@@ -92,7 +90,8 @@ def check(model: Any, ref: Any = None, test: Any = None, extra: Any = None, **se
     """Compile `model`, a path or an `onnx.ModelProto`, twice; run both; and compare their outputs.
 
     `ref`, `test` and `extra` are -r, -t and -a. Every other long option is a keyword, such as `atol=1e-5`
-    or `shape_info="batch:4"`. `inputs` and `golden` also take dicts or lists of arrays. Nothing is printed,
+    or `shape_info="batch:4"`. `inputs` and `golden` also take dicts or lists of arrays; `inputs` a list of
+    dicts, which is a data set; and `golden` a callable, such as a `torch.nn.Module`. Nothing is printed,
     and nothing is written outside the cache unless a keyword asks for it. Bad input raises UsageError.
     """
     reports = Case()
@@ -115,34 +114,41 @@ def check(model: Any, ref: Any = None, test: Any = None, extra: Any = None, **se
     return replace(result, report=terminal.render(result))
 
 
-def assert_close(actual: Any, expected: Any, rtol: Any = 1e-3, atol: Any = 1e-7, **settings: Any) -> None:
+def assert_close(actual: Any, expected: Any, rtol: Any = None, atol: Any = None, **settings: Any) -> None:
     """Raise an AssertionError with a report unless `actual` agrees with `expected`, as two outputs must.
 
-    Both are arrays, lists of arrays, or dicts of them by name. `int_atol`, `unordered` and
-    `verify_with_softmax` are as in `check`.
+    Both are arrays, lists of arrays, or dicts of them by name. `rtol` and `atol` default to 1e-3 and 1e-7.
+    `require`, `int_atol`, `unordered` and `verify_with_softmax` are as in `check`.
     """
     __tracebackhide__ = True
-    if unknown := settings.keys() - {"int_atol", "unordered", "verify_with_softmax"}:
+    if unknown := settings.keys() - {"require", "int_atol", "unordered", "verify_with_softmax"}:
         raise TypeError(f"assert_close() has no argument {min(unknown)!r}")
     case = Case(**_converted({"rtol": rtol, "atol": atol, **settings}))
-    rtols, atols = (
-        replace(given, default=usual) if given.default is None else given
-        for given, usual in ((case.rtol, 1e-3), (case.atol, 1e-7))
+    rules = replace(
+        Rules.without_model(case), rtol=case.rtol.over(PerOutput(1e-3)), atol=case.atol.over(PerOutput(1e-7))
     )
-    rules = replace(Rules.without_model(case), rtol=rtols, atol=atols)
-    sides = [_as_array(expected), _as_array(actual)]
-    if any(isinstance(side, (Mapping, list, tuple)) for side in sides):
-        reference, test = map(datasets.from_python, sides)
-        outputs = compare_entries(reference, test, rules, ("expected", "actual"))
-    else:
-        rules.require_names(["value"])
-        outputs = compare_outputs({"value": to_value(sides[0])}, {"value": to_value(sides[1])}, rules)
-    if not outputs:
-        result = Result("inconclusive", message="nothing was compared: there are no values")
-    else:
-        result = Result("pass" if all(output.passed for output in outputs) else "mismatch", outputs=outputs)
+    result = compare_values([("", *_paired(_as_array(expected), _as_array(actual)))], rules)
+    if not all(output.passed for output in result.outputs):
+        result = replace(result, status="mismatch", message=None)
+    elif result.message or not result.outputs:
+        result = replace(
+            result, status="inconclusive", message=result.message or "nothing was compared: there are no values"
+        )
     if not result.passed:
-        replace(result, report=terminal.render(result)).raise_for_status()
+        replace(result, report=terminal.render(replace(result, warnings=[]))).raise_for_status()
+
+
+def _paired(expected: Any, actual: Any) -> tuple[Values, Values]:
+    sides = [frameworks.members(side) for side in (expected, actual)]
+    if not any(isinstance(side, (Mapping, list, tuple)) for side in sides):
+        return {"value": to_value(sides[0])}, {"value": to_value(sides[1])}
+    flat = [list(frameworks.leaves(side)) for side in sides]
+    are_flat = [isinstance(side, (list, tuple)) and all(hasattr(item, "shape") for item in side) for side in sides]
+    # A runtime gives a flat list for what a framework nests.
+    is_nested = any(hasattr(side, "__len__") and len(side) < len(own) for side, own in zip(sides, flat, strict=True))
+    if any(are_flat) and is_nested and len(flat[0]) == len(flat[1]):
+        sides = flat
+    return pair(datasets.from_python(sides[0]), datasets.from_python(sides[1]), ("expected", "actual"))
 
 
 def _as_array(values: Any) -> Any:

@@ -2,40 +2,40 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from checkmodel.backends import choice
-from checkmodel.checking import excess, rounding, verdict
+from checkmodel.checking import streaming, verdict
+from checkmodel.checking.comparing import run_and_compare
 from checkmodel.checking.plan import Plan, make_plan
-from checkmodel.checking.running import placements, run_sides
+from checkmodel.checking.running import Ran
 from checkmodel.checking.setup import set_up
 from checkmodel.checking.sides import SideFailed, summarise
-from checkmodel.compare.outputs import compare_outputs
+from checkmodel.compare.totals import Totals
 from checkmodel.execution import digests
 from checkmodel.execution.runner import Outcome, Runner
 from checkmodel.execution.timing import speedup_of
 from checkmodel.tensors import saved
-from checkmodel.tensors.tensor import Values
-from checkmodel.values.case import Case, label_of
+from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, Case, label_of
 from checkmodel.values.errors import UsageError, describe_os_error
-from checkmodel.values.results import Notice, OutputResult, Result, Side
+from checkmodel.values.results import Notice, Result, Side
 from checkmodel.values.terms import Role
 
-_PICTURES = 3
+_MOST_EXCERPTED = 4
 
 
 @dataclass(frozen=True)
 class Evidence:
-    """A result, with what a diagnosis and --print-output need."""
+    """A result, with what a diagnosis and --print-output need. A data set's outputs are not kept."""
 
     result: Result
     plan: Plan | None = None
     reference: Outcome = field(default_factory=Outcome)
     test: Outcome = field(default_factory=Outcome)
     no_diagnosis: str = ""  # why the failure is no compiler's
+    whole: Result | None = None  # of the data set, if this is an excerpt
 
 
 def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False) -> Evidence:
@@ -52,66 +52,90 @@ def run_check(case: Case, runner: Runner, scratch: Path, pictures: bool = False)
 
 
 def _run(case: Case, runner: Runner, scratch: Path, pictures: bool, notices: Sequence[Notice] = ()) -> Evidence:
-    result = Result("error", label_of(case.model), None if case.test_model is None else label_of(case.test_model))
-    result = replace(result, form=None if case.form == "static" else case.form, timed=case.is_timed)
     try:
         plan = make_plan(set_up(case, runner, scratch), runner)
     except SideFailed as error:
         reference_side, test_side = (error.side, None) if error.failure.side == "reference" else (None, error.side)
-        result = replace(result, reference=reference_side, test=test_side, failure=error.failure)
+        result = replace(_blank_result(case), reference=reference_side, test=test_side, failure=error.failure)
         return Evidence(verdict.decide(result, verdict.Demands()))
+    return evaluate(replace(plan, warnings=[*notices, *plan.warnings]), runner, pictures)
 
-    plan, reference, test, measurement, no_diagnosis = run_sides(plan, runner)
-    failure = reference.failure or test.failure
-    runner.progress("outputs", "compare")
-    outputs = [] if failure else compare_runs(plan, reference, test, _PICTURES if pictures else 0)
-    tolerance_warnings = list(excess.unmeasured_warnings(outputs, measurement))
-    if all(output.passed for output in outputs) and not failure:
-        pairs = [
-            (ours, paired_outputs(plan, ours, theirs))
-            for ours, theirs in zip(reference.outputs, test.outputs, strict=True)
-        ]
-        measure = functools.partial(rounding.measure, plan, runner, placed=placements(reference, test), only_quick=True)
-        tolerance_warnings += excess.beyond_rounding(plan, outputs, pairs, measure)
-    runner.progress("outputs", "")
-    reference_side = (
-        plan.stored.side if plan.stored else summarise(plan.sides.by_role()["reference"], reference, plan.cache)
-    )
+
+def _blank_result(case: Case) -> Result:
+    test_model = None if case.test_model is None else label_of(case.test_model)
+    form = None if case.form == "static" else case.form
+    return Result("error", label_of(case.model), test_model, form=form, timed=case.is_timed)
+
+
+def evaluate(plan: Plan, runner: Runner, pictures: bool = False) -> Evidence:
+    if samples := plan.feed.samples:
+        totals = Totals(plan.rules, samples.source)
+        return _conclude(streaming.stream(plan, samples, runner, totals, pictures), totals)
+    totals = Totals(plan.rules)
+    return _conclude(run_and_compare(plan, runner, totals, pictures), totals)
+
+
+def excerpt_of(evidence: Evidence, runner: Runner, folder: Path) -> Evidence:
+    """A check of a data set's worst samples alone, the worst first. Some are left for verifying what is found."""
+    plan, result = evidence.plan, evidence.result
+    assert plan and plan.feed.samples
+    worst = result.samples.worst if result.samples and not result.failure else [result.failing_trial or 0]
+    few = worst[: max(1, min(_MOST_EXCERPTED, len(plan.feed.samples) // 2))]
+    totals = Totals(plan.rules)
+    ran = run_and_compare(streaming.with_samples(plan, few, folder), runner, totals, pictures=False)
+    return replace(_conclude(ran, totals, is_whole=False), whole=result)
+
+
+def _conclude(ran: Ran, totals: Totals, is_whole: bool = True) -> Evidence:
+    """A part of a data set fails wherever a sample does."""
+    plan, reference, test = ran[:3]
+    case, failure = plan.case, reference.failure or test.failure
+    if failure:
+        totals = Totals(plan.rules)
+    totals.require_applied()
+    figures = totals.figures(each_alone=not is_whole)
+    if known := plan.stored or plan.framework:
+        reference_side = known.side
+    else:
+        reference_side = summarise(plan.sides.by_role()["reference"], reference, plan.cache)
     test_side = summarise(plan.sides.test, test, plan.cache)
     saved_in, not_saved = _save(plan, reference, reference_side)
     warnings = [
-        *notices,
         *plan.warnings,
         *reference.warnings,
         *test.warnings,
         *not_saved,
-        *tolerance_warnings,
-        *verdict.output_warnings(outputs),
+        *ran.warnings,
+        *totals.warnings(),
+        *verdict.output_warnings(figures.outputs),
         *verdict.side_warnings("reference", reference_side),
         *verdict.side_warnings("test", test_side),
     ]
     result = replace(
-        result,
+        _blank_result(case),
         reference=reference_side,
         test=test_side,
         inputs=plan.feed.summary(),
-        outputs=outputs,
+        outputs=figures.outputs,
+        measures=figures.measures,
+        samples=figures.samples,
         failure=failure,
         warnings=list(dict.fromkeys(warnings)),
         saved_reference=saved_in,
         input_sets=plan.feed.described,
         not_reached=plan.feed.not_reached,
-        tolerance=measurement.method or None,
+        tolerance=ran.measurement.method or None,
         speedup=speedup_of(reference.timing, test.timing) if case.is_timed else None,
     )
     devices = {role: backend.describe_device() for role, backend in plan.sides.by_role().items()}
     demands = verdict.Demands(
-        is_computed=case.golden is None,
+        is_computed=case.golden is None or plan.framework is not None,
         devices={role: device.name for role, device in devices.items() if device},
         fail_on=case.fail_on,
+        unmeasured=totals.unmeasured(),
     )
     too_new = reference.reading.words if reference.reading.meaning == "too-new" else None
-    return Evidence(verdict.decide(result, demands, too_new), plan, reference, test, no_diagnosis)
+    return Evidence(verdict.decide(result, demands, too_new), plan, reference, test, ran.no_diagnosis)
 
 
 def identities(case: Case, runner: Runner, scratch: Path) -> dict[Role, str | None]:
@@ -120,41 +144,13 @@ def identities(case: Case, runner: Runner, scratch: Path) -> dict[Role, str | No
     return {role: runner.identify(setup.request(role, [])) for role in setup.sides.by_role()}
 
 
-def paired_outputs(plan: Plan, expected: Values, actual: Values) -> Values:
-    """An .mlir library's output names are not an ONNX model's, so there only positions can pair."""
-    if plan.model.outline is not None and plan.test_model.outline is not None:
-        return actual
-    return dict(zip([*expected, *list(actual)[len(expected) :]], actual.values(), strict=False))
-
-
-def compare_trials(plan: Plan, reference: list[Values], test: list[Values], pictures: int = 0) -> list[OutputResult]:
-    results: list[OutputResult] = []
-    for trial, (expected, actual) in enumerate(zip(reference, test, strict=True)):
-        results += compare_outputs(
-            expected, paired_outputs(plan, expected, actual), plan.rules_for(trial), trial, pictures
-        )
-        pictures -= sum(1 for output in results[-len(expected) :] if output.picture)
-    return results
-
-
-def compare_runs(plan: Plan, reference: Outcome, test: Outcome, pictures: int = 0) -> list[OutputResult]:
-    """Each later run of one side is compared with the first of the other. An output shows the first run that fails."""
-    first = compare_trials(plan, reference.outputs, test.outputs, pictures)
-    results = {(result.trial, result.name): result for result in first}
-    pairs = [(run, reference.outputs[run.trial], run.outputs) for run in test.later]
-    pairs += [(run, run.outputs, test.outputs[run.trial]) for run in reference.later]
-    for (trial, run, _), expected, actual in sorted(pairs, key=lambda pair: pair[0].run):
-        actual = paired_outputs(plan, expected, actual)
-        for result in compare_outputs(expected, actual, plan.rules_for(trial), trial, pictures):
-            if not result.passed and results.get((trial, result.name), OutputResult("")).passed:
-                results[trial, result.name] = replace(result, run=run)
-    return list(results.values())
-
-
 def _save(plan: Plan, reference: Outcome, side: Side) -> tuple[str | None, list[Notice]]:
     case = plan.case
     if case.save_ref is None or plan.stored or reference.failure:
         return None, []
+    if plan.feed.samples:
+        unsaved = Notice("not-saved", "the reference was not saved, because it is of a data set")
+        return None, [] if case.save_ref == DEFAULT_REFERENCE_FOLDER else [unsaved]
     if case.form != "static":
         return None, [Notice("not-saved", f"the reference was not saved, because it is of the {case.form} form")]
     for source in (case.inputs, case.load_ref):

@@ -61,7 +61,7 @@ def beyond_rounding(
     excesses: dict[str, str] = {}
     for at, trial in enumerate(trials):
         measured = measurement.allowances[at] if measurement.allowances else {}
-        rules = replace(plan.rules, rtol=PerOutput(), atol=PerOutput(AUTO_ATOL), measured=measured)
+        rules = replace(plan.rules, rtol=PerOutput(), atol=PerOutput(AUTO_ATOL), measured=measured, required=())
         strict = {output.name: output for output in compare_outputs(*pairs[trial], rules)} if measured else {}
         for output in (output for output in suspects if output.trial == trial):
             (epsilon, size_of_output), error = scales[trial, output.name], output.max_abs or 0

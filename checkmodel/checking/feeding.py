@@ -16,6 +16,7 @@ from checkmodel.graph.usage import Usage
 from checkmodel.inputs import given
 from checkmodel.inputs.generate import Recipe, generate
 from checkmodel.inputs.guesses import Guess
+from checkmodel.inputs.samples import SampleSet, sample_set
 from checkmodel.inputs.styles import Style, Styler
 from checkmodel.system.files import suffix_of
 from checkmodel.tensors import datasets, layout, saved
@@ -42,6 +43,8 @@ class Feed:
     guess: Guess | None = None  # what generated sets start from
     described: list[InputSet] = field(default_factory=list)  # the sets, if they are those of a thorough check
     not_reached: list[str] = field(default_factory=list)
+    samples: SampleSet | None = None  # a data set, of which `sets` are then only a few
+    names: list[str] = field(default_factory=list)  # of those few
 
     @property
     def drawn(self) -> bool:
@@ -61,17 +64,25 @@ def choose_inputs(
     case: Case, model: Model, signature: Signature, stored: StoredReference | None, fixed_shapes: list[str]
 ) -> Feed:
     """Under --thorough, only the first set: the others are chosen with the reference's help."""
-    supplied = None if case.skip_ref else _supplied(case, signature)
     unused = (*options.DRAWING, "trials")
+    if not case.skip_ref and (samples := sample_set(case.inputs, signature, case.cast_io)):
+        if stored:
+            raise UsageError(f"{stored.source} holds stored outputs, which cannot be those of the data set in --inputs")
+        warnings = [*unread_data(samples.unread), *_unused(case, (*unused, "shape_info"))]
+        if case.thorough:
+            warnings.append(Notice("option-unused", "--thorough adds no input sets to a data set"))
+        origins = {port.name: f"as in {samples.names[0]}" for port in signature.inputs}
+        return Feed([samples.read(0)], origins, 1, warnings, samples=samples, names=list(samples.names[:1]))
+    supplied = None if case.skip_ref else _supplied(case, signature)
     if stored and supplied is None:
-        sets = [given.match_inputs(entries, signature, stored.source) for entries in stored.inputs]
+        sets = [given.match_inputs(entries, signature, stored.source, case.cast_io) for entries in stored.inputs]
         warnings = _unused(case, (*unused, *options.GIVING, "shape_info")) + _adds_no_sets(case, stored)
         return Feed(sets, {}, len(sets), warnings, described=stored.described)
     if supplied is None:
         return drawn_feed(
             case, model, Guess(drawing.first_sizing(model, signature, drawing.hints_of(case, signature, fixed_shapes)))
         )
-    sets = [given.match_inputs(entries, signature, supplied.source) for entries in supplied.sets]
+    sets = [given.match_inputs(entries, signature, supplied.source, case.cast_io) for entries in supplied.sets]
     if stored and max(len(stored.outputs), len(sets)) > 1:
         raise UsageError(f"{stored.source} holds several trials, so it must use its own inputs")
     if stored or supplied.described or not (case.trials or case.thorough):
@@ -114,17 +125,20 @@ def _supplied(case: Case, signature: Signature) -> _Supplied | None:
     if case.load_ref_from_numpy:
         return _Supplied([given.run_script(case.load_ref_from_numpy)], str(case.load_ref_from_numpy), [], [])
     if not isinstance(place, Path):
-        return None if place is None else _Supplied([datasets.from_python(place)], "inputs", [], [])
+        ports = signature.inputs + signature.defaulted
+        return None if place is None else _Supplied([datasets.from_python(place, ports)], "inputs", [], [])
     data = saved.load(place, signature)
     if len(data.trials) > 1 and not (place / layout.MANIFEST).exists():
-        raise UsageError(f"{place} holds several data sets; name the one to take the inputs from")
+        raise UsageError(
+            f"{place} holds several data sets; name the one to take the inputs from, or give them all to --inputs"
+        )
     # Any of a thorough check's sets may be the one that failed.
     described = data.manifest.input_sets if data.manifest else []
     trials = data.trials if described else data.trials[:1]
     if suffix_of(place) in (".npy", ".pb") and len(signature.inputs) == 1:
         trials = [[entry._replace(name="", role="", position=0) for entry in trials[0]]]
     sets = [given.split_roles(entries, signature, unknown="input")[0] for entries in trials]
-    return _Supplied(sets, str(place), unread_data(data), described)
+    return _Supplied(sets, str(place), unread_data(data.unread), described)
 
 
 def _adds_no_sets(case: Case, stored: StoredReference | None) -> list[Notice]:
@@ -138,7 +152,7 @@ def _unused(case: Case, fields: tuple[str, ...]) -> list[Notice]:
     return [Notice("option-unused", f"{name} does nothing here, because the inputs come from a file") for name in names]
 
 
-def feed_for(feed: Feed, reference: Signature, test: Signature, label: str) -> list[Values]:
+def feed_for(feed: Feed, reference: Signature, test: Signature, label: str, cast: bool) -> list[Values]:
     """The same inputs for --test-model, which may name or order them otherwise. Only the first must fit its shapes."""
     if reference.inputs == test.inputs:
         return feed.sets
@@ -146,8 +160,9 @@ def feed_for(feed: Feed, reference: Signature, test: Signature, label: str) -> l
     return [
         given.match_inputs(
             [Entry(name, value, position=at) for at, (name, value) in enumerate(values.items())],
-            any_shape if trial else test,
+            any_shape if trial or feed.samples else test,
             f"--test-model {label}: the reference",
+            cast,
         )
         for trial, values in enumerate(feed.sets)
     ]

@@ -33,14 +33,18 @@ class Judge:
     """
 
     def __init__(self, plan: Plan, runner: Runner) -> None:
-        assert plan.sides.reference
-        self._plan, self._runner, self._reference = plan, runner, plan.sides.reference
+        self._plan, self._runner = plan, runner
         self._last: tuple[list[Values], Outcome] | None = None
+        # A callable judges for itself: the model may reject what it takes, and that is a fault of the export.
+        self._other = self._quicker_than(plan.sides.reference) if plan.sides.reference else None
+
+    def _quicker_than(self, reference: Backend) -> Backend | None:
+        plan = self._plan
         quick = next(evaluators(plan, only_quick=True), None) if plan.model.outline is not None else None
-        on_trial = quick and plan.sides.test.name == quick.name != self._reference.name
-        is_other = quick and not on_trial and quick.settings() != self._reference.settings()
-        is_needed = self._reference.has_builds or self._reference.name == choice.QUICK_EVALUATOR.backend
-        self._other: Backend | None = quick if is_other and is_needed else None
+        on_trial = quick and plan.sides.test.name == quick.name != reference.name
+        is_other = quick and not on_trial and quick.settings() != reference.settings()
+        is_needed = reference.has_builds or reference.name == choice.QUICK_EVALUATOR.backend
+        return quick if is_other and is_needed else None
 
     @property
     def is_reference(self) -> bool:
@@ -67,9 +71,14 @@ class Judge:
 
     def reference_outcome(self, sets: list[Values]) -> Outcome:
         if self._last is None or list(map(id, self._last[0])) != list(map(id, sets)):
-            request = self._plan.request("reference", sets, reuse_outputs=self._plan.may_reuse_outputs)
-            self._last = sets, self._runner.run(replace(request, keep_going=True), identify=True)
+            self._last = sets, self.run_reference(sets, keep_going=True)
         return self._last[1]
+
+    def run_reference(self, sets: list[Values], keep_going: bool = False) -> Outcome:
+        if self._plan.framework:
+            return self._plan.framework.run(sets, keep_going)
+        request = self._plan.request("reference", sets, reuse_outputs=keep_going and self._plan.may_reuse_outputs)
+        return self._runner.run(replace(request, keep_going=keep_going), identify=True)
 
 
 def search(plan: Plan, judge: Judge, complaint: str, trial: int = 0) -> Guess | None:

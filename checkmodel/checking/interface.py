@@ -29,6 +29,10 @@ def interface_warnings(model: Signature, test_model: Signature) -> Iterator[Noti
         yield Notice("interface-differs", f"the test model {listing(changes, 3)}")
 
 
+def element_types(signature: Signature) -> list[int]:
+    return [port.element_type for port in signature.inputs + signature.outputs]
+
+
 def _pairs(ours: Sequence[Port], theirs: Sequence[Port]) -> list[tuple[Port, Port]]:
     by_name = {port.name: port for port in theirs}
     if any(port.name in by_name for port in ours):

@@ -10,7 +10,8 @@ from pathlib import Path
 from checkmodel.checking import feeding, forms
 from checkmodel.checking.feeding import Feed
 from checkmodel.checking.formats import NarrowFormat, narrow_format
-from checkmodel.checking.interface import interface_warnings
+from checkmodel.checking.framework import Framework
+from checkmodel.checking.interface import element_types, interface_warnings
 from checkmodel.checking.setup import Setup
 from checkmodel.checking.sides import SideFailed, summarise
 from checkmodel.checking.stored import StoredReference, load_stored
@@ -41,6 +42,7 @@ class Plan(Setup):
     rules: Rules
     warnings: list[Notice]
     allowances: Sequence[dict[str, Allowance]] = ()  # what --atol auto measured, by trial
+    framework: Framework | None = None
 
     def rules_for(self, trial: int) -> Rules:
         """A set beyond the plan's own is like the first, and gets its tolerance."""
@@ -51,7 +53,8 @@ class Plan(Setup):
 
     @functools.cached_property
     def test_inputs(self) -> list[Values]:
-        return feeding.feed_for(self.feed, self.signature, self.test_signature, self.test_model.label)
+        label, cast = self.test_model.label, self.case.cast_io
+        return feeding.feed_for(self.feed, self.signature, self.test_signature, label, cast)
 
     @functools.cached_property
     def narrow_format(self) -> NarrowFormat | None:
@@ -90,6 +93,8 @@ def make_plan(setup: Setup, runner: Runner) -> Plan:
         *_model_warnings(setup),
         *interface_warnings(signature, test_signature),
     ]
+    if case.cast_io and element_types(signature) == element_types(test_signature) and not options.names_data(case):
+        warnings.append(Notice("option-unused", "--cast-io does nothing: both sides take and give the same types"))
     plan = Plan(
         **vars(setup),
         signature=signature,
@@ -98,6 +103,7 @@ def make_plan(setup: Setup, runner: Runner) -> Plan:
         feed=feed,
         rules=_rules(setup, signature, stored, is_thorough=case.thorough or bool(feed.described)),
         warnings=warnings,
+        framework=Framework(case.golden, signature, case.cast_io) if callable(case.golden) else None,
     )
     return plan if case.form == "static" else _in_form(plan)
 
@@ -119,7 +125,7 @@ def _in_form(plan: Plan) -> Plan:
     if not is_constant:
         return plan
     warnings = list(plan.warnings)
-    if len(plan.feed.sets) > 1:
+    if len(plan.feed.sets) > 1 or plan.feed.samples:
         warnings.append(Notice("unread-files", f"{model.label}: the constant form takes only the first data set"))
     inputs = {port.name: plan.feed.sets[0][port.name] for port in signature.inputs}
     stored = plan.stored and replace(plan.stored, outputs=plan.stored.outputs[:1])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from checkmodel.execution.runner import Background, Outcome, Runner
 from checkmodel.inputs import given
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import static_sizes
-from checkmodel.values.results import Accelerator, Failure
+from checkmodel.values.results import Accelerator, Failure, Notice
 from checkmodel.values.text import shape_text
 
 _OUR_INPUTS = (
@@ -29,6 +30,7 @@ class Ran(NamedTuple):
     test: Outcome
     measurement: Measurement = Measurement()
     no_diagnosis: str = ""
+    warnings: Sequence[Notice] = ()  # about the tolerance
 
 
 def placements(*outcomes: Outcome) -> list[Accelerator]:
@@ -41,7 +43,7 @@ def run_sides(plan: Plan, runner: Runner) -> Ran:
     is_thorough = plan.case.thorough and plan.feed.guess is not None
     if is_thorough and (chosen := thorough.choose_sets(plan, runner)):
         plan, reference = chosen
-        if plan.case.is_timed and not reference.failure:
+        if plan.case.is_timed and not reference.failure and not plan.framework:
             reference = runner.run(plan.request_of_side("reference"), identify=True)
         return _finish(plan, runner, reference)
     reference, test = _run_both(plan, runner)
@@ -72,7 +74,10 @@ def _with_other_inputs(failed: Ran, runner: Runner, may_search: bool) -> Ran:
 
 
 def _run_both(plan: Plan, runner: Runner) -> tuple[Outcome, Outcome]:
-    request, test_request = plan.request_of_side("reference"), plan.request_of_side("test")
+    test_request = plan.request_of_side("test")
+    if plan.framework:
+        return plan.framework.run(plan.feed.sets), runner.run(test_request, identify=True)
+    request = plan.request_of_side("reference")
     if plan.case.is_timed:  # each has the machine to itself
         return runner.run(request, identify=True), runner.run(test_request, identify=True)
     running = Background(lambda: runner.run(request, identify=True))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from checkmodel.inputs import given
 from checkmodel.tensors import datasets, layout, saved
@@ -30,26 +31,35 @@ class StoredReference:
     described: list[InputSet]  # if a thorough check saved it
 
 
-def unread_data(data: saved.DataSet) -> list[Notice]:
+def unread_data(unread: Sequence[Path]) -> list[Notice]:
     """A reference that checkmodel saved in the same folder is no part of the user's data."""
-    paths = [path for path in data.unread if layout.looks_like_data(path) and not (path / layout.MANIFEST).exists()]
+    paths = [path for path in unread if layout.looks_like_data(path) and not (path / layout.MANIFEST).exists()]
     return [Notice("unread-files", f"data that was not read: {listing(map(str, paths))}")] if paths else []
 
 
+def _from_python(data: Any, signature: Signature) -> list[Entry]:
+    """A dict may hold the inputs too."""
+    takes = {port.name for port in signature.inputs + signature.defaulted}
+    has_inputs = isinstance(data, Mapping) and not takes.isdisjoint(data)
+    return datasets.from_python(data, None if has_inputs else signature.outputs)
+
+
 def load_stored(case: Case, signature: Signature, model_digest: Callable[[], str]) -> StoredReference | None:
-    if case.golden is None and not case.skip_ref:
+    if (case.golden is None and not case.skip_ref) or callable(case.golden):
         return None
     place = (case.save_ref or DEFAULT_REFERENCE_FOLDER) if case.skip_ref else case.golden
     source = ("--skip-ref: " if case.skip_ref else "--golden: ") + (
         str(place) if isinstance(place, Path) else "the data"
     )
     try:
-        data = saved.load(place, signature) if isinstance(place, Path) else saved.DataSet([datasets.from_python(place)])
+        data = (
+            saved.load(place, signature) if isinstance(place, Path) else saved.DataSet([_from_python(place, signature)])
+        )
     except UsageError as error:
         raise UsageError(f"{source.split()[0]} {error}") from None
     side = Side("golden", source=str(place) if isinstance(place, Path) else None)
     asked = layout.tolerances_for(place) if isinstance(place, Path) else layout.Tolerances({}, [])
-    warnings = [*unread_data(data), *asked.warnings]
+    warnings = [*unread_data(data.unread), *asked.warnings]
     if manifest := data.manifest:
         side = replace(manifest.side, source=str(place), cached=True, seconds=0.0, timing=None)
         doubts = []

@@ -5,20 +5,25 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from checkmodel.checking import verdict
-from checkmodel.compare.outputs import Rules, compare_outputs
+from checkmodel.compare.outputs import Rules, compare_set
+from checkmodel.compare.totals import Totals
+from checkmodel.inputs.samples import natural_order
 from checkmodel.system.files import suffix_of
 from checkmodel.tensors import datasets, layout, saved
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import Case
-from checkmodel.values.results import Notice, OutputResult, Result, Side
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import Notice, Result, Side
 from checkmodel.values.text import listing
 
 
-def _pair(reference: list[Entry], test: list[Entry], sources: tuple[str, str]) -> tuple[Values, Values]:
+def pair(reference: list[Entry], test: list[Entry], sources: tuple[str, str]) -> tuple[Values, Values]:
     """By name where both sides have names, else by position among the inputs and among the rest."""
     if any(entry.role == "input" for entry in reference) != any(entry.role == "input" for entry in test):
         # One side is a whole test-data folder, and the other holds only outputs.
@@ -49,32 +54,60 @@ def _are_renamed(reference: list[Entry], test: list[Entry]) -> bool:
     )
 
 
-def compare_entries(
-    reference: list[Entry], test: list[Entry], rules: Rules, sources: tuple[str, str]
-) -> list[OutputResult]:
-    expected, actual = _pair(reference, test, sources)
-    rules.require_names({**expected, **actual})
-    return compare_outputs(expected, actual, rules)
+def compare_values(pairs: Iterable[tuple[str, Values, Values]], rules: Rules, source: str | None = None) -> Result:
+    """Each pair with its name, if they are the samples of a data set. The verdict is still open."""
+    totals, names = Totals(rules, source), dict[str, None]()
+    for trial, (sample, expected, actual) in enumerate(pairs):
+        names |= dict.fromkeys([*expected, *actual])
+        totals.add([own.renamed(sample=sample or None) for own in compare_set(expected, actual, rules, trial)])
+    rules.require_names(names)
+    totals.require_applied()
+    outputs, measures, samples = totals.figures()
+    warnings = [*totals.warnings(), *verdict.output_warnings(outputs)]
+    return Result(
+        "pass", message=totals.unmeasured(), outputs=outputs, measures=measures, samples=samples, warnings=warnings
+    )
+
+
+def _samples_in(paths: tuple[Path, Path], unread: list[Path]) -> Iterator[tuple[str, Values, Values]]:
+    archives = [{path.name for path in _archives_in(folder)} for folder in paths]
+    if lone := sorted(archives[0] ^ archives[1], key=natural_order):
+        raise UsageError(f"only one of {paths[0]} and {paths[1]} has the sample {listing(lone, 3)}")
+    unread += [path for folder in paths for path in layout.visible(folder) if path.name not in archives[0]]
+    for name in sorted(archives[0], key=natural_order):
+        reference, test = (folder / name for folder in paths)
+        yield name, *pair(datasets.read_file(reference), datasets.read_file(test), (str(reference), str(test)))
+
+
+def _archives_in(folder: Path) -> list[Path]:
+    return [path for path in datasets.data_files_in(folder) if suffix_of(path) == ".npz"]
+
+
+def _is_data_set(path: Path) -> bool:
+    """Archives with arrays of one name cannot be parts of one sample."""
+    archives = _archives_in(path)[:2] if path.is_dir() and not layout.data_sets_in(path) else []
+    labels = [(entry.name, entry.role, entry.position) for file in archives for entry in datasets.read_file(file)]
+    return len(set(labels)) < len(labels)
 
 
 def compare_files(reference: Path, test: Path, case: Case) -> Result:
-    trials: dict[int, tuple[Values, Values]] = defaultdict(lambda: ({}, {}))
-    unread: list[Path] = []
-    _gather((reference, test), "", trials, unread)
-    rules, outputs = Rules.without_model(case), []
-    rules.require_names({name: None for pair in trials.values() for side in pair for name in side})
-    for trial, (expected, actual) in trials.items():
-        outputs += compare_outputs(expected, actual, rules, trial)
-    warnings = list(verdict.output_warnings(outputs))
+    rules, unread = Rules.without_model(case), list[Path]()
+    if reference.is_dir() and test.is_dir() and (_is_data_set(reference) or _is_data_set(test)):
+        result = compare_values(_samples_in((reference, test), unread), rules, str(test))
+    else:
+        trials: dict[int, tuple[Values, Values]] = defaultdict(lambda: ({}, {}))
+        _gather((reference, test), "", trials, unread)
+        result = compare_values((("", *sides) for sides in trials.values()), rules)
+    warnings = list(result.warnings)
     if unread:
         warnings.append(Notice("unread-files", f"not compared: {listing(map(str, unread))}"))
-    if outputs and all(map(_holds_only_inputs, (reference, test))):
+    if result.outputs and all(map(_holds_only_inputs, (reference, test))):
         warnings.append(Notice("vacuous", "both folders hold only inputs, so no output was compared"))
     if reference.samefile(test):
         warnings.append(Notice("same-build", "both sides are the same file, so they cannot differ"))
     sides = [Side("file", source=str(path)) for path in (reference, test)]
-    result = Result("pass", reference=sides[0], test=sides[1], outputs=outputs, warnings=warnings)
-    return verdict.decide(result, verdict.Demands(fail_on=case.fail_on))
+    demands = verdict.Demands(fail_on=case.fail_on, unmeasured=result.message)
+    return verdict.decide(replace(result, message=None, reference=sides[0], test=sides[1], warnings=warnings), demands)
 
 
 def _gather(
@@ -89,7 +122,7 @@ def _gather(
             entry = side.trials[0][0]
             side.trials[0] = [Entry("" if entry.name == path.stem else entry.name, entry.value)]
     for trial, entries in enumerate(itertools.zip_longest(data[0].trials, data[1].trials, fillvalue=list[Entry]())):
-        for gathered, values in zip(trials[trial], _pair(*entries, (str(paths[0]), str(paths[1]))), strict=True):
+        for gathered, values in zip(trials[trial], pair(*entries, (str(paths[0]), str(paths[1]))), strict=True):
             gathered.update((prefix + name, value) for name, value in values.items())
     left = [{path.relative_to(root) for path in side.unread} for root, side in zip(paths, data, strict=True)]
     shared = {name for name in left[0] & left[1] if all((root / name).is_dir() for root in paths)}

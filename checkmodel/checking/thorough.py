@@ -31,7 +31,7 @@ from checkmodel.tensors.tensor import Values, describe, values_digest
 from checkmodel.values.results import InputSet, InputSummary, Notice
 from checkmodel.values.text import count, listing
 
-_MOST_LEVELS, _MOST_ADDED = 32, 8
+_MOST_LEVELS, _MOST_ADDED, _MOST_DOUBTFUL = 32, 8, 4
 
 
 class _Set(NamedTuple):
@@ -83,7 +83,7 @@ def _choose(plan: Plan, runner: Runner, judge: Judge) -> tuple[Plan, Outcome] | 
         sets = [item for at, item in enumerate(sets) if at not in outcome.rejected]
         outcome = judge.reference_outcome([item.values for item in sets])
     if outcome.rejected:  # the sets are valid, so this is the reference's own fault, and a failure like any other
-        outcome = runner.run(plan.request("reference", [item.values for item in sets]), identify=True)
+        outcome = judge.run_reference([item.values for item in sets])
     if chooser.rejections:
         rejected, message = chooser.rejections[0]
         dropped = f"the reference rejects {count(len(chooser.rejections), 'input set')}, which were replaced or dropped"
@@ -136,12 +136,23 @@ class _Chooser:
             extents_of(model, first.dims, lambda _: True) if is_open else (),
         )
         self._drafts = variety.drafts(self._traits, case.special_values, case.trials, case.seed) if first.ports else []
+        self._doubtful = self._beyond_the_graph() if plan.framework and is_open else []
+        self._drafts = [*self._drafts[:1], *self._doubtful, *self._drafts[1:]][: case.trials and case.trials - 1]
         limits.INPUT_BYTES.enforce(sum(draft.sizings[0].nbytes for draft in self._drafts), "the inputs to generate")
         about = InputSet(str(first), str(Style("plain")) if plan.feed.drawn else "given", plan.feed.summary())
         self._first = _Set(plan.feed.sets[0], about if plan.feed.drawn else replace(about, sizes=self._given_sizes()))
         self._taken: dict[int, _Set] = {}  # by place: 0 is the first set, and the drafts follow
         self._waiting: list[int] = []
         self.rejections: list[tuple[_Set, str]] = []
+
+    def _beyond_the_graph(self) -> list[Draft]:
+        """An export may have baked in the very size that its graph seems to need. Only the callable knows."""
+        case = self._plan.case
+        unbounded = Variety(self.guess.sizing, (), ()).drafts(self._traits, case.special_values, case.trials, case.seed)
+        pairs = zip(unbounded, self._drafts, strict=False)
+        return [draft for draft, bounded in pairs if draft.sizings[0].shapes != bounded.sizings[0].shapes][
+            :_MOST_DOUBTFUL
+        ]
 
     def _given_sizes(self) -> str:
         sizing = self.guess.sizing
@@ -186,7 +197,8 @@ class _Chooser:
                 seen.add(digest)
                 sets[place] = item
         rejected = self._try(sets)
-        self.rejections = [(sets[place], message) for place, message in rejected.items()]
+        expected = range(2, 2 + len(self._doubtful))
+        self.rejections = [(sets[place], message) for place, message in rejected.items() if place not in expected]
         self._waiting = [place for place in rejected if place]
         return rejected.get(0)
 

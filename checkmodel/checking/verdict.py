@@ -26,6 +26,7 @@ class Demands:
     is_computed: bool = True  # a reference that was run, and not supplied, must give something to compare
     devices: Mapping[Role, str] = field(default_factory=dict)  # each must get a node
     fail_on: Sequence[str] = ()
+    unmeasured: str | None = None  # why a requirement has no value
 
 
 def _by_name(outputs: Sequence[OutputResult]) -> dict[str, list[OutputResult]]:
@@ -102,6 +103,8 @@ def _doubts(result: Result, demands: Demands) -> Iterator[str]:
     for name, trials in _by_name(result.outputs).items():
         if demands.is_computed and all(trial.nan_share == 1 for trial in trials):
             yield f"the reference's {name} is all NaN; choose valid inputs with --input-value or --inputs"
+    if demands.unmeasured:
+        yield demands.unmeasured
     for notice in result.warnings:
         if notice.code in demands.fail_on:
             yield f"--fail-on {notice.code}: {notice.message}"

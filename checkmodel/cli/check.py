@@ -116,6 +116,8 @@ def _run_check(case: Case) -> Result:
 def _printed_values(case: Case, evidence: Evidence) -> list[str]:
     from checkmodel.tensors.tensor import describe, to_python
 
+    if evidence.plan and evidence.plan.feed.samples and (case.print_input or case.print_output):
+        return ["A data set's values are not printed; give one sample to --inputs to see them.\n"]
     groups = [("input", evidence.plan.feed.sets)] if case.print_input and evidence.plan else []
     if case.print_output:
         groups += [("reference output", evidence.reference.outputs), ("test output", evidence.test.outputs)]

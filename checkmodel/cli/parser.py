@@ -52,6 +52,7 @@ SIDE_FIELDS = (
 _COMPARE_FIELDS = (
     "rtol",
     "atol",
+    "require",
     "int_atol",
     "unordered",
     "verify_with_softmax",

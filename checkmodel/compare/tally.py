@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -51,6 +52,12 @@ def widened(tensor: Tensor, chunk: Array) -> Array:
     return tensor.dtype.decode(chunk).astype(np.complex128 if tensor.dtype.kind == "complex" else np.float64)
 
 
+def cosine_of(products: Sequence[float]) -> float | None:
+    mixed, reference, test = map(float, products)
+    norm = math.sqrt(reference) * math.sqrt(test)
+    return max(-1.0, min(1.0, mixed / norm)) if 0 < norm < math.inf else None
+
+
 @dataclass
 class Tally:
     tolerance: Tolerance
@@ -65,16 +72,8 @@ class Tally:
     passing_constants: tuple[float, float] | None = (-math.inf, math.inf)  # the range that every element accepts
     first_string: str | None = None
     inexact: bool = False
-    rows: int = 0
-    rows_agreeing: int = 0
     products: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
     worst: list[tuple[float, Element]] = field(default_factory=list)
-
-    @property
-    def cosine(self) -> float | None:
-        mixed, reference, test = self.products
-        norm = math.sqrt(reference) * math.sqrt(test)
-        return max(-1.0, min(1.0, mixed / norm)) if 0 < norm < math.inf else None
 
     @property
     def vacuity(self) -> Vacuity | None:
@@ -96,22 +95,16 @@ class Tally:
         """Compare two tensors of one type and shape. `path` leads to them inside a sequence or map."""
         self.total += reference.size
         self.inexact |= reference.dtype.inexact
-        classes = _classes(reference)
-        step = CHUNK // classes * classes or classes if classes else CHUNK
-        room = np.empty((3, min(step, reference.size)), complex if reference.dtype.kind == "complex" else float)
+        room = np.empty((3, min(CHUNK, reference.size)), complex if reference.dtype.kind == "complex" else float)
         with np.errstate(all="ignore"):
-            for number, (left, right) in enumerate(zip(reference.chunks(step), test.chunks(step), strict=True)):
+            for number, (left, right) in enumerate(zip(reference.chunks(CHUNK), test.chunks(CHUNK), strict=True)):
                 if reference.dtype.inexact:
                     left, right = reference.dtype.decode(left), reference.dtype.decode(right)
                     severity = self._floats(left, right, room)
                 else:
                     severity = self._strings(left, right) if left.dtype == object else self._integers(left, right)
-                if classes:
-                    firsts, seconds = (side.reshape(-1, classes).argmax(1) for side in (left, right))
-                    self.rows += len(firsts)
-                    self.rows_agreeing += int(np.count_nonzero(firsts == seconds))
                 if severity is not None:
-                    self._note_worst(severity, left, right, number * step, reference.shape, path)
+                    self._note_worst(severity, left, right, number * CHUNK, reference.shape, path)
 
     # Each of the next three returns None, or a severity that is positive just where an element fails.
 
@@ -216,13 +209,6 @@ def _products(reference: Array, test: Array) -> list[float]:
         sum(float(np.dot(piece[first], piece[second])) for piece in pieces)
         for first, second in ((0, 1), (0, 0), (1, 1))
     ]
-
-
-def _classes(tensor: Tensor) -> int:
-    """The length of the rows, if the tensor can be rows of scores; else 0."""
-    shape = tensor.shape[:2] if all(size == 1 for size in tensor.shape[2:]) else tensor.shape
-    is_scores = tensor.dtype.kind == "float" and 1 <= len(shape) <= 3 and 2 <= shape[-1] <= 2**18
-    return shape[-1] if is_scores else 0
 
 
 def _shown(element: object) -> str:

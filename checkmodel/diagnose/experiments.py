@@ -17,7 +17,7 @@ from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend, Job
 from checkmodel.backends.device import NumberFormat
 from checkmodel.backends.traces import Snapshot, Trace
-from checkmodel.checking.check import run_check
+from checkmodel.checking.check import evaluate, run_check
 from checkmodel.checking.plan import Plan
 from checkmodel.checking.rounding import Subject, measure
 from checkmodel.compare.outputs import Rules, compare_outputs
@@ -84,6 +84,10 @@ class Experiments:
     def is_half_spent(self) -> bool:
         return self._runner.deadline - time.monotonic() < self.budget / 2
 
+    def has_time_for(self, seconds: float) -> bool:
+        """With room to spare, since a changed build may be slower."""
+        return self._runner.deadline - time.monotonic() > 2 * seconds
+
     def require_time(self) -> None:
         if time.monotonic() >= self._runner.deadline:
             raise OutOfTime
@@ -144,6 +148,9 @@ class Experiments:
             return write_outline(proto, self._folder / f"{name}.onnx", like)
 
         return model
+
+    def new_folder(self) -> Path:
+        return Path(tempfile.mkdtemp(dir=self._folder))
 
     def save_file(self, name: str, text: str) -> Path:
         write_text(path := self._folder / value_digest(text)[:16] / Path(name).name, text)
@@ -252,7 +259,7 @@ class Experiments:
 
     def trace(self, backend: Backend, candidate: Candidate) -> Trace | None:
         def question(own: Backend, job: Job) -> Trace | None:
-            found = own.trace(job, Path(tempfile.mkdtemp(dir=self._folder)))
+            found = own.trace(job, self.new_folder())
             return found and Trace([Snapshot(*snapshot) for snapshot in found.snapshots], found.failed_in)
 
         trace: Trace | None = self._answer("trace", backend, candidate, question)
@@ -272,6 +279,16 @@ class Experiments:
         if result.failure and result.failure.symptom == "timeout":
             self.require_time()
         return result
+
+    def passes(self, plan: Plan) -> bool:
+        """Whether a changed form of the check passes on all its input sets, however many they are."""
+        self.require_time()
+        self._runs += 1
+        quiet = replace(plan.case, save_ref=None, fail_on=())
+        result = evaluate(replace(plan, case=quiet), self._runner).result
+        if result.failure and result.failure.symptom == "timeout":
+            self.require_time()
+        return result.passed
 
     def learn_names(self, names: Iterable[str]) -> None:
         """Of nodes and values. Error messages are compared without them."""

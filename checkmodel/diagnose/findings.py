@@ -55,7 +55,7 @@ class Finding:
     @property
     def may_have_a_pass(self) -> bool:
         """A pass can also be what makes some nodes round otherwise, but not what gives a device its format."""
-        if self.models_differ or self.judgement.kind == "nondeterministic":
+        if self.models_differ or self.judgement.kind in ("nondeterministic", "overflow"):
             return False
         is_fault = self.judgement.kind not in ("rounding", "precision-loss")
         return is_fault or (bool(self.nodes) and not self.observation.explained)
@@ -134,6 +134,7 @@ class Findings:
     found: list[Finding] = field(default_factory=list)
     workaround: str | None = None
     keep_on_cpu: list[str] = field(default_factory=list)
+    keep_in_float: list[str] = field(default_factory=list)
     node_errors: list[NodeError] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 

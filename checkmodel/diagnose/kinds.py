@@ -38,10 +38,10 @@ class Judgement(NamedTuple):
     justified_atol: float | None = None
 
 
-def distance(first: Values, second: Values, name: str, rules: Rules) -> float:
+def distance(first: Values, second: Values, name: str, rules: Rules | None = None) -> float:
     """The largest absolute difference in one output; infinite where they are not even alike."""
-    names = {name, *(other for order in rules.orders if name in order.names for other in order.names)}
-    exact = replace(rules, rtol=PerOutput(0), atol=PerOutput(0), int_atol=0, softmax_axis=None)
+    exact = Rules(PerOutput(0), PerOutput(0), orders=rules.orders if rules else ())
+    names = {name, *(other for order in exact.orders if name in order.names for other in order.names)}
     left, right = ({key: side[key] for key in names if key in side} for side in (first, second))
     results = compare_outputs(left, right, exact)
     result = next((result for result in results if result.name == name), None)

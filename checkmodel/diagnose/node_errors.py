@@ -12,31 +12,29 @@ from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.observations import Observation
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
+from checkmodel.graph.quantised import CLAMPS, is_quantising
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import tensors_in, typical_size
-from checkmodel.values.results import NodeError
+from checkmodel.values.results import UNBOUNDED_SHARE, NodeError
 
 _MOST_ENTRIES = 1000
-_UNBOUNDED = 1e9  # stands for NaN and infinity, which JSON lacks
-_QUANTISING = ("Quantize", "QLinear", "Integer", "MatMulNBits", "QGemm", "QAttention")
 
-
-_HALVES = {
+HALVES = {
     dtypes.FLOAT16.code: NumberFormat("float16", 0.05),
     dtypes.BY_NAME["bfloat16"].code: NumberFormat("bfloat16", 0.25),
 }
-_QUANTISED = NumberFormat("quantisation", 0.75)
+QUANTISED = NumberFormat("quantisation", 0.75)
 
 
 def _formats(model: pb.ModelProto) -> set[NumberFormat]:
     nodes = list(walk.all_nodes(model))
     codes = {tensor.data_type for tensor in walk.all_tensors(model)}
     codes.update(walk.attribute(node, "to") for node in nodes if node.op_type == "Cast")
-    quantised = any(
-        word in node.op_type or node.op_type == "DequantizeLinear" for node in nodes for word in _QUANTISING
+    codes.update(info.type.tensor_type.elem_type for info in model.graph.input)
+    return {HALVES[code] for code in codes if code in HALVES} | (
+        {QUANTISED} if any(map(is_quantising, nodes)) else set()
     )
-    return {_HALVES[code] for code in codes if code in _HALVES} | ({_QUANTISED} if quantised else set())
 
 
 def narrower_format(trusted: pb.ModelProto | None, suspect: pb.ModelProto | None) -> NumberFormat | None:
@@ -56,7 +54,8 @@ def fused_units(recording: Recording) -> list[Unit]:
 def main_node(recording: Recording, unit: Unit) -> pb.NodeProto:
     """The node that a unit is known by: the trusted model's own, and a Conv rather than what is folded into it."""
     nodes = [recording.trusted.nodes[index] for index in unit.trusted]
-    return next((node for node in nodes if node.op_type in ("Conv", "MatMul", "Gemm")), nodes[-1])
+    last = next((node for node in reversed(nodes) if node.op_type not in CLAMPS), nodes[-1])
+    return next((node for node in nodes if node.op_type in ("Conv", "MatMul", "Gemm")), last)
 
 
 def shares(candidate: Candidate, observation: Observation, units: Iterable[Unit]) -> dict[Unit, float]:
@@ -67,7 +66,7 @@ def shares(candidate: Candidate, observation: Observation, units: Iterable[Unit]
         if own := [
             errors[name] / (typical_size(candidate.expected[name]) or 1) for name in unit.outputs if name in errors
         ]:
-            found[unit] = min(max(own), _UNBOUNDED)
+            found[unit] = min(max(own), UNBOUNDED_SHARE)
     return found
 
 

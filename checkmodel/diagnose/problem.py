@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
-from checkmodel.checking.check import Evidence, paired_outputs
+from checkmodel.checking.check import Evidence
+from checkmodel.checking.comparing import paired_outputs
 from checkmodel.checking.plan import Plan
 from checkmodel.diagnose.candidates import Build, Candidate
 from checkmodel.diagnose.observations import tight_rules
@@ -45,6 +46,12 @@ class Problem:
     @property
     def narrow_device(self) -> Device | None:
         return narrow_device_of(self.suspect)
+
+    @property
+    def check_seconds(self) -> float:
+        """How long the test side took for the whole check."""
+        side = (self.evidence.result if self.evidence.whole is None else self.evidence.whole).test
+        return side.seconds if side else 0.0
 
     @property
     def reference_outputs(self) -> list[Values]:

@@ -13,6 +13,7 @@ from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.observations import Observation
 from checkmodel.graph import walk
 from checkmodel.graph.flow import downstream
+from checkmodel.graph.quantised import is_quantising
 from checkmodel.tensors.tensor import Tensor, Value, typical_size
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
@@ -28,7 +29,8 @@ def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observa
     operators = {node.op_type for node in nodes}
     failing = [result for result in observation.tight if not result.passed]
     quantised = (node.output[0] for node in nodes if node.op_type in _QUANTISERS)
-    holders = (name for node in model.proto.graph.node if any(walk.bodies(node)) for name in node.output)
+    with_bodies = (node for node in model.proto.graph.node if any(walk.bodies(node)))
+    holders = (name for node in with_bodies if is_quantising(node) for name in node.output)
     if not downstream(model.proto.graph, [*quantised, *holders]).issuperset(result.name for result in failing):
         return False
     errors = {

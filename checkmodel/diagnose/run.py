@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from checkmodel.checking.check import Evidence
+from checkmodel.checking.check import Evidence, excerpt_of
 from checkmodel.diagnose.experiments import Experiments, OutOfTime
 from checkmodel.diagnose.findings import Findings, whole_failure
 from checkmodel.diagnose.problem import problem_of, reference_is_suspect
@@ -16,6 +16,7 @@ from checkmodel.diagnose.reproducer.writer import write_reproducer
 from checkmodel.diagnose.steps import (
     error_path,
     flags,
+    half_model,
     nodes,
     passes,
     precision,
@@ -28,6 +29,7 @@ from checkmodel.diagnose.steps import (
 from checkmodel.execution.runner import Runner
 from checkmodel.values.errors import describe_os_error
 from checkmodel.values.results import Diagnosis
+from checkmodel.values.terms import DIAGNOSED
 from checkmodel.values.text import round_up
 
 STEPS: tuple[Callable[[Experiments, Findings], None], ...] = (
@@ -35,6 +37,7 @@ STEPS: tuple[Callable[[Experiments, Findings], None], ...] = (
     wiring.inspect,
     whole_model.judge,
     values.record,
+    half_model.find_overflow,
     precision.rank_nodes,
     nodes.reduce,
     flags.search,
@@ -52,6 +55,14 @@ def diagnose(evidence: Evidence, runner: Runner, scratch: Path) -> Diagnosis:
     if evidence.no_diagnosis:
         return Diagnosis(notes=[evidence.no_diagnosis])
     started = time.monotonic()
+    notes = []
+    if plan.feed.samples:
+        evidence = excerpt_of(evidence, runner, scratch / "excerpt")
+        assert evidence.plan
+        plan = evidence.plan
+        if evidence.result.status not in DIAGNOSED:
+            return Diagnosis(notes=["the worst samples do not fail when they are run alone, so nothing was reduced"])
+        notes.append(f"the sample that was examined is {plan.feed.names[evidence.result.failing_trial or 0]}")
     experiments = Experiments(plan, runner, scratch / "diagnosis", evidence.result.failing_run + 1)
     problem = problem_of(plan, evidence, reference_is_suspect(evidence))
     findings = Findings(problem, whole_failure(experiments, problem))
@@ -65,9 +76,10 @@ def diagnose(evidence: Evidence, runner: Runner, scratch: Path) -> Diagnosis:
         culprits=[finding.culprit() for finding in findings.culprits],
         workaround=findings.workaround,
         keep_on_cpu=findings.keep_on_cpu,
+        keep_in_float=findings.keep_in_float,
         justified_atol=_justified_atol(findings),
         node_errors=findings.node_errors,
-        notes=findings.notes,
+        notes=notes + findings.notes,
         runs=experiments.runs,
         seconds=round(time.monotonic() - started, 3),
     )
@@ -95,7 +107,9 @@ def _justified_atol(findings: Findings) -> float | None:
     judgements = [finding.judgement for finding in findings.culprits]
     if any(judgement.kind != "rounding" for judgement in judgements):
         return None
-    needed = [output.tightest_atol or 0 for output in findings.problem.evidence.result.outputs]
+    evidence = findings.problem.evidence
+    together = evidence.whole.samples if evidence.whole is not None else None
+    needed = [output.tightest_atol or 0 for output in (together or evidence.result).outputs]
     return round_up(max(needed + [judgement.justified_atol or 0 for judgement in judgements]))
 
 

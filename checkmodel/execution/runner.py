@@ -56,7 +56,10 @@ class Runner:
 
     def quiet(self) -> Runner:
         """One that reports no progress, with the same processes and deadline."""
-        runner = Runner(self.processes)
+        return self.reporting_to(no_progress)
+
+    def reporting_to(self, progress: Progress) -> Runner:
+        runner = Runner(self.processes, progress)
         runner.deadline = self.deadline
         return runner
 

@@ -27,13 +27,15 @@ def downstream(graph: pb.GraphProto, names: Iterable[str], through_shapes: bool 
     return reached
 
 
-def upstream(graph: pb.GraphProto, names: Iterable[str], follow: Callable[[str], bool] = bool) -> set[str]:
+def upstream(
+    graph: pb.GraphProto, names: Iterable[str], follow: Callable[[str], bool] = bool, through_shapes: bool = False
+) -> set[str]:
     """These values, and all whose elements they are computed from, as far as `follow` allows."""
     producers = {name: node for node in walk.nested_nodes(graph.node) for name in node.output}
     pending, reached = list(names), set()
     while pending:
         if (name := pending.pop()) not in reached and follow(name):
             reached.add(name)
-            if (node := producers.get(name)) and node.op_type not in _READS_ONLY_SHAPES:
+            if (node := producers.get(name)) and (through_shapes or node.op_type not in _READS_ONLY_SHAPES):
                 pending += walk.reads(node)
     return reached

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from checkmodel.tensors import datasets, dtypes
 from checkmodel.tensors.datasets import Entry
-from checkmodel.tensors.tensor import Tensor, Value, Values, describe
+from checkmodel.tensors.tensor import Tensor, Value, Values, as_float_type, describe
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Port, Signature
 from checkmodel.values.text import listing, shape_text, suggestion
@@ -29,7 +29,8 @@ def split_roles(entries: Sequence[Entry], signature: Signature, unknown: str) ->
     return inputs, outputs
 
 
-def match_inputs(entries: Sequence[Entry], signature: Signature, source: str) -> Values:
+def match_inputs(entries: Sequence[Entry], signature: Signature, source: str, cast: bool = False) -> Values:
+    """With `cast`, floats are converted to the types that the model takes."""
     ports = {port.name: port for port in signature.inputs + signature.defaulted}
     names = [port.name for port in signature.inputs]
     given = datasets.pair_names(datasets.without_old_names(entries, names, ports), names, source)
@@ -39,6 +40,8 @@ def match_inputs(entries: Sequence[Entry], signature: Signature, source: str) ->
             raise UsageError(f"{source} has the input {name!r}, which the model does not{hint}")
     if missing := [port.name for port in signature.inputs if port.name not in given]:
         raise UsageError(f"{source} has no value for the input {listing(map(repr, missing))}")
+    if cast:
+        given = {name: as_float_type(value, ports[name].element_type) for name, value in given.items()}
     for name, value in given.items():
         check_value(ports[name], value, source)
     return {name: given[name] for name in ports if name in given}
@@ -60,9 +63,10 @@ def check_value(port: Port, value: Value, source: str, depth: int = 0) -> None:
 
 def _check_tensor(port: Port, tensor: Tensor, source: str) -> None:
     if port.element_type and tensor.dtype.code != port.element_type:
-        wanted = dtypes.of_code(port.element_type).name
+        wanted = dtypes.of_code(port.element_type)
+        hint = "; --cast-io converts it" if wanted.kind == tensor.dtype.kind == "float" else ""
         raise UsageError(
-            f"{source}: input {port.name!r} has the type {tensor.dtype.name}, but the model takes {wanted}"
+            f"{source}: input {port.name!r} has the type {tensor.dtype.name}, but the model takes {wanted.name}{hint}"
         )
     if port.dims is not None and (
         len(port.dims) != len(tensor.shape)

@@ -6,7 +6,8 @@ import html
 import math
 from collections.abc import Collection, Sequence
 
-from checkmodel.values.results import NodeError, Picture
+from checkmodel.report import samples
+from checkmodel.values.results import NodeError, Picture, Spread
 from checkmodel.values.text import printable
 
 _WIDTH, _HEIGHT = 520, 220
@@ -58,6 +59,19 @@ def histogram(picture: Picture) -> str:
     ]
     parts.append(_text(_WIDTH / 2, _HEIGHT - 8, "error ÷ tolerance, up to (heights are logarithmic)"))
     return _svg("How large the errors are", parts)
+
+
+def spread(of: Spread) -> str:
+    left, right = 36, _WIDTH - 36
+    step, tallest = (right - left) / len(of.counts), max(of.counts)
+    parts = [_box(left, _BOTTOM, right - left, 1, _INK), _text(_WIDTH / 2, _HEIGHT - 8, f"{of.figure} of one sample")]
+    for position, number in enumerate(of.counts):
+        if number:
+            x, height = left + position * step, max((_BOTTOM - _TOP - 12) * number / tallest, 2)
+            parts.append(_box(x + 2, _BOTTOM - height, step - 4, height, _BLUE))
+            parts.append(_text(x + step / 2, _BOTTOM - height - 4, f"{number:,}", size=10))
+    parts += [_text(left + 2 * at * step, _BOTTOM + 14, edge) for at, edge in enumerate(samples.edges(of)[::2])]
+    return _svg(samples.spread_title(of), parts)
 
 
 def heat_map(picture: Picture) -> str:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from checkmodel.report import figures, hunts, words
+from checkmodel.report import figures, hunts, samples, words
 from checkmodel.system.files import atomic_file, value_digest, write_text
 from checkmodel.values.records import Record, Summary
 from checkmodel.values.text import printable_lines
@@ -38,6 +38,8 @@ def _cell(record: Record, anchor: str | None) -> _Cell:
     errors = [output.max_abs for output in record.result.outputs if output.max_abs is not None]
     sides = [side for side in (record.result.reference, record.result.test) if side]
     notes = [words.number(max(errors))] if errors else []
+    measures = sorted(record.result.measures, key=lambda measure: measure.passed)
+    notes += [f"{measure.name} {samples.value_text(measure)}" for measure in measures[:2]]
     notes += [words.placement(side) for side in sides if side.simulated or (side.accelerator and errors)]
     return _Cell(words.record_status(record), _tone(record), " · ".join(notes), words.record_headline(record), anchor)
 
@@ -104,7 +106,9 @@ def write(summary: Summary, folder: Path) -> None:
     page = _Page(summary, folder)
     write_text(folder / _STYLESHEET, Path(__file__).with_name(_STYLESHEET).read_text())
     with atomic_file(folder / "index.html") as stream:
-        parts = _template().generate(page=page, summary=summary, words=words, figures=figures, hunts=hunts)
+        parts = _template().generate(
+            page=page, summary=summary, words=words, figures=figures, hunts=hunts, samples=samples
+        )
         stream.writelines(part.encode() for part in parts)
     for path in (folder / _FIGURES).glob("*.svg"):
         if _FIGURE_NAME.fullmatch(path.name) and path.name not in page.figures:

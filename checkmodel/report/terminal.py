@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from checkmodel.report import words
+from checkmodel.report import samples, words
 from checkmodel.values.results import Diagnosis, Notice, OutputResult, Result
 from checkmodel.values.text import count, listing, printable, printable_lines
 
@@ -37,7 +37,9 @@ def warning_lines(notices: Iterable[Notice]) -> list[Line]:
 
 def render(result: Result, colour: bool = False, brief: bool = False) -> str:
     """`brief` leaves out what a pass would show, apart from its warnings."""
-    parts = [] if brief and result.passed else [_setting(result), _sets(result), _table(result), *_details(result)]
+    parts = []
+    if not (brief and result.passed):
+        parts = [_setting(result), _sets(result), _table(result), *_samples(result), *_details(result)]
     parts.append([("", line) for line in table(words.timing_facts(result))])
     parts.append(warning_lines(result.warnings))
     if result.diagnosis:
@@ -55,6 +57,7 @@ def _setting(result: Result) -> list[Line]:
     rows = [("model", result.model), ("test model", result.test_model or ""), ("form", result.form or "")]
     for role, side in (("reference", result.reference), ("test", result.test)):
         rows += [(role, words.side_text(side)), ("", words.compiler_text(side))] if side else []
+    rows.append(("data set", words.data_set_text(result)))
     title, inputs = words.shown_inputs(result)
     rows += [(title, line) for line in table([(item.name, item.type, item.origin) for item in inputs[:_MOST_ROWS]])]
     if len(inputs) > _MOST_ROWS:
@@ -66,28 +69,40 @@ def _setting(result: Result) -> list[Line]:
 
 def _sets(result: Result) -> list[Line]:
     rows = words.set_rows(result)
-    shown = sorted(sorted(rows, key=lambda row: "FAIL" not in row)[:_MOST_ROWS], key=lambda row: int(row[0]))
-    if not shown:
-        return []
-    colours = ["dim", *("red" if "FAIL" in row else "" for row in shown)]
-    lines = list(zip(colours, table([words.SET_COLUMNS, *shown]), strict=True))
-    if hidden := len(rows) - len(shown):
-        lines.append(("dim", f"and {hidden:,} more; --json lists all"))
-    return lines
+    rows.sort(key=lambda row: "FAIL" not in row)
+    shown = sorted(rows[:_MOST_ROWS], key=lambda row: int(row[0]))
+    return _verdicts(words.SET_COLUMNS, shown + rows[_MOST_ROWS:], _MOST_ROWS)
 
 
 def _table(result: Result) -> list[Line]:
-    outputs = words.worst_trials(result.outputs)
-    if not outputs:
+    rows = words.output_rows(result)
+    shown, hidden = rows[:_MOST_ROWS], rows[_MOST_ROWS:]
+    if not shown:
         return []
-    shown, hidden = outputs[:_MOST_ROWS], outputs[_MOST_ROWS:]
-    rows = [words.output_row(output, len(outputs) < len(result.outputs)) for output in shown]
-    colours = ["dim", *("" if output.passed else "red" for output in shown)]
-    lines = list(zip(colours, table([words.OUTPUT_COLUMNS, *rows]), strict=True))
+    colours = ["dim", *("" if passed else "red" for passed, _ in shown)]
+    lines = list(zip(colours, table([words.OUTPUT_COLUMNS, *(cells for _, cells in shown)]), strict=True))
     if hidden:
-        failed = sum(not output.passed for output in hidden)
+        failed = sum(not passed for passed, _ in hidden)
         lines.append(("dim", f"and {len(hidden):,} more, of which {failed:,} fail; --json lists all"))
     return lines
+
+
+def _samples(result: Result) -> Iterator[list[Line]]:
+    measures = sorted(samples.measure_rows(result), key=lambda row: "FAIL" not in row)
+    columns = slice(None if result.samples else -1)
+    yield _verdicts(samples.MEASURE_COLUMNS[columns], [row[columns] for row in measures], _MOST_ROWS)
+    yield _verdicts(samples.WORST_COLUMNS, samples.worst_rows(result)[:_MOST_DETAILS], _MOST_DETAILS)
+    for spread in samples.telling_spreads(result)[:1]:
+        yield [
+            ("dim", samples.spread_title(spread)),
+            *(("", line) for line in table(samples.spread_rows(spread), "  ")),
+        ]
+
+
+def _verdicts(columns: Sequence[str], rows: Sequence[Sequence[str]], most: int) -> list[Line]:
+    colours = ["dim", *("red" if "FAIL" in row else "" for row in rows[:most])]
+    lines = list(zip(colours, table([columns, *rows[:most]]), strict=True)) if rows else []
+    return lines + ([("dim", f"and {len(rows) - most:,} more; --json lists all")] if rows[most:] else [])
 
 
 def _details(result: Result) -> Iterator[list[Line]]:
@@ -95,13 +110,11 @@ def _details(result: Result) -> Iterator[list[Line]]:
         yield [("bold", f"From the {result.failure.side} side's {result.failure.stage} stage:")] + [
             ("", f"  {line}") for line in printable_lines(result.failure.message)
         ]
-    failed = [output for output in words.worst_trials(result.outputs) if not output.passed]
-    yield from (_output_details(output, bool(result.input_sets)) for output in failed[:_MOST_DETAILS])
+    yield from (_output_details(result, output) for output in words.detailed_outputs(result)[:_MOST_DETAILS])
 
 
-def _output_details(output: OutputResult, with_trial: bool) -> list[Line]:
-    title = f"{output.name}, trial {output.trial}" if with_trial else output.name
-    lines: list[Line] = [("bold", f"{title}: {words.output_facts(output)}")]
+def _output_details(result: Result, output: OutputResult) -> list[Line]:
+    lines: list[Line] = [("bold", words.output_facts(result, output))]
     rows = [(str(element.index), element.reference, element.test) for element in output.worst]
     return lines + [("", line) for line in table([("worst at", "reference", "test"), *rows], "  ") if rows]
 
@@ -115,7 +128,7 @@ def _diagnosis(diagnosis: Diagnosis) -> Iterator[Line]:
     if ranked:
         yield "", "  The nodes with the largest errors:"
         rows = [
-            (entry.node, entry.operator, words.number(entry.own), words.number(entry.accumulated)) for entry in ranked
+            (entry.node, entry.operator, *map(words.node_error, (entry.own, entry.accumulated))) for entry in ranked
         ]
         yield from (
             ("", line) for line in table([("node", "operator", "own", "accumulated"), *rows[:_MOST_RANKED]], "     ")
@@ -123,6 +136,8 @@ def _diagnosis(diagnosis: Diagnosis) -> Iterator[Line]:
         yield from (("dim", f"     {sentence}") for sentence in words.NODE_ERRORS)
     if diagnosis.keep_on_cpu:
         yield "", f"  Keep on the CPU: {listing(diagnosis.keep_on_cpu, 12)}"
+    if diagnosis.keep_in_float:  # whole, and as Python takes it
+        yield "green", f"  Keep in float, verified: {diagnosis.keep_in_float!r}"
     if diagnosis.justified_atol is not None:
         yield "", f"  Rounding justifies --atol {diagnosis.justified_atol:g}"
     if diagnosis.workaround:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from checkmodel.report import samples
 from checkmodel.values.records import OUTCOMES, Change, Record, Summary
-from checkmodel.values.results import Culprit, InputSummary, OutputResult, Result, Side, Timing
+from checkmodel.values.results import UNBOUNDED_SHARE, Culprit, InputSummary, OutputResult, Result, Side, Timing
 from checkmodel.values.terms import KIND_MEANINGS, BisectVerdict
 from checkmodel.values.text import count, listing
 
@@ -30,6 +32,10 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3g}"
 
 
+def node_error(value: float | None) -> str:
+    return "inf" if value == UNBOUNDED_SHARE else number(value)
+
+
 def share(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,}" + (f" ({100 * part / whole:.3g}%)" if part else "")
 
@@ -44,7 +50,7 @@ def placement(side: Side) -> str:
 
 def side_text(side: Side) -> str:
     if side.backend in ("golden", "file"):
-        return side.source or "the given outputs"
+        return side.source or side.version or "the given outputs"
     origin = f"saved in {side.source}" if side.source else "cached" if side.cached else ""
     placed = side.accelerator  # code that could not be run here has one too, and is no hardware's
     device = f"{placed.name}: {placed.share}" if placed and not side.simulated else placement(side)
@@ -72,15 +78,24 @@ def worst_trials(outputs: Sequence[OutputResult]) -> list[OutputResult]:
     return sorted(worst.values(), key=lambda item: item.passed)
 
 
-def _badness(output: OutputResult) -> tuple[bool, float, float]:
+def _badness(output: OutputResult) -> tuple[bool, bool, float, float]:
     needed = float("inf") if output.tightest_atol is None else output.tightest_atol
     if output.atol_source == "measured" and output.atol:  # each trial has a scale of its own
         needed /= output.atol
-    return not output.passed, needed, output.max_abs or 0
+    return not output.passed, output.picture is not None, needed, output.max_abs or 0
 
 
-def output_row(output: OutputResult, several_trials: bool) -> list[str]:
-    name = output.name + (f" (trial {output.trial})" if several_trials else "")
+def output_rows(result: Result) -> list[tuple[bool, list[str]]]:
+    """Whether each passed, and its cells: over all samples together, or else in its worst trial."""
+    if result.samples and samples.is_about_samples(result):
+        together = sorted(result.samples.outputs, key=lambda output: output.passed)
+        return [(output.passed, _output_row(output, "")) for output in together]
+    worst = worst_trials(result.outputs)
+    return [(output.passed, _output_row(output, samples.set_name(result, output))) for output in worst]
+
+
+def _output_row(output: OutputResult, where: str) -> list[str]:
+    name = output.name + (f" ({where})" if where else "")
     if output.reason not in (None, "values"):
         return [name, output.type, f"FAIL: {output.reason}", *["-"] * 5]
     # JSON has no infinity, so an error without a bound comes back from a file as None.
@@ -91,11 +106,15 @@ def output_row(output: OutputResult, several_trials: bool) -> list[str]:
         name,
         output.type,
         "pass" if output.passed else "FAIL",
-        share(output.mismatched, output.total),
+        "-" if output.by_measures else share(output.mismatched, output.total),
         *errors,
         cosine,
-        tightest,
+        "-" if output.by_measures else tightest,
     ]
+
+
+def data_set_text(result: Result) -> str:
+    return f"{result.data_set.source}: {count(result.data_set.count, 'sample')}" if result.data_set else ""
 
 
 def shown_inputs(result: Result) -> tuple[str, list[InputSummary]]:
@@ -166,13 +185,26 @@ def _duration(seconds: float) -> str:
     return f"{seconds:.3g} s" if seconds >= 0.1 else f"{1000 * seconds:.3g} ms"
 
 
-def output_facts(output: OutputResult) -> str:
+def detailed_outputs(result: Result) -> list[OutputResult]:
+    """The failures that have elements or shapes to show."""
+    shown = [output for output in result.outputs if not output.passed and (output.worst or output.detail)]
+    return worst_trials(shown)
+
+
+def output_facts(result: Result, output: OutputResult) -> str:
+    where = samples.set_name(result, output)
+    title = f"{output.name}, {where}" if where else output.name
     if output.detail:
-        return output.detail
+        return f"{title}: {output.detail}"
     tolerance = "must match exactly" if output.exact else f"rtol {output.rtol:g}, atol {output.atol:g}"
     tolerance += ", measured" if output.atol_source == "measured" and not output.exact else ""
-    top1 = [] if output.top1_agreement is None else [f"top-1 agrees in {100 * output.top1_agreement:.4g}% of rows"]
-    return "; ".join([f"{share(output.mismatched, output.total)} differ ({tolerance})", *top1])
+    text = f"{title}: {share(output.mismatched, output.total)} differ ({tolerance})"
+    if output.by_measures and output.max_abs in (None, math.inf):
+        text = f"{title}: one side has NaN or an infinity where the other has not, which no measure excuses"
+    together = result.samples.outputs if result.samples else [] if where else [output]
+    top1 = next((own.top1_agreement for own in together if own.name == output.name), None)
+    over = f" over all {count(result.samples.count, 'input set')}" if result.samples else ""
+    return text if top1 is None else f"{text}; top-1 agrees in {100 * top1:.4g}% of rows{over}"
 
 
 def headline(result: Result) -> str:
@@ -184,15 +216,20 @@ def headline(result: Result) -> str:
         return f"the {failure.side} side {verb} at the {failure.stage} stage{_where(result)}"
     outputs = worst_trials(result.outputs)
     failed = [output.name for output in outputs if not output.passed]
-    trials = len({output.trial for output in result.outputs})
-    if failed:
+    trials = result.samples.count if result.samples else len({output.trial for output in result.outputs})
+    missed = [measure for measure in result.measures if not measure.passed]
+    if missed:
+        text = samples.measure_text(missed[0]) + (f" ({len(missed) - 1} more missed)" if missed[1:] else "")
+    elif failed:
         verb = "differs" if len(failed) == 1 else "differ"
         text = f"{len(failed)} of {count(len(outputs), 'output')} {verb}: {listing(failed, 3)}{_where(result)}"
     else:
         text = f"{count(len(outputs), 'output')} {'agrees' if len(outputs) == 1 else 'agree'}{_within(result)}"
-        text += (
-            f" on {count(trials, 'input set')}" if result.input_sets else f" in {trials} trials" if trials > 1 else ""
-        )
+        if result.data_set or result.input_sets:
+            text += f" on {count(trials, 'sample' if result.data_set else 'input set')}"
+        elif trials > 1:
+            text += f" in {trials} trials"
+    text += f"; {tally}" if (tally := samples.tally(result)) else ""
     sides = [side for side in (result.reference, result.test) if side]
     caveats = [placement(side) or f"{side.arch} emulated" for side in sides if placement(side) or side.emulated]
     text += f" ({'; '.join(dict.fromkeys(caveats))})" if caveats else ""
@@ -200,6 +237,10 @@ def headline(result: Result) -> str:
 
 
 def _within(result: Result) -> str:
+    if result.measures:
+        return (
+            f" by {listing(dict.fromkeys(f'{own.name}{own.relation}{own.required:.15g}' for own in result.measures))}"
+        )
     inexact = [output for output in result.outputs if not output.exact]
     if inexact and all(output.atol_source == "measured" for output in inexact):
         return " within the measured tolerance"
@@ -214,6 +255,8 @@ def _where(result: Result) -> str:
 
 def _in_which_set(result: Result) -> str:
     trial = result.failing_trial
+    if result.failure and result.failure.sample:
+        return f", on the sample {result.failure.sample}"
     if trial is None or trial >= len(result.input_sets):
         return ""
     about, others = result.input_sets[trial], len({output.trial for output in result.outputs if not output.passed}) - 1
@@ -225,12 +268,15 @@ def _how_little(result: Result, trials: int) -> str:
     """Stored outputs, and a model without inputs, leave nothing more to try."""
     if (
         result.input_sets
+        or result.data_set
         or not result.inputs
         or not result.reference
         or result.reference.source
-        or result.reference.backend == "golden"
+        or (result.reference.backend == "golden" and not result.reference.version)
     ):
         return ""
+    if result.measures and trials == 1:
+        return "; only 1 sample was measured, and --inputs takes a folder of them"
     return f"; only 1 {'input set' if trials == 1 else 'shape'} was tried, and --thorough tries more"
 
 

@@ -147,9 +147,11 @@ class _Expansion:
             if own_keys.isdisjoint(("ref", *_OF_THE_REFERENCE)) and not overridden:
                 values["golden"] = found.golden
             elif values.keys().isdisjoint((*options.GIVING, "shape_info")):
-                values["inputs"], *others = layout.data_sets_in(found.golden)
-                if others:
-                    reason = "a case with a reference of its own takes only the first data set's inputs"
+                first, *others = layout.data_sets_in(found.golden)
+                is_one = not others or any(key in values for key in ("thorough", "trials"))
+                values["inputs"] = first if is_one else found.golden
+                if others and is_one:
+                    reason = "with trials or thorough, only the first data set's inputs are taken"
                     self.left_out.append(LeftOut(found.label, reason))
         if "golden" in values:
             for option in (options.OPTIONS[key].long for key in overridden):

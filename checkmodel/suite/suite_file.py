@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from checkmodel.backends import choice, registry
+from checkmodel.compare.requirements import require_possible
 from checkmodel.suite import yaml_file
 from checkmodel.suite.tasks import Xfail
 from checkmodel.suite.yaml_file import Item
@@ -109,6 +110,10 @@ def _option_value(option: options.Option, key: str, item: Item, folder: Path) ->
     if not option.repeats:
         item.text(key)
     value = option.read(item.plain(), f"{item.where}: {key}")
+    try:
+        require_possible(value if option.field == "require" else ())
+    except UsageError as error:
+        raise item.error(str(error)) from None
     if option.field.endswith("_compiler") and os.sep in value:
         return str(beside(folder, value).absolute())
     return beside(folder, value) if isinstance(value, Path) else value

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from checkmodel.system.files import suffix_of
-from checkmodel.tensors import layout, pb_files
+from checkmodel.tensors import layout, nested, pb_files
 from checkmodel.tensors.tensor import Tensor, Value, to_value
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Port, Signature
@@ -23,11 +23,15 @@ class Entry(NamedTuple):
     position: int | None = None
 
 
-def from_python(data: Any) -> list[Entry]:
+def from_python(data: Any, ports: Sequence[Port] | None = None, has_own_keys: bool = False) -> list[Entry]:
+    """With the ports that they are meant for, nested values are laid out as those."""
+    if ports is not None:
+        items = nested.laid_out(data, ports, has_own_keys)
+        return [Entry(item.name, to_value(item.thing), position=item.position) for item in items]
     if isinstance(data, Mapping):
         return [Entry(str(name), to_value(item)) for name, item in data.items()]
-    items = data if isinstance(data, (list, tuple)) else [data]
-    return [Entry("", to_value(item), position=index) for index, item in enumerate(items)]
+    things = data if isinstance(data, (list, tuple)) else [data]
+    return [Entry("", to_value(item), position=index) for index, item in enumerate(things)]
 
 
 def container_of(ports: Sequence[Port], position: int) -> str:

@@ -99,6 +99,7 @@ BY_NAME = {dtype.name: dtype for dtype in ALL}
 _BY_NUMPY_NAME = {dtype.ml_name or dtype.storage_name: dtype for dtype in ALL}
 
 FLOAT32, FLOAT16, FLOAT64 = BY_NAME["float32"], BY_NAME["float16"], BY_NAME["float64"]
+LARGEST_FLOAT16 = 65504.0
 INT64, STRING = BY_NAME["int64"], BY_NAME["string"]
 
 

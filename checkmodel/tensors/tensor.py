@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol, Union
 
 import numpy as np
 
-from checkmodel.tensors import dtypes
+from checkmodel.tensors import dtypes, frameworks
 from checkmodel.tensors.dtypes import Array, DType
 from checkmodel.values.errors import UsageError
 from checkmodel.values.text import shape_text
@@ -87,6 +87,10 @@ class Tensor:
 
     @staticmethod
     def from_numpy(values: Any) -> Tensor:
+        if frameworks.is_torch_tensor(values):
+            narrow, values = frameworks.from_torch(values)
+            if narrow:
+                return Tensor(narrow, values.shape, values)
         array = np.asarray(values)
         dtype = dtypes.of_numpy(array.dtype)
         if dtype.kind == "string":
@@ -165,6 +169,7 @@ def to_value(thing: Any) -> Value:
     """Lists become sequences, dicts become maps, and the rest become tensors."""
     if thing is None or isinstance(thing, Tensor):
         return thing
+    thing = frameworks.members(thing)
     if isinstance(thing, (list, tuple)):
         return [to_value(item) for item in thing]
     if isinstance(thing, Mapping):
@@ -182,6 +187,17 @@ def to_python(value: Value) -> Any:
     if isinstance(value, dict):
         return {key: to_python(item)[()] if isinstance(item, Tensor) else item for key, item in value.items()}
     return None if value is None else value.numpy()
+
+
+def as_float_type(value: Value, element_type: int) -> Value:
+    """Its float tensors in that type, if it is a float type. What is too large for it becomes infinite."""
+    dtype = dtypes.BY_CODE.get(element_type)
+    if isinstance(value, list):
+        return [as_float_type(item, element_type) for item in value]
+    if isinstance(value, Tensor) and dtype and dtype != value.dtype and dtype.kind == value.dtype.kind == "float":
+        with np.errstate(over="ignore"):
+            return Tensor(dtype, value.shape, dtype.encode(value.numbers()))
+    return value
 
 
 def tensors_in(value: Value) -> Iterator[Tensor]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 Flags = tuple[str, ...]
 AUTO_ATOL = -1.0  # stands for `auto` in a PerOutput until it is measured; no real tolerance is negative
@@ -33,6 +33,21 @@ class PerOutput:
         return PerOutput(base.default if self.default is None else self.default, {**base.by_name, **self.by_name})
 
 
+class Requirement(NamedTuple):
+    """One --require."""
+
+    output: str  # empty for every output that the measure applies to
+    measure: str
+    relation: str  # ">=" or "<="
+    bound: float
+
+    def holds(self, value: float) -> bool:
+        return value >= self.bound if self.relation == ">=" else value <= self.bound
+
+    def __str__(self) -> str:
+        return f"{self.output}{':' * bool(self.output)}{self.measure}{self.relation}{self.bound:.15g}"
+
+
 @dataclass(frozen=True)
 class Case:
     """One check. The fields are the long options; None means that one was not given."""
@@ -50,8 +65,8 @@ class Case:
     compiler_id: str | None = None
     timeout: float = 3600.0
 
-    inputs: Any = None  # a Path, or arrays in a dict or list
-    golden: Any = None
+    inputs: Any = None  # a Path, arrays in a dict or list, or a list of such dicts
+    golden: Any = None  # a Path, arrays, or a callable
     load_ref: Path | None = None
     load_ref_from_numpy: Path | None = None
     shape_info: str | None = None
@@ -94,6 +109,8 @@ class Case:
     n_iteration: int | None = None
     warmup: int = 0
     bisect_for: Path | None = None
+    require: tuple[Requirement, ...] = ()
+    cast_io: bool = False
 
     @property
     def is_timed(self) -> bool:

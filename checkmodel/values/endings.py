@@ -79,7 +79,11 @@ def ending_of(result: Result) -> Ending:
         wrong[output.name].append(output)
     has_trials = any(output.trial for output in result.outputs)
     extents = {name: _extent(outputs, has_trials) for name, outputs in sorted(wrong.items())}
-    return Ending("mismatch", listing(sorted(set(map(_difference, failed))), 50), extents)
+    if result.data_set:  # which samples are kept changes from run to run
+        overall = (output for output in result.data_set.outputs if output.name in wrong)
+        extents = {output.name: _extent([output], False) for output in overall}
+    missed = {f"{measure.output}: {measure.name}" for measure in result.measures if not measure.passed}
+    return Ending("mismatch", listing(sorted({*map(_difference, failed), *missed}), 50), extents)
 
 
 def _extent(wrong: list[OutputResult], has_trials: bool) -> Extent:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel.values.case import AUTO_ATOL, Case, Flags, PerOutput
+from checkmodel.values.case import AUTO_ATOL, Case, Flags, PerOutput, Requirement
 from checkmodel.values.errors import UsageError
 from checkmodel.values.terms import FORMS, WARNING_CODES
 from checkmodel.values.text import suggestion
@@ -33,6 +33,7 @@ def path(value: Any) -> Path:
 
 
 def model(value: Any) -> Any:
+    value = getattr(value, "model_proto", value)  # of PyTorch's ONNXProgram
     is_address = isinstance(value, str) and re.match(r"(hf|onnx)://", value)
     return value if is_address or hasattr(value, "SerializeToString") else path(value)
 
@@ -105,6 +106,19 @@ def _tolerance_text(number: float) -> str:
     return "auto" if number == AUTO_ATOL else repr(number)
 
 
+def _requirement(value: Any) -> Requirement:
+    parts = re.fullmatch(r"(?:(.+):)? *([\w-]+) *(>=|<=) *([^\s,]+)", _text(value).strip())
+    if not parts:
+        hint = "" if re.search("[<>=]", str(value)) else "; quote it, or the shell takes > and < for itself"
+        raise ValueError(f"{value!r} is not of the form [NAME:]MEASURE>=X or [NAME:]MEASURE<=X{hint}")
+    bound = -_number(parts[4][1:]) if parts[4].startswith("-") else _number(parts[4])
+    return Requirement(parts[1] or "", parts[2].lower(), parts[3], bound)
+
+
+def _requirements(value: Any) -> tuple[Requirement, ...]:
+    return tuple(dict.fromkeys(map(_requirement, _items(value))))
+
+
 def _groups(value: Any) -> tuple[tuple[str, ...], ...]:
     return tuple(
         tuple(map(_text, item.split(",") if isinstance(item, str) else _items(item))) for item in _items(value)
@@ -148,7 +162,7 @@ class Option(NamedTuple):
 
     @property
     def repeats(self) -> bool:
-        return self.convert in (tolerance, _tolerance_or_auto, _groups, _codes)
+        return self.convert in (tolerance, _tolerance_or_auto, _requirements, _groups, _codes)
 
     def read(self, value: Any, where: str | None = None) -> Any:
         return read(self.convert, value, where or self.long)
@@ -168,6 +182,7 @@ SECTIONS = {
         _option("-t --test-compile-args", flags, "FLAGS", "test flags (default -O3)", "test"),
         _option("-a --additional-test-compile-args", flags, "FLAGS", "test flags: -r and then these", "extra"),
         _option("--test-model", model, "MODEL", "the test side builds this model instead"),
+        _option("--cast-io", switch, "", "convert inputs and outputs where the two differ in their float types"),
     ),
     "backends": (
         _option("--backend", _text, "NAME", "auto (default), or one that `checkmodel backends` lists"),
@@ -187,7 +202,7 @@ SECTIONS = {
         _option("--upper-bound", _text, "SPEC", "highest random value by type"),
         _option("--seed", _seed, "N", "seed of the random inputs (default 42)"),
         _option("--trials", whole(1, _MOST_TRIALS), "N", "number of input sets (default 1; --thorough chooses)"),
-        _option("--inputs --inputs-from-arrays", data, "PATH", "an .npz, or a folder of .npy or input_N.pb files"),
+        _option("--inputs --inputs-from-arrays", data, "PATH", "one sample's file or folder, or a folder of samples"),
         _option("--load-ref", path, "PATH", "take the inputs, and only those, from a saved reference"),
         _option("--load-ref-from-numpy", path, "FILE", "run this Python file and take its list `inputs`"),
         _option("--golden", data, "PATH", "stored inputs and outputs are the reference"),
@@ -197,6 +212,8 @@ SECTIONS = {
     "comparison": (
         _option("--rtol", tolerance, "[NAME=]R", "relative tolerance (default 0.05; 0 with --atol auto)"),
         _option("--atol", _tolerance_or_auto, "[NAME=]A", "absolute tolerance (default 0.01), or auto to measure it"),
+        _option("--require", _requirements, "[NAME:]M>=X", "judge all samples together by cosine, snr, top1, top5, "
+                "kl or mismatched, as in 'top1>=0.99' or 'logits:kl<=0.01'"),
         _option("--int-atol", whole(0, 2**64 - 1), "N", "steps by which integers may differ (default 0)"),
         _option("--unordered", _groups, "A[,B]", "these outputs may be permuted together along their last axis"),
         _option("--verify-with-softmax", whole(-32, 32), "AXIS", "compare after a softmax along this axis"),
@@ -246,6 +263,7 @@ EXCLUSIVE = (
     ("save_ref", "no_save_ref"),
 )
 EXCLUDED_BY_GOLDEN = ("ref", "trials", "ref_backend", "ref_compiler", "skip_ref", "shape_info", "save_ref")
+_OPEN_TO_A_CALLABLE = ("trials", "shape_info", "save_ref")
 
 
 def find(key: str) -> Option:
@@ -275,7 +293,8 @@ def make_case(values: Mapping[str, Any]) -> Case:
     if case.model is None:
         raise UsageError("no model to check: give one with -m (--help shows examples)")
     pairs = [(first, second) for group in EXCLUSIVE for at, first in enumerate(group) for second in group[at + 1 :]]
-    for first, second in pairs + [("golden", field) for field in EXCLUDED_BY_GOLDEN]:
+    excluded = [field for field in EXCLUDED_BY_GOLDEN if not (callable(case.golden) and field in _OPEN_TO_A_CALLABLE)]
+    for first, second in pairs + [("golden", field) for field in excluded]:
         bounds_added_sets = case.thorough and first in GIVING and second == "shape_info"
         if is_set(case, first) and is_set(case, second) and not bounds_added_sets:
             raise UsageError(
@@ -303,6 +322,8 @@ def to_arguments(case: Case) -> list[str] | None:
             texts = [] if value.default is None else [_tolerance_text(value.default)]
             texts += [f"{output}={_tolerance_text(number)}" for output, number in value.by_name.items()]
             words += [word for text in texts for word in (name, text)]
+        elif option.convert is _requirements:
+            words += [word for wanted in value for word in (name, str(wanted))]
         elif option.convert is _groups:
             words += [word for group in value for word in (name, ",".join(group))]
         elif option.convert in (flags, _codes):

@@ -28,6 +28,7 @@ from checkmodel.values.terms import (
 from checkmodel.values.text import count
 
 FORMAT = 1
+UNBOUNDED_SHARE = 1e9  # in a node's error, it stands for NaN and infinity, which JSON lacks
 
 _Record = TypeVar("_Record")
 
@@ -109,6 +110,7 @@ class Failure:
     unsupported: bool = False
     trial: int | None = None  # the input set that it was working on, if any
     run: int = 0  # with -n or -w, which run of that set, counted from 0 with the warm-up
+    sample: str | None = None  # that set's name, in a data set
 
 
 @dataclass(frozen=True)
@@ -126,6 +128,19 @@ class Picture:
     heat: list[list[float]]
     rows: int
     columns: int
+
+
+@dataclass(frozen=True)
+class MeasureResult:
+    """One requirement, for one output."""
+
+    output: str
+    name: str
+    value: float | None  # None only in a file, where it stands for infinity
+    required: float
+    passed: bool
+    relation: str = ">="
+    missed_by: int = 0  # how many input sets miss it alone
 
 
 @dataclass(frozen=True)
@@ -155,6 +170,32 @@ class OutputResult:
     atol_source: ToleranceSource | None = None
     excused: int = 0  # elements beyond `atol` that rounding itself was seen to move that far
     run: int = 0  # with -n or -w, the first run that failed, counted from 0 with the warm-up
+    sample: str | None = None  # the trial's name, in a data set
+    measures: list[MeasureResult] = field(default_factory=list)  # of this trial alone
+    by_measures: bool = False  # whether those replace the rule for elements
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How many input sets have which value of a figure, in equal steps from `low` to `high`."""
+
+    output: str
+    figure: str
+    low: float
+    high: float
+    counts: list[int]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """All the input sets of a check together."""
+
+    source: str | None  # None unless they are a data set
+    count: int
+    failed: int  # how many would fail if they were checked alone
+    worst: list[int]  # their trials, the worst first
+    outputs: list[OutputResult]
+    spreads: list[Spread]
 
 
 @dataclass(frozen=True)
@@ -210,6 +251,7 @@ class Diagnosis:
     notes: list[str] = field(default_factory=list)
     runs: int = 0
     seconds: float = 0.0
+    keep_in_float: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, repr=False)
@@ -239,10 +281,16 @@ class Result:
     speedup: Speedup | None = None
     bisect: BisectVerdict | None = None
     report: str = field(default="", compare=False)  # the text for people; JSON leaves it out
+    measures: list[MeasureResult] = field(default_factory=list)
+    samples: Samples | None = None
 
     @property
     def passed(self) -> bool:
         return self.status == "pass"
+
+    @property
+    def data_set(self) -> Samples | None:
+        return self.samples if self.samples and self.samples.source is not None else None
 
     @property
     def failing_trial(self) -> int | None:

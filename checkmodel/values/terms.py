@@ -15,7 +15,14 @@ Reason = Literal["values", "shape", "dtype", "missing", "extra"]
 Vacuity = Literal["empty", "infinite", "zeros", "constant", "unstable"]
 ToleranceSource = Literal["default", "given", "measured", "unmeasured"]
 Kind = Literal[
-    "rounding", "wrong-code", "reference-wrong", "precision-loss", "nondeterministic", "build-failure", "undetermined"
+    "rounding",
+    "wrong-code",
+    "reference-wrong",
+    "precision-loss",
+    "overflow",
+    "nondeterministic",
+    "build-failure",
+    "undetermined",
 ]
 CaseOutcome = Literal[
     "failed", "unexpected-pass", "unsupported", "expected-failure", "allowed-unsupported", "skipped", "passed"
@@ -35,6 +42,7 @@ EXIT_CODES: dict[Status, int] = {
     "reference-failed": 5,
 }
 INTERNAL_ERROR = 70
+DIAGNOSED: tuple[Status, ...] = ("mismatch", "test-failed", "reference-failed")
 BISECT_CODES: dict[BisectVerdict, int] = {"good": 0, "bad": 1, "skip": 125}
 
 KIND_MEANINGS: dict[Kind, str] = {
@@ -42,6 +50,7 @@ KIND_MEANINGS: dict[Kind, str] = {
     "wrong-code": "the test side's result is wrong by far more than rounding explains",
     "reference-wrong": "the test side's result is right, and the reference's is wrong",
     "precision-loss": "the test side computes in a narrower number format, and that explains the difference",
+    "overflow": "a value is too large for the number format that it is computed in",
     "nondeterministic": "one build gives different results each time that it runs",
     "build-failure": "the model does not compile, load or run",
     "undetermined": "the sides differ, but the evidence does not show which one is wrong",

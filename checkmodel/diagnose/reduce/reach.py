@@ -10,27 +10,32 @@ from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.kinds import distance
 from checkmodel.diagnose.observations import Observation
 from checkmodel.diagnose.reduce.recording import Recording, Unit
+from checkmodel.tensors.tensor import Values
 
 
 def reach(experiments: Experiments, recording: Recording, finding: Finding, whole: Observation) -> float | None:
     """A share up to 1, found by giving its wrong values to the rest of the sound graph. None if that cannot be done."""
     wrong = {name: value for name, value in finding.observation.outputs.items() if name in recording.values}
-    if finding.inside or not wrong or whole.explained:
+    outputs = None if finding.inside or not wrong or whole.explained else outputs_given(experiments, recording, wrong)
+    if outputs is None:
         return None
-    outputs = dict(wrong)
-    if later := _after(recording, [unit for unit in recording.units if wrong.keys() & unit.outputs]):
-        build, evaluator = recording.candidate(later).trusted, experiments.backend(*choice.QUICK_EVALUATOR)
-        if evaluator is None or wrong.keys() & recording.trusted.constants:
-            return None
-        inputs = {name: wrong.get(name, value) for name, value in build.inputs.items()}
-        if (outcome := experiments.run(evaluator, build.model(), [inputs])).failure:
-            return None
-        outputs |= outcome.outputs[0]
     shares = [0.0]
     for result in (result for result in whole.loose if not result.passed and result.name in outputs):
         moved, error = distance(recording.values, outputs, result.name, finding.candidate.rules), result.max_abs
         shares.append(1.0 if moved >= (error or math.inf) else moved / (error or math.inf))
     return max(shares)
+
+
+def outputs_given(experiments: Experiments, recording: Recording, wrong: Values) -> Values | None:
+    """These values, and what the rest of the sound graph makes of them."""
+    if not (later := _after(recording, [unit for unit in recording.units if wrong.keys() & unit.outputs])):
+        return dict(wrong)
+    build, evaluator = recording.candidate(later).trusted, experiments.backend(*choice.QUICK_EVALUATOR)
+    if evaluator is None or wrong.keys() & recording.trusted.constants:
+        return None
+    inputs = {name: wrong.get(name, value) for name, value in build.inputs.items()}
+    outcome = experiments.run(evaluator, build.model(), [inputs])
+    return None if outcome.failure else wrong | outcome.outputs[0]
 
 
 def _after(recording: Recording, units: list[Unit]) -> list[Unit]:

@@ -13,6 +13,8 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from checkmodel.backends.api import Backend
 from checkmodel.checking.plan import Plan
 from checkmodel.diagnose.candidates import Build, Candidate
@@ -24,10 +26,11 @@ from checkmodel.graph.infer import Types
 from checkmodel.graph.signature import dims_of, open_orders, tensor_type, type_of
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Tensor, Value, Values, typical_size
+from checkmodel.tensors.tensor import Tensor, Value, Values, as_float_type, typical_size
 from checkmodel.values.ports import has_dynamic_size
 
 _CONDITION = "checkmodel/condition"
+_LARGE = 1e3  # one converter clamps to 1e4
 
 
 class Unrecordable(Exception):
@@ -42,12 +45,23 @@ class Unit:
     suspect: list[int]
 
 
-def _converted(value: Value, element_type: int) -> Value:
-    """A float tensor in another float type: a converted model keeps its values' names."""
-    dtype = dtypes.BY_CODE.get(element_type)
-    if isinstance(value, Tensor) and dtype and dtype != value.dtype and dtype.kind == value.dtype.kind == "float":
-        return Tensor(dtype, value.shape, dtype.encode(value.numbers()))
-    return value
+def _clamped(value: Value, element_type: int) -> Value:
+    """In another float type, since a converted model keeps its values' names. As a converter does, this clamps."""
+    if isinstance(value, Tensor) and element_type == dtypes.FLOAT16.code and value.dtype.kind == "float":
+        numbers, most = value.numbers(), dtypes.LARGEST_FLOAT16
+        value = Tensor.from_numpy(np.where(np.isfinite(numbers), numbers.clip(-most, most), numbers))
+    return as_float_type(value, element_type)
+
+
+def _unclamped(value: Value, wanted: Tensor) -> Value:
+    """In the wanted type. What float16 cannot hold, such as a mask's -3.4e38, is right if it is still very large."""
+    wide = as_float_type(value, wanted.dtype.code)
+    if not (isinstance(value, Tensor) and isinstance(wide, Tensor)) or wide is value or wide.shape != wanted.shape:
+        return wide
+    found, expected = wide.numbers(), wanted.numbers()
+    is_clamped = (np.abs(expected) > dtypes.LARGEST_FLOAT16) & np.isfinite(found) & (found * np.sign(expected) > _LARGE)
+    stored = np.where(is_clamped, wanted.stored(), wide.stored())
+    return Tensor(wanted.dtype, wanted.shape, stored) if value.dtype == dtypes.FLOAT16 else wide
 
 
 class Recording:
@@ -206,12 +220,14 @@ class Recording:
         orders = open_orders(proto.graph) + [
             order for order in self._plan.rules.orders if set(order.names) <= set(outputs)
         ]
-        rules = replace(self._plan.rules, orders=tuple(dict.fromkeys(orders)), softmax_axis=None)
+        rules = replace(self._plan.rules, orders=tuple(dict.fromkeys(orders)), softmax_axis=None, required=())
+
+        is_cast = self._plan.case.cast_io and self.paired
 
         def as_trusted(found: Values) -> Values:
             return {
-                name: _converted(value, wanted.dtype.code)
-                if isinstance(wanted := expected.get(name), Tensor) and name not in self._outputs
+                name: _unclamped(value, wanted)
+                if isinstance(wanted := expected.get(name), Tensor) and (name not in self._outputs or is_cast)
                 else value
                 for name, value in found.items()
             }
@@ -232,7 +248,9 @@ class Recording:
         proto = cutter.cut(chosen, outputs, types, self._constant)
         filled = {tensor.name for tensor in proto.graph.initializer}
         inputs = {
-            info.name: _converted(self.values[info.name], info.type.tensor_type.elem_type)
+            info.name: (_clamped if self.paired and info.name in cutter.producer else as_float_type)(
+                self.values[info.name], info.type.tensor_type.elem_type
+            )
             for info in proto.graph.input
             if info.name in self.values and (info.name not in filled or info.name not in cutter.producer)
         }

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from checkmodel.backends.api import Backend
+from checkmodel.checking.interface import element_types
 from checkmodel.diagnose.candidates import Build
 from checkmodel.diagnose.experiments import Experiments, Unanswered
 from checkmodel.diagnose.findings import Finding
@@ -19,7 +20,7 @@ from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reproducer.summary import summary
 from checkmodel.graph import native, walk
 from checkmodel.graph.model import Model, load
-from checkmodel.graph.signature import port_of, type_of
+from checkmodel.graph.signature import port_of, signature_of, type_of
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import unique_name
@@ -117,12 +118,19 @@ class _Writer:
             unordered=tuple(group for group in original.unordered if set(group) <= candidate.expected.keys()),
             verify_with_softmax=rules.softmax_axis,
             n_iteration=self._experiments.repeats if self._experiments.repeats > 1 else None,
+            require=tuple(own for own in rules.required if own.output in ("", *candidate.expected)),
+            cast_io=self._paired and (original.cast_io or self._types_differ()),
             no_save_ref=True,
         )
         if self._reference is None:
             return replace(case, golden=base / _DATA)
         flags, compiler = self._portable(self._reference, base), _absolute(self._reference.compiler)
         return replace(case, ref=flags, ref_backend=self._reference.name, ref_compiler=compiler, inputs=base / _DATA)
+
+    def _types_differ(self) -> bool:
+        """Parts of a converted model take and give its narrow type."""
+        outlines = (build.model().outline for build in self._builds)
+        return len({str(element_types(signature_of(own.graph))) for own in outlines if own is not None}) > 1
 
     def write_script(self) -> str:
         command = shlex.join(["checkmodel", *(options.to_arguments(self.case(Path())) or ())])

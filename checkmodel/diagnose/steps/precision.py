@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from checkmodel.backends.device import Device, NumberFormat
 from checkmodel.checking.formats import only_simulates
-from checkmodel.diagnose import format_kinds, format_range, node_errors
+from checkmodel.diagnose import format_kinds, format_range, keep_in_float, node_errors, overflow
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Finding, Findings
 from checkmodel.diagnose.flag_search import find_flags
 from checkmodel.diagnose.keep_off import find_nodes_to_keep_off, immovable, lasting_flags
-from checkmodel.diagnose.kinds import Judgement
+from checkmodel.diagnose.kinds import Judgement, distance
+from checkmodel.diagnose.mixed_model import Mixer
 from checkmodel.diagnose.observations import deviates
 from checkmodel.diagnose.problem import narrow_device_of
 from checkmodel.diagnose.reduce.missing_nodes import lacking, missing_node
@@ -23,6 +24,7 @@ from checkmodel.tensors.protos import pb
 from checkmodel.values.text import count, listing
 
 _MOST_NAMED = 5
+_WEIGHTS_SHARE = 0.5  # of an error, which may be left when the roundings of the values are accounted for
 
 
 def rank_nodes(experiments: Experiments, findings: Findings) -> None:
@@ -49,28 +51,87 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
         overall.judgement = Judgement("precision-loss", f"{narrow.name} explains the outputs' error")
     if converted and _lacks_nodes(experiments, findings, recording):
         return
-    own = _own_errors(experiments, findings, recording, only_placed=device is not None)
-    unexplained = [unit for unit in own if own[unit] > narrow.worst_share]
+    units = node_errors.fused_units(recording)
+    halves = [code for code, own in node_errors.HALVES.items() if own == converted]
+    mixer = Mixer(recording, units, halves) if converted and not device else None
+    own = _own_errors(experiments, findings, recording, units, mixer, only_placed=device is not None)
     if not only_simulates(problem.suspect):
-        faults = (_own_fault(experiments, findings, recording, unit, own[unit], narrow) for unit in own)
-        for fault in filter(None, faults):
-            findings.found.append(fault)
-            findings.merged(fault)
-            if len(findings.found) == _MOST_NAMED:
-                break
-    if findings.found:
+        _find_faults(experiments, findings, recording, own, narrow, mixer)
+    if any(finding.judgement.kind != "overflow" for finding in findings.found):
         return
     flags.search(experiments, findings)
     findings.is_complete = True
+    own = {unit: error for unit, error in own.items() if mixer is None or unit in mixer.narrow}
     if own:
-        cause = "that comes from the range or the precision of" if unexplained else "that is within the reach of"
-        worst = f"the largest own error among {count(len(own), 'node')} is {max(own.values()):.2g} of its output"
-        evidence = f"{worst}; {cause} {narrow.name}"
-        if any(result.excused for result in overall.observation.tight) and not unexplained:
-            evidence = f"values leave the range of {narrow.name}. Apart from those, {worst}"
-        overall.judgement = Judgement("precision-loss", evidence)
+        overall.judgement = _precision_loss(own, narrow, any(result.excused for result in overall.observation.tight))
     if device and not problem.swapped:
         _keep_on_cpu(experiments, findings, recording, device, [node_errors.main_node(recording, unit) for unit in own])
+    elif mixer and own and not problem.swapped:
+        keep_in_float.advise(experiments, findings, recording, mixer, list(own))
+
+
+def _precision_loss(own: dict[Unit, float], narrow: NumberFormat, is_excused: bool) -> Judgement:
+    largest = max(own.values())
+    worst = f"the largest own error among {count(len(own), 'node')} is {largest:.2g} of its output"
+    if largest > narrow.worst_share:
+        return Judgement("precision-loss", f"{worst}; that comes from the range or the precision of {narrow.name}")
+    if is_excused:
+        return Judgement("precision-loss", f"values leave the range of {narrow.name}. Apart from those, {worst}")
+    return Judgement("precision-loss", f"{worst}; that is within the reach of {narrow.name}")
+
+
+def _find_faults(
+    experiments: Experiments,
+    findings: Findings,
+    recording: Recording,
+    own: dict[Unit, float],
+    narrow: NumberFormat,
+    mixer: Mixer | None,
+) -> None:
+    """Among the units' own errors, those that the format's steps do not explain."""
+    for unit, error in own.items():
+        is_large = error > narrow.worst_share
+        if is_large and mixer and narrow == node_errors.QUANTISED and _is_clipped(experiments, findings, mixer, unit):
+            continue
+        if is_large and narrow.name == "float16" and _leaves_the_range(experiments, findings, recording, unit):
+            continue
+        if fault := _own_fault(experiments, findings, recording, unit, error, narrow):
+            findings.found.append(fault)
+            findings.merged(fault)
+        if len(findings.found) >= _MOST_NAMED:
+            return
+
+
+def _is_clipped(experiments: Experiments, findings: Findings, mixer: Mixer, unit: Unit) -> bool:
+    """Whether the float nodes give the same between the same roundings, as for inputs unlike the calibration's."""
+    recording, suspect = findings.recording, findings.problem.suspect
+    assert recording
+    candidate = recording.candidate([unit])
+    found = experiments.observe(candidate, suspect).outputs
+    build = candidate.suspect
+    model = experiments.write(mixer.with_only_roundings(unit, build.model().proto), build.model())()
+    outcome = experiments.run(recording.recorder, model, [build.inputs])
+    if outcome.failure or not found:
+        return False
+    return all(
+        distance(outcome.outputs[0], found, name) <= _WEIGHTS_SHARE * distance(candidate.expected, found, name)
+        for name in candidate.expected
+    )
+
+
+def _leaves_the_range(experiments: Experiments, findings: Findings, recording: Recording, unit: Unit) -> bool:
+    """If so, an overflow that begins there and reaches the outputs is added to the findings."""
+    candidate, overall = recording.candidate([unit]), findings.overall
+    seen = experiments.observe(candidate, findings.problem.suspect)
+    values = overflow.Range(recording, unit, candidate.trusted.model(), seen)
+    if (what := values.overflow()) is None:
+        return values.explains_error
+    if len(findings.found) < _MOST_NAMED and overflow.matters(experiments, recording, seen, overall.observation):
+        nodes = [node_errors.main_node(recording, unit)]
+        finding = Finding(candidate, seen, overall.guilt, overflow.judgement(what), nodes, minimal=True)
+        findings.found.append(finding)
+        findings.merged(finding)
+    return True
 
 
 def _reduces_to_a_fault(experiments: Experiments, findings: Findings) -> bool:
@@ -105,11 +166,16 @@ def _is_fault(finding: Finding) -> bool:
 
 
 def _own_errors(
-    experiments: Experiments, findings: Findings, recording: Recording, only_placed: bool
+    experiments: Experiments,
+    findings: Findings,
+    recording: Recording,
+    units: list[Unit],
+    mixer: Mixer | None,
+    only_placed: bool,
 ) -> dict[Unit, float]:
     """The largest first. What has been measured goes into the findings even if the budget runs out."""
     suspect, placed = findings.problem.suspect, findings.problem.outcome.accelerator
-    units = measured = node_errors.fused_units(recording)
+    measured = units
     if placed and only_placed:
         on = set(placed.nodes_on)
         # A call or a loop counts through the nodes inside it.
@@ -124,10 +190,12 @@ def _own_errors(
         for unit, error in node_errors.own_errors(experiments, recording, measured, suspect):
             own[unit] = error
     finally:
-        ranked = sorted(own, key=own.__getitem__, reverse=True)
-        findings.node_errors = node_errors.node_errors(recording, units, own, accumulated)
-        findings.overall.nodes = [node_errors.main_node(recording, unit) for unit in ranked[:_MOST_NAMED] if own[unit]]
-    return {unit: own[unit] for unit in ranked}
+        own = {unit: own[unit] for unit in sorted(own, key=own.__getitem__, reverse=True)}
+        ranked = {unit: error for unit, error in own.items() if mixer is None or unit in mixer.narrow}
+        findings.node_errors = node_errors.node_errors(recording, units, ranked, accumulated)
+        erring = [unit for unit, error in ranked.items() if error]
+        findings.overall.nodes = [node_errors.main_node(recording, unit) for unit in erring[:_MOST_NAMED]]
+    return own
 
 
 def _own_fault(
@@ -179,8 +247,5 @@ def _keep_on_cpu(
         return
     findings.overall.nodes, findings.overall.minimal = found.nodes, True
     findings.keep_on_cpu = [node.name for node in found.nodes]
-    note = f"with those nodes on the CPU, the check also passes on {count(found.fresh_sets, 'fresh input set')}"
-    if found.simulated_sets > found.fresh_sets:
-        note += f", which is all that there was time for, and on {found.simulated_sets} in the simulation"
-    findings.notes.append(note)
+    findings.notes.append(f"with those nodes on the CPU, {found.proof}")
     findings.workaround = lasting_flags(plan, device, found.nodes)

@@ -11,11 +11,12 @@ from checkmodel.checking.feeding import shapes_of
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.kinds import distance
+from checkmodel.diagnose.node_errors import QUANTISED, narrower_format
 from checkmodel.diagnose.problem import narrow_device_of
 from checkmodel.diagnose.reduce.recording import Recording, Unrecordable
 from checkmodel.diagnose.steps import whole_model
 from checkmodel.execution.runner import Outcome
-from checkmodel.graph import inline
+from checkmodel.graph import inline, quantised
 from checkmodel.graph.signature import pin_inputs
 
 
@@ -30,6 +31,8 @@ def record(experiments: Experiments, findings: Findings) -> None:
     if own.keys() != wanted.keys():
         renamed = dict(zip(own, wanted, strict=True))
         inline.rename_graph(protos[-1].graph, lambda name: renamed.get(name, name))
+    if narrower_format(protos[0], protos[-1]) == QUANTISED:
+        quantised.align(protos[0].graph, protos[-1].graph)
     if problem.suspect.shape_information:
         for proto in protos:
             pin_inputs(proto.graph, shapes_of(wanted))

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import shlex
 from collections.abc import Iterator
+from dataclasses import replace
 
 from checkmodel.backends.api import Backend
-from checkmodel.checking.check import compare_trials
+from checkmodel.checking.comparing import compare_trials, figures_of
 from checkmodel.diagnose.experiments import Experiments, Unanswered
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.keep_off import keeping_off, lasting_flags
@@ -62,10 +63,12 @@ def _proposals(experiments: Experiments, findings: Findings) -> Iterator[Flags]:
 
 def _check_passes(experiments: Experiments, problem: Problem, backend: Backend) -> bool:
     plan, has_device = problem.plan, backend.describe_device() is not None
+    if plan.feed.samples:
+        return experiments.passes(replace(plan, sides=plan.sides._replace(test=backend)))
     if len(plan.test_inputs) == 1 and not has_device:
         seen = experiments.observe(problem.whole, backend)
         return not seen.failure and not seen.mismatches
     outcome = experiments.run(backend, plan.test_model, plan.test_inputs)
     if outcome.failure or (has_device and not (outcome.accelerator and outcome.accelerator.nodes_on)):
         return False
-    return all(result.passed for result in compare_trials(plan, problem.reference_outputs, outcome.outputs))
+    return figures_of(plan, list(compare_trials(plan, problem.reference_outputs, outcome.outputs))).passed

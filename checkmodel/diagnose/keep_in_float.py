@@ -1,0 +1,63 @@
+"""The nodes that a quantiser or a float16 converter should leave alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from checkmodel.checking.plan import Plan
+from checkmodel.diagnose.exempting import find_nodes_to_exempt
+from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.findings import Findings
+from checkmodel.diagnose.mixed_model import Mixer
+from checkmodel.diagnose.node_errors import main_node
+from checkmodel.diagnose.reduce.recording import Recording, Unit
+from checkmodel.graph import quantised, walk
+from checkmodel.graph.signature import signature_of
+from checkmodel.tensors.protos import pb
+
+_FOLDED = (*quantised.CLAMPS, "BatchNormalization")
+
+
+def advise(
+    experiments: Experiments, findings: Findings, recording: Recording, mixer: Mixer, ranked: list[Unit]
+) -> None:
+    """`ranked` are the narrow units, the largest own error first."""
+    problem, plan = findings.problem, findings.problem.plan
+    nodes = [main_node(recording, unit) for unit in ranked]
+    units = {node.name: unit for node, unit in zip(nodes, ranked, strict=True)}
+
+    def exempting(chosen: Sequence[pb.NodeProto]) -> Plan:
+        proto = mixer.with_floats([units[node.name] for node in chosen])
+        model = experiments.write(proto, plan.test_model)()
+        return replace(plan, test_model=model, test_signature=signature_of(proto.graph))
+
+    found = find_nodes_to_exempt(experiments, problem, recording.recorder, nodes, nodes, exempting)
+    if found is None:
+        findings.notes.append("no set of nodes in float was found that passes and leaves any node as it is now")
+        return
+    kept = sorted((units[node.name] for node in found.nodes), key=lambda unit: unit.position)
+    own = [node for unit in kept for node in _nodes_to_name(recording, unit)]
+    renamed = list(_split_gemms(own, recording))
+    findings.overall.nodes, findings.overall.minimal = found.nodes, True
+    findings.keep_in_float = list(dict.fromkeys([*(node.name for node in own), *renamed]))
+    findings.notes.append(f"with those {len(kept)} of {len(ranked)} narrow nodes in float, {found.proof}")
+    if renamed:
+        findings.notes.append(f"the quantiser renames a Gemm before it reads its list, so that also has {renamed[0]}")
+    if not {node.name for node in own} <= {node.name for node in walk.all_nodes(plan.model.proto)}:
+        findings.notes.append("some of them have no name of their own; name the model's nodes, since tools go by that")
+
+
+def _nodes_to_name(recording: Recording, unit: Unit) -> list[pb.NodeProto]:
+    """Not what a quantiser folds into the node before it."""
+    cutter = recording.trusted
+    nodes = [cutter.nodes[index] for index in unit.trusted]
+    own = [node for node in nodes if node.op_type not in _FOLDED and not cutter.constants.issuperset(node.output)]
+    return own or [main_node(recording, unit)]
+
+
+def _split_gemms(nodes: list[pb.NodeProto], recording: Recording) -> Iterator[str]:
+    """Dynamic quantisation first turns the Gemm `n` into the MatMul `n_MatMul`, and excludes it only by that name."""
+    for name in (f"{node.name}_MatMul" for node in nodes if node.op_type == "Gemm"):
+        if any(node.name.startswith(name) for node in recording.suspect.nodes):
+            yield name

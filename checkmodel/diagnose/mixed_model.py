@@ -1,0 +1,109 @@
+"""A quantised or converted model with some nodes as the float model has them: what its maker would make of a list."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+
+from checkmodel.diagnose.reduce.recording import Recording, Unit
+from checkmodel.graph import inline, quantised, walk
+from checkmodel.graph.building import make_node
+from checkmodel.graph.flow import upstream
+from checkmodel.graph.infer import Types
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Tensor
+
+_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
+_PREFIX = "checkmodel/float/"
+
+
+class Mixer:
+    def __init__(self, recording: Recording, units: Sequence[Unit], halves: Collection[int]) -> None:
+        """`halves` are the element types that count as narrow. Without any, the suspect is quantised."""
+        self._recording, self._units, self._halves = recording, units, halves
+        self._types = Types(recording.suspect.model)
+        self._roundings = list(quantised.roundings(recording.suspect.model.graph))
+        self._edges = {name for unit in units for name in unit.outputs}
+        self._edges.update(info.name for info in recording.trusted.model.graph.input)
+        self._entries = {
+            own.dequantise.output[0]: own for own in self._roundings if own.quantise.input[0] in self._edges
+        }
+        self._entering = {name for own in self._entries.values() for node in own for name in node.output}
+        self.narrow = [unit for unit in units if self._is_narrow(unit)]
+
+    def _is_narrow(self, unit: Unit) -> bool:
+        """A node that only reads what was rounded for another is not."""
+        nodes = self._recording.nodes_of([unit])
+        if any(self._types.element_type(name) in self._halves for node in nodes for name in node.output):
+            return not self._recording.trusted.constants.issuperset(unit.outputs)
+        is_product = any(node.op_type in _PRODUCTS for node in nodes)
+        return any(
+            quantised.is_quantising(node) and (is_product or node.output[0] not in self._entering) for node in nodes
+        )
+
+    def _rounded_inputs(self, units: Iterable[Unit]) -> dict[str, str]:
+        """For each value that these units round as they read it, the rounded value."""
+        made = (name for node in self._recording.nodes_of(list(units)) for name in node.output)
+        return {self._entries[name].quantise.input[0]: name for name in made if name in self._entries}
+
+    def with_floats(self, kept: Collection[Unit]) -> pb.ModelProto:
+        """As after a quantiser, a value stays rounded for all of its readers while one of them is quantised."""
+        made = {name for unit in kept for name in unit.outputs}
+        bystanders = [
+            unit for unit in self._units if unit not in self.narrow and made & self._rounded_inputs([unit]).keys()
+        ]
+        still_rounded = self._rounded_inputs(unit for unit in self.narrow if unit not in kept)
+        return self._mixed(self._recording.suspect.model, [*kept, *bystanders], still_rounded, {})
+
+    def with_only_roundings(self, unit: Unit, part: pb.ModelProto) -> pb.ModelProto:
+        """The unit's `part` with the float model's nodes between its roundings: the best that its scales allow."""
+        last = {own.dequantise.output[0]: own.quantise.input[0] for own in self._roundings}
+        targets = {name: last[name] for name in unit.outputs if name in last}
+        return self._mixed(part, [unit], self._rounded_inputs([unit]), targets)
+
+    def _mixed(
+        self, narrow: pb.ModelProto, kept: Sequence[Unit], sources: dict[str, str], targets: dict[str, str]
+    ) -> pb.ModelProto:
+        """The kept units read `sources`, and write `targets`, in place of the values of those names."""
+        trusted, proto = self._recording.trusted, walk.copy_of(narrow)
+        indices = {index for unit in kept for index in unit.trusted}
+        read = {name for index in indices for name in trusted.reads[index]}
+        indices.update(trusted.producer[name] for name in read & trusted.literals)
+        floats = pb.GraphProto(node=[trusted.nodes[index] for index in sorted(indices)])
+        floats.initializer.extend(tensor for tensor in trusted.model.graph.initializer if tensor.name in read)
+        own = walk.defined_names(floats)
+        inline.rename_graph(floats, lambda name: _PREFIX + name)
+        for node in floats.node:
+            node.name = _PREFIX + node.name
+            names = [name.removeprefix(_PREFIX) for name in node.input]
+            node.input[:] = [sources.get(name, now) for name, now in zip(names, node.input, strict=True)]
+        floats.node.extend(self._link(name, _PREFIX + name, self._float_type(name)) for name in sorted(read - own))
+        written = {targets.get(name, name): name for unit in kept for name in unit.outputs}
+        for node in proto.graph.node:
+            node.output[:] = [f"{name}/replaced" if name in written else name for name in node.output]
+        floats.node.extend(
+            self._link(_PREFIX + name, target, self._types.element_type(target)) for target, name in written.items()
+        )
+        proto.graph.MergeFrom(floats)
+        domains = {entry.domain for entry in proto.opset_import}
+        proto.opset_import.extend(entry for entry in trusted.model.opset_import if entry.domain not in domains)
+        return _without_dead_ends(proto)
+
+    def _float_type(self, name: str) -> int:
+        value = self._recording.values.get(name)
+        return value.dtype.code if isinstance(value, Tensor) else 0
+
+    def _link(self, source: str, target: str, element_type: int) -> pb.NodeProto:
+        if self._halves and element_type:
+            return make_node("Cast", [source], target, to=element_type)
+        return make_node("Identity", [source], target)
+
+
+def _without_dead_ends(proto: pb.ModelProto) -> pb.ModelProto:
+    graph = proto.graph
+    live = upstream(graph, (info.name for info in graph.output), through_shapes=True)
+    live.update(info.name for info in graph.input)
+    walk.replace_items(graph.node, (node for node in graph.node if not live.isdisjoint(node.output)))
+    walk.replace_items(graph.initializer, (tensor for tensor in graph.initializer if tensor.name in live))
+    walk.replace_items(graph.value_info, (info for info in graph.value_info if info.name in live))
+    walk.sort_nodes(graph)
+    return proto

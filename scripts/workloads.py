@@ -20,6 +20,7 @@ from onnx import helper, numpy_helper
 Commands = list[list[object]]
 CHECK = ["checkmodel", "--backend", "ort", "-m"]
 TOKENS = ["--input-shapes", *(f"{name}:[1,16]" for name in ("input_ids", "attention_mask", "token_type_ids"))]
+SAVED_INPUTS = (["--save-inputs", "i.json"], ["--load-inputs", "i.json"])
 
 
 class Missing(Exception):
@@ -45,7 +46,8 @@ class Work:
     prepare: Callable[[], object] = forget
 
 
-def polygraphy(model: Path) -> Commands:
+def polygraphy(model: Path, inputs: Sequence[Sequence[str]] = SAVED_INPUTS) -> Commands:
+    """`inputs` say where each of its two commands gets them."""
     if not shutil.which("polygraphy"):
         raise Missing("pip install polygraphy")
     start = [
@@ -57,12 +59,11 @@ def polygraphy(model: Path) -> Commands:
         "--graph-optimization-level",
     ]
     return [
-        [*start, "ORT_DISABLE_ALL", "--save-inputs", "i.json", "--save-outputs", "r.json"],
+        [*start, "ORT_DISABLE_ALL", *inputs[0], "--save-outputs", "r.json"],
         [
             *start,
             "ORT_ENABLE_ALL",
-            "--load-inputs",
-            "i.json",
+            *inputs[1],
             "--load-outputs",
             "r.json",
             "--rtol",
@@ -109,6 +110,25 @@ def thorough(models: Path) -> Iterator[Work]:
         model = get(name, models)
         ours = [[*CHECK, model, "--thorough"]]
         yield Work(f"{title}, `--thorough`", "Polygraphy's plain check", ours, polygraphy(model), 8)
+
+
+def samples(folder: str, number: int, name: str, shape: Sequence[int]) -> str:
+    Path(folder).mkdir()
+    random = np.random.default_rng(0)
+    for index in range(number):
+        np.savez(f"{folder}/{index}.npz", **{name: random.standard_normal(shape, np.float32)})
+    return folder
+
+
+def data_set(models: Path) -> Iterator[Work]:
+    """Polygraphy's two commands each read the folder through a data loader, which is quicker than saving the inputs."""
+    model, folder = get("resnet18", models), samples("images", 100, "image", [1, 3, 224, 224])
+    Path("loader.py").write_text(
+        "import glob, numpy\n"
+        f"def load_data(): return (dict(numpy.load(path)) for path in sorted(glob.glob('{folder}/*.npz')))\n"
+    )
+    peer = polygraphy(model, (["--data-loader-script", "loader.py"],) * 2)
+    yield Work("ResNet-18, 100 samples", "Polygraphy", [[*CHECK, model, "--inputs", folder]], peer, 0.6)
 
 
 def suite(_: Path) -> Iterator[Work]:
@@ -233,6 +253,12 @@ def scale(_: Path) -> Iterator[Work]:
             for n in (50_000, 5_000)
         )
         yield Work(f"50,000 nodes{title}", tenth, long, short, 10.5)
+    model = chain("scores.onnx", ["MatMul", "Add", "Tanh"] * 10, [64, 256])
+    many, few = (
+        [[*CHECK, model, "--inputs", samples(f"data{n}", n, "v0", [64, 256]), "--require", "top1>=0.9"]]
+        for n in (10_000, 1_000)
+    )
+    yield Work("A data set of 10,000", tenth, many, few, 10.5)
     heavy, light = ([[*CHECK, chain(f"heavy{n}.onnx", ["MatMul"] * n, [1, 2048])]] for n in (60, 6))
     yield Work("1 GB of weights", tenth, heavy, light, 10.5)
 
@@ -240,6 +266,7 @@ def scale(_: Path) -> Iterator[Work]:
 WORKLOADS = {
     "checks": checks,
     "thorough": thorough,
+    "data-set": data_set,
     "suite": suite,
     "compare": compare,
     "start-up": start_up,

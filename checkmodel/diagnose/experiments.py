@@ -133,8 +133,10 @@ class Experiments:
     # Files. All candidates share one file of weights.
 
     def adopt(self, model: Model) -> pb.ModelProto:
-        """A copy to cut, in which every node has a name."""
+        """A copy to cut, in which every node has a name and comes after those that it reads."""
         proto = named_copy(model.proto)
+        for graph in walk.graphs(proto.graph):
+            walk.sort_nodes(graph)
         self._weights.adopt(proto, model)
         return proto
 

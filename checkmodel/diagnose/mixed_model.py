@@ -9,6 +9,7 @@ from checkmodel.graph import inline, quantised, walk
 from checkmodel.graph.building import make_node
 from checkmodel.graph.flow import upstream
 from checkmodel.graph.infer import Types
+from checkmodel.graph.quantised import DEQUANTISE, QUANTISE, like
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor
 
@@ -21,12 +22,10 @@ class Mixer:
         """`halves` are the element types that count as narrow. Without any, the suspect is quantised."""
         self._recording, self._units, self._halves = recording, units, halves
         self._types = Types(recording.suspect.model)
-        self._roundings = list(quantised.roundings(recording.suspect.model.graph))
+        roundings = quantised.roundings(recording.suspect.model.graph)
         self._edges = {name for unit in units for name in unit.outputs}
         self._edges.update(info.name for info in recording.trusted.model.graph.input)
-        self._entries = {
-            own.dequantise.output[0]: own for own in self._roundings if own.quantise.input[0] in self._edges
-        }
+        self._entries = {own.dequantise.output[0]: own for own in roundings if own.quantise.input[0] in self._edges}
         self._entering = {name for own in self._entries.values() for node in own for name in node.output}
         self.narrow = [unit for unit in units if self._is_narrow(unit)]
 
@@ -56,9 +55,16 @@ class Mixer:
 
     def with_only_roundings(self, unit: Unit, part: pb.ModelProto) -> pb.ModelProto:
         """The unit's `part` with the float model's nodes between its roundings: the best that its scales allow."""
-        last = {own.dequantise.output[0]: own.quantise.input[0] for own in self._roundings}
-        targets = {name: last[name] for name in unit.outputs if name in last}
-        return self._mixed(part, [unit], self._rounded_inputs([unit]), targets)
+        part, sources, targets = walk.copy_of(part), {}, {}
+        inputs = {info.name for info in part.graph.input}
+        for node in list(part.graph.node):
+            if node.op_type == QUANTISE and (name := node.input[0]) in inputs and name not in sources:
+                sources[name] = f"{name}/rounded"
+                part.graph.node.append(like(node, node.output[0], sources[name], DEQUANTISE))
+            elif node.op_type == DEQUANTISE and (name := node.output[0]) in unit.outputs:
+                targets[name], node.input[0] = f"{name}/exact", f"{name}/steps"
+                part.graph.node.append(like(node, targets[name], node.input[0], QUANTISE))
+        return self._mixed(part, [unit], sources, targets)
 
     def _mixed(
         self, narrow: pb.ModelProto, kept: Sequence[Unit], sources: dict[str, str], targets: dict[str, str]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
+import numpy as np
+
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import NumberFormat
 from checkmodel.diagnose.candidates import Candidate
@@ -15,10 +17,10 @@ from checkmodel.graph import walk
 from checkmodel.graph.quantised import CLAMPS, is_quantising
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import tensors_in, typical_size
+from checkmodel.tensors.tensor import Value, tensors_in, typical_size
 from checkmodel.values.results import UNBOUNDED_SHARE, NodeError
 
-_MOST_ENTRIES = 1000
+_MOST_ENTRIES, _LEAST_MASK = 1000, 1e3
 
 HALVES = {
     dtypes.FLOAT16.code: NumberFormat("float16", 0.05),
@@ -58,14 +60,19 @@ def main_node(recording: Recording, unit: Unit) -> pb.NodeProto:
     return next((node for node in nodes if node.op_type in ("Conv", "MatMul", "Gemm")), last)
 
 
+def _size(value: Value) -> float:
+    """A peak that is far above the rest, as in a softmax, is no mask unless it is also large."""
+    sizes = (np.abs(tensor.numbers()) for tensor in tensors_in(value) if tensor.dtype.inexact)
+    largest = max((float(own[own < _LEAST_MASK].max(initial=0)) for own in sizes), default=0.0)
+    return max(typical_size(value), largest) or 1.0
+
+
 def shares(candidate: Candidate, observation: Observation, units: Iterable[Unit]) -> dict[Unit, float]:
     """Each unit's worst error as a share of its output's size, where the candidate exposes one."""
     errors = {result.name: math.inf if result.max_abs is None else result.max_abs for result in observation.loose}
     found = {}
     for unit in units:
-        if own := [
-            errors[name] / (typical_size(candidate.expected[name]) or 1) for name in unit.outputs if name in errors
-        ]:
+        if own := [errors[name] / _size(candidate.expected[name]) for name in unit.outputs if name in errors]:
             found[unit] = min(max(own), UNBOUNDED_SHARE)
     return found
 

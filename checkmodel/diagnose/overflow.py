@@ -61,8 +61,12 @@ class Range:
             if (size := largest_in(value, self._is_unbounded and name in self._constants)) > LARGEST:
                 yield f"{name} holds {size:.3g}"
         for name in self._unit.outputs if self._is_unbounded else ():
-            if (size := largest_in(self._recording.values[name], with_masks=True)) > LARGEST:
-                yield f"{name} reaches {size:.3g}"
+            sound, narrow = _floats(self._recording.values[name]), _floats(self._seen.outputs.get(name))
+            if sound.shape == narrow.shape:
+                # A sum may pass the limit on its way, or by rounding. An infinity of the other sign is no overflow.
+                is_due = np.isinf(narrow) & (sound * np.sign(narrow) > LARGEST / 2) & np.isfinite(sound)
+                if is_due.any():
+                    yield f"{name} reaches {np.abs(sound[is_due]).max():.3g}"
         for name, value in self._operands.items():
             sizes = np.abs(_floats(value))
             if self._is_unbounded and not self._operators.isdisjoint(_SUMMING) and sizes.sum() > LARGEST:
@@ -90,15 +94,14 @@ def judgement(what: str) -> Judgement:
     return Judgement("overflow", f"{what}, and float16 ends at {LARGEST:g}")
 
 
-def matters(experiments: Experiments, recording: Recording, seen: Observation, whole: Observation) -> bool:
-    """Whether these values spoil the outputs as the check saw. A mask that becomes infinite does not."""
-    wrong = {name: value for name, value in seen.outputs.items() if name in recording.values}
-    outputs = outputs_given(experiments, recording, wrong)
-    return outputs is None or is_as_spoilt(recording.values, outputs, whole)
+def matters(experiments: Experiments, recording: Recording, wrong: Values, whole: Observation) -> bool:
+    """Whether these values spoil the outputs as the check saw. A mask that becomes infinite does not.
 
-
-def is_as_spoilt(sound: Values, spoilt: Values, whole: Observation) -> bool:
-    """A backend that computes in a wider format never meets the overflow, and then its error is far smaller."""
+    A backend that computes in a wider format never meets the overflow, and then the check's error is far smaller.
+    """
+    sound, spoilt = recording.values, outputs_given(experiments, recording, wrong)
+    if spoilt is None:
+        return True
     for result in (result for result in whole.loose if not result.passed and result.name in spoilt):
         moved = distance(sound, spoilt, result.name)
         if _NOTICEABLE * typical_size(sound[result.name]) < moved <= 10 * (result.max_abs or 0):

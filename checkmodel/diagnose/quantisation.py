@@ -54,13 +54,13 @@ def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observa
     }
     if all(errors[name] <= few_steps[name] for name in errors):
         return True
-    tries = (_moved_by_rounding(experiments, candidate, levels) for levels in _LEVELS)
+    tries = (moved_by_rounding(experiments, candidate, levels) for levels in _LEVELS)
     return any(
         all(errors[name] <= max(few_steps[name], _MARGIN * moved.get(name, 0)) for name in errors) for moved in tries
     )
 
 
-def _moved_by_rounding(experiments: Experiments, candidate: Candidate, levels: int) -> dict[str, float]:
+def moved_by_rounding(experiments: Experiments, candidate: Candidate, levels: int) -> dict[str, float]:
     """How far each output moves when the float operands of the products are rounded."""
     model, backend = candidate.trusted.model(), experiments.backend(*QUICK_EVALUATOR)
     if backend is None:

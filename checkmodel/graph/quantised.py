@@ -17,6 +17,12 @@ from checkmodel.tensors.protos import pb
 QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
 CLAMPS = ("Relu", "Clip")
 _WORDS = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QGemm", "QAttention")
+_QUANTISABLE = (
+    *("Conv", "ConvTranspose", "Gemm", "MatMul", "Gather", "GatherElements", "Add", "Mul", "Where", "Concat", "Split"),
+    *("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool", "MaxPool", "Resize", "Pad", "CumSum"),
+    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", *CLAMPS),
+    *("BatchNormalization", "InstanceNormalization", "LayerNormalization"),
+)
 _INTEGER_SUFFIX = "_quantized"  # which the quantiser's operator format adds to a value's name
 
 
@@ -82,20 +88,24 @@ def _after_roundings(floats: pb.GraphProto, quantised: pb.GraphProto) -> Iterato
             continue
         producer = producers[name]
         reads_integers = any(is_quantising(producers[own]) for own in producer.input if own in producers)
-        if reads_integers or producer.op_type != originals[name].op_type:
+        # Any other node merely stands between two that are quantised, and the rounding belongs to the next.
+        if (reads_integers and producer.op_type in _QUANTISABLE) or producer.op_type != originals[name].op_type:
             producer.output[list(producer.output).index(name)] = unrounded = f"{name}/unrounded"
-            yield _like(rounding.quantise, unrounded, f"{name}/integers")
-            yield _like(rounding.dequantise, f"{name}/integers", name)
+            yield like(rounding.quantise, unrounded, f"{name}/integers")
+            yield like(rounding.dequantise, f"{name}/integers", name)
 
 
-def _like(node: pb.NodeProto, operand: str, output: str) -> pb.NodeProto:
+def like(node: pb.NodeProto, operand: str, output: str, operator: str = "") -> pb.NodeProto:
+    """One with the same scale and zero point, for another value or in the other direction."""
+    operator = operator or node.op_type
+    attributes = [own for own in node.attribute if operator == node.op_type or own.name in ("axis", "block_size")]
     return pb.NodeProto(
-        op_type=node.op_type,
+        op_type=operator,
         domain=node.domain,
-        name=f"{output}:{node.op_type}",
+        name=f"{output}:{operator}",
         input=[operand, *node.input[1:]],
         output=[output],
-        attribute=node.attribute,
+        attribute=attributes,
     )
 
 

@@ -70,10 +70,13 @@ def test_a_cluster_that_loses_a_worker_gives_the_results_of_a_local_run(cluster)
     save(model_with("relu-clip"), "models/bug.onnx")
     save(ADD, "zoo/model.onnx")
     save_data("zoo/test_data_set_0", [floats(2, 3)], [floats(2, 3) + 1])
+    for number in range(3):
+        save_data(f"samples/test_data_set_{number}", [floats(2, 3, seed=number)], [])
     Path("nnpa.json").write_text('{"compile_options": ["--march=z17"]}')
     flags = "--maccel=NNPA --config-file=nnpa.json"
     Path("suite.yaml").write_text(
-        f"cases: [models/*, zoo, {{name: nnpa, model: zoo/model.onnx, extra: {flags}, save-ref: kept}}]"
+        f"cases: [models/*, zoo, {{name: nnpa, model: zoo/model.onnx, extra: {flags}, save-ref: kept}},"
+        " {name: samples, model: zoo/model.onnx, inputs: samples, require: cosine>=0.99}]"
     )
     assert run("suite", "suite.yaml", "--out", "local", "--diagnose").code == 1
     shutil.rmtree("kept")
@@ -88,7 +91,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_results_of_a_local_run(cluster)
         finally:
             process.kill()
     assert process.returncode == 1 and b"Traceback" not in errors, errors
-    assert comparable("remote") == comparable("local")
+    assert comparable("remote") == comparable("local") and cases("remote")["samples"]["samples"]["count"] == 3
     assert (
         subprocess.run(
             [cases("remote")["models/bug.onnx"]["diagnosis"]["culprits"][0]["reproducer"] + "/run.sh"],

@@ -50,6 +50,7 @@ def _evaluator(model: onnx.ModelProto, wide: bool) -> ReferenceEvaluator:
     for graph in walk.graphs(model.graph):
         graph.initializer.extend(map(_dense, graph.sparse_initializer))
         del graph.sparse_initializer[:]
+        walk.sort_nodes(graph)  # a float16 converter puts its casts last
     for node in walk.all_nodes(model):
         for entry in node.attribute:
             if node.op_type == "Constant" and entry.HasField("sparse_tensor"):

@@ -7,24 +7,18 @@ from __future__ import annotations
 
 from checkmodel.backends.device import Device, NumberFormat
 from checkmodel.checking.formats import only_simulates
-from checkmodel.diagnose import format_kinds, format_range, keep_in_float, node_errors, overflow
+from checkmodel.diagnose import format_range, keep_in_float, node_errors, own_faults
 from checkmodel.diagnose.experiments import Experiments
-from checkmodel.diagnose.findings import Finding, Findings
-from checkmodel.diagnose.flag_search import find_flags
+from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.keep_off import find_nodes_to_keep_off, immovable, lasting_flags
-from checkmodel.diagnose.kinds import Judgement, distance
+from checkmodel.diagnose.kinds import Judgement
 from checkmodel.diagnose.mixed_model import Mixer
-from checkmodel.diagnose.observations import deviates
 from checkmodel.diagnose.problem import narrow_device_of
-from checkmodel.diagnose.reduce.missing_nodes import lacking, missing_node
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.diagnose.steps import flags, nodes
 from checkmodel.graph import walk
 from checkmodel.tensors.protos import pb
 from checkmodel.values.text import count, listing
-
-_MOST_NAMED = 5
-_WEIGHTS_SHARE = 0.5  # of an error, which may be left when the roundings of the values are accounted for
 
 
 def rank_nodes(experiments: Experiments, findings: Findings) -> None:
@@ -49,89 +43,48 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
         if overall.observation.deviates and _reduces_to_a_fault(experiments, findings):
             return
         overall.judgement = Judgement("precision-loss", f"{narrow.name} explains the outputs' error")
-    if converted and _lacks_nodes(experiments, findings, recording):
+    if converted and own_faults.lacks_nodes(experiments, findings, recording):
         return
     units = node_errors.fused_units(recording)
     halves = [code for code, own in node_errors.HALVES.items() if own == converted]
     mixer = Mixer(recording, units, halves) if converted and not device else None
     own = _own_errors(experiments, findings, recording, units, mixer, only_placed=device is not None)
-    if not only_simulates(problem.suspect):
-        _find_faults(experiments, findings, recording, own, narrow, mixer)
+    harmless = (
+        []
+        if only_simulates(problem.suspect)
+        else own_faults.find_faults(experiments, findings, recording, own, narrow, mixer)
+    )
     if any(finding.judgement.kind != "overflow" for finding in findings.found):
         return
     flags.search(experiments, findings)
     findings.is_complete = True
     own = {unit: error for unit, error in own.items() if mixer is None or unit in mixer.narrow}
-    if own:
-        overall.judgement = _precision_loss(own, narrow, any(result.excused for result in overall.observation.tight))
+    if harmless:
+        _leave_unranked(findings, [node_errors.main_node(recording, unit).name for unit in harmless], narrow)
+    if telling := [error for unit, error in own.items() if unit not in harmless]:
+        overall.judgement = _precision_loss(telling, narrow, any(own.excused for own in overall.observation.tight))
     if device and not problem.swapped:
         _keep_on_cpu(experiments, findings, recording, device, [node_errors.main_node(recording, unit) for unit in own])
     elif mixer and own and not problem.swapped:
         keep_in_float.advise(experiments, findings, recording, mixer, list(own))
 
 
-def _precision_loss(own: dict[Unit, float], narrow: NumberFormat, is_excused: bool) -> Judgement:
-    largest = max(own.values())
+def _leave_unranked(findings: Findings, names: list[str], narrow: NumberFormat) -> None:
+    findings.node_errors = [entry for entry in findings.node_errors if entry.node not in names]
+    findings.overall.nodes = [node for node in findings.overall.nodes if node.name not in names]
+    findings.notes.append(
+        f"values leave the range of {narrow.name} at {listing(names, 3)}, but that is not this check's error"
+    )
+
+
+def _precision_loss(own: list[float], narrow: NumberFormat, is_excused: bool) -> Judgement:
+    largest = max(own)
     worst = f"the largest own error among {count(len(own), 'node')} is {largest:.2g} of its output"
     if largest > narrow.worst_share:
         return Judgement("precision-loss", f"{worst}; that comes from the range or the precision of {narrow.name}")
     if is_excused:
         return Judgement("precision-loss", f"values leave the range of {narrow.name}. Apart from those, {worst}")
     return Judgement("precision-loss", f"{worst}; that is within the reach of {narrow.name}")
-
-
-def _find_faults(
-    experiments: Experiments,
-    findings: Findings,
-    recording: Recording,
-    own: dict[Unit, float],
-    narrow: NumberFormat,
-    mixer: Mixer | None,
-) -> None:
-    """Among the units' own errors, those that the format's steps do not explain."""
-    for unit, error in own.items():
-        is_large = error > narrow.worst_share
-        if is_large and mixer and narrow == node_errors.QUANTISED and _is_clipped(experiments, findings, mixer, unit):
-            continue
-        if is_large and narrow.name == "float16" and _leaves_the_range(experiments, findings, recording, unit):
-            continue
-        if fault := _own_fault(experiments, findings, recording, unit, error, narrow):
-            findings.found.append(fault)
-            findings.merged(fault)
-        if len(findings.found) >= _MOST_NAMED:
-            return
-
-
-def _is_clipped(experiments: Experiments, findings: Findings, mixer: Mixer, unit: Unit) -> bool:
-    """Whether the float nodes give the same between the same roundings, as for inputs unlike the calibration's."""
-    recording, suspect = findings.recording, findings.problem.suspect
-    assert recording
-    candidate = recording.candidate([unit])
-    found = experiments.observe(candidate, suspect).outputs
-    build = candidate.suspect
-    model = experiments.write(mixer.with_only_roundings(unit, build.model().proto), build.model())()
-    outcome = experiments.run(recording.recorder, model, [build.inputs])
-    if outcome.failure or not found:
-        return False
-    return all(
-        distance(outcome.outputs[0], found, name) <= _WEIGHTS_SHARE * distance(candidate.expected, found, name)
-        for name in candidate.expected
-    )
-
-
-def _leaves_the_range(experiments: Experiments, findings: Findings, recording: Recording, unit: Unit) -> bool:
-    """If so, an overflow that begins there and reaches the outputs is added to the findings."""
-    candidate, overall = recording.candidate([unit]), findings.overall
-    seen = experiments.observe(candidate, findings.problem.suspect)
-    values = overflow.Range(recording, unit, candidate.trusted.model(), seen)
-    if (what := values.overflow()) is None:
-        return values.explains_error
-    if len(findings.found) < _MOST_NAMED and overflow.matters(experiments, recording, seen, overall.observation):
-        nodes = [node_errors.main_node(recording, unit)]
-        finding = Finding(candidate, seen, overall.guilt, overflow.judgement(what), nodes, minimal=True)
-        findings.found.append(finding)
-        findings.merged(finding)
-    return True
 
 
 def _reduces_to_a_fault(experiments: Experiments, findings: Findings) -> bool:
@@ -141,28 +94,9 @@ def _reduces_to_a_fault(experiments: Experiments, findings: Findings) -> bool:
         flags.search(experiments, findings)
         findings.is_complete = findings.overall.judgement.kind != "precision-loss"
         return findings.is_complete
-    findings.notes += [found.judgement.evidence for found in findings.found if not _is_fault(found)]
-    findings.found[:] = filter(_is_fault, findings.found)
+    findings.notes += [found.judgement.evidence for found in findings.found if not own_faults.is_fault(found)]
+    findings.found[:] = filter(own_faults.is_fault, findings.found)
     return bool(findings.found)
-
-
-def _lacks_nodes(experiments: Experiments, findings: Findings, recording: Recording) -> bool:
-    """A quantiser may drop a node whose work the next rounding does. So each is judged with the nodes that read it."""
-    guilt = findings.overall.guilt
-    for unit in (unit for unit in recording.units if lacking(recording, [unit])):
-        experiments.announce("looking for nodes that the test model lacks")
-        candidate = recording.candidate([unit, *recording.readers_of([unit])])
-        seen = experiments.observe(candidate, guilt.backend)
-        if gone := missing_node(experiments, recording, [unit], candidate, seen):
-            finding = Finding(candidate, seen, guilt, findings.overall.judgement, minimal=True)
-            finding.blame_absence_of(gone)
-            findings.found.append(finding)
-            findings.merged(finding)
-    return bool(findings.found)
-
-
-def _is_fault(finding: Finding) -> bool:
-    return finding.judgement.kind not in ("precision-loss", "rounding")
 
 
 def _own_errors(
@@ -194,34 +128,8 @@ def _own_errors(
         ranked = {unit: error for unit, error in own.items() if mixer is None or unit in mixer.narrow}
         findings.node_errors = node_errors.node_errors(recording, units, ranked, accumulated)
         erring = [unit for unit, error in ranked.items() if error]
-        findings.overall.nodes = [node_errors.main_node(recording, unit) for unit in erring[:_MOST_NAMED]]
+        findings.overall.nodes = [node_errors.main_node(recording, unit) for unit in erring[: own_faults.MOST_NAMED]]
     return own
-
-
-def _own_fault(
-    experiments: Experiments, findings: Findings, recording: Recording, unit: Unit, error: float, narrow: NumberFormat
-) -> Finding | None:
-    """A node can be wrong although little of that reaches the outputs."""
-    candidate, suspect = recording.candidate([unit]), findings.problem.suspect
-    seen = experiments.observe(candidate, suspect)
-    evidence = f"its own error is {error:.2g} of its output's size, more than {narrow.name} explains"
-    finding = Finding(
-        candidate,
-        seen,
-        findings.overall.guilt,
-        Judgement("reference-wrong" if findings.problem.swapped else "wrong-code", evidence),
-        [node_errors.main_node(recording, unit)],
-        fails=lambda seen: node_errors.shares(candidate, seen, [unit]).get(unit, 0) > narrow.worst_share,
-        minimal=True,
-        models_differ=candidate.has_two_models and not findings.overall.guilt.flags,
-    )
-    if not seen.explained:
-        return finding if error > narrow.worst_share else None
-    if seen.deviates:
-        finding.fails = deviates
-        finding.guilt = find_flags(experiments, candidate, suspect, recording.recorder, deviates)
-    finding.judgement = format_kinds.classify(experiments, findings.problem, recording, finding)
-    return finding if _is_fault(finding) else None
 
 
 def _keep_on_cpu(

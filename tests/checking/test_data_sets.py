@@ -1,0 +1,138 @@
+"""A folder of samples as the inputs."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import cases, codes, floats, parse, run, save, save_data, suite
+
+from checkmodel import UsageError, check
+from checkmodel.checking import streaming
+
+SCORES = "(float[rows,6] x) => (float[rows,6] logits) { logits = Identity(x) }"
+# It is wrong for any row whose first score is above 50.
+FLIPS = """(float[rows,6] x) => (float[rows,6] logits) <float top = {50}, int64 zero = {0}, int64[1] one = {1}> {
+    column = Gather <axis = 1> (x, zero)  first = Unsqueeze(column, one)  large = Greater(first, top)
+    negated = Neg(x)  logits = Where(large, negated, x) }"""
+WORDS = ("-m", "model.onnx", "--test-model", "flips.onnx", "--backend", "ort", "--inputs", "data")
+
+
+def samples(number, wrong=()):
+    made = [floats(1 + at % 3, 6, seed=at) for at in range(number)]
+    for at in wrong:
+        made[at][0, 0] = 100 + at
+    return made
+
+
+@pytest.fixture
+def data():
+    save(SCORES)
+    save(FLIPS, "flips.onnx")
+    Path("data").mkdir()
+    for at, sample in enumerate(samples(12, wrong=(4, 10))):
+        np.savez(f"data/s{at}.npz", x=sample)
+
+
+def test_the_report_counts_the_failures_names_the_worst_and_draws_the_spread(data):
+    done = run(*WORDS, "--html", "page")
+    assert done.code == 1 and "2 of 12 samples fail, the worst being s10.npz" in done.out
+    assert "logits, s10.npz: 6 of 12" in done.out and "top-1 agrees in 91.67% of rows over all 12" in done.out
+    assert re.search(r"Samples by max abs of logits\n +0 +to +22 +10 +#{40}\n", done.out)
+    assert [output["sample"] for output in done.json["outputs"] if not output["passed"]] == ["s4.npz", "s10.npz"]
+    page = Path("page/index.html").read_text()
+    assert "flips.onnx" in page and "logits, s10.npz" in page and page.count("<img") == 3
+    assert not Path("check-ref").exists()
+
+
+@pytest.mark.parametrize(("bound", "code"), [(0.9, 0), (0.95, 1)])
+def test_a_requirement_is_over_all_samples_together(data, bound, code):
+    done = run(*WORDS, "--require", f"top1>={bound}")
+    (measure,) = done.json["measures"]
+    assert done.code == code and all(output["passed"] for output in done.json["outputs"]) == (code == 0)
+    assert [measure[key] for key in ("output", "name", "value", "required", "passed")] == [
+        *("logits", "top1", 22 / 24, bound, code == 0)
+    ]
+
+
+def test_batches_change_nothing_and_only_the_worst_samples_are_kept(monkeypatch):
+    inputs = [{"x": sample} for sample in samples(450, wrong=(449, 222, 0))]
+    settings = {"test_model": parse(FLIPS), "backend": "ort", "inputs": inputs, "require": "snr>=10"}
+    whole = check(parse(SCORES), **settings)
+    monkeypatch.setattr(streaming, "_BATCH_SAMPLES", 37)
+    batched = check(parse(SCORES), **settings)
+    assert (batched.measures, batched.samples, batched.outputs) == (whole.measures, whole.samples, whole.outputs)
+    assert (whole.samples.count, whole.samples.failed) == (450, 3) and len(whole.outputs) <= 102
+    assert {output.sample for output in whole.outputs if not output.passed} == {f"inputs[{at}]" for at in (0, 222, 449)}
+
+
+def test_a_sample_that_a_side_cannot_run_is_named(monkeypatch):
+    monkeypatch.setattr(streaming, "_BATCH_SAMPLES", 2)
+    model = parse("(int64[n] i) => (float[n] y) <float[3] table = {1, 2, 3}> { y = Gather(table, i) }")
+    result = check(model, backend="ort", inputs=[{"i": np.array([index])} for index in (0, 1, 2, 7, 0)])
+    assert (result.status, result.failure.trial, result.failure.sample) == ("reference-failed", 3, "inputs[3]")
+    assert "on the sample inputs[3]" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:100]), "truncated"),
+        (lambda path: path.write_bytes(b""), "s7.npz"),
+        (lambda path: np.savez(path, x=floats(2, 5)), "shape 2x5"),
+        (lambda path: np.savez(path, x=np.ones((2, 6))), "float64"),
+        (lambda path: np.savez(path, image=floats(2, 6)), "'image'"),
+        (lambda path: np.savez(path), "no value for the input"),
+    ],
+)
+def test_a_bad_sample_is_named(data, spoil, words):
+    spoil(Path("data/s7.npz"))
+    with pytest.raises(UsageError, match=words) as caught:
+        check("model.onnx", backend="ort", inputs="data")
+    assert "s7.npz" in str(caught.value)
+
+
+def test_the_other_forms_of_a_data_set_and_of_one_sample():
+    model = parse(SCORES)
+    Path("arrays").mkdir()
+    for at, sample in enumerate(samples(3)):
+        save_data(f"zoo/test_data_set_{at}", [sample], [sample + 1])
+        np.save(f"arrays/image{at}.npy", sample)
+    save_data("zoo/more", [floats(1, 6)], [])
+    results = [check(model, backend="ort", inputs=folder) for folder in ("zoo", "arrays")]
+    assert [(result.passed, result.samples.count) for result in results] == [(True, 3)] * 2
+    assert ["unread-files" in codes(result) for result in results] == [True, False]
+    Path("parts").mkdir()
+    np.savez("parts/inputs.npz", x=floats(1, 6))
+    np.savez("parts/outputs.npz", logits=floats(1, 6))
+    assert check(model, backend="ort", inputs="parts").samples is None
+
+
+def test_a_suite_takes_a_data_set_and_requirements(data):
+    text = """defaults: {backend: ort, model: model.onnx, test-model: flips.onnx, inputs: data}
+cases:
+  - {name: loose, require: top1>=0.9}
+  - name: strict
+    require:
+      - logits:top1>=0.9
+      - cosine >= 0.99
+"""
+    assert suite(text).code == 1
+    assert {name: [own["passed"] for own in case["measures"]] for name, case in cases().items()} == {
+        "loose": [True],
+        "strict": [True, False],
+    }
+    assert run("report", "check-results", "--out", "again").code == 1
+    assert "s10.npz" in Path("again/index.html").read_text()
+    suite(text.replace("cosine", "cosin")).refuses("suite.yaml:5", "cosine")
+
+
+def test_a_diagnosis_takes_the_worst_sample(data):
+    diagnosis = check("model.onnx", test_model="flips.onnx", backend="ort", inputs="data", diagnose=True).diagnosis
+    assert diagnosis.culprits[0].kind == "wrong-code" and "s10.npz" in diagnosis.notes[0]
+
+
+def test_top1_is_not_shown_for_a_hidden_state():
+    text = "(float[1,4,8] x) => (float[1,4,8] hidden, float[1,4,8] logits) { hidden = Relu(x) logits = Relu(x) }"
+    result = check(parse(text), test_model=parse(text.replace("Relu", "Abs")), backend="ort")
+    assert [output.top1_agreement is None for output in result.outputs] == [True, False]

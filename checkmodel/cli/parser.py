@@ -18,21 +18,20 @@ _DESCRIPTION = """\
 Does this ONNX model still compute the same thing under these flags? Compiles it
 twice, runs both builds on the same inputs, and compares their outputs.
 
+examples:
+  checkmodel -m model.onnx -r "-O0" -a "--maccel=NNPA" --atol 1e-5
+  checkmodel -m model.onnx --thorough --diagnose
+  checkmodel -m model.onnx --ref-backend ort --test-backend openvino
+  checkmodel -m model.onnx --test-model int8.onnx --inputs DIR --require "top1>=0.99"
+  checkmodel -m model.onnx --golden test_data_set_0 --rtol 1e-3"""
+_EPILOGUE = """\
 other commands, each with its own --help:
   checkmodel compare REFERENCE TEST    compare stored tensors
   checkmodel suite CONFIG.yaml         run many checks
   checkmodel hunt                      find a compiler's bugs with no model
   checkmodel report RESULT...          merge suites' results
   checkmodel backends                  show what is usable here
-  checkmodel cache [--clear]           show or empty the cache"""
-_EPILOGUE = """\
-examples:
-  checkmodel -m resnet.onnx -r "-O0" -a "--maccel=NNPA" --atol 1e-5
-  checkmodel -m model.onnx --thorough --diagnose
-  checkmodel -m model.onnx --ref-backend ort --test-backend onnx-mlir
-  checkmodel -m model.onnx --backend c -r "-O0" -t "-O3 -ffast-math"
-  checkmodel -m model.onnx --golden test_data_set_0 --rtol 1e-3
-  checkmodel -m bert.onnx --test-model bert-int8.onnx --shape-info input_ids:2x64
+  checkmodel cache [--clear]           show or empty the cache
 
 exit codes:
   0 pass   1 mismatch   2 error   3 test side failed   4 inconclusive
@@ -48,6 +47,10 @@ exit codes:
 SIDE_FIELDS = (
     *("ref", "test", "extra", "backend", "ref_backend", "test_backend", "ref_compiler", "test_compiler"),
     *("compiler_id", "timeout", "cache_dir", "no_cache", "log_level"),
+)
+_LEADING_FIELDS = (
+    *("model", "ref", "test", "extra", "test_model", "backend"),
+    *("thorough", "inputs", "rtol", "atol", "require", "diagnose"),
 )
 _COMPARE_FIELDS = (
     "rtol",
@@ -125,10 +128,13 @@ def option_values(namespace: argparse.Namespace) -> dict[str, Any]:
 
 def check_parser() -> Parser:
     usage = "checkmodel -m MODEL [-r FLAGS] [-t FLAGS | -a FLAGS] [--rtol R] [--atol A] [options]"
-    parser = Parser("", _DESCRIPTION, usage=usage, epilog=_EPILOGUE)
-    parser.add_argument("--version", action="version", version=f"checkmodel {VERSION}")
+    parser = Parser("", _DESCRIPTION, usage=usage, epilog=_EPILOGUE, add_help=False)
+    parser.add_options((options.OPTIONS[field] for field in _LEADING_FIELDS), "what most checks need")
     for title, section in options.SECTIONS.items():
-        parser.add_options(section, title)
+        parser.add_options((option for option in section if option.field not in _LEADING_FIELDS), title)
+    about = parser.add_argument_group("about checkmodel")
+    about.add_argument("-h", "--help", action="help", help="show this help")
+    about.add_argument("--version", action="version", version=f"checkmodel {VERSION}", help="show the version")
     return parser
 
 

@@ -181,8 +181,7 @@ SECTIONS = {
         _option("-r --ref-compile-args", flags, "FLAGS", "reference flags (default -O0)", "ref"),
         _option("-t --test-compile-args", flags, "FLAGS", "test flags (default -O3)", "test"),
         _option("-a --additional-test-compile-args", flags, "FLAGS", "test flags: -r and then these", "extra"),
-        _option("--test-model", model, "MODEL", "the test side builds this model instead"),
-        _option("--cast-io", switch, "", "convert inputs and outputs where the two differ in their float types"),
+        _option("--test-model", model, "MODEL", "the test side builds this model, such as a quantised one"),
     ),
     "backends": (
         _option("--backend", _text, "NAME", "auto (default), or one that `checkmodel backends` lists"),
@@ -215,6 +214,7 @@ SECTIONS = {
         _option("--require", _requirements, "[NAME:]M>=X", "judge all samples together by cosine, snr, top1, top5, "
                 "kl or mismatched, as in 'top1>=0.99' or 'logits:kl<=0.01'"),
         _option("--int-atol", whole(0, 2**64 - 1), "N", "steps by which integers may differ (default 0)"),
+        _option("--cast-io", switch, "", "convert inputs and outputs where the two models' float types differ"),
         _option("--unordered", _groups, "A[,B]", "these outputs may be permuted together along their last axis"),
         _option("--verify-with-softmax", whole(-32, 32), "AXIS", "compare after a softmax along this axis"),
         _option("--fail-on", _codes, "CODE[,CODE]", "these warnings make the check inconclusive"),

@@ -104,7 +104,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_results_of_a_local_run(cluster)
     (first,) = Path("remote/reproducers").glob("*/1/README.md")
     first.write_text("my notes")
     again = run(*command[len(COMMAND) :], "--rerun-failed")
-    assert again.code == 1 and "kept from the earlier run: 25 cases" in again.out
+    assert again.code == 1 and "kept from the earlier run: 26 cases" in again.out
     second = Path(cases("remote")["models/bug.onnx"]["diagnosis"]["culprits"][0]["reproducer"])
     assert first.read_text() == "my notes" and second.name == "2" and (second / "run.sh").is_file()
 

@@ -70,6 +70,7 @@ class Backend(abc.ABC):
     levels: ClassVar[Flags] = ("-O0", "-O1", "-O2", "-O3")  # the first and last are the default flags
     default_level: ClassVar[str] = "-O0"  # what the compiler does without a level
     disable_flag: ClassVar[str | None] = None  # followed by names of passes, it turns them off
+    exact_integer_flags: ClassVar[Flags] = ()  # without which 8-bit products may saturate, by design
     flag_dialect: ClassVar[Dialect] = Dialect()
     takes_compiler: ClassVar[bool] = False
     needs_output_types: ClassVar[bool] = True

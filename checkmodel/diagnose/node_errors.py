@@ -20,7 +20,8 @@ from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Value, tensors_in, typical_size
 from checkmodel.values.results import UNBOUNDED_SHARE, NodeError
 
-_MOST_ENTRIES, _LEAST_MASK = 1000, 1e3
+_MOST_ENTRIES = 1000
+_MASK, _FILL = -1e3, 1e8
 
 HALVES = {
     dtypes.FLOAT16.code: NumberFormat("float16", 0.05),
@@ -61,9 +62,9 @@ def main_node(recording: Recording, unit: Unit) -> pb.NodeProto:
 
 
 def _size(value: Value) -> float:
-    """A peak that is far above the rest, as in a softmax, is no mask unless it is also large."""
-    sizes = (np.abs(tensor.numbers()) for tensor in tensors_in(value) if tensor.dtype.inexact)
-    largest = max((float(own[own < _LEAST_MASK].max(initial=0)) for own in sizes), default=0.0)
+    """A peak that is far above the rest, as in a softmax or among squares, counts. A mask does not."""
+    floats = (tensor.numbers().astype(np.float64) for tensor in tensors_in(value) if tensor.dtype.kind == "float")
+    largest = max((float(np.abs(own[(own > _MASK) & (own < _FILL)]).max(initial=0)) for own in floats), default=0.0)
     return max(typical_size(value), largest) or 1.0
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 from checkmodel.backends.device import NumberFormat
 from checkmodel.diagnose import format_kinds, node_errors, overflow
 from checkmodel.diagnose.experiments import Experiments
@@ -17,12 +19,13 @@ from checkmodel.graph import walk
 from checkmodel.graph.quantised import DEQUANTISE
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
+from checkmodel.values.text import listing
 
 MOST_NAMED = 5
 # A small unit has no roundings inside it, so what its steps explain can be worked out, and it is held to less.
 _SMALL_UNIT, _SHARE_OF_SMALL = 3, 0.25
 _LEVELS, _FEW_LEVELS = 127, 15  # of seven bits, which reduce_range gives, and of four
-_MARGIN, _LEFT_OVER = 3, 0.5
+_MARGIN, _LEFT_OVER, _WORTH_A_LOOK = 3, 0.5, 0.02
 
 
 def find_faults(
@@ -35,8 +38,9 @@ def find_faults(
 ) -> list[Unit]:
     """Adds them to the findings. Returns the units whose own error is an overflow that does no harm."""
     harmless: list[Unit] = []
-    for unit, error in own.items():
-        is_quantised = narrow == node_errors.QUANTISED
+    is_quantised = narrow == node_errors.QUANTISED
+    saturating = _saturating(experiments, findings, recording, own) if is_quantised else []
+    for unit, error in ((unit, error) for unit, error in own.items() if unit not in saturating):
         is_small = is_quantised and len(unit.trusted) <= _SMALL_UNIT and mixer is not None and unit in mixer.narrow
         limit = narrow._replace(worst_share=_SHARE_OF_SMALL) if is_small else narrow
         if error > limit.worst_share:
@@ -50,6 +54,27 @@ def find_faults(
         if len(findings.found) >= MOST_NAMED:
             break
     return harmless
+
+
+def _saturating(
+    experiments: Experiments, findings: Findings, recording: Recording, own: dict[Unit, float]
+) -> list[Unit]:
+    """The units whose error comes mostly from a processor's quick way to multiply bytes."""
+    suspect = findings.problem.suspect
+    added = suspect.exact_integer_flags
+    if not added or (exact := experiments.variant(suspect, (*suspect.given_flags, *added))) is None:
+        return []
+    large = [unit for unit, error in own.items() if error > _WORTH_A_LOOK]
+    units = [
+        unit
+        for unit, error in node_errors.own_errors(experiments, recording, large, exact)
+        if error < _LEFT_OVER * own[unit]
+    ]
+    if units:
+        names = listing((node_errors.main_node(recording, unit).name for unit in units), 3)
+        remedy = f"add {shlex.join(added)} to the test flags, or quantise with reduce_range"
+        findings.notes.append(f"on this processor, the 8-bit products of {names} saturate; {remedy}")
+    return units
 
 
 def _steps_explain(

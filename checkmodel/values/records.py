@@ -105,7 +105,8 @@ class Record:
         flags = " ".join([side.backend, *side.flags]) if side else ""
         outcome: CaseOutcome = "passed" if result.passed else "failed"
         arch = side.arch if side else ""
-        return Record(Label(f"{name} [{flags}]" if flags else name, outcome, "check", arch, arch, name, flags), result)
+        column = f"{result.test_model} on {flags}" if result.test_model and flags else flags
+        return Record(Label(f"{name} [{flags}]" if flags else name, outcome, "check", arch, arch, name, column), result)
 
 
 @dataclass(frozen=True)

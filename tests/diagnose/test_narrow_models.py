@@ -152,6 +152,20 @@ def test_a_dropped_relu_that_the_rounding_does_not_replace_is_named():
 
 
 @pytest.mark.full
+def test_products_that_saturate_on_this_processor_are_no_fault():
+    from onnxruntime import quantization
+
+    model = save(
+        "(float[4,64] x) => (float[4,64] y) { y = MatMul(x, w) }", weights={"w": np.ones((64, 64), np.float32)}
+    )
+    quantization.quantize_dynamic(model, "int8.onnx")
+    result = check(model, test_model="int8.onnx", backend="ort", inputs=[np.ones((4, 64), np.float32)], diagnose=True)
+    if result.passed:
+        pytest.skip("they do not saturate here")
+    assert blamed(result) == [({"y"}, "precision-loss")] and "x64quantprecision" in result.diagnosis.notes[0]
+
+
+@pytest.mark.full
 def test_the_command_prints_the_list_whole():
     Path("data").mkdir()
     for at, sample in enumerate(samples()):

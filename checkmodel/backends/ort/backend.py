@@ -64,6 +64,7 @@ class OrtBackend(Backend):
     name = "ort"
     default_level = "-O3"
     disable_flag = "--disable="
+    exact_integer_flags = ("-O3", "--config=session.x64quantprecision=1")  # on x86 without VNNI
     flag_dialect = dialect.OrtDialect()
     takes_compiler = True
     needs_output_types = has_builds = False

@@ -26,7 +26,9 @@ from checkmodel.values import options
 from checkmodel.values.case import Case, PerOutput, label_of
 from checkmodel.values.errors import UsageError, describe_os_error
 from checkmodel.values.results import Result
-from checkmodel.values.terms import DIAGNOSED
+from checkmodel.values.terms import Status
+
+_DIAGNOSED: tuple[Status, ...] = ("mismatch", "test-failed", "reference-failed")
 
 
 def execute(
@@ -45,7 +47,7 @@ def execute(
         if inspect:
             inspect(evidence)
         result = replace(evidence.result, command=_command(case, evidence.result))
-        if (case.diagnose or case.reproducer) and result.status in DIAGNOSED:
+        if (case.diagnose or case.reproducer) and result.status in _DIAGNOSED:
             from checkmodel.diagnose.run import diagnose
 
             scratch.mkdir(exist_ok=True)
@@ -140,14 +142,18 @@ def assert_close(actual: Any, expected: Any, rtol: Any = None, atol: Any = None,
 
 def _paired(expected: Any, actual: Any) -> tuple[Values, Values]:
     sides = [frameworks.members(side) for side in (expected, actual)]
-    if not any(isinstance(side, (Mapping, list, tuple)) for side in sides):
+    if not any(map(frameworks.is_nest, sides)):
         return {"value": to_value(sides[0])}, {"value": to_value(sides[1])}
-    flat = [list(frameworks.leaves(side)) for side in sides]
-    are_flat = [isinstance(side, (list, tuple)) and all(hasattr(item, "shape") for item in side) for side in sides]
+    things = [list(side.values()) if isinstance(side, Mapping) else side for side in sides]
+    are_flat = [not isinstance(own, (list, tuple)) or not any(map(frameworks.is_nest, own)) for own in things]
+    leaves = [list(frameworks.leaves(side)) for side in sides]
     # A runtime gives a flat list for what a framework nests.
-    is_nested = any(hasattr(side, "__len__") and len(side) < len(own) for side, own in zip(sides, flat, strict=True))
-    if any(are_flat) and is_nested and len(flat[0]) == len(flat[1]):
-        sides = flat
+    if (
+        are_flat[0] != are_flat[1]
+        and isinstance(sides[are_flat.index(True)], (list, tuple))
+        and len(leaves[0]) == len(leaves[1])
+    ):
+        sides = leaves
     return pair(datasets.from_python(sides[0]), datasets.from_python(sides[1]), ("expected", "actual"))
 
 

@@ -27,9 +27,8 @@ from checkmodel.diagnose.steps import (
     workaround,
 )
 from checkmodel.execution.runner import Runner
-from checkmodel.values.errors import describe_os_error
+from checkmodel.values.errors import UsageError, describe_error, describe_os_error
 from checkmodel.values.results import Diagnosis
-from checkmodel.values.terms import DIAGNOSED
 from checkmodel.values.text import round_up
 
 STEPS: tuple[Callable[[Experiments, Findings], None], ...] = (
@@ -57,11 +56,10 @@ def diagnose(evidence: Evidence, runner: Runner, scratch: Path) -> Diagnosis:
     started = time.monotonic()
     notes = []
     if plan.feed.samples:
-        evidence = excerpt_of(evidence, runner, scratch / "excerpt")
-        assert evidence.plan
-        plan = evidence.plan
-        if evidence.result.status not in DIAGNOSED:
-            return Diagnosis(notes=["the worst samples do not fail when they are run alone, so nothing was reduced"])
+        if isinstance(excerpt := _excerpt(evidence, runner, scratch, plan.case.budget), str):
+            return Diagnosis(notes=[excerpt])
+        assert excerpt.plan
+        evidence, plan = excerpt, excerpt.plan
         notes.append(f"the sample that was examined is {plan.feed.names[evidence.result.failing_trial or 0]}")
     experiments = Experiments(plan, runner, scratch / "diagnosis", evidence.result.failing_run + 1)
     problem = problem_of(plan, evidence, reference_is_suspect(evidence))
@@ -83,6 +81,21 @@ def diagnose(evidence: Evidence, runner: Runner, scratch: Path) -> Diagnosis:
         runs=experiments.runs,
         seconds=round(time.monotonic() - started, 3),
     )
+
+
+def _excerpt(evidence: Evidence, runner: Runner, scratch: Path, budget: float) -> Evidence | str:
+    """Or why there is none. As after any step, the check's verdict stands."""
+    runner = runner.quiet()
+    runner.deadline = time.monotonic() + budget
+    try:
+        excerpt = excerpt_of(evidence, runner, scratch / "excerpt")
+    except (KeyboardInterrupt, OSError, UsageError) as error:
+        return f"it stopped: {describe_error(error)}"
+    if time.monotonic() >= runner.deadline:
+        return f"the budget of {budget:g} s ran out; --budget raises it"
+    if excerpt.result.status != evidence.result.status:
+        return "the worst samples do not fail in that way when they are run alone, so nothing was reduced"
+    return excerpt
 
 
 def _take_steps(experiments: Experiments, findings: Findings) -> bool:

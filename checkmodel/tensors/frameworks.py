@@ -55,10 +55,13 @@ def members(thing: Any) -> Any:
     return thing
 
 
+def is_nest(thing: Any) -> bool:
+    return isinstance(members(thing), (Mapping, list, tuple))
+
+
 def leaves(thing: Any) -> Iterator[Any]:
     """In the order in which an exporter makes outputs of them. It makes none of None."""
-    thing = members(thing)
-    if isinstance(thing, (Mapping, list, tuple)):
+    if is_nest(thing := members(thing)):
         for item in thing.values() if isinstance(thing, Mapping) else thing:
             yield from leaves(item)
     elif thing is not None:

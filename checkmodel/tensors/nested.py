@@ -17,12 +17,8 @@ class Item(NamedTuple):
     position: int | None = None
 
 
-def _is_nested(thing: Any) -> bool:
-    return isinstance(frameworks.members(thing), (Mapping, list, tuple))
-
-
 def _holds_arrays(thing: Any) -> bool:
-    return _is_nested(thing) and any(hasattr(leaf, "shape") for leaf in frameworks.leaves(thing))
+    return frameworks.is_nest(thing) and any(hasattr(leaf, "shape") for leaf in frameworks.leaves(thing))
 
 
 def laid_out(data: Any, ports: Sequence[Port], has_own_keys: bool = False) -> list[Item]:

@@ -42,7 +42,6 @@ EXIT_CODES: dict[Status, int] = {
     "reference-failed": 5,
 }
 INTERNAL_ERROR = 70
-DIAGNOSED: tuple[Status, ...] = ("mismatch", "test-failed", "reference-failed")
 BISECT_CODES: dict[BisectVerdict, int] = {"good": 0, "bad": 1, "skip": 125}
 
 KIND_MEANINGS: dict[Kind, str] = {

@@ -125,6 +125,13 @@ class Backend(abc.ABC):
         """Read the error itself, never the log around it: that also holds users' names and paths."""
         return Reading()
 
+    def precision(self, job: Job) -> dict[str, str]:
+        """For types that `job.model` computes in, the type that was really used, by their names.
+
+        It is asked once that model has run as a side of a check, and never of the many runs of a diagnosis or a hunt.
+        """
+        return {}
+
     def list_passes(self, job: Job) -> list[str]:
         """The passes that can be turned off for this model. Where several would cure a fault, the first is blamed."""
         return list(job.describe(self.compile(job))["passes"]) if self.disable_flag else []

@@ -54,9 +54,15 @@ def names_for(case: Case) -> tuple[str, str]:
     return case.ref_backend or common, case.test_backend or common
 
 
-def flag_reader(name: str) -> str:
-    """The backend whose dialect reads a side's flags before `auto` is settled. ort spells its files alike."""
-    return "onnx-mlir" if name == AUTO else name
+def flag_reader(name: str, flags: Flags) -> str:
+    """The backend whose dialect reads a side's flags before `auto` is settled. ort spells its other files alike."""
+    if name != AUTO:
+        return name
+    from checkmodel.backends.ort import dialect
+
+    return (
+        "ort" if any(flag.name == dialect.LIBRARY_FLAG for flag in dialect.OrtDialect().parse(flags)) else "onnx-mlir"
+    )
 
 
 def likely_workers(case: Case) -> list[Program]:

@@ -32,6 +32,8 @@ class Device:
     With a `number_format`, a diagnosis expects every node on it to be a little off, and ranks them.
     """
 
+    needs_work = True  # False for a format that the backend chose unasked, which a model may never meet
+
     def __init__(self, name: str, number_format: NumberFormat | None = None) -> None:
         self.name, self.number_format = name, number_format
 

@@ -38,6 +38,15 @@ class ParsedFlags:
         """The last one wins, here and below."""
         return next((flag.value for flag in reversed(self.flags) if flag.name == name), None)
 
+    def entries(self, name: str) -> dict[str, str]:
+        """Of a flag that is repeated, each time with KEY=VALUE."""
+        pairs = ((flag.value or "").partition("=") for flag in self.flags if flag.name == name)
+        return {key: value for key, _, value in pairs}
+
+    def names_in(self, name: str) -> list[str]:
+        """Of a flag that is repeated, each time with names and commas."""
+        return sorted({part for flag in self.flags if flag.name == name for part in (flag.value or "").split(",")})
+
     @property
     def level(self) -> str | None:
         return next((flag.level for flag in reversed(self.flags) if flag.level), None)

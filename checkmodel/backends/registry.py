@@ -26,6 +26,8 @@ BUILT_IN = {
     "onnx-mlir": "checkmodel.backends.onnx_mlir.backend:OnnxMlirBackend",
     "c": "checkmodel.backends.c.backend:CBackend",
     "iree": "checkmodel.backends.iree.backend:IreeBackend",
+    "openvino": "checkmodel.backends.openvino.backend:OpenVinoBackend",
+    "tvm": "checkmodel.backends.tvm.backend:TvmBackend",
     "reference": "checkmodel.backends.reference.backend:ReferenceBackend",
 }
 
@@ -110,17 +112,17 @@ def checked_placement(placed: Accelerator | None) -> Accelerator | None:
     return Accelerator(str(placed.name), list(map(str, placed.nodes_on)), list(map(str, placed.nodes_off)))
 
 
-def reader_of(name: str) -> type[Backend]:
+def reader_of(name: str, flags: Flags = ()) -> type[Backend]:
     """For those who read a side's flags before it runs. If its backend is missing, the side itself will say so."""
     try:
-        return find(choice.flag_reader(name))
+        return find(choice.flag_reader(name, flags))
     except UsageError:
         return Backend
 
 
 def parse_flags(name: str, flags: Flags) -> ParsedFlags:
     """If the backend's dialect raises, that side fails when it runs."""
-    with contextlib.suppress(StageFailure, UsageError), calling(kind := reader_of(name)):
+    with contextlib.suppress(StageFailure, UsageError), calling(kind := reader_of(name, flags)):
         return kind.flags_in_dialect(flags)
     return Backend.flags_in_dialect(flags)
 

@@ -1,19 +1,26 @@
-"""Shared by the backends that run a compiler as a program: its warnings, its errors, and what its flags reach."""
+"""Shared by the backends that run a compiler: its flags and what they reach, its warnings, and its errors."""
 
 from __future__ import annotations
 
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
-from checkmodel.backends.api import Job, Reading
+from checkmodel.backends.api import Backend, Job, Reading
+from checkmodel.backends.dialect import Flag
+from checkmodel.graph.model import Model
+from checkmodel.graph.signature import signature_of
 from checkmodel.system import host
 from checkmodel.system.files import unique_name
-from checkmodel.values.errors import StageFailure
+from checkmodel.tensors import dtypes
+from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.ports import Signature
 from checkmodel.values.results import Notice
-from checkmodel.values.text import printable_lines
+from checkmodel.values.text import printable_lines, suggestion
 
 _WARNING = re.compile(r"\bwarning\b", re.IGNORECASE)
 _MOST_WARNINGS = 5
@@ -30,6 +37,42 @@ def warnings_in(output: str) -> list[str]:
 
 def replay_warnings(job: Job, warnings: Sequence[str]) -> None:
     job.warnings += [Notice("compiler-warning", line) for line in warnings]
+
+
+def require_known_flag(backend: str, flag: Flag, known: Mapping[str, str]) -> None:
+    """`known` has each flag's name, and a regular expression for its value."""
+    text = shlex.join(flag.words)
+    if flag.name not in known:
+        hint = suggestion(flag.words[0].split("=")[0], (f"--{name}" for name in known))
+        raise UsageError(f"the {backend} backend does not understand {text}{hint}")
+    if not re.fullmatch(known[flag.name], flag.value or ""):
+        raise UsageError(f"the {backend} backend does not understand the value in {text}")
+
+
+def plain_signature(backend: Backend, job: Job, can_pass: Callable[[dtypes.DType], bool]) -> Signature:
+    """For a compiler that takes and gives only tensors, and makes a constant of every initialiser."""
+    signature = signature_of(job.model.proto.graph)
+    for port in signature.inputs + signature.outputs:
+        dtype = dtypes.BY_CODE.get(port.element_type)
+        if port.containers or not (can_pass(dtype) if dtype else not backend.needs_output_types):
+            raise StageFailure(f"the {backend.name} backend cannot pass the type of {port.name!r}", unsupported=True)
+    if given := [port.name for port in signature.defaulted if port.name in job.shapes]:
+        raise StageFailure(f"the {backend.name} backend compiles in the initialiser {given[0]!r}", unsupported=True)
+    return signature
+
+
+def has_data_elsewhere(model: Model) -> bool:
+    """Runtimes follow no link out of the model's folder, and Hugging Face's cache has such links."""
+    folders = (model.path.parent.resolve(), model.path.resolve().parent) if model.data_files else ()
+    return not all(any(map(file.resolve().is_relative_to, folders)) for file in model.data_files)
+
+
+def remembered(backend: Backend, job: Job, topic: str, find_out: Callable[[], Any]) -> Any:
+    """JSON about this build of the model, which is as costly to learn as the build and is cached like it."""
+    if job.fingerprint is None:
+        return find_out()
+    shapes = job.shapes if backend.builds_for_fixed_shapes else None
+    return job.cached([topic, backend.settings(), job.fingerprint, host.cpu(), shapes], lambda _: find_out())[1]
 
 
 def rejected_flag(failure: StageFailure, complaint: re.Pattern[str]) -> Reading | None:

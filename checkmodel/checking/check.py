@@ -130,7 +130,7 @@ def _conclude(ran: Ran, totals: Totals, is_whole: bool = True) -> Evidence:
     devices = {role: backend.describe_device() for role, backend in plan.sides.by_role().items()}
     demands = verdict.Demands(
         is_computed=case.golden is None or plan.framework is not None,
-        devices={role: device.name for role, device in devices.items() if device},
+        devices={role: device.name for role, device in devices.items() if device and device.needs_work},
         fail_on=case.fail_on,
         unmeasured=totals.unmeasured(),
     )

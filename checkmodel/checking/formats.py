@@ -8,6 +8,7 @@ from typing import NamedTuple
 from checkmodel.backends.api import Backend
 from checkmodel.checking.setup import Setup
 from checkmodel.graph import arithmetic, walk
+from checkmodel.graph.computing import mentioned_types
 from checkmodel.graph.infer import Types
 from checkmodel.graph.model import Model
 from checkmodel.tensors import dtypes
@@ -48,11 +49,7 @@ def mentions_halves(model: Model) -> bool:
 
 
 def _mentioned(model: Model) -> set[int]:
-    if model.outline is None:
-        return set()
-    codes = {tensor.data_type for tensor in walk.all_tensors(model.outline)}
-    codes.update(info.type.tensor_type.elem_type for info in model.outline.graph.input)
-    return codes | {walk.attribute(node, "to") for node in walk.all_nodes(model.outline) if node.op_type == "Cast"}
+    return set() if model.outline is None else mentioned_types(model.outline)
 
 
 def _conversion(model: Model, test_model: Model) -> DType | None:

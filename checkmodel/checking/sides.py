@@ -100,4 +100,5 @@ def summarise(backend: Backend, outcome: Outcome, cache: Cache) -> Side:
         compiler_sha256=digests.of_file(file, cache) if file and file.is_file() else None,
         identity=outcome.identity,
         timing=outcome.timing,
+        precision=outcome.precision,
     )

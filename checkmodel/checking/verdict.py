@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from checkmodel.checking.precision import precision_warnings
 from checkmodel.values.results import Notice, OutputResult, Result, Side
 from checkmodel.values.terms import Role, Vacuity
 
@@ -62,6 +63,7 @@ def side_warnings(role: Role, side: Side) -> Iterator[Notice]:
         yield Notice("simulated", f"the {role} side is {what}, not hardware: it took {placed.share}")
     elif side.simulated:
         yield Notice("simulated", f"the {role} side is a simulation, not hardware")
+    yield from precision_warnings(role, side)
     if side.hidden_flags:
         yield Notice("hidden-flags", f"the {role} side also gets {shlex.join(side.hidden_flags)}")
 

@@ -21,7 +21,7 @@ from checkmodel.graph.model import Model
 from checkmodel.system import host
 from checkmodel.system.files import unique_name, value_digest
 from checkmodel.tensors.tensor import Tensor, Values
-from checkmodel.values.errors import describe_os_error
+from checkmodel.values.errors import StageFailure, describe_os_error
 from checkmodel.values.ports import Shape
 from checkmodel.values.results import Accelerator, Notice
 from checkmodel.values.terms import Role, Stage
@@ -127,6 +127,20 @@ class LocalJob:
                 raise TypeError(f"compile returned {program!r}, which is not a checkmodel.Program")
             # What cannot travel to a worker fails here, where it is the backend's fault.
             return replace(program, options=json.loads(json.dumps(dict(program.options))))
+
+    def precision(self) -> dict[str, str]:
+        """What the backend really computed in. The outputs stand, whatever becomes of this question."""
+        backend, of_the_run = self._request.backend, (self.hits, self.misses, self.accelerator)
+        try:
+            with registry.calling(self._kind):
+                return {str(declared): str(used) for declared, used in backend.precision(self).items()}
+        except StageFailure as error:
+            cause = error.message.partition("\n")[0].replace(f"{self.place}/", "")[:200]
+            message = f"the {self._request.side} side did not say which formats it computed in: {cause}"
+            self.warnings.append(Notice("compiler-warning", message))
+            return {}
+        finally:
+            self.hits, self.misses, self.accelerator = of_the_run
 
     def ask(self, program: Program, files: dict[str, Any]) -> Any:
         return self._processes.ask(program, files, self._request.side, self._on_stage)

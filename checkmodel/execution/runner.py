@@ -44,6 +44,7 @@ class Outcome:
     rejected: dict[int, str] = field(default_factory=dict)  # with `keep_going`: why these sets have no outputs
     later: list[LaterRun] = field(default_factory=list)
     timing: Timing | None = None
+    precision: dict[str, str] = field(default_factory=dict)
 
 
 class Runner:
@@ -64,10 +65,14 @@ class Runner:
         return runner
 
     def run(self, request: Request, identify: bool = False) -> Outcome:
-        """Compile the model and run it on each input set. A compiler that fails is an outcome, not an error."""
+        """Compile the model and run it on each input set. A compiler that fails is an outcome, not an error.
+
+        `identify` is for a side of a check, whose report also needs its identity and the formats that it used.
+        """
 
         def run(job: LocalJob) -> Outcome:
-            return Outcome(**run_sets(request, job)._asdict())
+            results = run_sets(request, job)
+            return Outcome(**results._asdict(), precision=job.precision() if identify else {})
 
         return self._attempt(request, run, identify)
 

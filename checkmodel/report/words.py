@@ -54,7 +54,8 @@ def side_text(side: Side) -> str:
     origin = f"saved in {side.source}" if side.source else "cached" if side.cached else ""
     placed = side.accelerator  # code that could not be run here has one too, and is no hardware's
     device = f"{placed.name}: {placed.share}" if placed and not side.simulated else placement(side)
-    notes = [side.arch + (", emulated" if side.emulated else ""), device, origin]
+    formats = ", ".join(used if used == own else f"{own} as {used}" for own, used in side.precision.items())
+    notes = [side.arch + (", emulated" if side.emulated else ""), formats, device, origin]
     parts = [
         f"{side.backend} {side.version}".strip(),
         shlex.join(side.flags),

@@ -27,9 +27,9 @@ def ask(*command: str, patience: float = 5) -> list[str]:
 
 
 @functools.lru_cache(maxsize=256)
-def answer(program: str, question: str) -> str:
+def answer(program: str, *question: str, patience: float = 5) -> str:
     """A tool's answer to an option such as --version. It is remembered until `forget`."""
-    return "\n".join(ask(program, question))
+    return "\n".join(ask(program, *question, patience=patience))
 
 
 def forget() -> None:

@@ -94,6 +94,7 @@ class Side:
     compiler_sha256: str | None = None
     identity: str | None = None  # a digest of all that decides this side's outputs, apart from the model and inputs
     timing: Timing | None = None
+    precision: dict[str, str] = field(default_factory=dict)  # the model's types, and what each was computed in
 
     @property
     def realism(self) -> str:

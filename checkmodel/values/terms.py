@@ -70,6 +70,8 @@ WARNING_CODES = (
     "no-simd",
     "not-saved",
     "option-unused",
+    "precision-narrowed",
+    "precision-widened",
     "random-operators",
     "reference-differs",
     "same-build",

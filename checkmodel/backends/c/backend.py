@@ -20,7 +20,6 @@ from checkmodel.graph.signature import signature_of
 from checkmodel.system import host, probes
 from checkmodel.system.files import unique_name
 from checkmodel.system.packages import install_hint, package_version
-from checkmodel.tensors import dtypes
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 
@@ -110,13 +109,9 @@ class CBackend(Backend):
         return tools.rejected_flag(failure, _REJECTED_FLAG) or Reading()
 
     def compile(self, job: Job) -> Program:
-        signature = signature_of(job.model.proto.graph)
-        for port in signature.inputs + signature.outputs:
-            dtype = dtypes.BY_CODE.get(port.element_type)
-            if port.containers or not dtype or dtype.ml_name or dtype.kind in ("string", "complex"):
-                raise StageFailure(f"the c backend cannot pass the type of {port.name!r}", unsupported=True)
-        if given := [port.name for port in signature.defaulted if port.name in job.shapes]:
-            raise StageFailure(f"the c backend compiles in the initialiser {given[0]!r}", unsupported=True)
+        signature = tools.plain_signature(
+            self, job, lambda dtype: not dtype.ml_name and dtype.kind not in ("string", "complex")
+        )
 
         def build(folder: Path) -> dict[str, Any]:
             source, outputs = self._source(job)

@@ -15,6 +15,7 @@ from checkmodel.backends.iree import passes as iree_passes
 from checkmodel.backends.program import Program
 from checkmodel.backends.traces import Snapshot, Trace
 from checkmodel.graph import walk
+from checkmodel.graph.computing import nodes_computing_in
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import signature_of
 from checkmodel.graph.writing import write_copy
@@ -26,6 +27,7 @@ from checkmodel.values.errors import StageFailure, UsageError
 _FUNCTION = "main"
 _OLDEST_OPSET = 17  # the importer lacks many older forms, and can convert them first
 _TARGET = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu")
+_WIDENING_PASS = "iree-convert-bf16-arith-to-f32"  # float16 is left as it is
 # IREE computes float64 as float32 unless told not to.
 _DEFAULTS = {"iree-llvmcpu-target-cpu": "host", "iree-input-demote-f64-to-f32": "false"}
 
@@ -88,6 +90,16 @@ class IreeBackend(Backend):
         )
         tools.replay_warnings(job, warnings)
         return self._loaded_from(job, folder)
+
+    def precision(self, job: Job) -> dict[str, str]:
+        def find_out() -> dict[str, str]:
+            if_changed = (f"--mlir-print-ir-after={_WIDENING_PASS}", "--mlir-print-ir-after-change")
+            source, unwanted = str(self._imported(job)), str(job.folder / "unwanted.vmfb")
+            printed = job.run([str(self._program), source, *self._arguments, *if_changed, "-o", unwanted])
+            return {"bfloat16": "float32"} if re.search(r"\bf32\b|xf32>", printed) else {}
+
+        has_halves = nodes_computing_in(job.model.proto, ["bfloat16"])
+        return dict(tools.remembered(self, job, "precision", find_out)) if has_halves else {}
 
     def list_passes(self, job: Job) -> list[str]:
         return iree_passes.switches(self._program)

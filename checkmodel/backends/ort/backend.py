@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 import shutil
 from dataclasses import replace
@@ -14,9 +15,10 @@ from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
 from checkmodel.backends.dialect import ParsedFlags
 from checkmodel.backends.nnpa_device import Nnpa, level_of, missing_level, saturates, wants_nnpa
-from checkmodel.backends.ort import dialect, messages
+from checkmodel.backends.ort import dialect, messages, widening
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
+from checkmodel.graph.computing import nodes_computing_in
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import pin_inputs, signature_of
 from checkmodel.graph.writing import write_copy
@@ -54,10 +56,10 @@ def _other_python(compiler: str) -> tuple[str, Path]:
     return str(Path(python).absolute()), origin.parent
 
 
-def _has_data_elsewhere(model: Model) -> bool:
-    """ONNX Runtime follows no link out of the model's folder, and Hugging Face's cache has such links."""
-    folders = (model.path.parent.resolve(), model.path.resolve().parent) if model.data_files else ()
-    return not all(any(map(file.resolve().is_relative_to, folders)) for file in model.data_files)
+def _library(path: str) -> str:
+    if not os.path.isfile(path):  # noqa: PTH113 - never raises
+        raise UsageError(f"--{dialect.LIBRARY_FLAG}={path}: there is no such file")
+    return str(Path(path).absolute())  # a bare name would be looked for among the system's libraries
 
 
 class OrtBackend(Backend):
@@ -109,13 +111,15 @@ class OrtBackend(Backend):
         return config
 
     def _session_options(self, flags: ParsedFlags) -> dict[str, Any]:
-        disabled = {name for flag in flags if flag.name == "disable" for name in (flag.value or "").split(",")}
         provider = flags.value_of("provider") or "CPU"
+        libraries = dict.fromkeys(_library(flag.value or "") for flag in flags if flag.name == dialect.LIBRARY_FLAG)
         return {
             "level": self.levels.index(flags.level or self.default_level),
-            "disable": sorted(disabled),
-            "config": dict((flag.value or "").split("=", 1) for flag in flags if flag.name == "config"),
+            "disable": flags.names_in("disable"),
+            "config": flags.entries("config"),
             "provider": "CPU" if provider.lower() in ("cpu", "cpuexecutionprovider") else provider,
+            "provider_options": flags.entries("provider-option"),
+            "libraries": list(libraries),
             "threads": int(flags.value_of("threads") or 0),
         }
 
@@ -150,20 +154,31 @@ class OrtBackend(Backend):
 
     def fingerprint(self, job: Job) -> object:
         libraries = [job.digest(path) for path in self._libraries()]
-        return [self.version, libraries, self.flags, tools.surroundings(job, self.flags, ())]
+        return [self.version, libraries, self._custom_ops(job), self.flags, tools.surroundings(job, self.flags, ())]
+
+    def _custom_ops(self, job: Job) -> list[tuple[str, str]]:
+        return [(path, job.tool_digest(Path(path))) for path in self._options["libraries"]]
+
+    def precision(self, job: Job) -> dict[str, str]:
+        def find_out() -> dict[str, str]:
+            return {"float16": "float32"} if widening.widens_float16(job, self.compile(job)) else {}
+
+        # It has no such fallback for bfloat16, where a missing kernel is an error.
+        has_halves = nodes_computing_in(job.model.proto, ["float16"])
+        return dict(tools.remembered(self, job, "precision", find_out)) if has_halves else {}
 
     def read_failure(self, failure: StageFailure) -> Reading:
         return messages.read(failure)
 
     def list_passes(self, job: Job) -> list[str]:
         # A "RuleBased" pass only applies rewrite rules, which are listed by their own names.
-        passes = [name for name in job.describe(self._program(job.model))["passes"] if "RuleBased" not in name]
+        passes = [name for name in job.describe(self._program(job, job.model))["passes"] if "RuleBased" not in name]
         return sorted(passes, key=lambda name: bool(_PREPARING_PASS.match(name)))
 
     def applied_passes(self, job: Job) -> list[str] | None:
         if self.describe_device():  # whose kernels differ, whatever the passes do
             return None
-        program = self._program(job.model)
+        program = self._program(job, job.model)
         return list(job.describe(replace(program, options={**program.options, "only_applied": True}))["passes"])
 
     def family_of(self, name: str) -> str:
@@ -173,7 +188,10 @@ class OrtBackend(Backend):
         if self.simulated:  # a simulation is checkmodel's own work
             return []
         shutil.copyfile(Path(__file__).with_name("standalone.py"), folder / "session.py")
-        return [(self._python or "python3", "session.py", job.model.path.name, json.dumps(self._options))]
+        settings = json.dumps({key: value for key, value in self._options.items() if key != "libraries"})
+        # As they were spelt, since those are the words that a reproducer points at its own copies.
+        libraries = [flag.words[-1] for flag in self.flags_in_dialect(self.flags) if flag.name == dialect.LIBRARY_FLAG]
+        return [(self._python or "python3", "session.py", job.model.path.name, settings, *libraries)]
 
     def compile(self, job: Job) -> Program:
         model, shapes = job.model, self._fixed_shapes(job.model)
@@ -184,17 +202,17 @@ class OrtBackend(Backend):
             for rule in idle_rules:
                 pattern = f"{rule.node_type.pattern} {rule.node_name.pattern}"
                 job.warnings.append(Notice("option-unused", f"the config file's rule for {pattern} matches no node"))
-        elif shapes or _has_data_elsewhere(model):
+        elif shapes or tools.has_data_elsewhere(model):
             proto = walk.copy_of(model.proto)
             pin_inputs(proto.graph, shapes)
             model = write_copy(proto, model, job.folder / "model.onnx")
-        return self._program(model)
+        return self._program(job, model)
 
-    def _program(self, model: Model) -> Program:
+    def _program(self, job: Job, model: Model) -> Program:
         options = {**self._options, "model": str(model.path), "simulated": self.simulated}
         # Some settings act once in a process, such as session.set_denormal_as_zero. Which ones is not documented.
-        lasting = [options["provider"], sorted(options["config"].items())]
-        settings = "" if lasting == ["CPU", []] else json.dumps(lasting)
+        lasting = [sorted(options["config"].items()), options["provider_options"], self._custom_ops(job)]
+        settings = json.dumps([options["provider"], *lasting]) if options["provider"] != "CPU" or any(lasting) else ""
         loader = "checkmodel.backends.ort.loader"
         return Program(loader, options, self._python, fresh_process=False, process_settings=settings)
 

@@ -10,9 +10,12 @@ from checkmodel.nnpa.config import NO_SATURATION, QUANTISATION_FLAGS
 from checkmodel.values.errors import UsageError
 from checkmodel.values.text import suggestion
 
+LIBRARY_FLAG = "custom-op-library"
 _VALUES = {
     "disable": "[^,]+(,[^,]+)*",
     "provider": ".+",
+    "provider-option": "[^=]+=.*",
+    LIBRARY_FLAG: ".+",
     "threads": "[0-9]{1,4}",
     "config": "[^=]+=.*",
     "maccel": "NNPA|NONE",
@@ -30,7 +33,7 @@ class OrtDialect(Dialect):
     target_flag = None
 
     def paths_in(self, flag: Flag) -> tuple[str, ...]:
-        return ()
+        return (flag.value,) if flag.name == LIBRARY_FLAG and flag.value else ()
 
     def opposite_of(self, flag: Flag) -> str | None:
         if flag.name == "config" and (flag.value or "").endswith("=1"):
@@ -42,7 +45,7 @@ def is_own(flag: Flag) -> bool:
     """Whether onnx-mlir would not understand it. That knows inputs only by their positions."""
     if flag.name == "shapeInformation":
         return not re.fullmatch(r"([-0-9]+:[-0-9x]+(,|$))+", flag.value or "")
-    return flag.name in ("disable", "provider", "threads", "config")
+    return flag.name in ("disable", "provider", "provider-option", LIBRARY_FLAG, "threads", "config")
 
 
 def require_known(flag: Flag) -> None:

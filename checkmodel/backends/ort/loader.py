@@ -15,14 +15,15 @@ import numpy as np
 import onnxruntime
 
 from checkmodel.backends.ort import names as known_names
+from checkmodel.backends.ort import providers
 from checkmodel.backends.program import Loaded
 from checkmodel.system.files import is_utf8
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.tensor import Tensor, Value, Values, to_python
 from checkmodel.values.errors import StageFailure, UsageError
-from checkmodel.values.text import listing, suggestion
+from checkmodel.values.text import suggestion
 
-_CPU = "CPUExecutionProvider"
+_CPU = providers.CPU
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
 _RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
@@ -42,15 +43,11 @@ def _own_messages() -> Iterator[None]:
         raise StageFailure(message) from None
 
 
-def _provider(wanted: str) -> str:
-    available = onnxruntime.get_available_providers()
-    for name in available:
-        if wanted.lower() in (name.lower(), name.lower().removesuffix("executionprovider")):
-            return str(name)
-    raise UsageError(f"--provider={wanted} is not in this ONNX Runtime, which has {listing(available)}")
-
-
 def describe(options: dict[str, Any]) -> dict[str, Any]:
+    if options.get("save"):
+        with _own_messages():
+            _session(options, providers.find(options["provider"]))
+        return {}
     if options.get("only_applied"):
         with _own_messages():
             logged = known_names.logged_passes(options["model"], _settings(options, _CPU), options["disable"])
@@ -70,15 +67,30 @@ def _settings(options: dict[str, Any], provider: str) -> Any:
     }
     for key, value in {**defaults, **options["config"]}.items():
         settings.add_session_config_entry(key, value)
+    for path in options["libraries"]:
+        _register(settings, path)
+    if options.get("save"):
+        settings.optimized_model_filepath, weights = options["save"]
+        settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", weights)
     return settings
+
+
+def _register(settings: Any, path: str) -> None:
+    try:
+        settings.register_custom_ops_library(path)
+    except Exception as error:
+        cause = " ".join(str(error).split()).rpartition("with error: ")[2].removeprefix(f"{path}: ")
+        raise UsageError(f"--custom-op-library={path} does not load: {cause[:300]}") from None
 
 
 def _session(options: dict[str, Any], provider: str) -> Any:
     if not is_utf8(options["model"]):
         raise UsageError(f"ONNX Runtime cannot open {options['model']}, which is not UTF-8; set another TMPDIR")
+    providers.require_read_entries(options["config"], provider, options["config"].get(_NO_FALLBACK) == "0")
+    providers.require_read_options(options["provider_options"], provider)
     known_names.require_config_keys(options["config"])
     for name in options["disable"]:
-        if name not in (known := describe(options)["passes"]):
+        if name not in (known := known_names.passes(tuple(options["config"].items()))):
             version = onnxruntime.__version__
             raise UsageError(f"--disable={name}: ONNX Runtime {version} has no such pass{suggestion(name, known)}")
     settings = _settings(options, provider)
@@ -89,6 +101,7 @@ def _session(options: dict[str, Any], provider: str) -> Any:
             options["model"],
             settings,
             [provider],
+            [options["provider_options"]],
             disabled_optimizers=set(options["disable"]),
             enable_fallback=0,
         )
@@ -118,7 +131,7 @@ def _placement(session: Any, provider: str, options: dict[str, Any]) -> tuple[li
 
 def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]] | Loaded:
     with _own_messages():
-        provider = _provider(options["provider"])
+        provider = providers.find(options["provider"])
         session = _session(options, provider)
     names = [port.name for port in session.get_outputs()]
     narrow = any(_NARROW.search(port.type) for port in (*session.get_inputs(), *session.get_outputs()))

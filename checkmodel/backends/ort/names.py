@@ -25,7 +25,7 @@ REWRITE_RULES = """
 # These run whatever is disabled.
 _MANDATORY = ("CastFloat16Transformer", "MemcpyTransformer", "RemoveDuplicateCastTransformer")
 # A model of one Relu in opset 13, serialised: the worker's Python may have no onnx package.
-_PROBE_MODEL = bytes.fromhex(
+PROBE_MODEL = bytes.fromhex(
     "08073a270a0c0a0178120179220452656c751201675a090a017812040a02080162090a017912040a0208014202100d"
 )
 
@@ -52,13 +52,13 @@ def passes(config: tuple[tuple[str, str], ...]) -> list[str]:
     settings = onnxruntime.SessionOptions()
     for key, value in config:
         settings.add_session_config_entry(key, value)
-    logged = [name for name, _ in logged_passes(_PROBE_MODEL, settings)]
+    logged = [name for name, _ in logged_passes(PROBE_MODEL, settings)]
     # The latest first: if turning off either of two cures a fault, the earlier one's work alone was right.
     return list(dict.fromkeys([*reversed(logged), *REWRITE_RULES]))
 
 
 @functools.cache
-def _library_mentions(key: str) -> bool:
+def library_mentions(key: str) -> bool:
     for path in Path(onnxruntime.__file__).parent.glob("capi/*onnxruntime*.so*"):
         with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as contents:
             if contents.find(key.encode(errors="replace") + b"\0") >= 0:
@@ -68,9 +68,5 @@ def _library_mentions(key: str) -> bool:
 
 def require_config_keys(keys: Iterable[str]) -> None:
     for key in keys:
-        # A provider's own keys are put together at run time, so they cannot be looked up.
-        known = re.match(r"ep\.\w+executionprovider\.", key) or (
-            re.match(r"(session|optimization|mlas|ep)\.\w", key) and _library_mentions(key)
-        )
-        if not known:
+        if not (re.match(r"(session|optimization|mlas|ep)\.\w", key) and library_mentions(key)):
             raise UsageError(f"--config={key}: ONNX Runtime {onnxruntime.__version__} has no such key")

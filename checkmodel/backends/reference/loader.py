@@ -11,27 +11,15 @@ import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
+from checkmodel.backends.whole_model import read_whole
 from checkmodel.graph import walk
 from checkmodel.graph.inline import without_functions
 from checkmodel.graph.signature import port_of
 from checkmodel.graph.widen import widen
-from checkmodel.tensors import dtypes, external
+from checkmodel.tensors import dtypes
 from checkmodel.tensors.tensor import Values, to_python
 
 _FIRST_OPSET_WITH_ALL_OPERATORS = 19
-
-
-def _read(path: Path) -> onnx.ModelProto:
-    """Not with onnx.load, which goes by the extension, and refuses the links of Hugging Face's cache."""
-    model = onnx.ModelProto.FromString(path.read_bytes())
-    for tensor in filter(external.is_external, walk.all_tensors(model)):
-        extent = external.extent_of(tensor)
-        with (path.parent / extent.location).open("rb") as stream:
-            stream.seek(extent.offset)
-            tensor.raw_data = stream.read(extent.length)
-        tensor.ClearField("data_location")
-        del tensor.external_data[:]
-    return model
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
@@ -71,7 +59,7 @@ def _convert(value: Any, source: type[np.generic], target: type[np.generic]) -> 
 
 
 def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]]:
-    model = _read(Path(options["model"]))
+    model = read_whole(Path(options["model"]))
     ports = [port_of(info) for info in model.graph.output]
     evaluator = _evaluator(model, options["float64"])
 

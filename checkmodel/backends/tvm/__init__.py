@@ -1,0 +1,1 @@
+"""Apache TVM, on the CPU."""

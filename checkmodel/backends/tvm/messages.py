@@ -1,0 +1,18 @@
+"""What TVM's errors mean."""
+
+from __future__ import annotations
+
+import re
+
+IMPORTER = "TVM's ONNX importer raised "
+# It declines with any type of exception, so its words must tell that from a fault.
+_DECLINED = re.compile(
+    r"^(OpNotImplemented|NotImplementedError):|\bnot (yet |currently )?(supported|implemented)|\b[Uu]nsupported\b"
+    r"|\b[Oo]nly\b.*\bsupport|\bdoes not support|requires a statically|must be a constant|cannot handle ShapeExpr"
+)
+_USERS_TEXT = re.compile(r"'[^'\n]*'|\"[^\"\n]*\"|Node .*(?= cannot handle)")
+
+
+def is_unsupported(error: str) -> bool:
+    """Whatever the importer has taken, the rest of TVM should compile."""
+    return error.startswith(IMPORTER) and bool(_DECLINED.search(_USERS_TEXT.sub("", error.removeprefix(IMPORTER))))

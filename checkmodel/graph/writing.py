@@ -23,7 +23,7 @@ class WeightFile:
     def __init__(self, folder: Path, name: str = "weights.bin") -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.path = folder / name
-        self._size = 0
+        self._size = self.path.stat().st_size if self.path.exists() else 0  # a job may compile more than once
 
     def add(self, name: str, tensor: Tensor) -> pb.TensorProto:
         if tensor.nbytes < SMALL_TENSOR_BYTES or tensor.dtype.kind == "string":

@@ -102,7 +102,8 @@ def _survey(screen: Screen) -> Survey:
     result = run_check(screen.setup.case, screen.runner, screen.setup.scratch / "survey").result
     assert result.reference and result.test
     reference, test = (
-        replace(side, accelerator=None, timing=None, cached=False) for side in (result.reference, result.test)
+        replace(side, accelerator=None, timing=None, cached=False, precision={})
+        for side in (result.reference, result.test)
     )
     warnings = [*screen.setup.sides.warnings, *(item for item in result.warnings if item.code not in _OF_THE_MODEL)]
     warnings += [*side_warnings("reference", reference), *side_warnings("test", test)]

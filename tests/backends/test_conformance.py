@@ -15,7 +15,7 @@ from checkmodel.backends import registry
 from checkmodel.graph import model as model_file
 
 NEGATED = "(float[n,3] x) => (float[n,3] y) { a = Add(x, x) y = Neg(a) }"
-WITH_EXTRAS = ("c", "iree")
+WITH_EXTRAS = ("c", "iree", "openvino", "tvm")
 NAMES = [pytest.param(name, marks=[pytest.mark.full] if name in WITH_EXTRAS else []) for name in registry.BUILT_IN]
 
 
@@ -37,7 +37,8 @@ def test_it_reads_its_own_levels_and_refuses_an_unknown_flag(name):
         assert (flags.level, flags.paths, flags.with_paths(str.upper)) == (level, [], (kind.levels[0], level))
     builds = [registry.create(kind, (level,), None, model) for level in kind.levels]
     assert len({repr(build.settings()) for build in builds}) == len(builds)
-    assert all(build.version and build.describe_device() is None for build in builds)
+    devices = filter(None, (build.describe_device() for build in builds))  # OpenVINO picks bfloat16 on some CPUs
+    assert all(build.version for build in builds) and not any(device.needs_work for device in devices)
     with pytest.raises(UsageError, match="no-such-flag"):
         check(model.path, ref_backend="ort", test_backend=name, test="--no-such-flag")
 
@@ -109,7 +110,8 @@ def test_a_plug_ins_config_file_is_found_beside_a_suite_and_goes_into_its_reprod
 
 def test_no_code_above_the_backends_names_a_compiler_an_accelerator_or_a_flag():
     names = re.compile(
-        r"nnpa|dlfloat|onnx.mlir|omconfig|iree|\bort\b|maccel|march|shapeInformation|config-file|^-O\d", re.I
+        r"nnpa|dlfloat|onnx.mlir|omconfig|iree|openvino|tvm|\bort\b|maccel|march|shapeInformation|config-file|^-O\d",
+        re.I,
     )
     package, found = ROOT / "checkmodel", []
     layers = ("checking", "cli", "diagnose", "execution", "report", "suite")

@@ -1,6 +1,7 @@
 """The ONNX Runtime backend."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bugs import model_with
-from helpers import ADD, EXAMPLE, outcomes, parse, run, save, suite
+from helpers import ADD, EXAMPLE, ROOT, cases, need, outcomes, parse, run, save, suite
 
-from checkmodel import check
+from checkmodel import UsageError, check
+from checkmodel.backends import registry
 
 
 @pytest.mark.full
@@ -61,3 +63,59 @@ def test_any_spelling_gets_the_pass_and_a_stray_file_is_no_part_of_a_flag(flags)
         "repro/1",
     )
     assert not Path("repro/1/files").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--provider-option=use_tf32=0", "use_tf32: CPUExecutionProvider does not report it back"),
+        ("--provider=Azure --provider-option=a=1", "a: AzureExecutionProvider does not report it back"),
+        ("--provider-option=use_tf32", "does not understand the value"),
+        ("--config=ep.cuda.fpa_intb_gemm=1", "a provider that is not in use"),
+        ("--config=ep.openvinoexecutionprovider.device_type=GPU", "a provider that is not in use"),
+        ("--provider=Azure --config=ep.azureexecutionprovider.a=1", "use --provider-option=a=VALUE"),
+        ("--config=ep.context_embed_mode=1", "providers that compile the model"),
+        ("--custom-op-library=missing.so", "missing.so: there is no such file"),
+        ("--custom-op-library=model.onnx", "model.onnx does not load: [^\n]*$"),
+    ],
+)
+def test_a_setting_that_nothing_would_read_is_refused(flags, words):
+    with pytest.raises(UsageError, match=words):
+        check(save(ADD), backend="ort", test=flags)
+
+
+SCALED = "(float[4] x) => (float[4] y) { a = local.Scale(x) y = Neg(a) }"
+
+
+def build_library(path, factor):
+    need(shutil.which("cc"), "a C compiler")
+    source = ROOT / "tests/standin/custom_op.c"
+    subprocess.run(["cc", "-shared", "-fPIC", f"-DFACTOR={factor}", source, "-o", path], check=True)
+    return f"--custom-op-library={path}"
+
+
+@pytest.mark.full
+def test_custom_operators_are_known_by_content_and_stay_with_their_side():
+    model, twice, other = save(SCALED), build_library("twice.so", 2), build_library("other.so", 2)
+    first, again = (check(model, backend="ort", ref=other, test=twice) for _ in range(2))
+    assert first.passed and again.passed and again.reference.cached
+    build_library("other.so", 30)
+    assert check(model, backend="ort", ref=other, test=twice).status == "mismatch"
+    tests = [twice, "-O1", other, f"-O1 {twice}"]
+    suite(json.dumps({"cases": [{"model": "model.onnx", "ref": twice, "test": tests}]}), "-j", 1)
+    assert [case["status"] for case in cases().values()] == ["pass", "test-failed", "mismatch", "pass"]
+
+
+@pytest.mark.full
+def test_a_reproducer_takes_its_custom_operators_along():
+    twice, wrong = build_library("twice.so", 2), build_library("wrong.so", 30)
+    (culprit,) = check(save(SCALED), backend="ort", ref=twice, test=wrong, reproducer="repro").diagnosis.culprits
+    Path("twice.so").unlink()
+    Path("wrong.so").unlink()
+    assert culprit.nodes == ["a"] and subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == 1
+    alone = subprocess.run(["repro/1/compile.sh"], capture_output=True, text=True, check=True)
+    assert float(alone.stdout.split()[-1]) > 0.1
+
+
+def test_custom_operators_are_among_the_files_of_a_side_that_leaves_its_backend_open():
+    assert registry.parse_flags("auto", ("-O3", "--custom-op-library", "ops.so")).paths == ["ops.so"]

@@ -99,6 +99,7 @@ class OpenVinoBackend(Backend):
             "device": self._wishes.device,
             "properties": self._wishes.properties,
             "precision": self._found.precision,
+            "inputs": [port.name for port in signature.inputs],
             "outputs": [port.name for port in signature.outputs],
             "placement": self._placement_question(model),
         }

@@ -93,7 +93,9 @@ def _layers(compiled: Any) -> Iterator[_Layer]:
         facts = {key: value.astype(str) for key, value in layer.get_rt_info().items()}
         if facts.get("layerType") not in _NO_WORK:
             used = f"{facts.get('runtimePrecision', '')},{facts.get('outputPrecisions', '')}"
-            yield _Layer(set(used.lower().split(",")), facts.get("originalLayersNames", "").split(","))
+            origins = facts.get("originalLayersNames", "").split(",")
+            # A node whose result is converted gives its name to the conversion, and gets a suffix.
+            yield _Layer(set(used.lower().split(",")), [*origins, *(name.removesuffix(".0") for name in origins)])
 
 
 def describe(options: dict[str, Any]) -> list[str]:
@@ -121,8 +123,8 @@ def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]] | Loaded
     def run(inputs: Values) -> dict[str, Any]:
         with _own_messages():
             for position, port in enumerate(compiled.inputs):
-                # A port also has the names of the values that were found to be the same.
-                name = next(name for name in port.names if name in inputs)
+                # A port may take the name of a value that is the same, such as a Dropout's output.
+                name = next((name for name in port.names if name in inputs), options["inputs"][position])
                 request.set_input_tensor(position, _to_openvino(inputs[name], port.element_type))
             request.infer(share_outputs=True)
             return dict(zip(options["outputs"], map(_from_openvino, request.output_tensors), strict=True))

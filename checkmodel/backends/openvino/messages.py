@@ -9,7 +9,7 @@ _USERS_TEXT = re.compile(r"'[^'\n]*'|\"[^\"\n]*\"|with name:? \S+")
 _UNSUPPORTED = re.compile(
     r"No conversion rule found for operations|Unsupported operation of type"
     r"|\b(is|are) (currently )?(not supported|unsupported|not implemented)|\b[Uu]nsupported (data |element )?type"
-    r"|\bdoes not support|\b[Oo]nly\b.* (is|are) supported|\bsupports only\b"
+    r"|\bdoes not support|\b[Oo]nly\b.* (is|are) supported|\b(supports only|only supported)\b"
 )
 
 
@@ -19,4 +19,4 @@ def cause_of(error: Exception) -> str:
 
 
 def is_unsupported(error: str) -> bool:
-    return bool(_UNSUPPORTED.search(_USERS_TEXT.sub("", error.replace("doesn't", "does not"))))
+    return bool(_UNSUPPORTED.search(_USERS_TEXT.sub("", error.replace("n't ", " not "))))

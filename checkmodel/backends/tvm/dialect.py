@@ -11,7 +11,8 @@ from checkmodel.values.errors import UsageError
 from checkmodel.values.text import listing, suggestion
 
 # Rewrites of the graph that TVM ships and leaves to its users to call, in the order in which -O3 calls them.
-_REWRITES = ("CanonicalizeBindings", "EliminateCommonSubexpr", "CombineParallelMatmul", "AdjustMatmulOrder")
+# CombineParallelMatmul is left out, since it fails on any product whose first operand is a constant.
+_REWRITES = ("CanonicalizeBindings", "EliminateCommonSubexpr", "AdjustMatmulOrder")
 _FUSING = ("FoldConstant", "FuseOps")
 _ALWAYS = (
     *("RewriteDataflowReshape", "StaticPlanBlockMemory", "KillAfterLastUse", "s_tir.CompactBufferAllocation"),

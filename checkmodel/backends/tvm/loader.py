@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -38,6 +39,20 @@ def _require_runnable(processor: str) -> None:
         raise UsageError(f"--mcpu={processor}: this machine cannot run its code, since it lacks {listing(lacking, 3)}")
 
 
+def _imported(options: dict[str, Any]) -> Any:
+    model = read_whole(Path(options["model"]))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of each name that it respells
+            return standalone.imported(model, options["shapes"])
+    except MemoryError:
+        raise
+    except Exception as error:
+        message = f"{IMPORTER}{type(error).__name__}: {error}"
+    gc.collect()  # the abandoned importer complains as it goes, and must not do so in the next model's log
+    raise StageFailure(message)
+
+
 def _build(options: dict[str, Any], *instruments: Any) -> Any:
     settings, met = options["settings"], set()
 
@@ -48,16 +63,7 @@ def _build(options: dict[str, Any], *instruments: Any) -> Any:
 
     if (processor := settings["target"].get("mcpu", "host")) != "host":
         _require_runnable(processor)
-    model = read_whole(Path(options["model"]))
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # of each name that it respells
-            module = standalone.imported(model, options["shapes"])
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise StageFailure(f"{IMPORTER}{type(error).__name__}: {error}") from None
-    function = standalone.build(module, settings, [tvm.instrument.pass_instrument(Meeting)(), *instruments])
+    function = standalone.build(_imported(options), settings, [tvm.instrument.pass_instrument(Meeting)(), *instruments])
     has_kernels = any(name.endswith("MakePackedAPI") for name in met)  # or no pass for kernels has run
     for name in settings["disable"]:
         if name not in met and (has_kernels or "." not in name):

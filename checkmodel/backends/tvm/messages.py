@@ -9,6 +9,7 @@ IMPORTER = "TVM's ONNX importer raised "
 _DECLINED = re.compile(
     r"^(OpNotImplemented|NotImplementedError):|\bnot (yet |currently )?(supported|implemented)|\b[Uu]nsupported\b"
     r"|\b[Oo]nly\b.*\bsupport|\bdoes not support|requires a statically|must be a constant|cannot handle ShapeExpr"
+    r"|no value in Constant|requires the input new shape to be Shape|datatype should be one of"
 )
 _USERS_TEXT = re.compile(r"'[^'\n]*'|\"[^\"\n]*\"|Node .*(?= cannot handle)")
 

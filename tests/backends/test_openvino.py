@@ -112,4 +112,5 @@ def test_a_missing_operator_is_unsupported_and_a_name_does_not_make_it_so():
     assert check(parse(ADD.replace("Add", "NoSuchOp")), **given).failure.unsupported
     broken = parse(ADD.replace("float one = {1}", "float[2] one = {1, 1}"))
     broken.graph.node[0].name = "it is not supported"
-    assert not check(broken, **given).failure.unsupported
+    failure = check(broken, **given).failure
+    assert not failure.unsupported and failure.message.startswith("Argument shapes are inconsistent")

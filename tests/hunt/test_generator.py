@@ -92,6 +92,7 @@ def test_each_mutator_makes_valid_models_that_differ_from_their_idioms(mutator):
         ("() => (y) <int32[1] b = {-2147483648}, float s = {1}> { y = DequantizeLinear(b, s) }", "overflows"),
         ("(float[0,4] x) => (y) { y = ReduceMax(x) }", "at least one element"),
         ("(float[4] x) => (y) <float r = {0.5}, bool t = {1}> { y = Dropout(x, r, t) }", "random"),
+        ("(float[4] x) => (y) <int64[1] k = {2}> { v, i = TopK <sorted = 0> (x, k) y = Softmax(v) }", "is open"),
         ("(float[4] x) => (y) { y = RandomNormalLike(x) }", "random"),
         ("(float[4] x, float[3] z) => (y) { y = Add(x, z) }", "Incompatible dimensions"),
         ("(float[1] x) => (y) <int64[2] s = {99999, 99999}> { y = Expand(x, s) }", "too large"),

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 
-_WHERE_RAISED = re.compile(r"^Exception from \S+:\d+:$|^Check 'false' failed at \S+:\d+:$", re.MULTILINE)
+_NO_NEWS = re.compile(
+    r"Exception from \S+:\d+:|Check 'false' failed at \S+:\d+:|FrontEnd API failed with \w+:|Summary:"
+    r"|Model wasn't fully converted.*|-- Conversion is failed for.*|\s*"
+)
 _USERS_TEXT = re.compile(r"'[^'\n]*'|\"[^\"\n]*\"|with name:? \S+")
 _UNSUPPORTED = re.compile(
     r"No conversion rule found for operations|Unsupported operation of type"
@@ -14,8 +17,9 @@ _UNSUPPORTED = re.compile(
 
 
 def cause_of(error: Exception) -> str:
-    """Without the lines that only name each C++ file that passed it on."""
-    return "\n".join(filter(None, _WHERE_RAISED.sub("", str(error)).splitlines()))
+    """Its last line says what is wrong. That goes first, since failures are told apart by their first lines."""
+    lines = [line.removeprefix("-- ") for line in str(error).splitlines() if not _NO_NEWS.fullmatch(line)]
+    return "\n".join([*lines[-1:], *lines[:-1]]) or str(error)
 
 
 def is_unsupported(error: str) -> bool:

@@ -11,9 +11,10 @@ _DECLINED = re.compile(
     r"|\b[Oo]nly\b.*\bsupport|\bdoes not support|requires a statically|must be a constant|cannot handle ShapeExpr"
     r"|no value in Constant|requires the input new shape to be Shape|datatype should be one of"
 )
+_DECLINED_LATER = re.compile(r"\bonly supports?\b")  # such as the types of a kernel
 _USERS_TEXT = re.compile(r"'[^'\n]*'|\"[^\"\n]*\"|Node .*(?= cannot handle)")
 
 
 def is_unsupported(error: str) -> bool:
-    """Whatever the importer has taken, the rest of TVM should compile."""
-    return error.startswith(IMPORTER) and bool(_DECLINED.search(_USERS_TEXT.sub("", error.removeprefix(IMPORTER))))
+    declined = _DECLINED if error.startswith(IMPORTER) else _DECLINED_LATER
+    return bool(declined.search(_USERS_TEXT.sub("", error.removeprefix(IMPORTER))))

@@ -40,7 +40,10 @@ class Invalid(Exception):
 def require_valid(model: pb.ModelProto, shapes: Mapping[str, Shape], values: Mapping[str, Tensor]) -> None:
     """By as many shapes and values as are known."""
     known = {**shapes, **{name: value.shape for name, value in values.items()}}
+    read = {name for node in model.graph.node for name in walk.reads(node)}
     for node in model.graph.node:
+        if node.op_type == "TopK" and walk.attribute(node, "sorted", 1) == 0 and read.intersection(node.output):
+            raise Invalid(f"TopK {node.name}: its order is open, and other nodes depend on it")
         facts = _Facts(node, known, values)
         for rule in (_ranks, _windows, _quantisation, _arithmetic):
             if complaint := next(rule(facts), None):

@@ -12,7 +12,7 @@ _USERS_TEXT = re.compile(r"'[^'\n]*'|\"[^\"\n]*\"|with name:? \S+")
 _UNSUPPORTED = re.compile(
     r"No conversion rule found for operations|Unsupported operation of type"
     r"|\b(is|are) (currently )?(not supported|unsupported|not implemented)|\b[Uu]nsupported (data |element )?type"
-    r"|\bdoes not support|\b[Oo]nly\b.* (is|are) supported|\b(supports only|only supported)\b"
+    r"|\bdoes not support|\b[Oo]nly\b.* (is|are) supported|\b(supports only|only support(s|ed))\b"
 )
 
 

@@ -27,7 +27,7 @@ from checkmodel.compare.requirements import strain
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.more_inputs import more_inputs
-from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.problem import Problem, leaves_idle
 from checkmodel.execution.runner import two_at_a_time
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
@@ -141,9 +141,7 @@ class _Search:
             self._sets.expected[:sets],
         )
         outcome = self._experiments.run(plan.sides.test, plan.test_model, plan.test_inputs)
-        # With nothing left on a device, the check would be inconclusive.
-        is_idle = plan.sides.test.describe_device() and not (outcome.accelerator and outcome.accelerator.nodes_on)
-        if outcome.failure or is_idle:
+        if outcome.failure or leaves_idle(plan.sides.test, outcome):
             return _Trial(False, np.zeros(0))
         compared = list(compare_trials(plan, expected, outcome.outputs))
         groups = [figures_of(plan, compared[group.start : group.stop]) for group in self._sets.groups]

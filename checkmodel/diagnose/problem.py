@@ -64,6 +64,12 @@ def narrow_device_of(backend: Backend | None) -> Device | None:
     return device if device and device.number_format else None
 
 
+def leaves_idle(backend: Backend, outcome: Outcome) -> bool:
+    """Whether its device got no node, so that the check would be inconclusive."""
+    device, placed = backend.describe_device(), outcome.accelerator
+    return bool(device and device.needs_work and not (placed and placed.nodes_on))
+
+
 def as_of_run(outcome: Outcome, run: int) -> Outcome:
     """With each input set's latest outputs up to that run of it."""
     latest = {later.trial: later.outputs for later in outcome.later if later.run <= run}

@@ -9,7 +9,10 @@ from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, tensors_in
 from checkmodel.values.ports import Dim, OpenOrder, Port, Signature
 
-_KEEPS_ORDER = ("Identity", "Cast", "Neg", "Abs", "Relu", "Sigmoid", "Tanh", "Exp", "Log", "Sqrt")
+_KEEPS_ORDER = (
+    *("Identity", "Cast", "QuantizeLinear", "DequantizeLinear"),
+    *("Neg", "Abs", "Relu", "Sigmoid", "Tanh", "Exp", "Log", "Sqrt"),
+)
 
 
 def dims_of(kind: pb.TypeProto) -> tuple[Dim, ...] | None:

@@ -14,7 +14,7 @@ from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.keep_off import keeping_off, lasting_flags
 from checkmodel.diagnose.observations import mismatches
 from checkmodel.diagnose.passes.cures import CureSearch
-from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.problem import Problem, leaves_idle
 from checkmodel.values.case import Flags
 
 
@@ -69,6 +69,6 @@ def _check_passes(experiments: Experiments, problem: Problem, backend: Backend) 
         seen = experiments.observe(problem.whole, backend)
         return not seen.failure and not seen.mismatches
     outcome = experiments.run(backend, plan.test_model, plan.test_inputs)
-    if outcome.failure or (has_device and not (outcome.accelerator and outcome.accelerator.nodes_on)):
+    if outcome.failure or leaves_idle(backend, outcome):
         return False
     return figures_of(plan, list(compare_trials(plan, problem.reference_outputs, outcome.outputs))).passed

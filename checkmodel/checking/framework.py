@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import inspect
-import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -32,7 +32,7 @@ class Framework:
         self.side = Side("golden", version=f"the callable {name}")
         # A plain function does not say which arrays it takes, so its first successful call settles that.
         self._takes_torch = [True] if _is_module(function) else [False]
-        if "torch" in sys.modules and not _is_module(function):
+        if frameworks.loaded_torch() and not _is_module(function):
             self._takes_torch = [True, False] if self._modules or _mentions_torch(function) else [False, True]
 
     def run(self, sets: Sequence[Values], keep_going: bool = False) -> Outcome:
@@ -60,7 +60,7 @@ class Framework:
         try:
             for module in training:
                 module.training = False
-            with sys.modules["torch"].no_grad() if self._modules else contextlib.nullcontext():
+            with frameworks.loaded_torch().no_grad() if self._modules else contextlib.nullcontext():
                 yield
         finally:
             for module in training:
@@ -75,14 +75,15 @@ class Framework:
             raise UsageError(f"golden returned something that is no ONNX value: {error}") from None
         if not entries:
             raise UsageError("golden returned nothing to compare with")
-        return datasets.pair_names(entries, [port.name for port in ports], "what golden returned")
+        # It may write into the same arrays when it is called again.
+        return datasets.pair_names(copy.deepcopy(entries), [port.name for port in ports], "what golden returned")
 
     def _call(self, inputs: Values) -> Any:
         complaints = []
         for takes_torch in self._takes_torch:
             arguments = {port.name: self._argument(inputs[port.name], takes_torch) for port in self._signature.inputs}
             try:
-                if _needs_keywords(self._function, list(arguments)):
+                if _takes_by_name(self._function, list(arguments)):
                     returned = self._function(**arguments)
                 else:
                     returned = self._function(*arguments.values())
@@ -109,7 +110,8 @@ class Framework:
 
 
 def _is_module(thing: Any) -> bool:
-    return "torch" in sys.modules and isinstance(thing, sys.modules["torch"].nn.Module)
+    torch = frameworks.loaded_torch()
+    return torch is not None and isinstance(thing, torch.nn.Module)
 
 
 def _mentioned(function: Any) -> list[Any]:
@@ -136,10 +138,10 @@ def _mentions_torch(function: Any) -> bool:
     return any(str(home).partition(".")[0] == "torch" for home in homes)
 
 
-def _needs_keywords(function: Any, names: list[str]) -> bool:
-    """Whether the inputs are named after its parameters, and skip one, as a decoder's mask does."""
+def _takes_by_name(function: Any, names: list[str]) -> bool:
+    """Whether the inputs are named after its parameters. Whoever runs the model then goes by those names too."""
     try:
-        parameters = list(inspect.signature(function.forward if _is_module(function) else function).parameters)
+        parameters = inspect.signature(function.forward if _is_module(function) else function).parameters.values()
     except (TypeError, ValueError):  # a built-in one has no signature
         return False
-    return set(names) <= set(parameters) and set(names) != set(parameters[: len(names)])
+    return set(names) <= {own.name for own in parameters if own.kind in (own.POSITIONAL_OR_KEYWORD, own.KEYWORD_ONLY)}

@@ -16,6 +16,7 @@ from checkmodel.checking.fitting import Judge
 from checkmodel.checking.formats import mentions_halves
 from checkmodel.checking.plan import Plan
 from checkmodel.execution.runner import Outcome, Runner
+from checkmodel.graph import walk
 from checkmodel.graph.extents import extents_of
 from checkmodel.graph.reach import Goal
 from checkmodel.graph.sizes import settled_sizes
@@ -138,6 +139,9 @@ class _Chooser:
         self._drafts = variety.drafts(self._traits, case.special_values, case.trials, case.seed) if first.ports else []
         self._doubtful = self._beyond_the_graph() if plan.framework and is_open else []
         self._drafts = [*self._drafts[:1], *self._doubtful, *self._drafts[1:]][: case.trials and case.trials - 1]
+        if plan.framework and model.outline and any(node.op_type == "TopK" for node in walk.all_nodes(model.outline)):
+            # ONNX says which of equal elements comes first, and frameworks do not.
+            self._drafts = [draft for draft in self._drafts if draft.style.kind not in ("ties", "zeros")]
         limits.INPUT_BYTES.enforce(sum(draft.sizings[0].nbytes for draft in self._drafts), "the inputs to generate")
         about = InputSet(str(first), str(Style("plain")) if plan.feed.drawn else "given", plan.feed.summary())
         self._first = _Set(plan.feed.sets[0], about if plan.feed.drawn else replace(about, sizes=self._given_sizes()))

@@ -13,7 +13,9 @@ from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor
 
 _MOST_CLASSES = 2**20
+_MASK = np.float32(-1e8)
 _LEAST_PROBABILITY = 1e-12  # a quantised softmax gives exact zeros, whose divergence would be infinite
+_MOST_PROBABILITY = 1.1
 
 
 class Pair(NamedTuple):
@@ -25,16 +27,19 @@ class Pair(NamedTuple):
     def finite_elements(self) -> Iterator[tuple[Array, Array]]:
         for reference, test in self.tensors:
             for left, right in _chunks(reference, test, CHUNK):
-                finite = np.isfinite(left) & np.isfinite(right)
+                is_mask = (left == right) & (left.real <= _MASK)  # beside which no other element would count
+                finite = np.isfinite(left) & np.isfinite(right) & ~is_mask
                 # The squares of float64's extremes need a wider type still.
                 wide = np.longdouble if reference.dtype.epsilon < 1e-10 else np.float64
                 yield _real(left[finite]).astype(wide), _real(right[finite]).astype(wide)
 
     def rows(self) -> Iterator[tuple[Array, Array]]:
-        """Of scores. One with no largest score, or with NaN, would agree with itself for no reason."""
+        """Of scores. A NaN on both sides is the least score, and a row needs a finite largest one."""
         for reference, test in self.tensors:
             width = classes_of(reference)
             for left, right in _chunks(reference, test, CHUNK // width * width or width):
+                if (shared := np.isnan(left) & np.isnan(right)).any():
+                    left, right = np.where(shared, -np.inf, left), np.where(shared, -np.inf, right)
                 left, right = left.reshape(-1, width), right.reshape(-1, width)
                 usable = np.isfinite(left.max(1))
                 yield (left, right) if usable.all() else (left[usable], right[usable])
@@ -98,7 +103,8 @@ def _winners_among_five(pair: Pair) -> Iterator[Sequence[Any]]:
 
 def _divergences(pair: Pair) -> Iterator[Sequence[Any]]:
     for reference, test in pair.rows():
-        are_probabilities = bool((reference >= 0).all() and np.allclose(reference.sum(1, np.float64), 1, atol=0.01))
+        # Rounded ones add up to less than 1, or to a little more.
+        are_probabilities = bool((reference >= 0).all() and (reference.sum(1, np.float64) <= _MOST_PROBABILITY).all())
         left, right = (_log_probabilities(side.astype(np.float64), are_probabilities) for side in (reference, test))
         yield len(test), max(np.where(left > -np.inf, np.exp(left) * (left - right), 0).sum(), 0)
 
@@ -125,6 +131,7 @@ class Measure(NamedTuple):
     best: float
     worst: float
     loss: Callable[[float], float]  # 0 for the best value, and roughly in proportion to the error's power
+    ranks_classes: bool = False
     counts_elements: bool = False  # by their tolerance, and of any type
 
     def sums(self, pair: Pair) -> Array | None:
@@ -152,11 +159,11 @@ _ROWS = "rows of scores along the last of at most three axes"
 MEASURES = {
     "cosine": Measure("numbers", _is_numeric, _products, _cosine, 1, -1, _shortfall),
     "snr": Measure("numbers", _is_numeric, _powers, _decibels, math.inf, -math.inf, _noise_share),
-    "top1": Measure(_ROWS, lambda tensor: classes_of(tensor) > 1, _same_winners, _mean, 1, 0, _shortfall),
+    "top1": Measure(_ROWS, lambda tensor: classes_of(tensor) > 1, _same_winners, _mean, 1, 0, _shortfall, True),
     "top5": Measure(f"{_ROWS}, and over 5 in a row", lambda tensor: classes_of(tensor) > 5, _winners_among_five,
-                    _mean, 1, 0, _shortfall),
+                    _mean, 1, 0, _shortfall, True),
     "kl": Measure(f"{_ROWS}, as floats", lambda tensor: classes_of(tensor) > 1 and tensor.dtype.inexact, _divergences,
-                  _mean, 0, math.inf, float),
+                  _mean, 0, math.inf, float, True),
     "mismatched": Measure("elements", lambda tensor: True, _mismatches, _mean, 0, 1, float, counts_elements=True),
 }
 # fmt: on

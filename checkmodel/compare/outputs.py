@@ -38,6 +38,8 @@ class Rules:
     def of(case: Case) -> Rules:
         orders = tuple(OpenOrder(names) for names in case.unordered)
         requirements.require_possible(case.require)
+        if case.verify_with_softmax is not None and any(wanted.measure == "kl" for wanted in case.require):
+            raise UsageError("--require kl takes a softmax itself, so it excludes --verify-with-softmax")
         rules = Rules(case.rtol, case.atol, case.int_atol, orders, case.verify_with_softmax)
         return replace(rules, required=case.require, given=(case.rtol, case.atol))
 
@@ -147,7 +149,7 @@ def compare_set(reference: Values, test: Values, rules: Rules, trial: int = 0, p
         raise UsageError(f"--verify-with-softmax: no floating-point output has an axis {axis}")
     results = []
     for name in {**reference, **test}:
-        wanted = requirements.applicable(rules.required, name, list(tensors_in(reference.get(name))))
+        wanted = requirements.applicable(rules.required, name, reference)
         if name in reference and name in test:
             compared = _compare(name, reference[name], test[name], rules, wanted, pictures > 0)
             pictures -= compared.result.picture is not None

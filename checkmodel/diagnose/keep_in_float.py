@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -15,7 +16,9 @@ from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import quantised, walk
 from checkmodel.graph.signature import signature_of
 from checkmodel.tensors.protos import pb
+from checkmodel.values.text import listing
 
+_SUFFIX = re.compile("_(quant|Q[248])$")  # of a node that a quantiser has replaced
 _FOLDED = (*quantised.CLAMPS, "BatchNormalization")
 
 
@@ -27,8 +30,11 @@ def advise(
     nodes = [main_node(recording, unit) for unit in ranked]
     units = {node.name: unit for node, unit in zip(nodes, ranked, strict=True)}
 
+    # A backend that widens may hide their overflow, and the list must hold for one that does not.
+    overflowing = [node for finding in findings.found for site in finding.sites for node in site if node.name in units]
+
     def exempting(chosen: Sequence[pb.NodeProto]) -> Plan:
-        proto = mixer.with_floats([units[node.name] for node in chosen])
+        proto = mixer.with_floats({units[node.name] for node in (*chosen, *overflowing)})
         model = experiments.write(proto, plan.test_model)()
         return replace(plan, test_model=model, test_signature=signature_of(proto.graph))
 
@@ -36,14 +42,20 @@ def advise(
     if found is None:
         findings.notes.append("no set of nodes in float was found that passes and leaves any node as it is now")
         return
-    kept = sorted((units[node.name] for node in found.nodes), key=lambda unit: unit.position)
+    kept = sorted({units[node.name] for node in (*found.nodes, *overflowing)}, key=lambda unit: unit.position)
     own = [node for unit in kept for node in _nodes_to_name(recording, unit)]
-    renamed = list(_split_gemms(own, recording))
+    renamed = [] if mixer.halves else [name for unit in kept for name in _new_names(recording, unit)]
     findings.overall.nodes, findings.overall.minimal = found.nodes, True
     findings.keep_in_float = list(dict.fromkeys([*(node.name for node in own), *renamed]))
     findings.notes.append(f"with those {len(kept)} of {len(ranked)} narrow nodes in float, {found.proof}")
     if renamed:
-        findings.notes.append(f"the quantiser renames a Gemm before it reads its list, so that also has {renamed[0]}")
+        findings.notes.append(
+            f"some were renamed before they were quantised, so the list also has {listing(renamed, 2)}"
+        )
+    if mixer.halves and any(reader in kept for reader in recording.readers_of(kept)):
+        findings.notes.append(
+            "the converter must not cast between them; ONNX Runtime's OnnxModel.convert_float_to_float16 does not"
+        )
     if not {node.name for node in own} <= {node.name for node in walk.all_nodes(plan.model.proto)}:
         findings.notes.append("some of them have no name of their own; name the model's nodes, since tools go by that")
 
@@ -56,8 +68,10 @@ def _nodes_to_name(recording: Recording, unit: Unit) -> list[pb.NodeProto]:
     return own or [main_node(recording, unit)]
 
 
-def _split_gemms(nodes: list[pb.NodeProto], recording: Recording) -> Iterator[str]:
-    """Dynamic quantisation first turns the Gemm `n` into the MatMul `n_MatMul`, and excludes it only by that name."""
-    for name in (f"{node.name}_MatMul" for node in nodes if node.op_type == "Gemm"):
-        if any(node.name.startswith(name) for node in recording.suspect.nodes):
+def _new_names(recording: Recording, unit: Unit) -> Iterator[str]:
+    """A quantiser excludes a node by the name that it has by then: preprocessing fuses, and a Gemm becomes a MatMul."""
+    own = {recording.trusted.nodes[index].name for index in unit.trusted}
+    for node in (node for node in recording.nodes_of([unit]) if quantised.float_operator(node) in quantised.PRODUCTS):
+        name = _SUFFIX.sub("", node.name)
+        if name not in own and name.startswith(tuple(own)):
             yield name

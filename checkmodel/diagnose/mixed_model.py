@@ -9,18 +9,17 @@ from checkmodel.graph import inline, quantised, walk
 from checkmodel.graph.building import make_node
 from checkmodel.graph.flow import upstream
 from checkmodel.graph.infer import Types
-from checkmodel.graph.quantised import DEQUANTISE, QUANTISE, like
+from checkmodel.graph.quantised import DEQUANTISE, PRODUCTS, QUANTISE, like
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor
 
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _PREFIX = "checkmodel/float/"
 
 
 class Mixer:
     def __init__(self, recording: Recording, units: Sequence[Unit], halves: Collection[int]) -> None:
         """`halves` are the element types that count as narrow. Without any, the suspect is quantised."""
-        self._recording, self._units, self._halves = recording, units, halves
+        self._recording, self._units, self.halves = recording, units, halves
         self._types = Types(recording.suspect.model)
         roundings = quantised.roundings(recording.suspect.model.graph)
         self._edges = {name for unit in units for name in unit.outputs}
@@ -32,9 +31,9 @@ class Mixer:
     def _is_narrow(self, unit: Unit) -> bool:
         """A node that only reads what was rounded for another is not."""
         nodes = self._recording.nodes_of([unit])
-        if any(self._types.element_type(name) in self._halves for node in nodes for name in node.output):
+        if any(self._types.element_type(name) in self.halves for node in nodes for name in node.output):
             return not self._recording.trusted.constants.issuperset(unit.outputs)
-        is_product = any(node.op_type in _PRODUCTS for node in nodes)
+        is_product = any(node.op_type in PRODUCTS for node in nodes)
         return any(
             quantised.is_quantising(node) and (is_product or node.output[0] not in self._entering) for node in nodes
         )
@@ -76,19 +75,21 @@ class Mixer:
         indices.update(trusted.producer[name] for name in read & trusted.literals)
         floats = pb.GraphProto(node=[trusted.nodes[index] for index in sorted(indices)])
         floats.initializer.extend(tensor for tensor in trusted.model.graph.initializer if tensor.name in read)
-        own = walk.defined_names(floats)
-        inline.rename_graph(floats, lambda name: _PREFIX + name)
+        own, written = walk.defined_names(floats), [name for unit in kept for name in unit.outputs]
+        # Without casts they are wired straight in, so that an optimiser sees what it would after the quantiser.
+        direct = {} if self.halves else {name: targets.get(name, name) for name in (*(read - own), *written)}
         for node in floats.node:
-            node.name = _PREFIX + node.name
-            names = [name.removeprefix(_PREFIX) for name in node.input]
-            node.input[:] = [sources.get(name, now) for name, now in zip(names, node.input, strict=True)]
-        floats.node.extend(self._link(name, _PREFIX + name, self._float_type(name)) for name in sorted(read - own))
-        written = {targets.get(name, name): name for unit in kept for name in unit.outputs}
+            node.name, node.input[:] = _PREFIX + node.name, [sources.get(name, name) for name in node.input]
+        direct |= {name: name for name in sources.values()}
+        inline.rename_graph(floats, lambda name: direct.get(name, _PREFIX + name))
         for node in proto.graph.node:
-            node.output[:] = [f"{name}/replaced" if name in written else name for name in node.output]
-        floats.node.extend(
-            self._link(_PREFIX + name, target, self._types.element_type(target)) for target, name in written.items()
-        )
+            node.output[:] = [
+                f"{name}/replaced" if name in written and name not in targets else name for name in node.output
+            ]
+        for name in sorted(read - own) if self.halves else ():
+            floats.node.append(_cast(name, _PREFIX + name, self._float_type(name)))
+        for name in written if self.halves else ():
+            floats.node.append(_cast(_PREFIX + name, name, self._types.element_type(name)))
         proto.graph.MergeFrom(floats)
         domains = {entry.domain for entry in proto.opset_import}
         proto.opset_import.extend(entry for entry in trusted.model.opset_import if entry.domain not in domains)
@@ -98,10 +99,14 @@ class Mixer:
         value = self._recording.values.get(name)
         return value.dtype.code if isinstance(value, Tensor) else 0
 
-    def _link(self, source: str, target: str, element_type: int) -> pb.NodeProto:
-        if self._halves and element_type:
-            return make_node("Cast", [source], target, to=element_type)
-        return make_node("Identity", [source], target)
+
+def _cast(source: str, target: str, element_type: int) -> pb.NodeProto:
+    """A value that is no tensor has no type to be cast to."""
+    return (
+        make_node("Cast", [source], target, to=element_type)
+        if element_type
+        else make_node("Identity", [source], target)
+    )
 
 
 def _without_dead_ends(proto: pb.ModelProto) -> pb.ModelProto:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 
+from checkmodel.backends.api import Backend
 from checkmodel.backends.device import NumberFormat
 from checkmodel.diagnose import format_kinds, node_errors, overflow
 from checkmodel.diagnose.experiments import Experiments
@@ -56,13 +57,17 @@ def find_faults(
     return harmless
 
 
+def _without_saturation(experiments: Experiments, backend: Backend) -> Backend | None:
+    added = backend.exact_integer_flags
+    return experiments.variant(backend, (*backend.given_flags, *added)) if added else None
+
+
 def _saturating(
     experiments: Experiments, findings: Findings, recording: Recording, own: dict[Unit, float]
 ) -> list[Unit]:
     """The units whose error comes mostly from a processor's quick way to multiply bytes."""
     suspect = findings.problem.suspect
-    added = suspect.exact_integer_flags
-    if not added or (exact := experiments.variant(suspect, (*suspect.given_flags, *added))) is None:
+    if (exact := _without_saturation(experiments, suspect)) is None:
         return []
     large = [unit for unit, error in own.items() if error > _WORTH_A_LOOK]
     units = [
@@ -72,7 +77,7 @@ def _saturating(
     ]
     if units:
         names = listing((node_errors.main_node(recording, unit).name for unit in units), 3)
-        remedy = f"add {shlex.join(added)} to the test flags, or quantise with reduce_range"
+        remedy = f"add {shlex.join(suspect.exact_integer_flags)} to the test flags, or quantise with reduce_range"
         findings.notes.append(f"on this processor, the 8-bit products of {names} saturate; {remedy}")
     return units
 
@@ -82,7 +87,8 @@ def _steps_explain(
 ) -> bool:
     """Sound quantisation can be far off: by clipping, for inputs unlike the calibration's, or by one huge weight."""
     candidate = recording.candidate([unit])
-    build, found = candidate.suspect, experiments.observe(candidate, findings.problem.suspect).outputs
+    backend = _without_saturation(experiments, findings.problem.suspect) or findings.problem.suspect
+    build, found = candidate.suspect, experiments.observe(candidate, backend).outputs
     if not found:
         return False
     model = experiments.write(mixer.with_only_roundings(unit, build.model().proto), build.model())()

@@ -13,10 +13,9 @@ from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.observations import Observation
 from checkmodel.graph import walk
 from checkmodel.graph.flow import downstream
-from checkmodel.graph.quantised import is_quantising
+from checkmodel.graph.quantised import PRODUCTS, is_quantising
 from checkmodel.tensors.tensor import Tensor, Value, typical_size
 
-_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _MOST_STEPS, _STEPS_IN_RANGE = 4, 255
 _QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _LEVELS, _MARGIN = (255, 239, 223, 211), 3  # each choice of a scale rounds otherwise, and some are lucky
@@ -46,7 +45,7 @@ def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observa
         and all(errors[item.name] <= (1 if item.exact else 1.01 * min(steps)) for item in failing)
     ):
         return True
-    if "DequantizeLinear" not in operators or operators.isdisjoint(_PRODUCTS) or math.inf in errors.values():
+    if "DequantizeLinear" not in operators or operators.isdisjoint(PRODUCTS) or math.inf in errors.values():
         return False
     few_steps = {
         item.name: _MOST_STEPS * (1 if item.exact else typical_size(candidate.expected[item.name]) / _STEPS_IN_RANGE)
@@ -66,7 +65,7 @@ def moved_by_rounding(experiments: Experiments, candidate: Candidate, levels: in
     if backend is None:
         return {}
     proto = experiments.adopt(model)
-    operands = {name for node in walk.all_nodes(proto) if node.op_type in _PRODUCTS for name in node.input[:2]}
+    operands = {name for node in walk.all_nodes(proto) if node.op_type in PRODUCTS for name in node.input[:2]}
     originals = walk.constant_tensors(model.proto.graph)
     for name, tensor in walk.constant_tensors(proto.graph).items():
         if name in operands:

@@ -6,6 +6,7 @@ QuantizeLinear clamp. The two models agree only after the DequantizeLinear.
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,13 +16,13 @@ from checkmodel.graph.building import make_node
 from checkmodel.tensors.protos import pb
 
 QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
-CLAMPS = ("Relu", "Clip")
+CLAMPS, PRODUCTS = ("Relu", "Clip"), ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _WORDS = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QGemm", "QAttention")
 _QUANTISABLE = (
-    *("Conv", "ConvTranspose", "Gemm", "MatMul", "Gather", "GatherElements", "Add", "Mul", "Where", "Concat", "Split"),
+    *(*PRODUCTS, "Gather", "GatherElements", "Add", "Mul", "Where", "Concat", "Split"),
     *("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool", "MaxPool", "Resize", "Pad", "CumSum"),
-    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", *CLAMPS),
-    *("BatchNormalization", "InstanceNormalization", "LayerNormalization"),
+    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Slice", "TopK", *CLAMPS),
+    *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "EmbedLayerNormalization"),
 )
 _INTEGER_SUFFIX = "_quantized"  # which the quantiser's operator format adds to a value's name
 
@@ -35,6 +36,11 @@ class Rounding(NamedTuple):
 
 def is_quantising(node: pb.NodeProto) -> bool:
     return any(word in inner.op_type for inner in walk.nested_nodes([node]) for word in _WORDS)
+
+
+def float_operator(node: pb.NodeProto) -> str:
+    """The one whose work it does: MatMul for QLinearMatMul, MatMulInteger and MatMulNBits."""
+    return re.sub(r"^(QLinear|Q(?=Gemm))|(Integer|IntegerToFloat|NBits)$", "", node.op_type)
 
 
 def _readers(graph: pb.GraphProto) -> dict[str, list[pb.NodeProto]]:

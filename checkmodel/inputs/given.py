@@ -11,7 +11,7 @@ from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Tensor, Value, Values, as_float_type, describe
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Port, Signature
-from checkmodel.values.text import listing, shape_text, suggestion
+from checkmodel.values.text import count, listing, shape_text, suggestion
 
 
 def split_roles(entries: Sequence[Entry], signature: Signature, unknown: str) -> tuple[list[Entry], list[Entry]]:
@@ -34,6 +34,8 @@ def match_inputs(entries: Sequence[Entry], signature: Signature, source: str, ca
     ports = {port.name: port for port in signature.inputs + signature.defaulted}
     names = [port.name for port in signature.inputs]
     given = datasets.pair_names(datasets.without_old_names(entries, names, ports), names, source)
+    if len(entries) > len(ports) and not any(entry.name for entry in entries):
+        raise UsageError(f"{source} has {len(entries)} values, and the model takes {count(len(names), 'input')}")
     for name in given:
         if name not in ports:
             hint = suggestion(name, ports) or f"; its inputs are {listing(ports) or 'none'}"

@@ -76,6 +76,8 @@ def _sample_names(folder: Path, signature: Signature) -> list[str]:
     arrays = [path for path in files if suffix_of(path) == ".npy"]
     if sets:
         samples = list({*sets, *archives}) if len(sets) > 1 else []
+    elif not files:
+        samples = [path for path in layout.visible(folder) if path.is_dir() and layout.looks_like_data(path)]
     elif len(archives) > 1 and not _are_parts_of_one(archives, signature):
         samples = archives
     else:

@@ -13,8 +13,13 @@ from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array, DType
 
 
+def loaded_torch() -> Any:
+    """None unless it has been imported. A process that must not import it has None under its name."""
+    return sys.modules.get("torch")
+
+
 def is_torch_tensor(thing: Any) -> bool:
-    return "torch" in sys.modules and isinstance(thing, sys.modules["torch"].Tensor)
+    return isinstance(thing, getattr(loaded_torch(), "Tensor", ()))
 
 
 def from_torch(tensor: Any) -> tuple[DType | None, Array]:
@@ -24,13 +29,13 @@ def from_torch(tensor: Any) -> tuple[DType | None, Array]:
     dense = tensor.detach().to_dense().cpu()
     if narrow is None:
         return None, np.array(dense.numpy(force=True))
-    bits = dense.view(getattr(sys.modules["torch"], f"int{narrow.bits}"))
+    bits = dense.view(getattr(loaded_torch(), f"int{narrow.bits}"))
     return narrow, np.array(bits.numpy()).view(narrow.storage)
 
 
 def to_torch(dtype: DType, stored: Array) -> Any:
     """A copy, since a module may change its input in place."""
-    torch = sys.modules["torch"]
+    torch = loaded_torch()
     if dtype.kind == "float" and dtype.ml_name:
         return torch.from_numpy(stored.view(f"int{dtype.bits}").copy()).view(getattr(torch, dtype.ml_name))
     return torch.from_numpy(stored.copy())

@@ -25,8 +25,12 @@ class Extent:
     elements: int | None = None
     trials: list[int] | None = None
     run: int | None = None  # with -n or -w, the first that is wrong
+    losses: dict[str, float] = field(default_factory=dict)  # of the required measures
 
     def growth_since(self, before: Extent, factor: float) -> str | None:
+        for measure in self.losses.keys() & before.losses.keys():
+            if self.losses[measure] > factor * before.losses[measure]:
+                return f"the loss of {measure}, from {before.losses[measure]:g} to {self.losses[measure]:g}"
         if self.error is not None and before.error is not None and self.error > factor * before.error:
             now = "NaN or infinity" if math.isinf(self.error) else f"{self.error:g}"
             return f"from {before.error:g} to {now}"
@@ -82,6 +86,8 @@ def ending_of(result: Result) -> Ending:
     if result.data_set:  # which samples are kept changes from run to run
         overall = (output for output in result.data_set.outputs if output.name in wrong)
         extents = {output.name: _extent([output], False) for output in overall}
+    for measure in (measure for measure in result.measures if not measure.passed and measure.output in extents):
+        extents[measure.output].losses[measure.name] = round_up(measure.loss)
     missed = {f"{measure.output}: {measure.name}" for measure in result.measures if not measure.passed}
     return Ending("mismatch", listing(sorted({*map(_difference, failed), *missed}), 50), extents)
 

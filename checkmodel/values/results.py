@@ -141,6 +141,7 @@ class MeasureResult:
     required: float
     passed: bool
     relation: str = ">="
+    loss: float = 0.0  # how far it is from the best value, on a scale on which twice as much is twice as bad
     missed_by: int = 0  # how many input sets miss it alone
 
 

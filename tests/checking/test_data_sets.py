@@ -136,3 +136,12 @@ def test_top1_is_not_shown_for_a_hidden_state():
     text = "(float[1,4,8] x) => (float[1,4,8] hidden, float[1,4,8] logits) { hidden = Relu(x) logits = Relu(x) }"
     result = check(parse(text), test_model=parse(text.replace("Relu", "Abs")), backend="ort")
     assert [output.top1_agreement is None for output in result.outputs] == [True, False]
+
+
+def test_a_known_miss_is_red_again_when_the_measure_falls_further(data):
+    text = "cases: [{model: model.onnx, test-model: flips.onnx, backend: ort, inputs: data, require: top1>=0.99}]"
+    assert suite(text, "--known", "known.json", "--update-known").code == 0
+    for at, sample in enumerate(samples(12, wrong=(0, 1, 2, 4, 6, 10))):
+        np.savez(f"data/s{at}.npz", x=sample)
+    done = suite(text, "--known", "known.json")
+    assert done.code == 1 and "the loss of top1" in done.out

@@ -39,6 +39,20 @@ def test_a_length_that_the_graph_itself_shows_is_still_doubted():
     assert result.status in ("mismatch", "test-failed") and result.failing_trial
 
 
+def test_inputs_that_are_named_after_its_parameters_come_by_name():
+    def model(inputs):
+        return parse(f"({inputs}) => (float[4] y) {{ y = Sub(a, b) }}")
+
+    assert check(model("float[4] b, float[4] a"), backend="ort", golden=lambda a, b: a - b).passed
+    assert not check(model("float[4] b, float[4] a"), backend="ort", golden=lambda b, a: b - a).passed
+    assert check(model("float[4] a, float[4] b"), backend="ort", golden=lambda first, second: first - second).passed
+
+
+def test_a_callable_may_reuse_its_array():
+    out = np.empty((1, 4), np.float32)
+    assert check(parse(RELU), backend="ort", golden=lambda x: np.maximum(x, 0, out=out), trials=3).passed
+
+
 @pytest.fixture
 def torch():
     need(importlib.util.find_spec("torch"), "the torch-tests extra")
@@ -64,6 +78,7 @@ def traced(torch, module, inputs, axes):
     ("forward", "is_sound"),
     [
         (lambda self, x: self.linear(x).sum(1) / x.shape[1], True),
+        (lambda self, x: x.topk(3).indices, True),
         (lambda self, x: self.linear(x).sum(1) / int(x.shape[1]), False),
         (lambda self, x: self.linear(x).reshape(-1, int(x.shape[1]) * 4), False),
         (lambda self, x: self.linear(x) if x.mean() > -0.5 else -x, False),

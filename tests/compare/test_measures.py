@@ -129,3 +129,25 @@ def test_compare_takes_two_folders_of_samples():
     assert "vacuous" in run("compare", "a", "b", "--require", "top1>=0").warnings
     Path("b/3.npz").unlink()
     run("compare", "a", "b", "--require", "top1>=0.9").refuses("3.npz")
+
+
+def test_a_measure_of_classes_does_not_fall_on_what_it_cannot_see():
+    expected = {"logits": floats(8, 10), "score": floats(8), "boxes": floats(8, 4)}
+    for name in ("score", "boxes"):
+        with pytest.raises(CheckFailed, match=f"differs: {name}"):
+            assert_close(expected | {name: expected[name] + 100}, expected, require="top1>=0.99")
+
+
+def test_rounded_probabilities_are_probabilities():
+    steps = np.round(softmax(floats(5, 1000, scale=2)) * 255) / 255
+    with pytest.raises(CheckFailed):
+        assert_close(steps[::-1], steps, require="kl<=0.01")
+
+
+@pytest.mark.parametrize(("shared", "require"), [(-1e9, "cosine>=0.9"), (-1e9, "snr>=10"), (np.nan, "top1>=0.9")])
+def test_a_shared_mask_or_nan_does_not_hide_the_rest(shared, require):
+    expected, unrelated = floats(50, 10), floats(50, 10, seed=1)
+    expected[1:, 3] = unrelated[1:, 3] = shared
+    unrelated[0] = expected[0]
+    with pytest.raises(CheckFailed):
+        assert_close(unrelated, expected, require=require)

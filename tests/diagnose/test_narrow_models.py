@@ -39,11 +39,16 @@ LARGE = {"inputs": {"x": floats(4, 8, scale=20)}, "backend": "ort", "test_backen
 @pytest.mark.full
 @pytest.mark.parametrize("keep_io_types", [True, False])
 def test_an_overflow_is_blamed_where_it_begins_although_the_outputs_are_finite(keep_io_types):
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
     model = parse(NORM, weights={"w": floats(8, 8, scale=10)})
     half = halved(model, keep_io_types=keep_io_types)
     result = check(model, test_model=half, cast_io=not keep_io_types, reproducer="repro", **LARGE)
     assert blamed(result) == [({"square"}, "overflow")]
     assert result.diagnosis.keep_in_float == ["square", "mean", "root"]
+    again = OnnxModel(onnx.ModelProto.FromString(model.SerializeToString()))
+    again.convert_float_to_float16(False, node_block_list=result.diagnosis.keep_in_float, keep_io_types=True)
+    assert check(model, test_model=again.model, **LARGE).passed
     assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == 1
 
 
@@ -132,8 +137,9 @@ def test_quantising_again_without_the_advised_nodes_meets_the_requirement(form, 
 @pytest.mark.full
 def test_inputs_beyond_the_calibrated_range_are_no_fault_but_a_wrong_weight_is():
     model, settings = network(), {"backend": "ort", "diagnose": True}
-    result = check(model, test_model=quantised("QDQ"), inputs=samples(50)[0], **settings)
-    assert [culprit.kind for culprit in result.diagnosis.culprits] == ["precision-loss"]
+    for form in ("QOperator", "QDQ"):
+        result = check(model, test_model=quantised(form), inputs=samples(50)[0], **settings)
+        assert [culprit.kind for culprit in result.diagnosis.culprits] == ["precision-loss"]
     faulty = onnx.load("int8.onnx")
     weight = next(tensor for tensor in faulty.graph.initializer if tensor.name == "wc_quantized")
     weight.CopyFrom(onnx.numpy_helper.from_array(-onnx.numpy_helper.to_array(weight), weight.name))

@@ -63,6 +63,8 @@ def read(flags: ParsedFlags) -> Wishes:
             raise UsageError(f"--config={clash} would be ignored, since these flags turn {name} off")
         properties.update(PASSES[name])
     if precision := flags.value_of("precision"):
+        if given.get(PRECISION, precision) != precision:
+            raise UsageError(f"--config={PRECISION} would be ignored, since --precision={precision} sets it")
         properties[PRECISION] = precision
     if properties.get(PRECISION, "f32") not in _PRECISIONS:
         raise UsageError(f"the openvino backend has no precision {properties[PRECISION]}; use {listing(_PRECISIONS)}")

@@ -82,7 +82,7 @@ def decide(result: Result, demands: Demands, too_new: str | None = None) -> Resu
         return replace(result, status="inconclusive", message=idle[-1])
     if failure:
         return replace(result, status="test-failed")
-    if not all(output.passed for output in result.outputs):
+    if not all(part.passed for parts in (result.outputs, result.measures) for part in parts):
         return replace(result, status="mismatch")
     reason = next(iter([*idle, *_doubts(result, demands)]), None)
     return replace(result, status="inconclusive", message=reason) if reason else replace(result, status="pass")

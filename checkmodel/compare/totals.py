@@ -21,7 +21,7 @@ from checkmodel.values.errors import UsageError
 from checkmodel.values.results import MeasureResult, Notice, OutputResult, Samples, Spread
 from checkmodel.values.text import listing
 
-MOST_KEPT = 100  # of a data set's samples, for each output
+_MOST_KEPT = 100  # of a data set's samples, for each output
 _MOST_NAMED, _BARS = 10, 10
 
 
@@ -73,7 +73,7 @@ class _Output:
 
     def prune(self) -> None:
         """Warnings are made from what is kept, so the most and the least telling references stay too."""
-        worst = sorted(self.kept, key=lambda item: item.badness, reverse=True)[:MOST_KEPT]
+        worst = sorted(self.kept, key=lambda item: item.badness, reverse=True)[:_MOST_KEPT]
         most_nan = max(self.kept, key=lambda item: item.result.nan_share)
         soundest = min(self.kept, key=lambda item: (item.result.vacuous, item.result.nan_share))
         self.kept = list({item.result.trial: item for item in (*worst, most_nan, soundest)}.values())
@@ -151,14 +151,14 @@ class Totals:
         for compared in outputs:
             output = self._outputs[compared.result.name]
             output.add(compared)
-            if self._source is not None and len(output.kept) > 2 * MOST_KEPT:
+            if self._source is not None and len(output.kept) > 2 * _MOST_KEPT:
                 output.prune()
 
     def is_worst_failure(self, compared: Compared) -> bool:
         known = self._outputs.get(compared.result.name)
         return bool(compared.result.worst) and not (known and known.worst and known.worst.badness >= compared.badness)
 
-    def worst_first(self) -> list[OutputResult]:
+    def _worst_first(self) -> list[OutputResult]:
         """The worst output of each set that is kept, as that set alone would be judged."""
         kept = (item for output in self._outputs.values() for item in output.kept)
         worst: dict[int, OutputResult] = {}
@@ -213,7 +213,7 @@ class Totals:
             self._source,
             self._sets,
             self._failed,
-            [result.trial for result in self.worst_first()[:_MOST_NAMED]],
+            [result.trial for result in self._worst_first()[:_MOST_NAMED]],
             [output.summary(meets[name]) for name, output in self._outputs.items()],
             [spread for spread in spreads if spread],
         )

@@ -19,19 +19,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from checkmodel.backends import choice
 from checkmodel.backends.api import Backend
 from checkmodel.checking.comparing import compare_trials, figures_of, paired_outputs
 from checkmodel.checking.plan import Plan
 from checkmodel.compare.requirements import strain
 from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.minimise import minimise
-from checkmodel.diagnose.more_inputs import more_inputs
+from checkmodel.diagnose.more_inputs import Sets, gather
 from checkmodel.diagnose.problem import Problem, leaves_idle
 from checkmodel.execution.runner import two_at_a_time
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Value, Values, tensors_in
+from checkmodel.tensors.tensor import Value, tensors_in
 from checkmodel.values.text import count
 
 _MARGIN = 0.9  # of the tolerance: a set that barely passes on one input fails on the next
@@ -55,18 +54,8 @@ class _Trial(NamedTuple):
     power: float = math.inf  # of the error, as a share of the outputs'
 
 
-class _Sets(NamedTuple):
-    """The check's own, then those for the search, then those that it does not see."""
-
-    inputs: list[Values]
-    expected: list[Values]
-    own: int
-    seen: int  # with the check's own
-    groups: list[range]  # each must pass by itself
-
-
 class _Search:
-    def __init__(self, experiments: Experiments, exempting: Exempting, sets: _Sets) -> None:
+    def __init__(self, experiments: Experiments, exempting: Exempting, sets: Sets) -> None:
         self._experiments, self._exempting, self._sets = experiments, exempting, sets
         self._trials: dict[tuple[frozenset[str], int], _Trial] = {}
 
@@ -194,31 +183,6 @@ def _predicted_sets(start: Array, effects: list[Array]) -> Iterator[tuple[int, .
         yield from (chosen for chosen in beam[:3] if scores[chosen] <= 1)
 
 
-def _quickest_like(trusted: Backend, experiments: Experiments, problem: Problem) -> Backend:
-    """Unoptimised code can take minutes for the fresh inputs. Another backend will do if it gives the same outputs."""
-    quick, whole = experiments.backend(*choice.QUICK_EVALUATOR), problem.whole
-    if quick is None or not trusted.has_builds:
-        return trusted
-    seen = experiments.judge(whole, experiments.run(quick, whole.trusted.model(), [whole.trusted.inputs]))
-    return trusted if seen.failure or seen.deviates or seen.mismatches else quick
-
-
-def _gather(experiments: Experiments, problem: Problem, trusted: Backend) -> _Sets | None:
-    plan = problem.plan
-    experiments.announce("running more inputs")
-    seen, unseen = more_inputs(experiments, plan)
-    inputs, expected = plan.feed.sets + seen + unseen, list(problem.reference_outputs)
-    if seen or unseen:
-        outcome = experiments.run(_quickest_like(trusted, experiments, problem), plan.model, seen + unseen)
-        if outcome.failure:
-            return None
-        expected += outcome.outputs
-    own = len(plan.feed.sets)
-    # A data set's worst samples need not pass by themselves.
-    limits = sorted({0, 0 if plan.feed.samples else own, own + len(seen), len(inputs)})
-    return _Sets(inputs, expected, own, own + len(seen), list(itertools.starmap(range, itertools.pairwise(limits))))
-
-
 def find_nodes_to_exempt(
     experiments: Experiments,
     problem: Problem,
@@ -229,7 +193,7 @@ def find_nodes_to_exempt(
     simulating: Exempting | None = None,
 ) -> Exempt | None:
     """`ranked` are the narrow nodes, the largest own error first. The `likely` ones among them are measured."""
-    if (sets := _gather(experiments, problem, trusted)) is None:
+    if (sets := gather(experiments, problem, trusted)) is None:
         return None
     measured, everything = likely[:_MOST_MEASURED], len(sets.inputs)
 
@@ -251,24 +215,25 @@ def find_nodes_to_exempt(
             filter(simulated.holds_everywhere, candidates(simulated, True)), _MOST_FROM_SIMULATION
         ):
             if (tried := search.verify_in_time(nodes)) and (found := verified(nodes, tried)):
-                more = f", which is all that there was time for, and on {everything - sets.own} in the simulation"
-                return found._replace(proof=found.proof + more * (tried < everything and not problem.plan.feed.samples))
+                if tried == everything or problem.plan.feed.samples:
+                    return found
+                more = f"which is all that there was time for, and on {everything - sets.own} in the simulation"
+                return found._replace(proof=f"{found.proof}, {more}")
     passing = filter(search.holds_everywhere, candidates(search, not problem.suspect.has_builds))
     return next(filter(None, (verified(nodes, everything) for nodes in passing)), None)
 
 
-def _proof(experiments: Experiments, problem: Problem, plan: Plan, sets: _Sets, tried: int) -> str | None:
+def _proof(experiments: Experiments, problem: Problem, plan: Plan, sets: Sets, tried: int) -> str | None:
     """What can be said of a plan that passed on the first `tried` sets. None if its whole data set then fails."""
     unseen = max(0, tried - sets.seen)
     if (samples := plan.feed.samples) is None:
         if len(sets.inputs) == sets.own:
             return "the check passes, but there were no other samples to verify that on; --inputs takes a folder"
         return f"the check also passes on {count(tried - sets.own, 'fresh input set')}"
-    apart = f"; {count(unseen, 'sample')} that the search did not see also {'passes' if unseen == 1 else 'pass'} apart"
     if tried < len(samples) and not experiments.has_time_for(problem.check_seconds):
-        return f"the check passes on {tried:,} of the {len(samples):,} samples, for lack of time{apart * bool(unseen)}"
-    return (
-        f"the check passes on all {count(len(samples), 'sample')}{apart * bool(unseen)}"
-        if experiments.passes(plan)
-        else None
-    )
+        proof = f"the check passes on {tried:,} of the {len(samples):,} samples, which is all that there was time for"
+    elif experiments.passes(plan):
+        proof = f"the check passes on all {count(len(samples), 'sample')}"
+    else:
+        return None
+    return f"{proof}, and by themselves on the {unseen:,} that the search did not see" if unseen else proof

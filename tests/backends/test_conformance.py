@@ -118,7 +118,7 @@ def test_no_code_above_the_backends_names_a_compiler_an_accelerator_or_a_flag():
     for path in [package / "api.py", *(path for layer in layers for path in (package / layer).rglob("*.py"))]:
         for node in ast.walk(ast.parse(path.read_text())):
             text = node.value if isinstance(node, ast.Constant) else getattr(node, "id", getattr(node, "attr", ""))
-            if isinstance(text, str) and names.search(text) and not text.startswith("examples:"):  # of --help
+            if isinstance(text, str) and names.search(text) and "examples:\n" not in text:  # of --help
                 found.append((path.name, text))
     assert found == []
 

@@ -130,7 +130,9 @@ def test_quantising_again_without_the_advised_nodes_meets_the_requirement(form, 
     diagnosis = result.diagnosis
     assert blamed(result) == [({"b"}, "precision-loss")] and diagnosis.keep_in_float == kept
     assert {entry.node for entry in diagnosis.node_errors if entry.own is not None} == {"a", "b", "c", "y"}
-    assert "passes on all 18 samples; 6 samples that the search did not see" in " ".join(diagnosis.notes)
+    assert "passes on all 18 samples, and by themselves on the 6 that the search did not see" in " ".join(
+        diagnosis.notes
+    )
     assert check(model, test_model=quantised(form, nodes_to_exclude=kept), **settings).passed
 
 

@@ -1,4 +1,4 @@
-"""Runs a model on ONNX Runtime."""
+"""Runs a model on ONNX Runtime. Plug-ins written for version 0.1 call it too, so any newer option may be missing."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def _settings(options: dict[str, Any], provider: str) -> Any:
     }
     for key, value in {**defaults, **options["config"]}.items():
         settings.add_session_config_entry(key, value)
-    for path in options["libraries"]:
+    for path in options.get("libraries", ()):
         _register(settings, path)
     if options.get("save"):
         settings.optimized_model_filepath, weights = options["save"]
@@ -87,7 +87,7 @@ def _session(options: dict[str, Any], provider: str) -> Any:
     if not is_utf8(options["model"]):
         raise UsageError(f"ONNX Runtime cannot open {options['model']}, which is not UTF-8; set another TMPDIR")
     providers.require_read_entries(options["config"], provider, options["config"].get(_NO_FALLBACK) == "0")
-    providers.require_read_options(options["provider_options"], provider)
+    providers.require_read_options(given := options.get("provider_options", {}), provider)
     known_names.require_config_keys(options["config"])
     for name in options["disable"]:
         if name not in (known := known_names.passes(tuple(options["config"].items()))):
@@ -101,7 +101,7 @@ def _session(options: dict[str, Any], provider: str) -> Any:
             options["model"],
             settings,
             [provider],
-            [options["provider_options"]],
+            [given],
             disabled_optimizers=set(options["disable"]),
             enable_fallback=0,
         )

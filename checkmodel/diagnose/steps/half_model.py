@@ -25,11 +25,9 @@ def find_overflow(experiments: Experiments, findings: Findings) -> None:
     wide = recording.of_models(proto, proto, {name: _as_single(value) for name, value in given.items()})
     sizes = {name: overflow.largest_in(wide.values.get(name)) for name in names} if wide else {}
     name = next((name for name in sizes if sizes[name] > overflow.LARGEST), None)
-    if (
-        wide
-        and name
-        and overflow.matters(experiments, wide, {name: _as_single(recording.values[name])}, overall.observation)
-    ):
+    if wide is None or name is None:
+        return
+    if overflow.matters(experiments, wide, {name: _as_single(recording.values[name])}, overall.observation):
         overall.nodes = [recording.trusted.nodes[recording.trusted.producer[name]]]
         overall.judgement = overflow.judgement(f"{name} reaches {sizes[name]:.3g} where it is computed in float32")
         overall.guilt = GuiltyFlags(findings.problem.suspect, None, [])

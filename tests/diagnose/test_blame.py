@@ -150,6 +150,8 @@ def test_a_compiler_that_hangs_during_the_diagnosis_is_stopped_at_the_budget(sta
 
 # A stand-in that gets a Relu wrong unless that is the graph's last node, as a fusion into its reader might.
 FUSING = """
+from dataclasses import replace
+
 from checkmodel.backends.ort.backend import OrtBackend
 from checkmodel.graph import walk
 from checkmodel.graph.writing import write_copy
@@ -163,7 +165,8 @@ class Fusing(OrtBackend):
         for node in proto.graph.node:
             if node.op_type == "Relu" and node.output[0] in read:
                 node.op_type = "Abs"
-        return self._program(write_copy(proto, job.model, job.folder / "fused.onnx"))
+        fused, program = write_copy(proto, job.model, job.folder / "fused.onnx"), super().compile(job)
+        return replace(program, options={**program.options, "model": str(fused.path)})
 """
 
 

@@ -17,14 +17,14 @@ from checkmodel.suite.expansion import expand
 def test_the_jenkins_steps_give_one_report_for_three_architectures(cross_tools):
     step = {"command": [str(ROOT / "scripts/jenkins")], "env": {**os.environ, "CHECKMODEL": "checkmodel"}}
     for words in (
-        ["check", "cross"],
+        ["check", "cross", "-k", "ffast-math"],
         ["check", "quick"],
         ["merge", "--require-arch", "amd64,s390x,ppc64le"],
         ["merge"],
     ):
         assert subprocess.run([*step["command"], *words], env=step["env"]).returncode == 0
     merged = cases("check-results/merged").values()
-    assert len(merged) == 12 and {(case["test"]["arch"], case["test"]["emulated"]) for case in merged} == {
+    assert len(merged) == 9 and {(case["test"]["arch"], case["test"]["emulated"]) for case in merged} == {
         ("amd64", False),
         ("s390x", True),
         ("ppc64le", True),

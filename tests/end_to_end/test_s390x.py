@@ -50,6 +50,7 @@ def test_it_installs_and_works_without_onnx_runtime_and_references_cross_both_wa
         wheel,
     ]
     subprocess.run([on_s390x, "-m", "pip", "--isolated", *install], check=True)
+    subprocess.run([sys.executable, "-m", "compileall", "-q", "user"], check=True)
     emulated = {"command": [str(on_s390x), "-m", "checkmodel"]}
     model, exact = save(MODEL, weights={"w": floats(3)}), ("--rtol", 0, "--atol", 0)
 

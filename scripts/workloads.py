@@ -50,8 +50,11 @@ def polygraphy(model: Path, inputs: Sequence[Sequence[str]] = SAVED_INPUTS) -> C
     """`inputs` say where each of its two commands gets them."""
     if not shutil.which("polygraphy"):
         raise Missing("pip install polygraphy")
+    # Polygraphy imports PyTorch wherever that is installed, which would cost it seconds that its work does not need.
+    Path("peer").mkdir(exist_ok=True)
+    Path("peer/sitecustomize.py").write_text("import sys\nsys.modules['torch'] = None\n")
     start = [
-        "polygraphy",
+        *("env", "PYTHONPATH=peer", "polygraphy"),
         "run",
         model,
         "--onnxrt",
@@ -121,14 +124,16 @@ def samples(folder: str, number: int, name: str, shape: Sequence[int]) -> str:
 
 
 def data_set(models: Path) -> Iterator[Work]:
-    """Polygraphy's two commands each read the folder through a data loader, which is quicker than saving the inputs."""
+    """Polygraphy's second command takes the inputs that the first saved, as in a plain check, or reads them again."""
     model, folder = get("resnet18", models), samples("images", 100, "image", [1, 3, 224, 224])
     Path("loader.py").write_text(
         "import glob, numpy\n"
         f"def load_data(): return (dict(numpy.load(path)) for path in sorted(glob.glob('{folder}/*.npz')))\n"
     )
-    peer = polygraphy(model, (["--data-loader-script", "loader.py"],) * 2)
-    yield Work("ResNet-18, 100 samples", "Polygraphy", [[*CHECK, model, "--inputs", folder]], peer, 0.6)
+    ours, loader = [[*CHECK, model, "--inputs", folder]], ["--data-loader-script", "loader.py"]
+    saving = polygraphy(model, ([*loader, *SAVED_INPUTS[0]], SAVED_INPUTS[1]))
+    yield Work("ResNet-18, 100 samples", "Polygraphy", ours, saving, 0.6)
+    yield Work("The same", "Polygraphy, with a data loader twice", ours, polygraphy(model, (loader, loader)), 0.6)
 
 
 def suite(_: Path) -> Iterator[Work]:

@@ -17,7 +17,7 @@ from checkmodel.suite.expansion import expand
 def test_the_jenkins_steps_give_one_report_for_three_architectures(cross_tools):
     step = {"command": [str(ROOT / "scripts/jenkins")], "env": {**os.environ, "CHECKMODEL": "checkmodel"}}
     for words in (
-        ["check", "cross", "-k", "ffast-math"],
+        ["check", "cross", "-k", "O0"],
         ["check", "quick"],
         ["merge", "--require-arch", "amd64,s390x,ppc64le"],
         ["merge"],

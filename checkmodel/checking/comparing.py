@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from checkmodel.checking import excess, rounding
 from checkmodel.checking.plan import Plan
@@ -23,15 +22,15 @@ def paired_outputs(plan: Plan, expected: Values, actual: Values) -> Values:
     if plan.model.outline is None or plan.test_model.outline is None:
         # An .mlir library's output names are not an ONNX model's, so there only positions can pair.
         actual = dict(zip([*expected, *list(actual)[len(expected) :]], actual.values(), strict=False))
-    if not plan.case.cast_io:
+    is_alike = plan.test_model is plan.model and plan.sides.reference is not None
+    if not plan.case.cast_io or is_alike:
         return actual
     # A type that the test model does not declare is a compiler's fault, and stays.
     declared = {port.name: port.element_type for port in plan.test_signature.outputs}
-    is_alike = plan.test_model is plan.model and plan.sides.reference is not None
     return actual | {
         name: as_float_type(actual[name], wanted.dtype.code)
         for name in expected.keys() & actual.keys()
-        if not is_alike and all(declared.get(name) in (None, own.dtype.code) for own in tensors_in(actual[name]))
+        if all(declared.get(name) in (None, own.dtype.code) for own in tensors_in(actual[name]))
         if (wanted := next(tensors_in(expected[name]), None))
     }
 
@@ -94,5 +93,5 @@ def _compare_runs(plan: Plan, reference: Outcome, test: Outcome, drawn_for: Tota
             for compared in results:
                 known = found.setdefault(compared.result.name, compared)
                 if known.is_sound and compared.badness[:2] > known.badness[:2]:
-                    found[compared.result.name] = compared._replace(result=replace(compared.result, run=run))
+                    found[compared.result.name] = compared.renamed(run=run)
         yield list(found.values())

@@ -28,6 +28,7 @@ class Framework:
     def __init__(self, function: Callable[..., Any], signature: Signature, cast: bool) -> None:
         self._function, self._signature, self._cast = function, signature, cast
         self._modules = list(_modules_of(function))
+        self._by_name = _takes_by_name(function, [port.name for port in signature.inputs])
         name = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
         self.side = Side("golden", version=f"the callable {name}")
         # A plain function does not say which arrays it takes, so its first successful call settles that.
@@ -83,10 +84,7 @@ class Framework:
         for takes_torch in self._takes_torch:
             arguments = {port.name: self._argument(inputs[port.name], takes_torch) for port in self._signature.inputs}
             try:
-                if _takes_by_name(self._function, list(arguments)):
-                    returned = self._function(**arguments)
-                else:
-                    returned = self._function(*arguments.values())
+                returned = self._function(**arguments) if self._by_name else self._function(*arguments.values())
             except Exception as error:
                 kind = f" (given {'PyTorch tensors' if takes_torch else 'NumPy arrays'})"
                 complaints.append(f"{traceback.format_exception_only(error)[0].strip()}{kind}")

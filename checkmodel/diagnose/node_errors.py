@@ -14,6 +14,7 @@ from checkmodel.diagnose.experiments import Experiments
 from checkmodel.diagnose.observations import Observation
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
+from checkmodel.graph.computing import mentioned_types
 from checkmodel.graph.quantised import CLAMPS, is_quantising
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
@@ -31,13 +32,8 @@ QUANTISED = NumberFormat("quantisation", 0.75)
 
 
 def _formats(model: pb.ModelProto) -> set[NumberFormat]:
-    nodes = list(walk.all_nodes(model))
-    codes = {tensor.data_type for tensor in walk.all_tensors(model)}
-    codes.update(walk.attribute(node, "to") for node in nodes if node.op_type == "Cast")
-    codes.update(info.type.tensor_type.elem_type for info in model.graph.input)
-    return {HALVES[code] for code in codes if code in HALVES} | (
-        {QUANTISED} if any(map(is_quantising, nodes)) else set()
-    )
+    halves = {HALVES[code] for code in mentioned_types(model) if code in HALVES}
+    return halves | {QUANTISED} if any(map(is_quantising, walk.all_nodes(model))) else halves
 
 
 def narrower_format(trusted: pb.ModelProto | None, suspect: pb.ModelProto | None) -> NumberFormat | None:

@@ -9,7 +9,8 @@ from checkmodel.version import VERSION as __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from checkmodel.api import assert_close, check
+    from checkmodel.api.assertions import assert_close
+    from checkmodel.api.one_check import check
     from checkmodel.backends.api import Backend, Job, Reading
     from checkmodel.backends.device import Device, NumberFormat
     from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
@@ -47,7 +48,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "api": ("check", "assert_close"),
+    "api.assertions": ("assert_close",),
+    "api.one_check": ("check",),
     "backends.api": ("Backend", "Job", "Reading"),
     "backends.device": ("Device", "NumberFormat"),
     "backends.dialect": ("Dialect", "Flag", "ParsedFlags"),

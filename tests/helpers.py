@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from checkmodel.graph.native import _extension
 from checkmodel.graph.walk import all_nodes
-from checkmodel.suite import suite_file
-from checkmodel.suite.expansion import expand
+from checkmodel.suite.reading import suite_file
+from checkmodel.suite.reading.expansion import expand
 from checkmodel.tensors import pb_files
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor

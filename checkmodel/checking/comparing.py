@@ -6,13 +6,13 @@ import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from checkmodel.checking import excess, rounding
-from checkmodel.checking.plan import Plan
-from checkmodel.checking.running import Ran, placements, run_sides
-from checkmodel.compare.outputs import Compared, compare_set
-from checkmodel.compare.totals import Figures, Totals
+from checkmodel.checking.loop import Ran, placements, run_sides
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.yardstick import beyond_rounding, rounding
 from checkmodel.execution.runner import Outcome, Runner
 from checkmodel.tensors.tensor import Values, as_float_type, tensors_in
+from checkmodel.tolerance.comparison import Compared, compare_set
+from checkmodel.tolerance.totals import Figures, Totals
 
 _PICTURES = 3
 
@@ -61,12 +61,12 @@ def run_and_compare(plan: Plan, runner: Runner, totals: Totals, pictures: bool, 
             outputs = [own.renamed(trial=first_trial + trial, sample=plan.feed.names[trial]) for own in outputs]
         totals.add(outputs)
     by_elements = [result for result in results if not result.by_measures]
-    warnings = list(excess.unmeasured_warnings(by_elements, ran.measurement))
+    warnings = list(beyond_rounding.unmeasured_warnings(by_elements, ran.measurement))
     if not first_trial and all(result.passed for result in by_elements):
         sides = zip(reference.outputs, test.outputs, strict=True)
         pairs = [(ours, paired_outputs(plan, ours, theirs)) for ours, theirs in sides]
         measure = functools.partial(rounding.measure, plan, runner, placed=placements(reference, test), only_quick=True)
-        warnings += excess.beyond_rounding(plan, by_elements, pairs, measure)
+        warnings += beyond_rounding.beyond_rounding(plan, by_elements, pairs, measure)
     runner.progress("outputs", "")
     return ran._replace(warnings=warnings)
 

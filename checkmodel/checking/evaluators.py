@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
-from checkmodel.checking.setup import Setup
+from checkmodel.checking.plan.setup import Setup
 from checkmodel.execution.job import Request
 from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values

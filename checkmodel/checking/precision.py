@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from checkmodel.backends import choice
 from checkmodel.tensors import dtypes
-from checkmodel.values.results import Notice, Side
+from checkmodel.values.results import Notice, SideSummary
 from checkmodel.values.terms import Role
 
 
-def precision_warnings(role: Role, side: Side) -> Iterator[Notice]:
+def precision_warnings(role: Role, side: SideSummary) -> Iterator[Notice]:
     for declared, used in side.precision.items():
         asked, got = dtypes.BY_NAME.get(declared), dtypes.BY_NAME.get(used)
         if not (asked and got and asked.inexact):

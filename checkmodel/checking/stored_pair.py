@@ -10,16 +10,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from checkmodel.checking import verdict
-from checkmodel.compare.outputs import Rules, compare_set
-from checkmodel.compare.totals import Totals
 from checkmodel.inputs.samples import natural_order
 from checkmodel.system.files import suffix_of
 from checkmodel.tensors import datasets, layout, saved
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.tensor import Values
+from checkmodel.tolerance.comparison import Rules, compare_set
+from checkmodel.tolerance.totals import Totals
 from checkmodel.values.case import Case
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import Notice, Result, Side
+from checkmodel.values.results import Notice, Result, SideSummary
 from checkmodel.values.text import listing
 
 
@@ -105,7 +105,7 @@ def compare_files(reference: Path, test: Path, case: Case) -> Result:
         warnings.append(Notice("vacuous", "both folders hold only inputs, so no output was compared"))
     if reference.samefile(test):
         warnings.append(Notice("same-build", "both sides are the same file, so they cannot differ"))
-    sides = [Side("file", source=str(path)) for path in (reference, test)]
+    sides = [SideSummary("file", source=str(path)) for path in (reference, test)]
     demands = verdict.Demands(fail_on=case.fail_on, unmeasured=result.message)
     return verdict.decide(replace(result, message=None, reference=sides[0], test=sides[1], warnings=warnings), demands)
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from checkmodel.checking.precision import precision_warnings
-from checkmodel.values.results import Notice, OutputResult, Result, Side
+from checkmodel.values.results import Notice, OutputResult, Result, SideSummary
 from checkmodel.values.terms import Role, Vacuity
 
 _VACUITIES: dict[Vacuity, str] = {
@@ -53,7 +53,7 @@ def output_warnings(outputs: Sequence[OutputResult]) -> Iterator[Notice]:
             yield Notice("option-unused", message)
 
 
-def side_warnings(role: Role, side: Side) -> Iterator[Notice]:
+def side_warnings(role: Role, side: SideSummary) -> Iterator[Notice]:
     if side.simulated and side.emulated:
         name, took = (placed.name, f": it took {placed.share}") if (placed := side.accelerator) else ("accelerator", "")
         what = f"runs the compiler's code on an emulated {name}, whose arithmetic is a model"

@@ -15,10 +15,10 @@ from checkmodel.cli.imports import quick_imports
 from checkmodel.cli.progress import ProgressLine
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, Case
-from checkmodel.values.text import printable, printable_lines
+from checkmodel.values.text import printable
 
 if TYPE_CHECKING:
-    from checkmodel.checking.check import Evidence
+    from checkmodel.checking.checker import Evidence
     from checkmodel.values.results import Result
 
 # What is heavy is imported inside the functions, so that --help is quick and workers start early.
@@ -102,28 +102,13 @@ def _run_check(case: Case) -> Result:
     ):
         processes.warm_up_all(likely_workers(case))
         with quick_imports():
-            from checkmodel import api
+            from checkmodel.api.execute import execute
+            from checkmodel.cli.printing import printed_values
             from checkmodel.execution.runner import Runner
 
         def inspect(evidence: Evidence) -> None:
-            for text in _printed_values(case, evidence):
+            for text in printed_values(case, evidence):
                 progress.say(text, _text_stream(case))
 
         default = None if case.no_save_ref else DEFAULT_REFERENCE_FOLDER
-        return api.execute(case, Runner(processes, progress), inspect=inspect, save_in=default)
-
-
-def _printed_values(case: Case, evidence: Evidence) -> list[str]:
-    from checkmodel.tensors.tensor import describe, to_python
-
-    if evidence.plan and evidence.plan.feed.samples and (case.print_input or case.print_output):
-        return ["A data set's values are not printed; give one sample to --inputs to see them.\n"]
-    groups = [("input", evidence.plan.feed.sets)] if case.print_input and evidence.plan else []
-    if case.print_output:
-        groups += [("reference output", evidence.reference.outputs), ("test output", evidence.test.outputs)]
-    texts = []
-    for title, sets in groups:
-        for trial, values in enumerate(sets):
-            which = f" (trial {trial})" if len(sets) > 1 else ""
-            texts += [f"{title} {name}{which}: {describe(value)}\n{to_python(value)}" for name, value in values.items()]
-    return ["\n".join(printable_lines(text)) + "\n" for text in texts]
+        return execute(case, Runner(processes, progress), inspect=inspect, save_in=default)

@@ -14,7 +14,7 @@ from checkmodel.cli.progress import ProgressLine
 from checkmodel.cli.suites import known_file
 from checkmodel.hunt.command import HuntCommand
 from checkmodel.report import hunts, terminal
-from checkmodel.suite.results_folder import withdrawn_results
+from checkmodel.suite.results.folder import withdrawn_results
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_RESULTS_FOLDER
 from checkmodel.values.errors import UsageError
@@ -49,29 +49,29 @@ def hunt(arguments: Sequence[str]) -> int:
                 progress.say(terminal.paint(colour, text, terminal.wants_colour(sys.stdout)), sys.stdout)
 
         with withdrawn_results(command.out, "hunt"):
-            from checkmodel.hunt.dispatch import Scouts
+            from checkmodel.hunt.dispatch import HuntWorkers
 
-            scouts = Scouts(command, stack)  # the first one starts while the rest is imported
-            from checkmodel.hunt.session import Session
+            workers = HuntWorkers(command, stack)  # the first one starts while the rest is imported
+            from checkmodel.hunt.run import HuntRun
 
-            session = Session(command, scouts, started)
-        say(hunts.opening(session.totals()))
+            run = HuntRun(command, workers, started)
+        say(hunts.opening(run.totals()))
         names: set[str] = set()
 
         def on_change(record: Record | None) -> None:
             if record and talkative and record.label.name not in names:
                 say([hunts.finding_line(record, time.monotonic() - started)])
             names.update([record.label.name] if record else [])
-            found = f"{count(session.totals().compared, 'model')} compared, {count(len(names), 'finding')}"
+            found = f"{count(run.totals().compared, 'model')} compared, {count(len(names), 'finding')}"
             progress("hunt", f"{found}, {max(started + command.budget - time.monotonic(), 0):.0f} s left")
 
         try:
-            summary = session.run(on_change)
+            summary = run.run(on_change)
         except KeyboardInterrupt:
-            say(hunts.closing(session.summary(), command.out))
+            say(hunts.closing(run.summary(), command.out))
             raise
         progress("hunt", "")
-        if replayed := session.replayed:
+        if replayed := run.replayed:
             story = [hunts.origin(replayed.idiom), *replayed.differences, replayed.model]
             verdict = [f"No finding: {replayed.dismissal}", replayed.detail] if replayed.dismissal else []
             say([("", line) for text in filter(None, story + verdict) for line in printable_lines(text)])

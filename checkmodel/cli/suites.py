@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 from checkmodel.cli import parser
 from checkmodel.cli.progress import ProgressLine
 from checkmodel.report import terminal, words
-from checkmodel.suite import merge
 from checkmodel.suite.command import SuiteCommand, parse_shard
-from checkmodel.suite.known import KnownFile
-from checkmodel.suite.results_folder import withdrawn_results, write_all
+from checkmodel.suite.results import merge
+from checkmodel.suite.results.folder import withdrawn_results, write_all
+from checkmodel.suite.results.known import KnownFile
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_RESULTS_FOLDER
 from checkmodel.values.errors import UsageError
@@ -24,7 +24,7 @@ from checkmodel.values.records import Record, Summary
 from checkmodel.values.text import count, listing, printable
 
 if TYPE_CHECKING:
-    from checkmodel.suite.session import Session
+    from checkmodel.suite.run import SuiteRun
 
 _BAR_WIDTH, _MOST_NOTES = 24, 20
 
@@ -43,12 +43,12 @@ def suite(arguments: Sequence[str]) -> int:
         progress = stack.enter_context(ProgressLine(talkative and not command.only_list))
         progress("suite", "finding the cases")
         if command.only_list:
-            sys.stdout.writelines(printable(task.label.name) + "\n" for task in _session(command, stack).tasks)
+            sys.stdout.writelines(printable(task.label.name) + "\n" for task in _start(command, stack).tasks)
             return 0
         with withdrawn_results(command.out, str(command.suite_file), keep_cases=command.rerun_failed) as earlier:
-            session = _session(command, stack)
-            session.prepare(earlier)
-        total, red = len(session.tasks), 0
+            run = _start(command, stack)
+            run.prepare(earlier)
+        total, red = len(run.tasks), 0
 
         def show(left: int) -> None:
             bar = ("#" * (_BAR_WIDTH * (total - left) // max(total, 1))).ljust(_BAR_WIDTH, ".")
@@ -63,13 +63,13 @@ def suite(arguments: Sequence[str]) -> int:
             show(left)
 
         show(total)
-        summary = session.run(on_record)
+        summary = run.run(on_record)
         progress("suite", "")
         progress.say("", sys.stdout)
-        for record in session.carried:
+        for record in run.carried:
             print(_line(record, ", in the earlier run"))
-        if session.kept:
-            print(f"Not run again, but kept from the earlier run: {count(session.kept, 'case')}")
+        if run.kept:
+            print(f"Not run again, but kept from the earlier run: {count(run.kept, 'case')}")
         return _conclude(summary, command.out)
 
 
@@ -95,10 +95,10 @@ def known_file(given: argparse.Namespace) -> KnownFile | None:
     return None if given.known is None else KnownFile(given.known, given.update_known)
 
 
-def _session(command: SuiteCommand, stack: contextlib.ExitStack) -> Session:
-    from checkmodel.suite.session import Session  # which takes a while, so the old reports go first
+def _start(command: SuiteCommand, stack: contextlib.ExitStack) -> SuiteRun:
+    from checkmodel.suite.run import SuiteRun  # which takes a while, so the old reports go first
 
-    return Session(command, stack)
+    return SuiteRun(command, stack)
 
 
 def report(arguments: Sequence[str]) -> int:

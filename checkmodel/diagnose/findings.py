@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from checkmodel.backends import registry
 from checkmodel.backends.traces import Snapshot
-from checkmodel.diagnose.candidates import Candidate
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.candidates import Candidate
+from checkmodel.diagnose.experiments.observations import Condition, Observation
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.flag_search import GuiltyFlags
-from checkmodel.diagnose.kinds import Judgement, first_judgement
-from checkmodel.diagnose.observations import Condition, Observation
+from checkmodel.diagnose.kinds.classify import Judgement, first_judgement
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reduce.recording import Recording
 from checkmodel.tensors.protos import pb

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.dialect import Flag
-from checkmodel.diagnose.candidates import Candidate
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.candidates import Candidate
+from checkmodel.diagnose.experiments.observations import Condition
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.minimise import minimise
-from checkmodel.diagnose.observations import Condition
 
 
 class GuiltyFlags(NamedTuple):

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
-from checkmodel.checking.check import Evidence
+from checkmodel.checking.checker import Evidence
 from checkmodel.checking.comparing import paired_outputs
-from checkmodel.checking.plan import Plan
-from checkmodel.diagnose.candidates import Build, Candidate
-from checkmodel.diagnose.observations import tight_rules
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.diagnose.experiments.candidates import Build, Candidate
+from checkmodel.diagnose.experiments.observations import tight_rules
 from checkmodel.execution.runner import Outcome
 from checkmodel.tensors.tensor import Values, typical_size
 

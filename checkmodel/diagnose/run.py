@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from checkmodel.checking.check import Evidence, excerpt_of
-from checkmodel.diagnose.experiments import Experiments, OutOfTime
+from checkmodel.checking.checker import Evidence, excerpt_of
+from checkmodel.diagnose.experiments.runs import Experiments, OutOfTime
 from checkmodel.diagnose.findings import Findings, whole_failure
 from checkmodel.diagnose.problem import problem_of, reference_is_suspect
 from checkmodel.diagnose.reproducer.writer import write_reproducer

@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from checkmodel.graph import walk
-from checkmodel.graph.infer import Types
+from checkmodel.graph.read.value_types import Types
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 

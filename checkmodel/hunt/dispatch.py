@@ -1,4 +1,4 @@
-"""Giving orders to scouts, on this machine or on a Dask cluster."""
+"""Giving orders to workers, on this machine or on a Dask cluster."""
 
 from __future__ import annotations
 
@@ -10,24 +10,24 @@ from typing import Any
 from checkmodel.backends.program import Program
 from checkmodel.execution.processes import Processes
 from checkmodel.hunt.command import HuntCommand
-from checkmodel.suite import parcels
-from checkmodel.suite.cluster import Cluster, Lost
+from checkmodel.suite.cluster import packing
+from checkmodel.suite.cluster.client import Cluster, Lost
 from checkmodel.system import host
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.values import options
 from checkmodel.values.case import Case
 from checkmodel.values.errors import StageFailure, UsageError
 
-SCOUT = Program("checkmodel.hunt.scout", fresh_process=False)
+WORKER = Program("checkmodel.hunt.worker.orders", fresh_process=False)
 _GRACE_SECONDS = 30
-_NOT_FOR_SCOUTS = ("cache_dir", "no_cache", "log_level")  # a hunt's builds never go into the user's cache
+_NOT_FOR_WORKERS = ("cache_dir", "no_cache", "log_level")  # a hunt's builds never go into the user's cache
 
 Order = dict[str, Any]
 
 
-class Scouts:
+class HuntWorkers:
     def __init__(self, command: HuntCommand, stack: contextlib.ExitStack) -> None:
-        self._case = Case(**{field: value for field, value in command.sides.items() if field not in _NOT_FOR_SCOUTS})
+        self._case = Case(**{field: value for field, value in command.sides.items() if field not in _NOT_FOR_WORKERS})
         self._processes = stack.enter_context(Processes(echo=command.sides.get("log_level") == "debug"))
         self._cluster = (
             stack.enter_context(Cluster(command.scheduler, command.worker_wait)) if command.scheduler else None
@@ -35,15 +35,15 @@ class Scouts:
         self.arch = self._cluster.arch if self._cluster else host.arch()
         self.jobs = command.jobs or (self._cluster.threads if self._cluster else host.cores())
         if not self._cluster:
-            self._processes.warm_up(SCOUT)
+            self._processes.warm_up(WORKER)
 
     def ask(self, order: Order) -> Any:
-        """Raises StageFailure if the scout is lost, and UsageError if it refuses the options."""
+        """Raises StageFailure if the worker is lost, and UsageError if it refuses the options."""
         if self._cluster is None:
             answer = _ask(self._case, order, self._processes)
         else:
             try:
-                answer = self._cluster.call(functools.partial(_ask_there, parcels.pack(self._case), order))
+                answer = self._cluster.call(functools.partial(_ask_there, packing.pack(self._case), order))
             except Lost:
                 answer = {"lost": "its Dask worker was lost"}
         if "refused" in answer:
@@ -55,17 +55,17 @@ class Scouts:
 
 def _ask(case: Case, order: Order, processes: Processes) -> dict[str, Any]:
     sides = {field: getattr(case, field) for field in options.OPTIONS if options.is_set(case, field)}
-    program = Program(SCOUT.loader, {**order, "sides": sides}, fresh_process=False)
+    program = Program(WORKER.loader, {**order, "sides": sides}, fresh_process=False)
     try:
-        return {"done": processes.ask(program, {}, "scout", lambda _: order["seconds"] + _GRACE_SECONDS)}
+        return {"done": processes.ask(program, {}, "hunt", lambda _: order["seconds"] + _GRACE_SECONDS)}
     except UsageError as error:
         return {"refused": str(error)}
     except StageFailure as error:
         return {"lost": error.message}
 
 
-def _ask_there(parcel: parcels.Parcel, order: Order, processes: Processes) -> Any:
+def _ask_there(packed: packing.PackedCase, order: Order, processes: Processes) -> Any:
     """On a Dask worker, with copies of the files that the flags name. The answer names the originals."""
     with scratch_folder() as folder:
-        answer = _ask(parcels.opened(parcel, folder), order, processes)
+        answer = _ask(packing.opened(packed, folder), order, processes)
     return json.loads(json.dumps(answer).replace(json.dumps(str(folder))[1:-1], ""))

@@ -1,14 +1,14 @@
-"""What passes between a hunt's coordinator and its scouts, as JSON."""
+"""What passes between a hunt's coordinator and its workers, as JSON."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from checkmodel.values.results import Notice, Result, Side
+from checkmodel.values.results import Notice, Result, SideSummary
 
 
 @dataclass(frozen=True)
-class Ground:
+class Corpus:
     """All that decides which model an index stands for."""
 
     seed: int
@@ -20,8 +20,8 @@ class Ground:
 class Survey:
     """The two sides, as the machine that runs them sees them."""
 
-    reference: Side
-    test: Side
+    reference: SideSummary
+    test: SideSummary
     warnings: list[Notice]
     is_slow: bool  # whether a side builds files
     has_device: bool
@@ -51,7 +51,7 @@ class Lead:
 
 
 @dataclass(frozen=True)
-class Haul:
+class SearchResult:
     counts: dict[str, int] = field(default_factory=dict)  # by the fields of HuntTotals
     useful: dict[str, float] = field(default_factory=dict)  # by feature
     wasted: dict[str, float] = field(default_factory=dict)

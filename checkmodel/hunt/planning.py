@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from checkmodel.hunt.messages import Examination, Haul, Lead, Search, Survey
+from checkmodel.hunt.messages import Examination, Lead, Search, SearchResult, Survey
 from checkmodel.hunt.steering import Steering, add
 
 _INDICES, _MODELS = 2000, 100  # that one search may choose from, and may run
@@ -26,7 +26,7 @@ class Trail:
     is_busy: bool = False
     open_lead: Lead | None = None  # one that was examined, and is neither a finding nor explained
     signature: str | None = None
-    hits: int = 0  # not yet in the ledger
+    hits: int = 0  # not yet in the findings
 
 
 class _Culprit(NamedTuple):
@@ -98,12 +98,12 @@ class Planner:
         self._next_index, self._models_left = self._next_index + _INDICES, self._models_left - most
         return Search(self._next_index - _INDICES, _INDICES, most, self._batch, dict(self.steering.aversions))
 
-    def searched(self, search: Search, haul: Haul, seconds: float) -> None:
+    def searched(self, search: Search, result: SearchResult, seconds: float) -> None:
         self._seconds["searching"] += seconds
         self._searched, self._longest_search = self._searched + 1, max(self._longest_search, seconds)
-        self._models_left += search.most_models - haul.counts.get("models", 0)
-        wasted = dict(haul.wasted)
-        for lead in haul.leads:
+        self._models_left += search.most_models - result.counts.get("models", 0)
+        wasted = dict(result.wasted)
+        for lead in result.leads:
             trail = self._trail_of(lead)
             if trail.hits or trail.tries or self._lookalike(lead):
                 add(wasted, lead.features, lead.cost)
@@ -111,9 +111,9 @@ class Planner:
             if not trail.signature and trail.tries + len(trail.waiting) < _MOST_TRIES:
                 trail.waiting.append(lead)
         self._settle_repeats()
-        self.steering.learn(haul.useful, wasted, haul.lacking)
+        self.steering.learn(result.useful, wasted, result.lacking)
         if self._is_slow:  # a large batch is cheap, unless it has to be halved again and again
-            failed = haul.counts.get("splits", 0)
+            failed = result.counts.get("splits", 0)
             self._batch = min(self._batch + 4, _LARGEST_BATCH) if not failed else max(self._batch * 3 // 4, 8)
 
     def examined(self, lead: Lead, found: Examination, seconds: float) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from checkmodel.report import samples
 from checkmodel.values.records import OUTCOMES, Change, Record, Summary
-from checkmodel.values.results import UNBOUNDED_SHARE, Culprit, InputSummary, OutputResult, Result, Side, Timing
+from checkmodel.values.results import UNBOUNDED_SHARE, Culprit, InputSummary, OutputResult, Result, SideSummary, Timing
 from checkmodel.values.terms import KIND_MEANINGS, BisectVerdict
 from checkmodel.values.text import count, listing
 
@@ -40,7 +40,7 @@ def share(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,}" + (f" ({100 * part / whole:.3g}%)" if part else "")
 
 
-def placement(side: Side) -> str:
+def placement(side: SideSummary) -> str:
     """For a side that ran."""
     placed = side.accelerator
     if placed is None:
@@ -48,7 +48,7 @@ def placement(side: Side) -> str:
     return f"{placed.name} {side.realism}: {placed.share}"
 
 
-def side_text(side: Side) -> str:
+def side_text(side: SideSummary) -> str:
     if side.backend in ("golden", "file"):
         return side.source or side.version or "the given outputs"
     origin = f"saved in {side.source}" if side.source else "cached" if side.cached else ""
@@ -64,7 +64,7 @@ def side_text(side: Side) -> str:
     return "  ".join(filter(None, parts))
 
 
-def compiler_text(side: Side) -> str:
+def compiler_text(side: SideSummary) -> str:
     """Which compiler it was: several releases of one can print the same version."""
     return f"{side.compiler}  sha256 {(side.compiler_sha256 or 'unknown')[:12]}" if side.compiler else ""
 
@@ -175,7 +175,7 @@ def timing_facts(result: Result) -> list[tuple[str, str]]:
     return facts
 
 
-def _times(side: Side, timing: Timing) -> str:
+def _times(side: SideSummary, timing: Timing) -> str:
     compiled = f"compile {_duration(timing.compile)}" + (" (cached)" if side.cached else "")
     text = f"{compiled}, load {_duration(timing.load)}, run {_duration(timing.run)}"
     extremes = f"{_duration(timing.fastest)} to {_duration(timing.slowest)}"

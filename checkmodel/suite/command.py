@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from checkmodel.suite.known import KnownFile
+from checkmodel.suite.results.known import KnownFile
 from checkmodel.values.errors import UsageError
 
 

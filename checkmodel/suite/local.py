@@ -7,9 +7,9 @@ import queue
 import threading
 from collections.abc import Iterator, Sequence
 
-from checkmodel import api
-from checkmodel.checking.check import identities
-from checkmodel.checking.sides import SideFailed
+from checkmodel.api.execute import execute
+from checkmodel.checking.checker import identities
+from checkmodel.checking.plan.backends import SideFailed
 from checkmodel.execution.runner import Runner
 from checkmodel.report.writing import error_result
 from checkmodel.suite.tasks import Identities, Task
@@ -27,7 +27,7 @@ def run_case(case: Case, runner: Runner, unchanged_if: Identities | None) -> Res
             with contextlib.suppress(SideFailed), scratch_folder() as scratch:
                 if identities(case, runner, scratch) == unchanged_if:
                     return None
-        return api.execute(case, runner, pictures=True)
+        return execute(case, runner, pictures=True)
     except Cancelled:
         raise
     except BaseException as error:  # this is never the main thread, so a plug-in raised it, and not Ctrl-C

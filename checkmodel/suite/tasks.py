@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from checkmodel.suite import case_files
+from checkmodel.suite.reading import case_files
 from checkmodel.system.files import value_digest
 from checkmodel.values import options
 from checkmodel.values.case import Case
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Label, Record, Run
-from checkmodel.values.results import Result, Side
+from checkmodel.values.results import Result, SideSummary
 from checkmodel.values.terms import CaseOutcome, Role
 
 Identities = Mapping[Role, str | None]
@@ -74,7 +74,7 @@ class Task:
 
     def keeping(self, earlier: Record) -> Task:
         """If that result was as expected and is of this very case, it stands for as long as its compilers do."""
-        sides: dict[Role, Side | None] = {"reference": earlier.result.reference, "test": earlier.result.test}
+        sides: dict[Role, SideSummary | None] = {"reference": earlier.result.reference, "test": earlier.result.test}
         identities = {role: side.identity for role, side in sides.items() if side and not side.source}
         same_case = self.label.definition and earlier.label.definition == self.label.definition
         is_known = identities and all(identities.values())

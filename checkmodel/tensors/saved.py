@@ -22,7 +22,7 @@ from checkmodel.tensors.layout import MANIFEST
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Signature
-from checkmodel.values.results import InputSet, Side, from_plain, to_plain
+from checkmodel.values.results import InputSet, SideSummary, from_plain, to_plain
 
 _FORMAT = 1
 _STAGING = ".checkmodel-staging-"
@@ -41,7 +41,7 @@ class Manifest:
     format: int
     model: str
     model_sha256: str
-    side: Side
+    side: SideSummary
     staging: str
     files: list[SavedFile]
     input_sets: list[InputSet] = field(default_factory=list)  # only from a thorough check
@@ -58,7 +58,7 @@ class DataSet:
 def save(
     folder: Path,
     model: tuple[str, str],
-    side: Side,
+    side: SideSummary,
     signature: Signature,
     trials: list[tuple[Values, Values]],
     described: Sequence[InputSet] = (),

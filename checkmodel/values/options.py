@@ -274,6 +274,12 @@ def find(key: str) -> Option:
     return BY_KEY[spelling]
 
 
+def read_all(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Python's keywords as converted values by field. None stands for an option that was not given."""
+    found = [(find(key), key, value) for key, value in settings.items() if value is not None]
+    return {option.field: option.read(value, key) for option, key, value in found}
+
+
 def is_set(case: Case, field: str) -> bool:
     value, default = getattr(case, field), getattr(Case, field)
     return value is not None if default is None else bool(value != default)

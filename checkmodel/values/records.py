@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from checkmodel.values.results import Notice, Result, Side, from_plain, to_plain
+from checkmodel.values.results import Notice, Result, SideSummary, from_plain, to_plain
 from checkmodel.values.terms import CaseOutcome, ChangeKind
 
 # How a case ended, worst first, and whether that was as expected.
@@ -65,8 +65,8 @@ class HuntTotals:
     unsettled: list[int] = field(default_factory=list)  # the indices of alarms that may be bugs, and are no findings
     avoided: list[str] = field(default_factory=list)  # what a side does not support
     obstacle: str = ""  # what kept a model from being compared, for a hunt that compared none
-    reference: Side | None = None
-    test: Side | None = None
+    reference: SideSummary | None = None
+    test: SideSummary | None = None
     warnings: list[Notice] = field(default_factory=list)
 
 

@@ -78,7 +78,7 @@ class Speedup:
 
 
 @dataclass(frozen=True)
-class Side:
+class SideSummary:
     backend: str
     version: str = ""
     flags: list[str] = field(default_factory=list)
@@ -264,8 +264,8 @@ class Result:
     model: str = ""
     test_model: str | None = None
     message: str | None = None  # why it is an error, or inconclusive
-    reference: Side | None = None
-    test: Side | None = None
+    reference: SideSummary | None = None
+    test: SideSummary | None = None
     inputs: list[InputSummary] = field(default_factory=list)
     outputs: list[OutputResult] = field(default_factory=list)
     failure: Failure | None = None

@@ -8,7 +8,7 @@ import pytest
 from helpers import cases, codes, floats, parse, run, save, save_data, suite
 
 from checkmodel import UsageError, check
-from checkmodel.checking import streaming
+from checkmodel.checking.sources import samples as streaming
 
 SCORES = "(float[rows,6] x) => (float[rows,6] logits) { logits = Identity(x) }"
 # It is wrong for any row whose first score is above 50.

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from helpers import floats, run, save_data
 
-from checkmodel.compare.outputs import Rules, compare_outputs
 from checkmodel.tensors.tensor import to_value
+from checkmodel.tolerance.comparison import Rules, compare_outputs
 from checkmodel.values.case import PerOutput
 
 

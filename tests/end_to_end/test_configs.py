@@ -9,8 +9,8 @@ import pytest
 from helpers import ADD, EXAMPLE, ROOT, cases, need, run, save
 
 from checkmodel import check
-from checkmodel.suite import suite_file
-from checkmodel.suite.expansion import expand
+from checkmodel.suite.reading import suite_file
+from checkmodel.suite.reading.expansion import expand
 
 
 @pytest.mark.full

@@ -9,9 +9,9 @@ import pytest
 from helpers import floats, parse
 from onnx.reference import ReferenceEvaluator
 
-from checkmodel.graph.cut import Cutter
-from checkmodel.graph.infer import Types
-from checkmodel.graph.inline import without_functions
+from checkmodel.graph.read.value_types import Types
+from checkmodel.graph.rewrite.cut import Cutter
+from checkmodel.graph.rewrite.inline import without_functions
 from checkmodel.graph.signature import dims_of
 
 SEEDS = range(25)

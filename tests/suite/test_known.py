@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from helpers import ADD, cases, outcomes, run, save, suite
 
-from checkmodel.suite.known import Known, KnownFile
+from checkmodel.suite.results.known import Known, KnownFile
 from checkmodel.system import host
 from checkmodel.values.endings import ending_of
 from checkmodel.values.errors import UsageError

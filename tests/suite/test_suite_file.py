@@ -7,8 +7,8 @@ from helpers import ADD, damaged, expanded, save, suite
 from hypothesis import given, settings
 
 from checkmodel import UsageError
-from checkmodel.suite import suite_file
-from checkmodel.suite.expansion import expand
+from checkmodel.suite.reading import suite_file
+from checkmodel.suite.reading.expansion import expand
 
 CLEAN = "defaults:\n  rtol: 1.0e-5\n  no-cache: true\ncases:\n  - model: modèle 1.onnx\n    test: -O1 --threads=1\n"
 

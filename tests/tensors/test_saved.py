@@ -9,7 +9,7 @@ import pytest
 from checkmodel.tensors import saved as saved_references
 from checkmodel.tensors.tensor import to_value
 from checkmodel.values.ports import Signature
-from checkmodel.values.results import Side
+from checkmodel.values.results import SideSummary
 
 
 @pytest.mark.parametrize("renames", range(4))
@@ -17,7 +17,7 @@ def test_a_save_that_dies_at_any_rename_leaves_one_whole_reference(renames):
     def write(number, outputs):
         values = {f"y{index}": to_value(np.int64(number)) for index in range(outputs)}
         saved_references.save(
-            Path("ref"), ("m", ""), Side("ort"), Signature((), ()), [({"x": to_value(np.int64(number))}, values)]
+            Path("ref"), ("m", ""), SideSummary("ort"), Signature((), ()), [({"x": to_value(np.int64(number))}, values)]
         )
 
     write(1, outputs=3)

@@ -15,8 +15,8 @@ from checkmodel.backends.iree import passes as iree_passes
 from checkmodel.backends.program import Program
 from checkmodel.backends.traces import Snapshot, Trace
 from checkmodel.graph import walk
-from checkmodel.graph.computing import nodes_computing_in
 from checkmodel.graph.model import Model
+from checkmodel.graph.read.computed_types import nodes_computing_in
 from checkmodel.graph.signature import signature_of
 from checkmodel.graph.writing import write_copy
 from checkmodel.system import host

@@ -14,9 +14,9 @@ from checkmodel.backends.openvino import dialect, formats, messages
 from checkmodel.backends.openvino.survey import survey
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
-from checkmodel.graph.computing import mentioned_types, nodes_computing_in
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import named_copy
+from checkmodel.graph.read.computed_types import mentioned_types, nodes_computing_in
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.packages import install_hint, package_folder, package_version
 from checkmodel.tensors import dtypes

@@ -18,8 +18,8 @@ from checkmodel.backends.nnpa_device import Nnpa, level_of, missing_level, satur
 from checkmodel.backends.ort import dialect, messages, widening
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
-from checkmodel.graph.computing import nodes_computing_in
 from checkmodel.graph.model import Model
+from checkmodel.graph.read.computed_types import nodes_computing_in
 from checkmodel.graph.signature import pin_inputs, signature_of
 from checkmodel.graph.writing import write_copy
 from checkmodel.inputs.grammar import parse_shapes

@@ -8,7 +8,7 @@ from dataclasses import replace
 from checkmodel.backends.api import Job
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
-from checkmodel.graph.computing import computes
+from checkmodel.graph.read.computed_types import computes
 from checkmodel.tensors.protos import pb
 
 _WIDENED_VALUE = "InsertedPrecisionFreeCast_"

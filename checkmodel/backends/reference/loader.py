@@ -13,9 +13,9 @@ from onnx.reference import ReferenceEvaluator
 
 from checkmodel.backends.whole_model import read_whole
 from checkmodel.graph import walk
-from checkmodel.graph.inline import without_functions
+from checkmodel.graph.rewrite.inline import without_functions
+from checkmodel.graph.rewrite.widen import widen
 from checkmodel.graph.signature import port_of
-from checkmodel.graph.widen import widen
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.tensor import Values, to_python
 

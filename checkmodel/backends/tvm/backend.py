@@ -10,8 +10,8 @@ from checkmodel.backends import tools
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.program import Program
 from checkmodel.backends.tvm import dialect, messages
-from checkmodel.graph.computing import nodes_computing_in
 from checkmodel.graph.model import Model
+from checkmodel.graph.read.computed_types import nodes_computing_in
 from checkmodel.system.packages import install_hint, package_folder, package_version
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from checkmodel.backends import registry
 from checkmodel.backends.api import Backend
-from checkmodel.diagnose.candidates import Candidate
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.candidates import Candidate
+from checkmodel.diagnose.experiments.observations import Condition, Observation
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.minimise import minimise
-from checkmodel.diagnose.observations import Condition, Observation
 
 _MOST_CURES = 3
 

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
 from checkmodel.backends.traces import Snapshot, Trace
-from checkmodel.compare.outputs import compare_outputs
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding, GuiltyPass
 from checkmodel.diagnose.passes.cures import without
 from checkmodel.diagnose.problem import Problem
+from checkmodel.tolerance.comparison import compare_outputs
 from checkmodel.values.text import listing
 
 _IsWrong = Callable[[Snapshot], bool | None]  # None if it cannot tell

@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from checkmodel.diagnose import format_kinds
-from checkmodel.diagnose.experiments import Experiments, Unanswered
+from checkmodel.diagnose.experiments.runs import Experiments, Unanswered
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.flag_search import find_flags
-from checkmodel.diagnose.kinds import Judgement, classify
+from checkmodel.diagnose.kinds import on_device
+from checkmodel.diagnose.kinds.classify import Judgement, classify
 from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reduce.changed_nodes import changed_nodes
@@ -22,7 +22,7 @@ _FURTHEST_AMENDS = 3  # units after a difference, within which the test model ma
 
 def judgement_of(experiments: Experiments, problem: Problem, recording: Recording, finding: Finding) -> Judgement:
     if finding.observation.explained:
-        return format_kinds.classify(experiments, problem, recording, finding)
+        return on_device.classify(experiments, problem, recording, finding)
     return classify(experiments, problem, finding.candidate, finding.observation, finding.models_differ)
 
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from checkmodel.diagnose.candidates import Candidate
+from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.reduce.recording import Recording
-from checkmodel.graph import inline, walk
+from checkmodel.graph import walk
 from checkmodel.graph.names import name_nodes
+from checkmodel.graph.rewrite import inline
 from checkmodel.graph.signature import dims_of, type_of
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, Values

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from checkmodel.diagnose.candidates import Candidate
+from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.tensors.protos import pb

@@ -6,12 +6,12 @@ import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.observations import Condition, as_large_as, deviates, mismatches, same_failure_as
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding, Findings
 from checkmodel.diagnose.flag_search import GuiltyFlags, find_flags, is_cheap_to_search
-from checkmodel.diagnose.kinds import first_judgement, is_convincing
+from checkmodel.diagnose.kinds.classify import first_judgement, is_convincing
 from checkmodel.diagnose.minimise import minimise
-from checkmodel.diagnose.observations import Condition, as_large_as, deviates, mismatches, same_failure_as
 from checkmodel.diagnose.passes.cures import without
 from checkmodel.diagnose.reduce import sites
 from checkmodel.diagnose.reduce.blame import Blame, judgement_of

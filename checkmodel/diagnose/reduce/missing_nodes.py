@@ -6,13 +6,13 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from checkmodel.diagnose.candidates import Candidate
-from checkmodel.diagnose.experiments import Experiments
-from checkmodel.diagnose.kinds import distance
-from checkmodel.diagnose.observations import Observation
+from checkmodel.diagnose.experiments.candidates import Candidate
+from checkmodel.diagnose.experiments.observations import Observation
+from checkmodel.diagnose.experiments.runs import Experiments
+from checkmodel.diagnose.kinds.classify import distance
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
-from checkmodel.graph.quantised import float_operator
+from checkmodel.graph.rewrite.quantised import float_operator
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Values
 

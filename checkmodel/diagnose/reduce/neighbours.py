@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk

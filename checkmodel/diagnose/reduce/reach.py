@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from checkmodel.backends import choice
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.observations import Observation
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding
-from checkmodel.diagnose.kinds import distance
-from checkmodel.diagnose.observations import Observation
+from checkmodel.diagnose.kinds.classify import distance
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.tensors.tensor import Values
 

@@ -16,13 +16,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from checkmodel.backends.api import Backend
-from checkmodel.checking.plan import Plan
-from checkmodel.diagnose.candidates import Build, Candidate
-from checkmodel.diagnose.experiments import Experiments
-from checkmodel.diagnose.observations import tight_rules
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.diagnose.experiments.candidates import Build, Candidate
+from checkmodel.diagnose.experiments.observations import tight_rules
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.graph import walk
-from checkmodel.graph.cut import Cutter, enclose
-from checkmodel.graph.infer import Types
+from checkmodel.graph.read.value_types import Types
+from checkmodel.graph.rewrite.cut import Cutter, enclose
 from checkmodel.graph.signature import dims_of, open_orders, tensor_type, type_of
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from checkmodel.backends.api import Backend
-from checkmodel.diagnose.experiments import Experiments
-from checkmodel.diagnose.observations import Observation
+from checkmodel.diagnose.experiments.observations import Observation
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 
 Site = tuple[Unit, ...]  # in the order of the culprit's own units

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from checkmodel.backends.api import Backend
-from checkmodel.diagnose.candidates import Candidate
-from checkmodel.diagnose.experiments import Experiments
-from checkmodel.diagnose.observations import Condition
+from checkmodel.diagnose.experiments.candidates import Candidate
+from checkmodel.diagnose.experiments.observations import Condition
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.reduce.recording import Recording
 from checkmodel.graph.signature import type_of
 from checkmodel.tensors.protos import pb

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.problem import Problem
 from checkmodel.tensors.layout import FIRST_DATA_SET
-from checkmodel.values.results import Result, Side
+from checkmodel.values.results import Result, SideSummary
 from checkmodel.values.terms import KIND_MEANINGS
 from checkmodel.values.text import printable, printable_lines
 from checkmodel.version import VERSION
@@ -64,7 +64,7 @@ def _facts(problem: Problem, finding: Finding, result: Result) -> Iterator[str]:
     yield f"checkmodel {VERSION}, Python {platform.python_version()}"
 
 
-def _side(side: Side) -> str:
+def _side(side: SideSummary) -> str:
     how = " (emulated)" if side.emulated else " (a simulation, not hardware)" if side.simulated else ""
     if side.compiler:
         how += f", {_code(side.compiler)} with SHA-256 {side.compiler_sha256}"

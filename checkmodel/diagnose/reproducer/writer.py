@@ -12,9 +12,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from checkmodel.backends.api import Backend
-from checkmodel.checking.interface import element_types
-from checkmodel.diagnose.candidates import Build
-from checkmodel.diagnose.experiments import Experiments, Unanswered
+from checkmodel.checking.plan.interface import element_types
+from checkmodel.diagnose.experiments.candidates import Build
+from checkmodel.diagnose.experiments.runs import Experiments, Unanswered
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reproducer.summary import summary

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
-from checkmodel.diagnose.node_errors import accumulated_errors, node_errors
+from checkmodel.diagnose.reduce.node_errors import accumulated_errors, node_errors
 
 
 def follow(experiments: Experiments, findings: Findings) -> None:

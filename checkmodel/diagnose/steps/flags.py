@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.observations import mismatches, same_failure_as
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.flag_search import find_flags
-from checkmodel.diagnose.observations import mismatches, same_failure_as
 
 
 def search(experiments: Experiments, findings: Findings) -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from checkmodel.diagnose import overflow
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.flag_search import GuiltyFlags
+from checkmodel.diagnose.narrow import overflow
 from checkmodel.graph import walk
-from checkmodel.graph.widen import widen_halves
+from checkmodel.graph.rewrite.widen import widen_halves
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.tensor import Tensor, Value, as_float_type
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.observations import as_large_as, same_failure_as
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.flag_search import is_cheap_to_search
-from checkmodel.diagnose.observations import as_large_as, same_failure_as
 from checkmodel.diagnose.reduce.blame import judgement_of
 from checkmodel.diagnose.reduce.culprits import CulpritSearch
 from checkmodel.diagnose.reduce.reach import reach

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from checkmodel.diagnose.experiments import Experiments, Unanswered
+from checkmodel.diagnose.experiments.runs import Experiments, Unanswered
 from checkmodel.diagnose.findings import Finding, Findings, GuiltyPass
 from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.passes.stages import StageSearch

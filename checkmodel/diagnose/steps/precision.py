@@ -6,14 +6,16 @@ What is off by more than the format explains is a fault. If nothing is, the node
 from __future__ import annotations
 
 from checkmodel.backends.device import Device, NumberFormat
-from checkmodel.checking.formats import only_simulates
-from checkmodel.diagnose import format_range, keep_in_float, node_errors, own_faults
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.checking.yardstick.formats import only_simulates
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
-from checkmodel.diagnose.keep_off import find_nodes_to_keep_off, immovable, lasting_flags
-from checkmodel.diagnose.kinds import Judgement
-from checkmodel.diagnose.mixed_model import Mixer
+from checkmodel.diagnose.kinds import out_of_range
+from checkmodel.diagnose.kinds.classify import Judgement
+from checkmodel.diagnose.narrow import keep_in_float, own_faults
+from checkmodel.diagnose.narrow.keep_on_cpu import find_nodes_to_keep_off, immovable, lasting_flags
+from checkmodel.diagnose.narrow.mixed_model import Mixer
 from checkmodel.diagnose.problem import narrow_device_of
+from checkmodel.diagnose.reduce import node_errors
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.diagnose.steps import flags, nodes
 from checkmodel.graph import walk
@@ -38,7 +40,7 @@ def rank_nodes(experiments: Experiments, findings: Findings) -> None:
         overall.judgement = Judgement("precision-loss", "the simulation changes nothing but the number format")
     elif overall.observation.explained:
         is_excused = any(result.excused for result in overall.observation.tight)
-        if is_excused and (name := format_range.first_too_large(recording, narrow)):
+        if is_excused and (name := out_of_range.first_too_large(recording, narrow)):
             findings.notes.append(f"{name} has NaN, infinities or other values that {narrow.name} cannot hold")
         if overall.observation.deviates and _reduces_to_a_fault(experiments, findings):
             return

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 
 from checkmodel.backends import choice
 from checkmodel.backends.api import Backend
-from checkmodel.checking.feeding import shapes_of
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.checking.sources.choose import shapes_of
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
-from checkmodel.diagnose.kinds import distance
-from checkmodel.diagnose.node_errors import QUANTISED, narrower_format
+from checkmodel.diagnose.kinds.classify import distance
 from checkmodel.diagnose.problem import narrow_device_of
+from checkmodel.diagnose.reduce.node_errors import QUANTISED, narrower_format
 from checkmodel.diagnose.reduce.recording import Recording, Unrecordable
 from checkmodel.diagnose.steps import whole_model
 from checkmodel.execution.runner import Outcome
-from checkmodel.graph import inline, quantised
+from checkmodel.graph.rewrite import inline, quantised
 from checkmodel.graph.signature import pin_inputs
 
 

@@ -5,12 +5,12 @@ Reducing mere rounding would blame many innocent nodes, slowly. A large error is
 
 from __future__ import annotations
 
-from checkmodel.checking.formats import only_simulates
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.checking.yardstick.formats import only_simulates
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings, whole_failure
-from checkmodel.diagnose.kinds import classify
-from checkmodel.diagnose.node_errors import narrower_format
+from checkmodel.diagnose.kinds.classify import classify
 from checkmodel.diagnose.problem import Problem, narrow_device_of, problem_of
+from checkmodel.diagnose.reduce.node_errors import narrower_format
 from checkmodel.diagnose.steps import flags
 
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from checkmodel.diagnose.experiments import Experiments
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.flag_search import GuiltyFlags
-from checkmodel.diagnose.kinds import Judgement
+from checkmodel.diagnose.kinds.classify import Judgement
 from checkmodel.graph import walk
 from checkmodel.graph.names import named_copy
 from checkmodel.tensors.protos import pb

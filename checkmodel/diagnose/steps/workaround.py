@@ -9,10 +9,10 @@ from dataclasses import replace
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.comparing import compare_trials, figures_of
-from checkmodel.diagnose.experiments import Experiments, Unanswered
+from checkmodel.diagnose.experiments.observations import mismatches
+from checkmodel.diagnose.experiments.runs import Experiments, Unanswered
 from checkmodel.diagnose.findings import Findings
-from checkmodel.diagnose.keep_off import keeping_off, lasting_flags
-from checkmodel.diagnose.observations import mismatches
+from checkmodel.diagnose.narrow.keep_on_cpu import keeping_off, lasting_flags
 from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.problem import Problem, leaves_idle
 from checkmodel.values.case import Flags

@@ -10,13 +10,14 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from checkmodel.graph import inline, walk
-from checkmodel.graph.cut import enclose
+from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import name_nodes
+from checkmodel.graph.read.usage import Usage
+from checkmodel.graph.read.valid_values import valid_values
+from checkmodel.graph.rewrite import inline
+from checkmodel.graph.rewrite.cut import enclose
 from checkmodel.graph.signature import dims_of, tensor_type
-from checkmodel.graph.usage import Usage
-from checkmodel.graph.valid_values import valid_values
 from checkmodel.hunt.generator.sketch import Sketch
 from checkmodel.hunt.generator.validity import Invalid, require_valid
 from checkmodel.inputs.generate import Recipe, generate

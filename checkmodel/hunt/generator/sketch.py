@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import onnx.parser
 
 from checkmodel.graph import walk
-from checkmodel.graph.inline import without_functions
+from checkmodel.graph.rewrite.inline import without_functions
 from checkmodel.graph.signature import port_of
 from checkmodel.tensors import dtypes, pb_files
 from checkmodel.tensors.dtypes import Array, DType

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from checkmodel.graph import walk
-from checkmodel.graph.building import make_node
+from checkmodel.graph.rewrite.new_nodes import make_node
 from checkmodel.nnpa.simulation.patterns import recognise_gelu, recognise_layer_norm
 from checkmodel.nnpa.simulation.steps import Context, Flow, Step, other_operand
 from checkmodel.tensors.dtypes import Array

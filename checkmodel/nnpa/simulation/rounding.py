@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from checkmodel.graph import walk
-from checkmodel.graph.building import make_node
+from checkmodel.graph.rewrite.new_nodes import make_node
 from checkmodel.graph.writing import WeightFile
 from checkmodel.nnpa import dlfloat16
 from checkmodel.nnpa.simulation.steps import Context, Step

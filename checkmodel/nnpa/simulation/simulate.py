@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from checkmodel.graph import walk
-from checkmodel.graph.infer import Types
-from checkmodel.graph.inline import without_functions
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import name_nodes, named_copy
+from checkmodel.graph.read.value_types import Types
+from checkmodel.graph.rewrite.inline import without_functions
 from checkmodel.graph.signature import pin_inputs
 from checkmodel.graph.writing import WeightFile, write_outline
 from checkmodel.nnpa.config import Rule, Settings

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from checkmodel.graph import walk
-from checkmodel.graph.infer import Types
+from checkmodel.graph.read.value_types import Types
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Dim

@@ -8,7 +8,7 @@ from random import Random
 import numpy as np
 import onnx
 
-from checkmodel.graph import inline
+from checkmodel.graph.rewrite import inline
 from checkmodel.hunt.generator.mutators.edits import Aspect, Edit
 from checkmodel.hunt.generator.sketch import USUAL_SIZE, Sketch, Source, schema_of
 from checkmodel.tensors import dtypes

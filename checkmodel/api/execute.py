@@ -1,0 +1,75 @@
+"""A check, then its diagnosis: for Python callers, the command and suites alike."""
+
+from __future__ import annotations
+
+import shlex
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from checkmodel.backends.choice import AUTO
+from checkmodel.checking.bisecting import bisect_verdict
+from checkmodel.checking.checker import Evidence, run_check
+from checkmodel.execution.runner import Runner
+from checkmodel.report import json_file
+from checkmodel.system.cleanup import scratch_place
+from checkmodel.values import options
+from checkmodel.values.case import Case, label_of
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import Result
+from checkmodel.values.terms import Status
+
+_DIAGNOSED: tuple[Status, ...] = ("mismatch", "test-failed", "reference-failed")
+
+
+def execute(
+    case: Case,
+    runner: Runner,
+    pictures: bool = False,
+    inspect: Callable[[Evidence], None] | None = None,
+    save_in: Path | None = None,
+) -> Result:
+    """Check and diagnose. `save_in` is the default of --save-ref. Bad input raises UsageError or OSError."""
+    started = time.monotonic()
+    sought = _sought(case) if case.bisect_for else None
+    with scratch_place() as scratch:
+        saving = replace(case, save_ref=case.save_ref or save_in)
+        evidence = run_check(saving, runner, scratch, pictures or bool(case.html or case.json))
+        if inspect:
+            inspect(evidence)
+        result = replace(evidence.result, command=_command(case, evidence.result))
+        if (case.diagnose or case.reproducer) and result.status in _DIAGNOSED:
+            from checkmodel.diagnose.run import diagnose
+
+            scratch.mkdir(exist_ok=True)
+            result = replace(result, diagnosis=diagnose(evidence, runner, scratch))
+    bisect = None if sought is None else bisect_verdict(result, sought)
+    return replace(result, bisect=bisect, seconds=round(time.monotonic() - started, 3))
+
+
+def _sought(case: Case) -> Result:
+    """The failure of --bisect-for. In a suite's results, it is the one of this model."""
+    assert case.bisect_for
+    results = (record.result for record in json_file.read_summary(case.bisect_for)[0])
+    failed = [result for result in results if result.status not in ("pass", "error", "skipped")]
+    if len(failed) > 1:
+        failed = [result for result in failed if result.model == label_of(case.model)] or failed
+    if len(failed) != 1:
+        raise UsageError(f"--bisect-for {case.bisect_for} must hold one failed check, and it holds {len(failed)}")
+    return failed[0]
+
+
+def _command(case: Case, result: Result) -> str | None:
+    if case.backend in (None, AUTO) and case.test_backend in (None, AUTO) and result.test:
+        case = replace(case, test_backend=None, backend=result.test.backend)
+        if (
+            result.reference
+            and not result.reference.source
+            and result.reference.backend not in (case.backend, "golden")
+        ):
+            case = replace(case, ref_backend=result.reference.backend)
+    arguments = options.to_arguments(
+        replace(case, diagnose=False, reproducer=None, budget=Case.budget, bisect_for=None)
+    )
+    return None if arguments is None else shlex.join(["checkmodel", *arguments])

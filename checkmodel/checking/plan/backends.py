@@ -1,0 +1,104 @@
+"""Which backend, compiler and flags each side gets."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from checkmodel.backends import choice, registry
+from checkmodel.backends.api import Backend
+from checkmodel.execution import digests
+from checkmodel.execution.cache import Cache
+from checkmodel.execution.runner import Outcome
+from checkmodel.graph.model import Model
+from checkmodel.values.case import Case, Flags
+from checkmodel.values.errors import StageFailure
+from checkmodel.values.results import Failure, Notice, SideSummary
+from checkmodel.values.terms import Role
+
+
+class Sides(NamedTuple):
+    reference: Backend | None  # None where stored outputs stand in
+    test: Backend
+    warnings: list[Notice]
+    simulation: Case | None = None  # what to check instead, if `auto` chose a compiler that does not support the model
+
+    def by_role(self) -> dict[Role, Backend]:
+        return {"reference": self.reference, "test": self.test} if self.reference else {"test": self.test}
+
+
+class SideFailed(Exception):
+    """A side failed before the check had inputs: its plug-in raised, or a model that only it reads did not compile."""
+
+    def __init__(self, failure: Failure, side: SideSummary) -> None:
+        self.failure, self.side = failure, side
+
+
+def configure_sides(case: Case, model: Model, test_model: Model) -> Sides:
+    auto = _choose_auto(case, test_model)
+    ref_name, test_name = _names(case, auto.backend)
+    warnings = [auto.notice] if auto.notice else []
+    reference = None
+    if case.golden is None and not case.skip_ref:
+        kind = registry.find(ref_name)
+        reference = _create("reference", kind, _reference_flags(case, kind), case.ref_compiler, model)
+    kind = registry.find(test_name)
+    if case.extra:
+        flags = _reference_flags(case, kind) + case.extra
+    else:
+        flags = kind.levels[-1:] if case.test is None else case.test
+    test = _create("test", kind, flags, case.test_compiler, test_model)
+    for side, folder, backend in (("ref", case.cache_ref_model, reference), ("test", case.cache_test_model, test)):
+        if folder and not (backend and backend.has_builds):
+            warnings.append(Notice("option-unused", f"--cache-{side}-model does nothing: that side builds no files"))
+    ref_name, test_name = _names(case, choice.SIMULATOR)
+    simulation = replace(case, ref_backend=ref_name, test_backend=test_name) if auto.may_simulate else None
+    return Sides(reference, test, warnings, simulation)
+
+
+def _names(case: Case, for_auto: str) -> tuple[str, str]:
+    ref_name, test_name = (for_auto if name == choice.AUTO else name for name in choice.names_for(case))
+    return ref_name, test_name
+
+
+def _choose_auto(case: Case, test_model: Model) -> choice.Auto:
+    ref_name, test_name = choice.names_for(case)
+    open_sides = []
+    if ref_name == choice.AUTO and case.golden is None and not case.skip_ref:
+        open_sides.append((case.ref_compiler, case.ref or ()))
+    if test_name == choice.AUTO:
+        open_sides.append((case.test_compiler, (*(case.ref or ()), *case.extra) if case.extra else case.test or ()))
+    return choice.choose_auto(open_sides, test_model.outline is not None) if open_sides else choice.Auto(choice.AUTO)
+
+
+def _reference_flags(case: Case, kind: type[Backend]) -> Flags:
+    return kind.levels[:1] if case.ref is None else case.ref
+
+
+def _create(role: Role, kind: type[Backend], flags: Flags, compiler: str | None, model: Model) -> Backend:
+    try:
+        return registry.create(kind, flags, compiler, model)
+    except StageFailure as error:
+        failure = Failure(role, "compile", error.symptom, error.message, error.unsupported)
+        raise SideFailed(failure, SideSummary(kind.name, flags=list(flags))) from None
+
+
+def summarise(backend: Backend, outcome: Outcome, cache: Cache) -> SideSummary:
+    file = backend.compiler_file
+    return SideSummary(
+        backend=backend.name,
+        version=backend.version,
+        flags=list(backend.flags),
+        arch=backend.arch,
+        simulated=backend.simulated,
+        emulated=backend.emulated,
+        cached=outcome.cached,
+        hidden_flags=list(backend.hidden_flags),
+        accelerator=outcome.accelerator,
+        seconds=round(outcome.seconds, 3),
+        compiler=str(file) if file else None,
+        compiler_sha256=digests.of_file(file, cache) if file and file.is_file() else None,
+        identity=outcome.identity,
+        timing=outcome.timing,
+        precision=outcome.precision,
+    )

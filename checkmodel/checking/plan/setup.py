@@ -1,0 +1,61 @@
+"""A case's models, backends and caches, opened."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from checkmodel.checking.plan.backends import Sides, configure_sides
+from checkmodel.checking.plan.models import open_model
+from checkmodel.execution.cache import Cache, default_folder
+from checkmodel.execution.job import Caches, Request
+from checkmodel.execution.runner import Runner
+from checkmodel.graph import walk
+from checkmodel.graph.model import Model
+from checkmodel.graph.writing import with_pinned_random
+from checkmodel.tensors.tensor import Values
+from checkmodel.values.case import Case
+from checkmodel.values.terms import Role
+
+
+@dataclass(frozen=True)
+class Setup:
+    case: Case
+    model: Model
+    test_model: Model
+    sides: Sides
+    cache: Cache
+    temporary_cache: Cache
+    outlives_check: bool  # whether `cache` does
+    scratch: Path
+
+    def request(self, role: Role, inputs: list[Values], reuse_outputs: bool = False) -> Request:
+        case = self.case
+        model, own = (
+            (self.model, case.cache_ref_model) if role == "reference" else (self.test_model, case.cache_test_model)
+        )
+        caches = Caches(self.cache, Cache(own) if own else self.cache, self.temporary_cache)
+        compiler_id = (case.compiler_id or os.environ.get("CHECKMODEL_COMPILER_ID", "")).strip()
+        return Request(
+            role, self.sides.by_role()[role], model, inputs, case.timeout, caches, compiler_id, reuse_outputs
+        )
+
+
+def set_up(case: Case, runner: Runner, scratch: Path) -> Setup:
+    # Even without the cache, the two sides and an .mlir model's two compiles share their work.
+    temporary = runner.shared_cache or Cache(scratch / "cache")
+    cache = temporary if case.no_cache else Cache(case.cache_dir or default_folder())
+    model = test_model = _open(case, case.model, scratch / "reference")
+    if case.test_model is not None:
+        test_model = _open(case, case.test_model, scratch / "test")
+    lasting = not case.no_cache or runner.shared_cache is not None
+    sides = configure_sides(case, model, test_model)
+    return Setup(case, model, test_model, sides, cache, temporary, lasting, scratch)
+
+
+def _open(case: Case, source: object, folder: Path) -> Model:
+    model = open_model(source, folder)
+    if case.pin_random and walk.unseeded_random_nodes(model.proto, surely=False):
+        return with_pinned_random(model, case.seed, folder / "pinned" / "model.onnx")
+    return model

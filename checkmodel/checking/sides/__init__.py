@@ -1,0 +1,1 @@
+"""What computes a trial's outputs."""

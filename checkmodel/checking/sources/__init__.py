@@ -1,0 +1,1 @@
+"""Where a check's trials come from."""

@@ -1,0 +1,1 @@
+"""How far two outputs may differ, and why."""

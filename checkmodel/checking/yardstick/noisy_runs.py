@@ -1,0 +1,113 @@
+"""Running a jittered model: each input set without noise, with gentle noise and with strong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from checkmodel.checking.evaluators import first_line
+from checkmodel.execution.runner import Outcome
+from checkmodel.graph import walk
+from checkmodel.graph.model import Model
+from checkmodel.graph.rewrite.noise_nodes import noise_inputs
+from checkmodel.tensors.tensor import Values, tensors_in, values_digest
+from checkmodel.tolerance.allowances import GENTLE, STRONG
+
+# A small model is cheap to run often. In a large one, many elements make up for few runs.
+_SMALL_BYTES, _MANY_ELEMENTS = 2**21, 256
+_RUNS_OF_SMALL, _RUNS_OF_LARGE, _RUNS_FOR_FEW_ELEMENTS, _LEAST_STRONG_RUNS = 8, 2, 4, 4
+_BYTES_AT_ONCE = 2**30  # of outputs, which wait on the disk
+LARGEST_OUTPUTS = 2**29
+
+
+class Unmeasurable(Exception):
+    """This evaluator is of no use for this model."""
+
+
+class _Noise(NamedTuple):
+    seed: int
+    strength: float
+
+
+_NONE, _NONE_AGAIN = _Noise(0, 0.0), _Noise(1, 0.0)
+
+
+class SetRuns(NamedTuple):
+    plain: Values
+    gentle: list[Values]
+    strong: list[Values]
+
+
+def byte_count(values: Values) -> int:
+    return sum(tensor.nbytes for tensor in tensors_in(list(values.values())))
+
+
+class NoisyRuns:
+    def __init__(
+        self,
+        model: Model,
+        sets: Sequence[Values],
+        expected: Sequence[Values],
+        decides: bool,
+        run: Callable[[list[Values]], Outcome],
+    ) -> None:
+        """Strong runs are needed only if the model `decides` by values that were rounded."""
+        self._model, self._sets, self._expected, self._decides, self._run = model, sets, expected, decides, run
+        self.complaint = ""  # about the first set that did not run
+
+    def by_trial(self) -> Iterator[tuple[int, SetRuns]]:
+        noises = {trial: self._noises(trial) for trial in range(len(self._sets))}
+        for group in self._groups(noises):
+            outputs = self._outputs({trial: noises[trial] for trial in group})
+            twice = [outputs[0, noise] for noise in (_NONE, _NONE_AGAIN) if (0, noise) in outputs]
+            if len({values_digest([found]) for found in twice}) > 1:
+                raise Unmeasurable("two runs without noise disagree")
+            for trial in (trial for trial in group if (trial, _NONE) in outputs):
+                ran = [noise for noise in noises[trial] if (trial, noise) in outputs]
+                gentle, strong = (
+                    [outputs[trial, n] for n in ran if abs(n.strength) == kind] for kind in (GENTLE, STRONG)
+                )
+                yield trial, SetRuns(outputs[trial, _NONE], gentle, strong)
+
+    def _noises(self, trial: int) -> list[_Noise]:
+        expected = self._expected[trial]
+        # An element of an input or an output stands for more work than a weight does.
+        size = sum(file.stat().st_size for file in self._model.data_files)
+        size += 4 * (byte_count(self._sets[trial]) + byte_count(expected))
+        fewest = min((sum(tensor.size for tensor in tensors_in(value)) for value in expected.values()), default=0)
+        gentle = _RUNS_OF_LARGE if fewest >= _MANY_ELEMENTS else _RUNS_FOR_FEW_ELEMENTS
+        gentle = _RUNS_OF_SMALL if size < _SMALL_BYTES else gentle
+        strong = max(gentle, _LEAST_STRONG_RUNS) if self._decides else 0
+        return [
+            *([_NONE] if trial else [_NONE, _NONE_AGAIN]),
+            *(_Noise(seed, GENTLE) for seed in range(gentle)),
+            # In opposite pairs, so that a value near a threshold is pushed to both sides of it.
+            *(_Noise(100 + run // 2, STRONG * (-1) ** run) for run in range(strong)),
+        ]
+
+    def _groups(self, noises: dict[int, list[_Noise]]) -> list[list[int]]:
+        groups: list[list[int]] = []
+        room = 0
+        for trial, expected in enumerate(self._expected):
+            if (size := byte_count(expected)) > LARGEST_OUTPUTS:
+                continue
+            if (room := room - size * len(noises[trial])) < 0 or not groups:
+                groups.append([])
+                room = _BYTES_AT_ONCE - size * len(noises[trial])
+            groups[-1].append(trial)
+        return groups
+
+    def _outputs(self, noises: dict[int, list[_Noise]]) -> dict[tuple[int, _Noise], Values]:
+        batches = [[(trial, noise) for trial in noises for noise in noises[trial]]]
+        if walk.has_seeded_nodes(self._model.proto):
+            # A generator goes on from run to run, and starts again with each load. So each noise gets a load.
+            kinds = dict.fromkeys(noise for _, noise in batches[0])
+            batches = [[(trial, noise) for trial in range(max(noises) + 1)] for noise in kinds]
+        outputs = {}
+        for batch in batches:
+            outcome = self._run([self._sets[trial] | noise_inputs(*noise) for trial, noise in batch])
+            if outcome.failure:
+                raise Unmeasurable(first_line(outcome.failure.message))
+            self.complaint = self.complaint or first_line(next(iter(outcome.rejected.values()), ""))
+            outputs.update({job: outcome.outputs[at] for at, job in enumerate(batch) if at not in outcome.rejected})
+        return outputs

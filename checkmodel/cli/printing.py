@@ -1,0 +1,23 @@
+"""--print-input and --print-output."""
+
+from __future__ import annotations
+
+from checkmodel.checking.checker import Evidence
+from checkmodel.tensors.tensor import describe, to_python
+from checkmodel.values.case import Case
+from checkmodel.values.text import printable_lines
+
+
+def printed_values(case: Case, evidence: Evidence) -> list[str]:
+
+    if evidence.plan and evidence.plan.feed.samples and (case.print_input or case.print_output):
+        return ["A data set's values are not printed; give one sample to --inputs to see them.\n"]
+    groups = [("input", evidence.plan.feed.sets)] if case.print_input and evidence.plan else []
+    if case.print_output:
+        groups += [("reference output", evidence.reference.outputs), ("test output", evidence.test.outputs)]
+    texts = []
+    for title, sets in groups:
+        for trial, values in enumerate(sets):
+            which = f" (trial {trial})" if len(sets) > 1 else ""
+            texts += [f"{title} {name}{which}: {describe(value)}\n{to_python(value)}" for name, value in values.items()]
+    return ["\n".join(printable_lines(text)) + "\n" for text in texts]

@@ -1,0 +1,1 @@
+"""What a diagnosis may try, and how each try is judged."""

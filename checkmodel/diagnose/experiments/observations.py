@@ -1,0 +1,102 @@
+"""What a candidate did, and whether that is the same failure."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+from checkmodel.tensors.tensor import Value, Values, tensors_in
+from checkmodel.tolerance.comparison import Rules
+from checkmodel.values.case import PerOutput
+from checkmodel.values.ports import OpenOrder
+from checkmodel.values.results import Failure, OutputResult
+
+TIGHT = 1e-4
+_SMALLER = 30
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_VARYING = re.compile(r"\{[^{}]*\}|\[[^\[\]]*\]|<[^<>]*>|\([^\s()]*\)|\S*([/0-9]|[a-z]_)\S*")
+_CAUSE = re.compile("error|assert|fatal|unreachable", re.IGNORECASE)
+# An error inside a body is reported through each node around it.
+_ENCLOSING = {"If", "Loop", "Scan"}
+
+
+@dataclass(frozen=True)
+class Observation:
+    failure: Failure | None
+    signature: tuple[str, ...] | None
+    loose: Sequence[OutputResult] = ()  # at the user's tolerance
+    tight: Sequence[OutputResult] = ()
+    outputs: Values = field(default_factory=dict)
+    explained: Rules | None = None  # what a device's number format explains, if `tight` is by that
+    shares: dict[str, float] = field(default_factory=dict)  # each failing output's worst error, over its size
+    device_is_idle: bool = False
+
+    @property
+    def share(self) -> float:
+        return max(self.shares.values(), default=0.0)
+
+    def of(self, names: Collection[str]) -> Observation:
+        """Only what concerns these outputs."""
+        loose, tight = ([result for result in own if result.name in names] for own in (self.loose, self.tight))
+        shares = {name: share for name, share in self.shares.items() if name in names}
+        return replace(self, loose=loose, tight=tight, shares=shares)
+
+    @property
+    def mismatches(self) -> bool:
+        return not all(result.passed for result in self.loose)
+
+    @property
+    def deviates(self) -> bool:
+        """By more than rounding usually does, in the format that it was computed in."""
+        return not all(result.passed for result in self.tight)
+
+    @property
+    def failing_names(self) -> list[str]:
+        return list(dict.fromkeys(result.name for result in (*self.loose, *self.tight) if not result.passed))
+
+
+Condition = Callable[[Observation], bool]  # what a candidate must do to count as failing
+
+
+def mismatches(observation: Observation) -> bool:
+    return observation.mismatches
+
+
+def deviates(observation: Observation) -> bool:
+    return observation.deviates
+
+
+def same_failure_as(first: Observation) -> Condition:
+    if first.failure:
+        return lambda observation: observation.signature == first.signature
+    return deviates if first.deviates else mismatches
+
+
+def as_large_as(first: Observation, fails: Condition) -> Condition:
+    """A far smaller error is another one."""
+    least = min(first.share, 1) / _SMALLER
+    return lambda observation: fails(observation) and observation.share >= least
+
+
+def signature_of(failure: Failure, names: Collection[str]) -> tuple[str, ...]:
+    """The stage, and the message without the names and numbers that change from one candidate to the next."""
+    first, *rest = failure.message.splitlines() or [""]
+    if failure.symptom != "error":
+        return failure.stage, failure.symptom
+    # A tool's first line only says that it failed.
+    cause = next(filter(_CAUSE.search, rest), "") if " exited with code " in first else ""
+    steady = _VARYING.sub(" ", _QUOTED.sub(" ", f"{first} {cause}"))
+    words = set(re.findall(r"[\w.]+", steady)) - _ENCLOSING
+    return (failure.stage, failure.symptom, *sorted(word for word in words if word.rstrip(".") not in names))
+
+
+def tight_share(value: Value) -> float:
+    return max([TIGHT, *(8 * tensor.dtype.epsilon for tensor in tensors_in(value) if tensor.dtype.inexact)])
+
+
+def tight_rules(expected: Values, size_of: Callable[[str], float], orders: Sequence[OpenOrder]) -> Rules:
+    """The user's tolerance is meant for outputs. Inside a graph it would blame the nodes that amplify an error."""
+    shares = {name: tight_share(value) for name, value in expected.items()}
+    atol = {name: share * size_of(name) for name, share in shares.items()}
+    return Rules(PerOutput(None, shares), PerOutput(None, atol), orders=tuple(orders))

@@ -1,0 +1,76 @@
+"""Keeping nodes off a device, on the CPU."""
+
+from __future__ import annotations
+
+import functools
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from checkmodel.backends.api import Backend
+from checkmodel.backends.device import Device
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.diagnose.experiments.runs import Experiments
+from checkmodel.diagnose.narrow.exempt_nodes import Exempt, find_nodes_to_exempt
+from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.reproducer.writer import free_paths
+from checkmodel.graph.model import Model
+from checkmodel.system.files import write_text
+from checkmodel.tensors.protos import pb
+
+_HEAVY = ("Conv", "MatMul", "Gemm", "LSTM", "GRU")
+
+
+def keeping_off(
+    experiments: Experiments, backend: Backend, model: Model, nodes: Sequence[pb.NodeProto]
+) -> Backend | None:
+    """The same side with these nodes on the CPU. None if it has no way to keep them there."""
+    if not nodes:
+        return backend
+    device = backend.describe_device()
+    added = device.keep_off(nodes, model, experiments.save_file) if device else None
+    return experiments.variant(backend, (*backend.given_flags, *added)) if added else None
+
+
+def immovable(
+    experiments: Experiments, problem: Problem, device: Device, nodes: list[pb.NodeProto]
+) -> list[pb.NodeProto]:
+    """Those that the compiler places whatever it is told. Its simulation would not know, and would propose them."""
+    if not device.simulation():
+        return []
+    model = problem.plan.test_model
+    backend = keeping_off(experiments, problem.suspect, model, nodes)
+    placed = experiments.placement(backend, model) if backend else None
+    return [node for node in nodes if placed and node.name in placed.nodes_on]
+
+
+def find_nodes_to_keep_off(
+    experiments: Experiments, problem: Problem, device: Device, trusted: Backend, ranked: list[pb.NodeProto]
+) -> Exempt | None:
+    """`ranked` are the placed nodes, the largest own error first."""
+    plan = problem.plan
+
+    def exempting(side: Backend, nodes: Sequence[pb.NodeProto]) -> Plan | None:
+        backend = keeping_off(experiments, side, plan.test_model, nodes)
+        return replace(plan, sides=plan.sides._replace(test=backend)) if backend else None
+
+    simulator = experiments.backend(*named) if (named := device.simulation()) else None
+    real = functools.partial(exempting, problem.suspect)
+    simulated = functools.partial(exempting, simulator) if simulator else None
+    heavy = [node for node in ranked if node.op_type in _HEAVY]
+    return find_nodes_to_exempt(experiments, problem, trusted, ranked, heavy or ranked, real, simulated)
+
+
+def lasting_flags(plan: Plan, device: Device, nodes: Sequence[pb.NodeProto]) -> str | None:
+    """Flags that keep the nodes off the device, by a file that outlives the diagnosis, if one may be written."""
+
+    def save(name: str, text: str) -> Path:
+        folder = plan.case.reproducer or plan.cache.keepsakes("device-configs")
+        paths = free_paths(folder, Path(name).stem, Path(name).suffix)
+        path = next(path for path in paths if not path.exists() or path.read_bytes() == text.encode())
+        write_text(path, text)
+        return path
+
+    may_write = plan.case.reproducer or not plan.case.no_cache
+    return shlex.join(device.keep_off(nodes, plan.test_model, save) or ()) if may_write else None

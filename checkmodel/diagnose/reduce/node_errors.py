@@ -1,0 +1,121 @@
+"""Errors that no one node causes: each node's own, and how they add up along the graph."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import numpy as np
+
+from checkmodel.backends.api import Backend
+from checkmodel.backends.device import NumberFormat
+from checkmodel.diagnose.experiments.candidates import Candidate
+from checkmodel.diagnose.experiments.observations import Observation
+from checkmodel.diagnose.experiments.runs import Experiments
+from checkmodel.diagnose.reduce.recording import Recording, Unit
+from checkmodel.graph import walk
+from checkmodel.graph.read.computed_types import mentioned_types
+from checkmodel.graph.rewrite.quantised import CLAMPS, is_quantising
+from checkmodel.tensors import dtypes
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Value, tensors_in, typical_size
+from checkmodel.values.results import UNBOUNDED_SHARE, NodeError
+
+_MOST_ENTRIES = 1000
+_MASK, _FILL = -1e3, 1e8
+
+HALVES = {
+    dtypes.FLOAT16.code: NumberFormat("float16", 0.05),
+    dtypes.BY_NAME["bfloat16"].code: NumberFormat("bfloat16", 0.25),
+}
+QUANTISED = NumberFormat("quantisation", 0.75)
+
+
+def _formats(model: pb.ModelProto) -> set[NumberFormat]:
+    halves = {HALVES[code] for code in mentioned_types(model) if code in HALVES}
+    return halves | {QUANTISED} if any(map(is_quantising, walk.all_nodes(model))) else halves
+
+
+def narrower_format(trusted: pb.ModelProto | None, suspect: pb.ModelProto | None) -> NumberFormat | None:
+    """A number format that only the suspect model computes in."""
+    if trusted is None or suspect is None or trusted is suspect:
+        return None
+    return max(_formats(suspect) - _formats(trusted), key=lambda found: found.worst_share, default=None)
+
+
+def fused_units(recording: Recording) -> list[Unit]:
+    """Units in which a Conv keeps its BatchNormalization, since compilers fold the two before they round."""
+    nodes, producer = recording.suspect.nodes, recording.suspect.producer
+    folded = [node.input[0] for node in nodes if node.op_type == "BatchNormalization" and node.input[0] in producer]
+    return recording.units_without([name for name in folded if nodes[producer[name]].op_type == "Conv"])
+
+
+def main_node(recording: Recording, unit: Unit) -> pb.NodeProto:
+    """The node that a unit is known by: the trusted model's own, and a Conv rather than what is folded into it."""
+    nodes = [recording.trusted.nodes[index] for index in unit.trusted]
+    last = next((node for node in reversed(nodes) if node.op_type not in CLAMPS), nodes[-1])
+    return next((node for node in nodes if node.op_type in ("Conv", "MatMul", "Gemm")), last)
+
+
+def _size(value: Value) -> float:
+    """A peak that is far above the rest, as in a softmax or among squares, counts. A mask does not."""
+    floats = (tensor.numbers().astype(np.float64) for tensor in tensors_in(value) if tensor.dtype.kind == "float")
+    largest = max((float(np.abs(own[(own > _MASK) & (own < _FILL)]).max(initial=0)) for own in floats), default=0.0)
+    return max(typical_size(value), largest) or 1.0
+
+
+def shares(candidate: Candidate, observation: Observation, units: Iterable[Unit]) -> dict[Unit, float]:
+    """Each unit's worst error as a share of its output's size, where the candidate exposes one."""
+    errors = {result.name: math.inf if result.max_abs is None else result.max_abs for result in observation.loose}
+    found = {}
+    for unit in units:
+        if own := [errors[name] / _size(candidate.expected[name]) for name in unit.outputs if name in errors]:
+            found[unit] = min(max(own), UNBOUNDED_SHARE)
+    return found
+
+
+def _is_inexact(recording: Recording, unit: Unit) -> bool:
+    return any(tensor.dtype.inexact for name in unit.outputs for tensor in tensors_in(recording.values[name]))
+
+
+def own_errors(
+    experiments: Experiments, recording: Recording, units: Sequence[Unit], backend: Backend
+) -> Iterator[tuple[Unit, float]]:
+    """Run each unit alone on the trusted side's values."""
+    for done, unit in enumerate(units):
+        experiments.announce(f"measuring each node's own error: {done} of {len(units)}")
+        candidate = recording.candidate([unit]) if _is_inexact(recording, unit) else None
+        if candidate and candidate.expected:
+            yield from shares(candidate, experiments.observe(candidate, backend), [unit]).items()
+
+
+def accumulated_errors(
+    experiments: Experiments,
+    recording: Recording,
+    units: Sequence[Unit],
+    backend: Backend,
+    hidden: Collection[str] = (),
+) -> dict[Unit, float]:
+    """Run the whole graph with every value exposed, apart from those inside a fusion that is at fault."""
+    experiments.announce("following the error along the graph")
+    sampled = units[:: math.ceil(len(units) / _MOST_ENTRIES)]
+    candidate = recording.candidate(units, {name for unit in sampled for name in unit.outputs} - set(hidden))
+    return shares(
+        candidate, experiments.observe(candidate, backend), (unit for unit in sampled if _is_inexact(recording, unit))
+    )
+
+
+def node_errors(
+    recording: Recording, units: Sequence[Unit], own: dict[Unit, float], accumulated: dict[Unit, float]
+) -> list[NodeError]:
+    """In the graph's order. A long graph is thinned to the worst node of each stretch."""
+    entries = [
+        NodeError((node := main_node(recording, unit)).name, node.op_type, own.get(unit), accumulated.get(unit))
+        for unit in units
+        if unit in own or unit in accumulated
+    ]
+    stretch = math.ceil(len(entries) / _MOST_ENTRIES) or 1
+    return [
+        max(entries[start : start + stretch], key=lambda entry: (entry.own or 0, entry.accumulated or 0))
+        for start in range(0, len(entries), stretch)
+    ]

@@ -1,0 +1,83 @@
+"""How long a model's tables let its dynamic dimensions be, and how long its operators need them to be."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
+
+from checkmodel.graph import walk
+from checkmodel.graph.model import Model
+from checkmodel.graph.read.usage import Usage
+from checkmodel.tensors.protos import pb
+from checkmodel.values.ports import Dim, DimKey, Extent
+
+_KEEPS_POSITIONS = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Add", "Mul")
+_SUM = re.compile(r"(Add\(|d[0-9]+|[0-9]+|[,)])+")
+
+
+class _Bound(NamedTuple):
+    """An extent whose dimensions are not yet known: finding them takes the types of the whole graph."""
+
+    extent: Extent
+    length: Callable[[], Dim]
+
+
+def extents_of(
+    model: Model, dims: Mapping[str, tuple[int | DimKey, ...]], matters: Callable[[Extent], bool]
+) -> list[Extent]:
+    """`dims` has each input's sizes and open dimensions. Only the bounds that pass `matters` are worked out."""
+    keys = list(dict.fromkeys(key for shape in dims.values() for key in shape if not isinstance(key, int)))
+    named = {
+        name: tuple(key if isinstance(key, int) else f"d{keys.index(key)}" for key in shape)
+        for name, shape in dims.items()
+    }
+    usage, found = Usage(model, named), []
+    for extent, length in (bound for node in usage.nodes for bound in _bounds(usage, node)):
+        if not matters(extent) or isinstance(expression := length(), int):
+            continue
+        if expression and _SUM.fullmatch(expression):
+            offset = sum(map(int, re.findall(r"(?<![d0-9])[0-9]+", expression)))
+            summed = tuple(keys[int(number)] for number in re.findall(r"d([0-9]+)", expression))
+            most = None if extent.most is None else extent.most - offset
+            found.append(extent._replace(dims=summed, least=extent.least - offset, most=most))
+        elif extent.most:
+            found.append(extent._replace(is_certain=False))
+    return list(dict.fromkeys(found))
+
+
+def _bounds(usage: Usage, node: pb.NodeProto) -> Iterator[_Bound]:
+    op, table = walk.operator(node), usage.constant_dims(walk.operand(node, 0))
+    if op == "TopK" and (k := usage.constant(walk.operand(node, 1)) or [walk.attribute(node, "k", 0)]):
+        axis = walk.attribute(node, "axis", -1)
+        yield _Bound(Extent((), least=int(k[0])), lambda: usage.dim(node.input[0], axis))
+    elif op == "Gather" and table and (counter := _counter(usage, node.input[1])):
+        source, offset, is_certain = counter
+        most = table[walk.attribute(node, "axis", 0) % len(table)] - offset
+        if source.op_type == "Range":
+            extent = Extent((), most=most, is_certain=is_certain)
+            yield _Bound(extent, lambda: (usage.integers(source.input[1]) or [None])[0])
+        else:  # a running count of the tokens, which starts at 1
+            yield _Bound(Extent((), most=most - 1, is_certain=False), lambda: usage.dim(source.input[0], -1))
+    elif op == "Slice" and table and len(node.input) > 2 and usage.constant_dims(node.input[2]) is None:
+        # Slice itself stops at the table's end, and it is what follows that would fail.
+        axis = int((usage.constant(walk.operand(node, 3)) or [0])[0])
+        extent = Extent((), most=table[axis % len(table)], is_certain=False)
+        yield _Bound(extent, lambda: (usage.integers(node.input[2]) or [None])[0])
+
+
+def _counter(usage: Usage, name: str) -> tuple[pb.NodeProto, int, bool] | None:
+    """The node that counts the positions in `name`, the constant added to them, and whether that is all."""
+    offset, is_certain = 0, True
+    for _ in range(16):
+        node = usage.producer(name)
+        if node is None or node.op_type not in (*_KEEPS_POSITIONS, "Range", "CumSum"):
+            return None
+        if node.op_type == "CumSum" or (node.op_type == "Range" and usage.constant(node.input[2]) == [1]):
+            return node, offset, is_certain
+        if node.op_type == "Add" and (added := usage.constant(node.input[1])):
+            offset += int(max(added))
+        elif node.op_type in ("Add", "Mul"):
+            is_certain = False
+        name = walk.operand(node, 0)
+    return None

@@ -1,0 +1,200 @@
+"""What a model's own thresholds, trees and vocabularies say about the values worth drawing for its inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, NamedTuple, get_args
+
+from checkmodel.graph import arithmetic, flow, walk
+from checkmodel.graph.read import trees
+from checkmodel.graph.read.usage import Usage
+from checkmodel.tensors import dtypes
+from checkmodel.tensors.protos import pb
+from checkmodel.values.ports import Leaf, Port, Traits
+
+IntegerUse = Literal["any", "converted", "widened", "halved", "cautious"]
+
+_MOST_THRESHOLDS = 4096
+_INTEGER_CODES = [dtype.code for dtype in dtypes.ALL if dtype.kind == "int"]
+_PASSES_VALUES = arithmetic.MOVES - {"Shape", "Size", "Neg", "IsNaN", "IsInf", "OneHot", "If", "Loop", "Scan"} | {
+    "Cast",
+    "StringNormalizer",
+}
+_PASSES_EVERY_OPERAND = ("Concat", "Min", "Max", "Where", "ai.onnx.ml.FeatureVectorizer")
+_OWN_THRESHOLDS = {
+    **dict.fromkeys(("Floor", "Ceil", "Round"), (-2.5, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5)),
+    "HardSwish": (-3.0, 3.0),
+}
+_KEYS = ("keys_int64s", "keys_floats", "keys_strings", "cats_int64s", "cats_strings", "classes_strings")
+_POOLS = ("pool_int64s", "pool_strings", "stopwords")
+# No integer is too large for these.
+_TAKES_ANY_INTEGER = frozenset((
+    *arithmetic.COMPARISONS, *arithmetic.TREES, *("MatMulInteger", "ConvInteger", "DequantizeLinear", "Sign", "Not"),
+    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "ArgMax", "ArgMin", "TopK", "Unique", "NonZero"),
+    *("Shape", "Size"),
+))  # fmt: skip
+_SIZE_SLOTS = {
+    **dict.fromkeys(("ConstantOfShape", "HannWindow", "HammingWindow", "BlackmanWindow"), (0,)),
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "Pad", "OneHot", "Upsample", "CenterCropPad", "AffineGrid"), (1,)),
+    "Range": (0, 1, 2),
+    "Resize": (1, 2, 3),
+    "Loop": (0,),
+    "MelWeightMatrix": (0, 1),
+    "DFT": (1,),
+}
+
+
+class _Reader(NamedTuple):
+    """A node that reads the input's values, times `scale` and plus `shift`."""
+
+    node: pb.NodeProto
+    slot: int
+    scale: float
+    shift: float
+
+    def as_input(self, value: float) -> float:
+        return (value - self.shift) / self.scale
+
+
+def traits_of(usage: Usage, ports: Sequence[Port]) -> dict[str, Traits]:
+    nodes = list(walk.nested_nodes(usage.nodes))
+    sizes = [walk.operand(node, slot) for node in nodes for slot in _SIZE_SLOTS.get(walk.operator(node), ())]
+    # A loop that goes on until its values have settled is as long as they make it.
+    sizes += [
+        body.output[0].name for node in nodes if node.op_type == "Loop" for body in walk.bodies(node) if body.output
+    ]
+    sizing = flow.upstream(usage.graph, sizes)
+    return {port.name: _traits(usage, port, port.name in sizing) for port in ports}
+
+
+def inner_thresholds(usage: Usage) -> list[float]:
+    """The constants that any of the model's values are compared with or clipped to."""
+    nodes = [node for node in walk.nested_nodes(usage.nodes) if node.op_type in (*arithmetic.COMPARISONS, "Clip")]
+    return list(dict.fromkeys(value for node in nodes for value in _numbers(_constants_of(usage, node))))
+
+
+def _traits(usage: Usage, port: Port, sets_sizes: bool) -> Traits:
+    readers = list(_readers(usage, port.name))
+    thresholds, words, takes_nan = list[float](), list[str](), False
+    for reader in readers:
+        node, constants = reader.node, _constants_of(usage, reader.node)
+        thresholds += map(reader.as_input, _numbers(constants))
+        words += [
+            item.decode(errors="replace") if isinstance(item, bytes) else item
+            for item in constants
+            if isinstance(item, (str, bytes))
+        ]
+        replaces_nan = node.op_type == "Imputer" and math.isnan(walk.attribute(node, "replaced_value_float", 0.0))
+        takes_nan |= node.op_type == "IsNaN" or replaces_nan or trees.routes_missing_values(node)
+    distinct = list(dict.fromkeys(thresholds))
+    return Traits(
+        thresholds=tuple(distinct[:: len(distinct) // _MOST_THRESHOLDS + 1]),
+        words=tuple(words),
+        leaves=tuple(_leaves(usage, port.name)),
+        largest_integer=_largest_integer(usage, port) if port.element_type in _INTEGER_CODES else 0,
+        takes_nan=takes_nan,
+        sets_sizes=sets_sizes,
+    )
+
+
+def _integer_use(usage: Usage, name: str, is_widened: bool = False) -> IntegerUse:
+    """The most cautious that any reader of these integers calls for."""
+    uses: list[IntegerUse] = ["any"]
+    for node, slot in usage.readers(name):
+        op, target = walk.operator(node), dtypes.BY_CODE.get(walk.attribute(node, "to", 0))
+        by_constant = op in ("Div", "Mod") and not slot and min(usage.constant(node.input[1]) or [0]) > 0
+        if op == "Cast" and target and target.inexact:
+            uses.append("converted" if target.bits >= 32 else "halved")
+        elif op in _PASSES_VALUES and op != "Abs" and (not slot or op in _PASSES_EVERY_OPERAND):
+            widens = is_widened or (target is not None and target.bits >= 32)
+            uses += [_integer_use(usage, output, widens) for output in node.output[:1]]
+        elif not (op in _TAKES_ANY_INTEGER or arithmetic.quantises(node) or by_constant):
+            uses.append("widened" if is_widened and op in ("Add", "Sub", "ReduceSum") else "cautious")
+    return max(uses, key=get_args(IntegerUse).index)
+
+
+def _largest_integer(usage: Usage, port: Port) -> int:
+    bits = dtypes.of_code(port.element_type).bits
+    limits: dict[IntegerUse, int] = {
+        "any": 2**64,
+        "converted": 2**31,  # to a float, whose square must stay finite
+        "widened": 2**16 if bits <= 16 else 0,  # and then summed
+        "halved": 2**8 if bits <= 8 else 0,  # converted to a 16-bit float
+    }
+    return limits.get(_integer_use(usage, port.name), 0)
+
+
+def _readers(usage: Usage, name: str) -> Iterator[_Reader]:
+    pending, seen = [(name, 1.0, 0.0)], {name}
+    while pending:
+        current, scale, shift = pending.pop()
+        for node, slot in usage.readers(current):
+            yield _Reader(node, slot, scale, shift)
+            if node.output and node.output[0] not in seen and (step := _step(usage, node, slot)):
+                seen.update(node.output)
+                pending += [(output, scale * step[0], shift * step[0] + step[1]) for output in node.output if output]
+
+
+def _step(usage: Usage, node: pb.NodeProto, slot: int) -> tuple[float, float] | None:
+    """The factor and the term by which the node changes each value of an operand, if that is all that it does."""
+    op = walk.operator(node)
+    if op in _PASSES_VALUES and (slot == 0 or op in _PASSES_EVERY_OPERAND):
+        return 1.0, 0.0
+    other = _numbers(usage.constant(walk.operand(node, 1 - slot)) or []) if len(node.input) == 2 else []
+    if len(other) != 1 or not other[0]:
+        return (-1.0, 0.0) if op == "Neg" else None
+    [number] = other
+    return {
+        ("Add", slot): (1.0, number),
+        ("Mul", slot): (number, 0.0),
+        ("Sub", 0): (1.0, -number),
+        ("Sub", 1): (-1.0, number),
+        ("Div", 0): (1 / number, 0.0),
+    }.get((op, slot))
+
+
+def _numbers(constants: Sequence[Any]) -> list[float]:
+    return [
+        item for item in constants if isinstance(item, (int, float)) and not isinstance(item, bool) and abs(item) < 1e30
+    ]
+
+
+def _constants_of(usage: Usage, node: pb.NodeProto) -> list[Any]:
+    """The numbers or strings at which the node's behaviour changes."""
+    op = walk.operator(node)
+    if op in (*arithmetic.COMPARISONS, "Clip", "Min", "Max"):
+        bounds = [walk.attribute(node, name) for name in ("min", "max")]
+        return bounds + [value for name in node.input for value in usage.constant(usage.source(name)) or ()]
+    if op in arithmetic.TREES:
+        return [split.value for split in trees.splits_of(node, usage.elements).values()]
+    if op in ("ThresholdedRelu", "ai.onnx.ml.Binarizer"):
+        return [walk.attribute(node, "alpha", 1.0) if op == node.op_type else walk.attribute(node, "threshold", 0.0)]
+    if op == "Shrink":
+        return [sign * walk.attribute(node, "lambd", 0.5) for sign in (-1, 1)]
+    if op == "HardSigmoid" and (slope := walk.attribute(node, "alpha", 0.2)):
+        return [(edge - walk.attribute(node, "beta", 0.5)) / slope for edge in (0, 1)]
+    if keys := walk.attribute(node, "keys_tensor"):
+        return usage.elements(keys)
+    return [*_OWN_THRESHOLDS.get(op, ()), *(key for name in _KEYS + _POOLS for key in walk.attribute(node, name, ()))]
+
+
+def _leaves(usage: Usage, name: str, scaler: pb.NodeProto | None = None) -> Iterator[Leaf]:
+    """Of the trees that read the input's columns as they are, or through one Scaler."""
+    for node, _ in usage.readers(name):
+        if walk.operator(node) in arithmetic.TREES:
+            leaves = trees.leaves_of(trees.splits_of(node, usage.elements))
+            yield from (_unscaled(leaf, scaler) if scaler else leaf for leaf in leaves)
+        elif node.op_type in ("Cast", "Identity", "Imputer") or (node.op_type == "Scaler" and not scaler):
+            yield from _leaves(usage, node.output[0], node if node.op_type == "Scaler" else scaler)
+
+
+def _unscaled(leaf: Leaf, scaler: pb.NodeProto) -> Leaf:
+    offsets, scales = walk.attribute(scaler, "offset") or [0.0], walk.attribute(scaler, "scale") or [1.0]
+    found = {}
+    for column, bounds in leaf.items():
+        low, high = sorted(
+            edge / (scales[column % len(scales)] or 1) + offsets[column % len(offsets)] for edge in bounds
+        )
+        found[column] = low, high
+    return found

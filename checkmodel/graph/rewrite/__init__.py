@@ -1,0 +1,1 @@
+"""Changed copies of a model: parts of it, wider types, added noise, other forms."""

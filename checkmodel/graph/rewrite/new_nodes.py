@@ -1,0 +1,69 @@
+"""Adding nodes to a model, under names that it does not use."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from checkmodel.graph import walk
+from checkmodel.graph.names import name_nodes, named_copy
+from checkmodel.graph.rewrite.inline import without_functions
+from checkmodel.tensors import pb_files
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Tensor
+
+
+def make_node(operator: str, inputs: Sequence[str], output: str, **attributes: Any) -> pb.NodeProto:
+    node = pb.NodeProto(op_type=operator, input=inputs, output=[output], name=f"{output}:{operator}")
+    for name, value in attributes.items():
+        if isinstance(value, int):
+            node.attribute.add(name=name, type=pb.AttributeProto.INT, i=value)
+        elif isinstance(value, list):
+            node.attribute.add(name=name, type=pb.AttributeProto.INTS, ints=value)
+        else:
+            node.attribute.add(name=name, type=pb.AttributeProto.FLOAT, f=value)
+    return node
+
+
+def copy_to_rewrite(model: pb.ModelProto) -> pb.ModelProto:
+    """With every node named as reports name it, no calls of local functions, and each graph in order."""
+    copy = without_functions(named_copy(model))
+    name_nodes(copy)  # a function that is called twice repeats its names
+    for graph in walk.graphs(copy.graph):
+        walk.sort_nodes(graph)
+    return copy
+
+
+class Builder:
+    """New nodes collect in `nodes`. Constants go into the main graph, where every body sees them."""
+
+    def __init__(self, model: pb.ModelProto, prefix: str) -> None:
+        self._model = model
+        self._names = (f"checkmodel/{prefix}/{number}" for number in itertools.count())
+        self._constants: dict[str, str] = {}
+        self.nodes: list[pb.NodeProto] = []
+        if not walk.opset(model):
+            model.opset_import.add(domain="", version=13)
+        self.opset = walk.opset(model)
+        model.ir_version = max(model.ir_version, 4)  # before that, every initialiser had to be an input
+
+    def fresh(self) -> str:
+        return next(self._names)
+
+    def constant(self, value: Any, dtype: Any = np.float32) -> str:
+        if (key := repr((value, dtype))) not in self._constants:
+            self._constants[key] = name = self.fresh()
+            self._model.graph.initializer.append(pb_files.to_proto(Tensor.from_numpy(np.array(value, dtype)), name))
+        return self._constants[key]
+
+    def mean(self, value: str, axes: list[int]) -> str:
+        if self.opset >= 18:
+            return self.emit("ReduceMean", value, self.constant(axes, np.int64))
+        return self.emit("ReduceMean", value, axes=axes)
+
+    def emit(self, operator: str, *inputs: str, **attributes: Any) -> str:
+        self.nodes.append(make_node(operator, inputs, output := self.fresh(), **attributes))
+        return output

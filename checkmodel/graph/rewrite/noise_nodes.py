@@ -1,0 +1,99 @@
+"""Nodes that add noise to a value. They read it from an input, so a run chooses its seed and its strength."""
+
+from __future__ import annotations
+
+import functools
+import random
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from checkmodel.graph.rewrite.new_nodes import Builder
+from checkmodel.graph.signature import tensor_type
+from checkmodel.tensors import dtypes
+from checkmodel.tensors.dtypes import DType
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Tensor, Values
+
+_NOISE, _PHASE = "checkmodel/noise", "checkmodel/phase"
+_PERIOD = 4099  # a prime, so that the noise does not line up with a tensor's rows
+_BESIDE_ONE = 2.0  # for a function that is accurate beside 1
+_SINE_PEAK = 3.0  # a sine has no tails, so its peak stands in for them
+_FIRST_OPSET_THAT_SLICES = 10
+_SINGLE = dtypes.FLOAT32.code
+
+
+@functools.lru_cache(maxsize=64)  # every measurement asks for the same few, and nobody changes them
+def noise_inputs(seed: int, strength: float) -> Values:
+    """The jittered model's own inputs. A strength of 1 is honest rounding, and its sign flips all the noise."""
+    draws = np.random.RandomState(seed).standard_normal(_PERIOD) * strength
+    phase = np.array([1e4 + 997 * seed, _SINE_PEAK * strength])
+    return {_NOISE: Tensor.from_numpy(draws.astype(np.float32)), _PHASE: Tensor.from_numpy(phase.astype(np.float32))}
+
+
+class Amount(NamedTuple):
+    """What one value gets."""
+
+    dtype: DType
+    epsilon: float
+    size: float | str  # in epsilons: a number, or a value that the graph computes
+    spares_wholes: bool = False
+    absolute: bool = False
+    gain: str = ""  # a float32 value that scales the noise of each element
+
+
+class NoiseSource:
+    def __init__(self, graph: pb.GraphProto, build: Builder) -> None:
+        """This gives the graph its inputs for noise."""
+        self._build, self._places = build, random.Random(0)
+        self.formats: set[DType] = set()
+        graph.input.add(name=_NOISE, type=tensor_type(_SINGLE, [_PERIOD]))
+        graph.input.add(name=_PHASE, type=tensor_type(_SINGLE, [2]))
+
+    def add_to(self, value: str, kind: Amount, output: str = "") -> str:
+        emit, constant = self._build.emit, self._build.constant
+        self.formats.add(kind.dtype)
+        work = kind.dtype if kind.dtype.bits >= 32 else dtypes.FLOAT32
+        wide = value if work == kind.dtype else emit("Cast", value, to=work.code)
+        size = (
+            emit("Mul", kind.size, constant(kind.epsilon))
+            if isinstance(kind.size, str)
+            else constant(kind.size * kind.epsilon)
+        )
+        draws = self.draws(wide, size, work)
+        if kind.gain:
+            draws = emit("Mul", draws, emit("Cast", kind.gain, to=work.code))
+        if kind.spares_wholes:
+            draws = emit("Mul", draws, self._may_round(wide, work, kind.epsilon))
+        # As a factor, it leaves an infinity what it is.
+        result = emit("Mul", wide, emit("Add", draws, constant(1.0, work.storage)))
+        if kind.absolute:
+            result = emit("Add", result, emit("Mul", draws, constant(_BESIDE_ONE, work.storage)))
+        if work != kind.dtype:
+            result = emit("Cast", result, to=kind.dtype.code)
+        self._build.nodes[-1].output[0] = output or result
+        return output or result
+
+    def draws(self, like: str, size: str, work: DType) -> str:
+        """Noise of the shape of `like`."""
+        emit, constant = self._build.emit, self._build.constant
+        if self._build.opset >= _FIRST_OPSET_THAT_SLICES:
+            start = constant([self._places.randrange(_PERIOD)], np.int64)
+            end = emit("Add", emit("Size", like), start)
+            repeats = emit("Add", emit("Div", end, constant(_PERIOD, np.int64)), constant(1, np.int64))
+            flat = emit("Slice", emit("Tile", emit("Mul", _NOISE, size), repeats), start, end)
+            keep_zeros: dict[str, Any] = {"allowzero": 1} if self._build.opset >= 14 else {}
+            draws = emit("Reshape", flat, emit("Shape", like), **keep_zeros)
+        else:  # the sine of a large multiple of a number is as good as random
+            frequency, strength = (emit("Gather", _PHASE, constant(at, np.int64)) for at in (0, 1))
+            modest = emit("Clip", emit("Cast", like, to=_SINGLE), min=-1e9, max=1e9)
+            angle = emit("Add", emit("Mul", modest, frequency), constant(self._places.random() * 6))
+            draws = emit("Mul", emit("Sin", angle), emit("Mul", strength, size))
+        return draws if work.code == _SINGLE else emit("Cast", draws, to=work.code)
+
+    def _may_round(self, value: str, work: DType, epsilon: float) -> str:
+        """0 where an element is a small multiple of a quarter, and otherwise 1."""
+        emit, constant = self._build.emit, self._build.constant
+        quarters = emit("Mul", value, constant(4.0, work.storage))
+        is_large = emit("Greater", emit("Abs", quarters), constant(1 / (4 * epsilon), work.storage))
+        return emit("Cast", emit("Or", emit("Greater", quarters, emit("Floor", quarters)), is_large), to=work.code)

@@ -1,0 +1,237 @@
+"""A copy of a model that adds noise wherever the model rounds, to show how far rounding moves its outputs.
+
+The noise is an input, so one loaded build runs with none, with a little and with much. Its size at each node
+follows the error of the plainest right implementation: a sum of n terms, taken in order, is off by about
+0.2 * epsilon * sqrt(n) times the size of its partial sums.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from checkmodel.graph import arithmetic, flow, walk
+from checkmodel.graph.arithmetic import Terms
+from checkmodel.graph.read.value_types import Types
+from checkmodel.graph.rewrite.new_nodes import Builder, copy_to_rewrite
+from checkmodel.graph.rewrite.noise_nodes import Amount, NoiseSource
+from checkmodel.graph.signature import signature_of
+from checkmodel.tensors import dtypes
+from checkmodel.tensors.dtypes import DType
+from checkmodel.tensors.protos import pb
+from checkmodel.values.ports import Exposure
+
+_FIRST_OPSET_WITH_WHERE = 9
+# Standard deviations, in epsilons.
+_ONE_ROUNDING, _FUNCTION, _PER_ROOT_TERM = 0.3, 0.7, 0.1
+_DEVICE_TERMS = 64  # a narrow device sums in a wider format, or in blocks
+_SINGLE = dtypes.FLOAT32.code
+
+
+class Narrowing(NamedTuple):
+    """A format that a side computes in, whatever the model's types say."""
+
+    epsilon: float
+    nodes: Collection[str] | None = None  # None: all of them
+    rounds_once: bool = False  # only operands and results are rounded: sums and functions are not
+
+
+class Jittered(NamedTuple):
+    proto: pb.ModelProto
+    exposures: dict[str, Exposure]  # by output
+    formats: set[DType]
+
+
+def jittered(model: pb.ModelProto, narrowing: Narrowing | None = None) -> Jittered:
+    proto = copy_to_rewrite(model)
+    rewriter = _Rewriter(proto, narrowing)
+    rewriter.rewrite(proto.graph)
+    exposures = {info.name: rewriter.exposure_of([info.name]) for info in proto.graph.output}
+    return Jittered(proto, exposures, rewriter.noise.formats)
+
+
+class _Rewriter:
+    def __init__(self, proto: pb.ModelProto, narrowing: Narrowing | None) -> None:
+        self._types, self._narrowing = Types(proto), narrowing
+        self._build = Builder(proto, "jitter")
+        self._varying = flow.downstream(proto.graph, (port.name for port in signature_of(proto.graph).inputs))
+        self._guessed: dict[str, DType | None] = {}
+        self._exposures: dict[str, Exposure] = {}
+        self._blurred: set[str] = set()  # these are not whole numbers by anything but chance
+        self.noise = NoiseSource(proto.graph, self._build)
+        # Sizes are often computed in floats, and Floor(size * 2.0) must stay what it is.
+        settings = [
+            name
+            for node in walk.nested_nodes(proto.graph.node)
+            for name in (node.input if self._chooses(node) else arithmetic.settings_of(node))
+        ]
+        self._untouched = flow.upstream(proto.graph, settings, lambda name: name not in self._varying)
+
+    def _dtype(self, name: str) -> DType | None:
+        return dtypes.BY_CODE.get(self._types.element_type(name)) or self._guessed.get(name)
+
+    def _float_type(self, name: str) -> DType | None:
+        dtype = self._dtype(name)
+        return dtype if dtype and dtype.kind == "float" and dtype.bits >= 16 else None
+
+    def _chooses(self, node: pb.NodeProto) -> bool:
+        return bool(node.output) and arithmetic.only_chooses(node, self._dtype(node.output[0]))
+
+    def exposure_of(self, names: Collection[str]) -> Exposure:
+        found = [self._exposures[name] for name in names if name in self._exposures]
+        return Exposure(*map(max, zip(Exposure(), *found, strict=True))) if found else Exposure()
+
+    def rewrite(self, graph: pb.GraphProto) -> None:
+        outer, self._build.nodes = self._build.nodes, []
+        for node in graph.node:
+            if bodies := list(walk.bodies(node)):
+                self._rewrite_bodies(node, bodies)
+            elif node.output and self._untouched.isdisjoint(node.output):
+                self._rewrite_node(node)
+            else:
+                self._build.nodes.append(node)
+        walk.replace_items(graph.node, self._build.nodes)
+        self._build.nodes = outer
+
+    def _rewrite_bodies(self, node: pb.NodeProto, bodies: list[pb.GraphProto]) -> None:
+        exposure, repeats = self.exposure_of(walk.reads(node)), node.op_type != "If"
+        for body in bodies:
+            for info in body.input:  # a later round reads what an earlier one rounded
+                self._exposures[info.name] = exposure._replace(rounded=True)
+                self._blurred.add(info.name)
+            self.rewrite(body)
+        inner = self.exposure_of([*walk.reads(node), *(info.name for body in bodies for info in body.output)])
+        compounds = repeats and inner.decisions > exposure.decisions
+        self._exposures.update(dict.fromkeys(node.output, inner._replace(decisions=inner.decisions + compounds)))
+        self._blurred.update(node.output)
+        self._build.nodes.append(node)
+
+    def _rewrite_node(self, node: pb.NodeProto) -> None:
+        op, outputs, before = walk.operator(node), list(node.output), self.exposure_of(node.input)
+        self._guess_type(node)
+        narrow = self._narrow_epsilon(node)
+        rounds = arithmetic.rounds(node, self._dtype(walk.operand(node, 0)), self._dtype(outputs[0]))
+        chooses, is_blurred = self._chooses(node), not self._blurred.isdisjoint(node.input)
+        has_floats = any(map(self._float_type, (*node.input, *outputs)))
+        if op in ("Shape", "Size"):
+            self._exposures[outputs[0]] = before._replace(rounded=False)
+        if op in ("Shape", "Size") or not (has_floats or before != Exposure()):
+            self._build.nodes.append(node)
+            return
+        is_noisy = has_floats and (rounds or (narrow > 0 and not self._varying.isdisjoint(outputs)))
+        spares_wholes = not is_blurred and (op in arithmetic.EXACT_ON_WHOLES or not rounds)
+        is_undefined = chooses and op == "Cast" and self._blur_undefined(node)
+        if is_noisy and narrow and self._narrowing and self._narrowing.rounds_once:
+            self._add_roundings(node, narrow, spares_wholes)
+        elif is_noisy:
+            self._add_noise(node, narrow, rounds, spares_wholes)
+        else:
+            self._build.nodes.append(node)
+        rounded = before.rounded or is_noisy
+        decides = (chooses and rounded) or is_undefined or (has_floats and arithmetic.computes_a_choice(node))
+        for name in outputs:
+            # What a choice gives is exact again, unless it passes values on, as TopK does.
+            is_exact = (chooses and op in ("Floor", "Ceil", "Round", "Sign")) or self._is_whole(name)
+            self._exposures[name] = Exposure(rounded and not is_exact, before.decisions + decides)
+            if not is_exact and (is_blurred or (is_noisy and not spares_wholes)):
+                self._blurred.add(name)
+
+    def _blur_undefined(self, node: pb.NodeProto) -> bool:
+        """ONNX does not say what a float becomes in an integer type that cannot hold it, so any result will do."""
+        source, target = self._float_type(node.input[0]), self._dtype(node.output[0])
+        if not source or not target or target.kind != "int" or self._build.opset < _FIRST_OPSET_WITH_WHERE:
+            return False
+        emit, constant, (least, most) = self._build.emit, self._build.constant, target.integer_range()
+        value = emit("Cast", node.input[0], to=dtypes.FLOAT64.code)
+        above, below = (
+            emit(op, value, constant(float(edge), np.float64))
+            for op, edge in (("Greater", least - 1), ("Less", most + 1))
+        )
+        anything = emit("Abs", self.noise.draws(value, constant(1.0), dtypes.FLOAT64))
+        node.input[0] = emit("Where", emit("And", above, below), value, anything)
+        return True
+
+    def _is_whole(self, name: str) -> bool:
+        dtype = self._dtype(name)
+        return dtype is not None and not dtype.inexact
+
+    def _guess_type(self, node: pb.NodeProto) -> None:
+        """ONNX knows nothing of other domains' operators, nor then of what follows them."""
+        op, result = walk.operator(node), node.output[0]
+        if self._types.element_type(result) or self._chooses(node) or not arithmetic.keeps_float_type(node):
+            return
+        operands = node.input[:1] if op in arithmetic.MOVES and op != "Where" else node.input
+        self._guessed[result] = next(filter(None, map(self._float_type, operands)), None)
+
+    def _narrow_epsilon(self, node: pb.NodeProto) -> float:
+        narrowing = self._narrowing
+        return narrowing.epsilon if narrowing and (narrowing.nodes is None or node.name in narrowing.nodes) else 0.0
+
+    def _add_noise(self, node: pb.NodeProto, narrow: float, rounds: bool, spares_wholes: bool) -> None:
+        op = walk.operator(node)
+        terms = arithmetic.terms_of(node, self._types) if rounds else 0
+        if narrow:
+            terms = min(terms, _DEVICE_TERMS) if isinstance(terms, int) else _DEVICE_TERMS
+        is_simple = not rounds or op in (*arithmetic.CORRECTLY_ROUNDED, "Cast", "Conv", "MatMul", "Gemm")
+        own = _ONE_ROUNDING if is_simple else _FUNCTION
+        # A device also rounds the operands of an addition, which may then cancel.
+        slots = arithmetic.data_slots(node) if rounds else range(1)
+        slots = range(2) if narrow and op in arithmetic.CORRECTLY_ROUNDED else slots
+        size = self._size_for(node, terms) if isinstance(terms, Terms) else math.hypot(own, _PER_ROOT_TERM * terms**0.5)
+        gain = self._cancellation(node)
+        for slot in slots:
+            name = walk.operand(node, slot)
+            is_new = terms or not self.exposure_of([name]).rounded or (narrow and not slot)
+            if is_new and (dtype := self._float_type(name)):
+                epsilon = max(narrow, dtype.epsilon)
+                node.input[slot] = self.noise.add_to(name, Amount(dtype, epsilon, size, spares_wholes))
+        self._build.nodes.append(node)
+        for slot, name in enumerate(node.output):
+            if dtype := self._float_type(name):
+                epsilon, absolute = max(narrow, dtype.epsilon), arithmetic.has_absolute_error(node)
+                node.output[slot] = self._build.fresh()
+                self.noise.add_to(
+                    node.output[slot], Amount(dtype, epsilon, size, spares_wholes, absolute, "" if slot else gain), name
+                )
+
+    def _add_roundings(self, node: pb.NodeProto, narrow: float, spares_wholes: bool) -> None:
+        """Weights get noise too: their error is alike at every position, so no mean evens it out."""
+        size = _ONE_ROUNDING * (2 if arithmetic.takes_several_calls(node) else 1)
+        settings = arithmetic.settings_of(node)
+        for slot, name in enumerate(node.input):
+            if name not in settings and (dtype := self._float_type(name)):
+                amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes)
+                node.input[slot] = self.noise.add_to(name, amount)
+        self._build.nodes.append(node)
+        for slot, name in enumerate(node.output):
+            if dtype := self._float_type(name):
+                absolute, node.output[slot] = arithmetic.is_approximated_on_devices(node), self._build.fresh()
+                amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes, absolute)
+                self.noise.add_to(node.output[slot], amount, name)
+
+    def _cancellation(self, node: pb.NodeProto) -> str:
+        """By how much a variance that is a difference of two means magnifies their error."""
+        if not (axes := arithmetic.variance_axes(node, self._types)):
+            return ""
+        build, emit = self._build, self._build.emit
+        mean = build.mean(value := emit("Cast", node.input[0], to=_SINGLE), axes)
+        variance = build.mean(emit("Mul", centred := emit("Sub", value, mean), centred), axes)
+        padded = emit("Add", variance, build.constant(max(walk.attribute(node, "epsilon", 1e-5), 1e-30)))
+        return emit("Add", emit("Div", emit("Mul", mean, mean), emit("Add", padded, padded)), build.constant(1.0))
+
+    def _size_for(self, node: pb.NodeProto, terms: Terms) -> str:
+        """The size of the noise, computed from the shapes of each run."""
+        emit, constant = self._build.emit, self._build.constant
+        if terms.axis is not None:
+            size = emit("Gather", emit("Shape", node.input[0]), constant(terms.axis, np.int64))
+            number = emit("Cast", size, to=_SINGLE)
+        else:
+            self._build.nodes.append(twin := pb.NodeProto())
+            twin.CopyFrom(node)
+            twin.name, twin.output[0] = "", self._build.fresh()
+            sizes = [emit("Cast", emit("Size", name), to=_SINGLE) for name in (node.input[0], twin.output[0])]
+            number = emit("Div", sizes[0], emit("Max", sizes[1], constant(1.0)))
+        return emit("Sqrt", emit("Add", emit("Mul", number, constant(_PER_ROOT_TERM**2)), constant(_ONE_ROUNDING**2)))

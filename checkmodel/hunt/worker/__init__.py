@@ -1,0 +1,1 @@
+"""The processes that do a hunt's work: searching for alarms, and examining them."""

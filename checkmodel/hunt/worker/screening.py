@@ -1,0 +1,180 @@
+"""Running generated models on both sides, as cheaply as can be: many in one, where a compile is slow."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+import numpy as np
+
+from checkmodel.backends import choice, registry
+from checkmodel.backends.api import Backend
+from checkmodel.checking.loop import failure_of_test
+from checkmodel.checking.plan.setup import Setup
+from checkmodel.checking.yardstick.formats import narrow_format
+from checkmodel.diagnose.experiments.observations import tight_share
+from checkmodel.diagnose.experiments.runs import OutOfTime
+from checkmodel.execution.job import Request
+from checkmodel.execution.runner import Outcome, Runner
+from checkmodel.graph.signature import open_orders
+from checkmodel.graph.writing import write_outline
+from checkmodel.hunt.generator.building import Built, merged, prefix_of
+from checkmodel.hunt.generator.drafts import POSITIVE_TRIAL, Draft
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Values, tensors_in, typical_size, values_digest
+from checkmodel.tolerance.comparison import Rules, compare_outputs
+from checkmodel.values.case import PerOutput
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import Accelerator, Failure
+
+_LEAST_SIZE = 0.1  # operands are about 1, so a smaller output is a difference of larger numbers
+_LEAST_PATIENCE_SECONDS = 10
+_DEVICE_EPSILONS = 16  # a narrow device's error beyond this is worth measuring
+
+
+@dataclass(frozen=True)
+class Screened:
+    draft: Draft
+    built: Built
+    ending: Literal["agrees", "alarm", "unsupported", "rejected"]
+    failure: Failure | None = None
+    expected: Values = field(default_factory=dict)
+    actual: Values = field(default_factory=dict)
+    error: float = 0.0  # the largest, as a share of its output's size
+    is_on_device: bool = False
+
+    @property
+    def was_compared(self) -> bool:
+        return self.ending in ("agrees", "alarm")
+
+
+class Screen:
+    def __init__(self, setup: Setup, runner: Runner) -> None:
+        self.setup, self.runner = setup, runner
+        self.reference, self.test = setup.sides.by_role()["reference"], setup.sides.test
+        self.is_slow = self.reference.has_builds or self.test.has_builds
+        self.has_device = any(side.describe_device() for side in (self.reference, self.test))
+        self.splits = 0  # of batches whose failure named no graph
+        # One model that a compiler rejects would cost a whole batch, so a quick backend sees each one first.
+        self._vetter = self.backend(choice.QUICK_EVALUATOR) if self.reference.has_builds else self.reference
+        narrow = narrow_format(setup)
+        self._least_share = _DEVICE_EPSILONS * (narrow.epsilon or 2**-8) if narrow else 0.0
+        self._numbers = itertools.count()
+
+    def backend(self, wanted: choice.Choice) -> Backend | None:
+        return registry.create_if_usable(*wanted, None, self.setup.model)
+
+    def one(self, draft: Draft) -> Screened:
+        """Raises Invalid."""
+        return self.several([(draft, draft.build())])[0]
+
+    def several(self, cases: Sequence[tuple[Draft, Built]]) -> list[Screened]:
+        """They must have the same opsets."""
+        vetted = [self._vetted(draft, built) for draft, built in cases]
+        references = [outcome for _, _, outcome in vetted]
+        models = [built for _, built, _ in vetted]
+        if self._vetter is not self.reference:
+            references = self._unless_failed(references, self.reference, models)
+        tests = self._unless_failed(references, self.test, models)
+        return [
+            self._judged(draft, built, reference, test)
+            for (draft, built, _), reference, test in zip(vetted, references, tests, strict=True)
+        ]
+
+    def _vetted(self, draft: Draft, built: Built) -> tuple[Draft, Built, Outcome]:
+        """NaN would hide a difference, so a model that gives it gets other values."""
+        outcome = self.run(self._vetter, built.proto, built.inputs) if self._vetter else Outcome([{}])
+        if outcome.failure or draft.trial == POSITIVE_TRIAL or not _has_nan(outcome.outputs[0]):
+            return draft, built, outcome
+        draft = replace(draft, trial=POSITIVE_TRIAL)
+        return self._vetted(draft, draft.build())
+
+    def _unless_failed(self, earlier: list[Outcome], backend: Backend, models: list[Built]) -> list[Outcome]:
+        sound = [built for built, outcome in zip(models, earlier, strict=True) if not outcome.failure]
+        outcomes = iter(self._run_together(backend, sound))
+        return [outcome if outcome.failure else next(outcomes) for outcome in earlier]
+
+    def _run_together(self, backend: Backend, models: list[Built]) -> list[Outcome]:
+        if len(models) < 2 or not backend.has_builds:
+            return [self.run(backend, built.proto, built.inputs) for built in models]
+        whole = self.run(backend, *merged(models))
+        if not whole.failure:
+            return [_part_of(whole, prefix_of(position)) for position in range(len(models))]
+        named = [at for at in range(len(models)) if re.search(rf"\b{prefix_of(at)}", whole.failure.message)]
+        if len(named) == 1:  # what the compiler declines needs no second look
+            at = named[0]
+            others = self._run_together(backend, [*models[:at], *models[at + 1 :]])
+            own = [whole] if whole.failure.unsupported else self._run_together(backend, [models[at]])
+            return [*others[:at], *own, *others[at:]]
+        self.splits += 1
+        half = len(models) // 2
+        return self._run_together(backend, models[:half]) + self._run_together(backend, models[half:])
+
+    def run(self, backend: Backend, proto: pb.ModelProto, inputs: Values) -> Outcome:
+        return self._attempt(self.runner.run, backend, proto, inputs)
+
+    def may_differ(self, built: Built) -> bool:
+        """False if the sides are one compiler, which says that it leaves this model as it is."""
+        if (self.reference.name, self.reference.compiler) != (self.test.name, self.test.compiler):
+            return True
+
+        def ask(request: Request) -> Outcome:
+            return self.runner.ask(request, lambda backend, job: backend.applied_passes(job))
+
+        sides = (self.test, self.reference)
+        return any(self._attempt(ask, side, built.proto, built.inputs).answer != [] for side in sides)
+
+    def _attempt(
+        self, work: Callable[[Request], Outcome], backend: Backend, proto: pb.ModelProto, inputs: Values
+    ) -> Outcome:
+        path = self.setup.scratch / f"{next(self._numbers)}.onnx"
+        like = self.setup.request("test" if backend is self.test else "reference", [inputs])
+        if backend is not self.test:  # a short --timeout is for hangs of the suspect, and not for a worker's start
+            like = replace(like, timeout=max(like.timeout, _LEAST_PATIENCE_SECONDS))
+        try:
+            outcome = work(replace(like, backend=backend, model=write_outline(proto, path, like.model)))
+        except UsageError as error:  # the survey has shown that the flags are good, so this is about the model
+            outcome = Outcome(failure=Failure(like.side, "compile", "error", str(error), unsupported=True))
+        path.unlink()
+        if time.monotonic() >= self.runner.deadline:
+            raise OutOfTime
+        return outcome
+
+    def _judged(self, draft: Draft, built: Built, reference: Outcome, test: Outcome) -> Screened:
+        if failure := reference.failure:
+            return Screened(draft, built, "unsupported" if failure.unsupported else "rejected", failure)
+        expected = reference.outputs[0]
+        if failure := failure_of_test(self.setup, test):
+            return Screened(draft, built, "unsupported" if failure.unsupported else "alarm", failure, expected)
+        error = self.error(built, expected, test.outputs[0])
+        is_on_device = any(side.accelerator and side.accelerator.nodes_on for side in (reference, test))
+        ending: Literal["alarm", "agrees"] = "alarm" if error else "agrees"
+        return Screened(draft, built, ending, None, expected, test.outputs[0], error, is_on_device)
+
+    def error(self, built: Built, expected: Values, actual: Values, slack: float = 1) -> float:
+        """As a share of its output's size, and at most 1. It is 0 for an error that rounding usually makes."""
+        if values_digest([expected]) == values_digest([actual]):
+            return 0.0
+        shares = {name: slack * max(tight_share(value), self._least_share) for name, value in expected.items()}
+        sizes = {name: max(typical_size(value), _LEAST_SIZE) for name, value in expected.items()}
+        atol = PerOutput(None, {name: shares[name] * sizes[name] for name in expected})
+        rules = Rules(PerOutput(None, shares), atol).with_orders(open_orders(built.proto.graph))
+        failing = [result for result in compare_outputs(expected, actual, rules) if not result.passed]
+        return max(
+            (min(1, (result.max_abs or np.inf) / (sizes.get(result.name) or 1)) for result in failing), default=0
+        )
+
+
+def _has_nan(values: Values) -> bool:
+    return any(item.dtype.inexact and np.isnan(item.numbers()).any() for item in tensors_in(list(values.values())))
+
+
+def _part_of(whole: Outcome, prefix: str) -> Outcome:
+    outputs = {name.removeprefix(prefix): value for name, value in whole.outputs[0].items() if name.startswith(prefix)}
+    placed = whole.accelerator
+    own = placed and Accelerator(placed.name, [name for name in placed.nodes_on if prefix in name], [])
+    return Outcome([outputs], accelerator=own)

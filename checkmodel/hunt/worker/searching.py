@@ -1,0 +1,160 @@
+"""A worker's search: drawing cases, passing over those that promise nothing new, and screening the rest."""
+
+from __future__ import annotations
+
+import re
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from random import Random
+
+from checkmodel.checking.evaluators import first_line
+from checkmodel.diagnose.experiments.runs import OutOfTime
+from checkmodel.graph import walk
+from checkmodel.hunt import steering
+from checkmodel.hunt.generator.building import Built
+from checkmodel.hunt.generator.drafts import Draft, draft_of
+from checkmodel.hunt.generator.spelling import Idiom
+from checkmodel.hunt.generator.validity import Invalid
+from checkmodel.hunt.messages import Corpus, Lead, Search, SearchResult
+from checkmodel.hunt.worker import signatures, triage
+from checkmodel.hunt.worker.screening import Screen, Screened
+
+_SECONDS = 3.0  # at the latest, the coordinator then hears of it, and can steer
+_SHARE_OF_THE_UNTOUCHED = 0.1
+_NUMBERS = re.compile(r"[0-9,]+")
+_REFERENCE_DIED = "the reference crashed or hung, which a hunt with the sides swapped would examine"
+_STALEST = 3  # so that a small corpus, as with --ops, still gets its turn
+_COST_IN_A_BATCH = 8  # of a model that fails to compile, in plain ones: the batch is split to find it
+
+
+@dataclass
+class Memory:
+    """What a worker keeps from one search to the next."""
+
+    tries: Counter[int] = field(default_factory=Counter)  # of each edit on each spelling
+    is_rewritten: dict[str, bool] = field(default_factory=dict)  # by spelling
+
+
+class Searcher:
+    def __init__(self, screen: Screen, corpus: Corpus, order: Search, memory: Memory) -> None:
+        self._screen, self._corpus, self._order, self._memory = screen, corpus, order, memory
+        self._random, self._started = Random(order.first), time.monotonic()
+        self._counts: Counter[str] = Counter()
+        self._dismissed: Counter[str] = Counter()
+        self._result = SearchResult(self._counts, dismissed=self._dismissed)
+
+    def run(self) -> SearchResult:
+        alarms: list[Screened] = []
+        try:
+            for batch in self._batches():
+                screened = self._screen.several(batch)
+                for seen in screened:
+                    self._count(seen)
+                alarms += [seen for seen in screened if seen.ending == "alarm"]
+            each = (time.monotonic() - self._started) / max(self._counts["models"], 1)
+            while alarms:
+                self._follow(alarms[-1], each)
+                alarms.pop()
+        except OutOfTime:
+            self._result.leads.extend(self._lead(alarm, 1) for alarm in alarms)
+        self._counts["splits"] = self._screen.splits
+        return self._result
+
+    def _batches(self) -> Iterator[list[tuple[Draft, Built]]]:
+        batch: list[tuple[Draft, Built]] = []
+        for draft, built in self._cases():
+            if not batch or built.opsets == batch[0][1].opsets:
+                batch.append((draft, built))
+            if len(batch) == min(self._order.batch, self._order.most_models - self._counts["models"]):
+                yield batch
+                batch = []
+            is_slow_to_fill = time.monotonic() > self._started + _SECONDS
+            if self._counts["models"] >= self._order.most_models or is_slow_to_fill:
+                break
+        yield batch
+
+    def _cases(self) -> Iterator[tuple[Draft, Built]]:
+        corpus, order = self._corpus, self._order
+        idioms = [Idiom(*entry) for entry in corpus.idioms]
+        for index in range(order.first, order.first + order.indices):
+            try:
+                draft = draft_of(idioms, corpus.seed, index)
+                if self._avoids(steering.of_draft(draft)) or not (
+                    self._is_near_a_pass(draft) and self._is_fresh(draft)
+                ):
+                    continue
+                sketch = draft.sketch()
+                if corpus.operators and not any(node.op_type in corpus.operators for node in sketch.nodes):
+                    continue
+                built = draft.build(sketch)
+            except Invalid:
+                self._counts["invalid"] += 1
+                continue
+            if not self._avoids(steering.of_model(draft, built)):
+                yield draft, built
+
+    def _is_near_a_pass(self, draft: Draft) -> bool:
+        """An optimiser's bug is a rewrite of something that only resembles its pattern."""
+        plain, known = replace(draft, edits=()), self._memory.is_rewritten
+        if (spelling := _NUMBERS.sub("", draft.text)) not in known:
+            known[spelling] = self._screen.may_differ(plain.build())
+        return known[spelling] or self._random.random() < _SHARE_OF_THE_UNTOUCHED
+
+    def _is_fresh(self, draft: Draft) -> bool:
+        """The more often its rarest edit has been tried on this spelling, the likelier it is to be passed over."""
+        keys = [hash((draft.text, edit.text)) for edit in draft.edits] or [hash(draft.text)]
+        tries = min(self._memory.tries[key] for key in keys)
+        if self._random.random() * (1 + (2 if draft.edits[1:] else 10) * min(tries, _STALEST)) > 1:
+            return False
+        self._memory.tries.update(keys)
+        return True
+
+    def _avoids(self, features: Sequence[str]) -> bool:
+        return self._random.random() < max((self._order.aversions.get(name, 0) for name in features), default=0)
+
+    def _count(self, seen: Screened) -> None:
+        self._counts.update(["models", "compared" if seen.was_compared else seen.ending])
+        self._counts["on_device"] += seen.is_on_device
+        features = [*steering.of_draft(seen.draft), *steering.of_model(seen.draft, seen.built)]
+        is_idle = self._screen.has_device and not seen.is_on_device
+        if seen.failure and not seen.was_compared:
+            self._result.obstacles[:] = [f"the {seen.failure.side} side says: {first_line(seen.failure.message)}"]
+            self._result.lacking.extend(features if seen.ending == "unsupported" else ())
+            if seen.failure.symptom != "error":
+                self._dismissed[_REFERENCE_DIED] += 1
+            was_compiled = self._screen.is_slow and seen.failure.stage == "compile"
+            steering.add(self._result.wasted, features, _COST_IN_A_BATCH if was_compiled else 1)
+        elif seen.ending == "agrees":
+            steering.add(self._result.wasted if is_idle else self._result.useful, features, 1)
+
+    def _follow(self, alarm: Screened, seconds_for_each: float) -> None:
+        """Where every step is a slow compile, the coordinator decides whether it is worth any."""
+        if self._screen.is_slow:
+            self._result.leads.append(self._lead(alarm, _COST_IN_A_BATCH))
+            return
+        started = time.monotonic()
+        blame: tuple[Sequence[str], bool] | None = None
+        try:
+            alarm = triage.least_case(self._screen, alarm)
+            blame = triage.quick_blame(self._screen, alarm)
+        except triage.Dismissed as dismissal:
+            if dismissal.is_open:  # an examination tries harder
+                blame = (), False
+            else:
+                self._dismissed[dismissal.cause] += 1
+        cost = (time.monotonic() - started) / seconds_for_each
+        if blame is None:
+            steering.add(self._result.wasted, steering.of_alarm(alarm.draft, alarm.built), cost)
+        else:
+            self._result.leads.append(self._lead(alarm, cost, *blame))
+
+    def _lead(self, alarm: Screened, cost: float, cure: Sequence[str] = (), is_loss: bool = False) -> Lead:
+        key = signatures.before_diagnosis(alarm, self._screen.test, cure, is_loss)
+        features = steering.of_alarm(alarm.draft, alarm.built)
+        if self._screen.is_slow:  # its needless edits are not known yet
+            features = [*steering.of_draft(alarm.draft), *steering.of_model(alarm.draft, alarm.built)]
+        operators = [node.op_type for node in walk.all_nodes(alarm.built.proto)]
+        is_silent, symptom = alarm.failure is None, signatures.symptom_of(alarm)
+        return Lead(alarm.draft.index, key, is_silent, symptom, signatures.is_telling(alarm), operators, features, cost)

@@ -1,0 +1,139 @@
+"""Merging the results of shards and architectures, and comparing them with a baseline."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from checkmodel.report import json_file
+from checkmodel.suite import tasks
+from checkmodel.suite.results import changes
+from checkmodel.suite.results.folder import RESULTS, lost_cases, unfinished, withdrawn_results
+from checkmodel.suite.results.known import Known, KnownFile
+from checkmodel.system import host
+from checkmodel.values.errors import UsageError
+from checkmodel.values.records import HuntTotals, Record, Run, Summary
+from checkmodel.values.text import count, listing
+
+
+def nothing_checked(run: Run, records: Iterable[Record]) -> list[str]:
+    """For a suite whose every shard is among `records`. One shard alone may well hold only skipped cases."""
+    own = (record for record in records if record.key[:2] == (run.suite, run.host_arch))
+    if run.hunt:
+        return _fruitless(run.suite, run.hunt, has_findings=any(own))
+    is_known, reached = False, False
+    for record in own:
+        is_known |= bool(record.label.known)
+        # Were the compiler missing, a known file would otherwise record that, and be green ever after.
+        reached |= record.was_checked and not (record.label.known and _never_ran(record))
+    if run.not_run or reached:
+        return []
+    cause = "is skipped, is unsupported or cannot start" if is_known else "is skipped or unsupported"
+    return [f"{run.suite} on {run.host_arch} compared nothing: every case {cause}"]
+
+
+def _fruitless(name: str, hunt: HuntTotals, has_findings: bool) -> list[str]:
+    """Why it means nothing that a hunt found no more."""
+    if not hunt.finished or has_findings:
+        return []
+    if not hunt.compared:
+        return [f"{name} compared no model: {hunt.obstacle or 'there was no time for one'}"]
+    return [f"{name} asks for an accelerator, but no model had a node on it"] if hunt.on_device == 0 else []
+
+
+def _unsettled(run: Run) -> list[str]:
+    if not (run.hunt and run.hunt.finished and run.hunt.unsettled):
+        return []
+    alarms = count(len(run.hunt.unsettled), "alarm")
+    return [
+        f"{run.suite} could not settle {alarms} that may be new: there was no time or no witness, or it is unsteady"
+    ]
+
+
+def _never_ran(record: Record) -> bool:
+    return record.result.status == "error" or record.label.outcome == "unsupported"
+
+
+def concluded(summary: Summary, known: Known | None, every_section: bool = False) -> Summary:
+    """With what has changed against the known file, which this writes if it is asked to and the run is whole."""
+    if known is not None:
+        changed, notes = list(known.changes(summary.records, summary.runs)), known.notes(summary.runs, every_section)
+        notes += _unmade_checks(summary.records) + summary.notes
+        summary = replace(summary, known_changes=changed if changed or not known.updating else None, notes=notes)
+    if known is None or not known.updating:
+        return replace(
+            summary,
+            problems=summary.problems + [text for run in summary.runs for text in lost_cases(run) + _unsettled(run)],
+        )
+    if summary.problems:
+        return replace(summary, problems=[*summary.problems, f"so {known.path} was not updated"])
+    known.update(summary.records, summary.runs)
+    runs = [replace(run, gone=[]) for run in summary.runs]
+    return replace(summary, runs=runs, notes=[*summary.notes, f"{known.path} now records these results"])
+
+
+def _unmade_checks(records: Iterable[Record]) -> list[str]:
+    names = [record.label.name for record in records if record.expected and record.result.status == "error"]
+    return [f"known to end with an error, as for a bad flag, and so never checked: {listing(names)}"] if names else []
+
+
+def _with_gone(run: Run, known: Known, records: Sequence[Record]) -> Run:
+    present = {record.label.name for record in records if record.key[:2] == (run.suite, run.host_arch)}
+    present.update(run.not_run)
+    return replace(run, gone=known.absent(run, lambda name: name not in present and tasks.belongs_to(name, run)))
+
+
+def _problems(runs: Sequence[Run], records: Sequence[Record]) -> Iterator[str]:
+    groups = defaultdict(list)
+    for run in runs:
+        if run.hunt:  # hunts have no shards: any number of them may be merged
+            yield from nothing_checked(run, records)
+        elif not run.stopped:
+            groups[f"{run.suite} on {run.host_arch}"].append(run)
+        yield from unfinished(run)
+    for title, group in groups.items():
+        if len({(run.shards, run.selection) for run in group}) > 1:
+            yield f"{title}: the shards come from different selections of cases, or different numbers of shards"
+            continue
+        shards, seen = group[0].shards, Counter(run.shard for run in group)
+        if missing := [f"{shard}/{shards}" for shard in range(1, shards + 1) if not seen[shard]]:
+            yield f"{title}: shard {listing(missing)} is missing"
+        elif not any(run.not_run for run in group):
+            yield from nothing_checked(group[0], records)
+        if repeated := [f"{shard}/{shards}" for shard in seen if seen[shard] > 1]:
+            yield f"{title}: shard {listing(repeated)} is repeated"
+
+
+def merge(
+    paths: Sequence[Path],
+    baseline: Path | None,
+    architectures: Sequence[str],
+    out: Path,
+    known_file: KnownFile | None = None,
+) -> Summary:
+    """The reports in `out` are withdrawn first. Its results.json may be one of `paths`, or the baseline."""
+
+    def is_own(path: Path) -> bool:
+        return path.resolve() in (out.resolve(), (out / RESULTS).resolve())
+
+    own_baseline = baseline is not None and is_own(baseline)
+    with withdrawn_results(out, "report", keep_cases=own_baseline, spare_results=any(map(is_own, paths))):
+        records: list[Record] = []
+        runs: list[Run] = []
+        for path in paths:
+            more_records, more_runs = json_file.read_summary(path)
+            records, runs = records + more_records, runs + more_runs
+        if known := Known(known_file) if known_file else None:
+            records, runs = list(map(known.judged, records)), [_with_gone(run, known, records) for run in runs]
+        problems = list(_problems(runs, records))
+        checked = {record.label.arch for record in records if record.was_checked}
+        checked |= {run.hunt.test.arch for run in runs if run.hunt and run.hunt.test and run.hunt.compared}
+        required = (host.canonical_arch(name.strip()) for name in architectures if name.strip())
+        problems += [f"there is no result from {arch}" for arch in required if arch not in checked]
+        if not records and not problems and not any(run.hunt for run in runs):
+            raise UsageError("the results hold no cases")
+        before = None if baseline is None else json_file.read_summary(baseline)[0]
+        changed = None if before is None else list(changes.against_baseline(before, records, runs))
+        return concluded(Summary(records, runs, problems, changed), known, every_section=True)

@@ -1,0 +1,202 @@
+"""Finding, selecting and running the cases of one `checkmodel suite` command."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from checkmodel.backends.choice import likely_workers
+from checkmodel.execution import digests
+from checkmodel.execution.cache import Cache, default_folder
+from checkmodel.execution.processes import Processes
+from checkmodel.execution.runner import Runner
+from checkmodel.report import json_file
+from checkmodel.report.writing import error_result, withdraw_reports, write_error_reports, write_reports
+from checkmodel.suite import tasks
+from checkmodel.suite.command import SuiteCommand
+from checkmodel.suite.reading import suite_file
+from checkmodel.suite.reading.expansion import expand
+from checkmodel.suite.reading.operator_cases import operator_folder
+from checkmodel.suite.results.folder import RESULTS, unfinished, write_all
+from checkmodel.suite.results.known import Known
+from checkmodel.suite.results.merge import concluded, nothing_checked
+from checkmodel.suite.results.spool import Spool
+from checkmodel.suite.tasks import Task
+from checkmodel.system import host
+from checkmodel.system.cleanup import scratch_folder
+from checkmodel.system.files import value_digest
+from checkmodel.values.errors import UsageError
+from checkmodel.values.records import Record, Run, Summary
+from checkmodel.values.results import Result
+from checkmodel.values.text import listing
+
+_RETRIES, _MOST_RETRIED = 5, 20
+
+
+class SuiteRun:
+    """Discovers and selects when it is made. Then come `prepare` and `run`."""
+
+    def __init__(self, command: SuiteCommand, stack: contextlib.ExitStack) -> None:
+        self._command, self._suite = command, suite_file.load(command.suite_file)
+        self._known = Known(command.known) if command.known else None
+        overrides = dict(command.overrides)
+        self._scratch = stack.enter_context(scratch_folder())
+        self._processes = stack.enter_context(Processes(echo=overrides.pop("log_level", None) == "debug"))
+        self._cluster = None
+        if command.scheduler:
+            from checkmodel.suite.cluster.client import Cluster
+
+            self._cluster = stack.enter_context(Cluster(command.scheduler, command.worker_wait))
+        self._arch = self._cluster.arch if self._cluster else host.arch()
+        self._cache = Cache(
+            self._scratch if overrides.get("no_cache") else overrides.get("cache_dir") or default_folder()
+        )
+        operators = functools.cache(lambda: operator_folder(self._cache, self._processes))
+        everything, left_out = expand(self._suite, command.suite_file.parent, self._arch, overrides, operators)
+        selected = [task for task in everything if tasks.is_selected(task.label.name, command.patterns)]
+        if not selected:
+            cause = f"no case matches -k {' or '.join(command.patterns)}" if everything else "it has no cases"
+            raise UsageError(f"{command.suite_file}: the selection is empty: {cause}")
+        names = {task.label.name for task in selected}
+        selection, patterns = value_digest(sorted(names))[:16], list(command.patterns)
+        run = Run(self._suite.name, self._arch, *command.shard, selection, left_out=left_out, patterns=patterns)
+        if self._known:
+            run = replace(
+                run, gone=self._known.absent(run, lambda name: name not in names and tasks.belongs_to(name, run))
+            )
+        self._run = run
+        self.tasks = [task for task in selected if tasks.in_shard(task.label.name, *command.shard)]
+        self._wavering: list[str] = []
+        self._spool = Spool(self._scratch / "records")
+        self._not_run = dict.fromkeys(task.label.name for task in self.tasks)
+        self._earlier: dict[tuple[str, str, str], Record] = {}
+        self.kept = 0  # good results that --rerun-failed took over
+        self.carried: list[Record] = []  # red ones, of cases that this command does not run
+
+    def prepare(self, earlier: Summary | None) -> None:
+        """`earlier` is what --out held."""
+        for task in self.tasks:
+            withdraw_reports(task.case)
+        if self._suite.host not in (None, self._arch):
+            raise UsageError(f"{self._command.suite_file} is for {self._suite.host} machines, and this is {self._arch}")
+        if not self._cluster and (first := next((task for task in self.tasks if not task.skip), None)):
+            self._processes.warm_up_all(likely_workers(first.case))
+        digest_of = functools.cache(lambda path: digests.of_file(path, self._cache))
+        self.tasks = [task if task.skip else task.defined(digest_of) for task in self.tasks]
+        if self._command.rerun_failed:
+            self._take_over(earlier or self._read_earlier())
+
+    def _read_earlier(self) -> Summary:
+        if not (self._command.out / RESULTS).is_file():
+            raise UsageError(f"--rerun-failed: there is no {self._command.out / RESULTS} to start from")
+        return Summary(*json_file.read_summary(self._command.out))
+
+    def _take_over(self, earlier: Summary) -> None:
+        """A red result stays until its case has run again, whatever is selected, and so does a case that never ran."""
+        self._earlier = {record.key: self._judged_anew(record) for record in earlier.records}
+        red = {key: record for key, record in self._earlier.items() if not record.expected}
+        for task in self.tasks:
+            if task.skip and self._key(task) in red:
+                del self._not_run[task.label.name]
+        self.tasks = [task for task in self.tasks if task.label.name in self._not_run]
+        for position, task in enumerate(self.tasks):
+            if record := self._earlier.get(self._key(task)):
+                self.tasks[position] = task.keeping(record)
+                if not record.expected:
+                    self._spool.add(position, record)
+        selected = set(map(self._key, self.tasks))
+        self.carried = [record for key, record in red.items() if key not in selected]
+        for position, record in enumerate(self.carried, len(self.tasks)):
+            self._spool.add(position, record)
+        self._not_run.update((name, None) for run in earlier.runs for name in run.not_run)
+
+    def _judged_anew(self, record: Record) -> Record:
+        """By this command's known file, or by none. What it does not run, it does not record either."""
+        record = replace(record, label=replace(record.label, known=None))
+        return self._known.judged(record) if self._known and not self._known.updating else record
+
+    def _key(self, task: Task) -> tuple[str, str, str]:
+        return self._suite.name, self._arch, task.label.name
+
+    def run(self, on_record: Callable[[Record, int], None]) -> Summary:
+        """`on_record` also gets the number of cases that are left. The reports are written however this ends."""
+        positions = {task.label.name: position for position, task in enumerate(self.tasks)}
+
+        def finish(task: Task, record: Record) -> Record:
+            record = self._known.judged(record) if self._known else record
+            self._spool.add(positions[task.label.name], record)
+            del self._not_run[task.label.name]
+            return record
+
+        for task in (task for task in self.tasks if task.skip):
+            finish(task, task.skipped())
+        # Those that may be kept come first, so that an interruption loses few of them.
+        pending = sorted((self._placed(task) for task in self.tasks if not task.skip), key=lambda t: not t.unchanged_if)
+        write_all(self._summary(), self._command.out)
+        try:
+            for done, (task, result) in enumerate(self._final_results(pending), 1):
+                reported = _reported(self._earlier[self._key(task)].result if result is None else result, task)
+                record = finish(task, task.record(reported))
+                if result is None:
+                    self.kept += 1
+                else:
+                    on_record(record, len(pending) - done)
+        finally:
+            self._processes.close()
+            write_all(summary := self._summary(), self._command.out)
+        if self._known and self._known.updating:  # last, so that a file which cannot be written loses no result
+            write_all(summary := concluded(summary, self._known), self._command.out)
+        return summary
+
+    def _placed(self, task: Task) -> Task:
+        case = task.case
+        if case.diagnose or case.reproducer:
+            folder = (case.reproducer or self._command.out / "reproducers") / task.slug
+            before = self._known.ending(self._key(task)) if self._known else None
+            is_foreseen = bool(task.xfail or (before and before.foresees_failure))
+            case = replace(case, diagnose=not is_foreseen, reproducer=None if is_foreseen else folder)
+        return replace(task, case=case)
+
+    def _final_results(self, pending: list[Task]) -> Iterator[tuple[Task, Result | None]]:
+        """A known failure that has changed is tried again. It is no news if this build can still end as is known."""
+        for attempt in range(_RETRIES + 1):
+            again: list[Task] = []
+            for task, result in self._results(pending) if pending else ():
+                is_doubtful = self._known and result is not None and self._known.may_be_chance(task.record(result))
+                if is_doubtful and attempt < _RETRIES and len(again) < _MOST_RETRIED:
+                    again.append(task)
+                    continue
+                if attempt and not is_doubtful:
+                    self._wavering.append(task.label.name)
+                yield task, result
+            pending = again
+
+    def _results(self, pending: list[Task]) -> Iterator[tuple[Task, Result | None]]:
+        if self._cluster:
+            return self._cluster.run(pending, self._command.jobs)
+        from checkmodel.suite.local import run_locally  # which takes a while, so the workers start first
+
+        # Even without the cache, cases that share a reference compute it once.
+        runner = Runner(self._processes, shared_cache=Cache(self._scratch / "cache"))
+        timed, others = ([task for task in pending if task.case.is_timed == wanted] for wanted in (True, False))
+        together = run_locally(others, runner, self._command.jobs or host.cores())
+        return itertools.chain(together, run_locally(timed, runner, jobs=1))
+
+    def _summary(self) -> Summary:
+        run = replace(self._run, not_run=[*self._not_run])
+        problems = unfinished(run) + (nothing_checked(run, self._spool) if run.shards == 1 else [])
+        notes = [f"these known failures end differently from run to run: {listing(self._wavering)}"]
+        summary = Summary(self._spool, [run], problems, notes=notes if self._wavering else [])
+        return summary if self._known and self._known.updating else concluded(summary, self._known)
+
+
+def _reported(result: Result, task: Task) -> Result:
+    """After writing the reports that the case itself asks for, which can fail."""
+    try:
+        write_reports(result, task.case)
+    except OSError as error:
+        write_error_reports(result := error_result(error, task.case.model), task.case)
+    return result

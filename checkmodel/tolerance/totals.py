@@ -1,0 +1,219 @@
+"""The verdict on many input sets, added up one set at a time so that none has to be kept."""
+
+from __future__ import annotations
+
+import array
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from checkmodel.tensors.dtypes import Array
+from checkmodel.tolerance import requirements
+from checkmodel.tolerance.comparison import Compared, Rules
+from checkmodel.tolerance.elements import cosine_of
+from checkmodel.tolerance.measures import MEASURES
+from checkmodel.values.case import Requirement
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import MeasureResult, Notice, OutputResult, Samples, Spread
+from checkmodel.values.text import listing
+
+_MOST_KEPT = 100  # of a data set's samples, for each output
+_MOST_NAMED, _BARS = 10, 10
+
+
+class Figures(NamedTuple):
+    outputs: list[OutputResult]
+    measures: list[MeasureResult]
+    samples: Samples | None
+
+    @property
+    def passed(self) -> bool:
+        return all(output.passed for output in self.outputs)
+
+
+def _larger(first: float | None, second: float | None) -> float | None:
+    return max((value for value in (first, second) if value is not None), default=None)
+
+
+class _Output:
+    """One output, over all sets."""
+
+    def __init__(self) -> None:
+        self.kept: list[Compared] = []
+        self.worst: Compared | None = None
+        self.overall: OutputResult | None = None
+        self.sums: dict[str, Array] = {}
+        self.products = np.zeros(3)
+        self.wanted: dict[Requirement, None] = {}
+        self.misses: Counter[tuple[str, str, float]] = Counter()
+        self.figures: dict[str, array.array[float]] = defaultdict(lambda: array.array("d"))
+
+    def add(self, compared: Compared) -> None:
+        result = compared.result
+        if self.worst is None or compared.badness > self.worst.badness:
+            if self.worst and self.worst.result.picture and result.picture:  # one picture is enough
+                self.kept = [item.renamed(picture=None) if item is self.worst else item for item in self.kept]
+            self.worst = compared
+        elif result.picture:
+            compared = compared.renamed(picture=None)
+        self.kept.append(compared)
+        self.overall = _merged(self.overall, compared)
+        self.sums |= {name: sums + self.sums.get(name, 0) for name, sums in compared.sums.items()}
+        self.products += compared.products
+        self.wanted |= dict.fromkeys(compared.wanted)
+        self.misses.update((own.name, own.relation, own.required) for own in result.measures if not own.passed)
+        values = {own.name: own.value for own in result.measures} | {"max abs": result.max_abs}
+        for name, value in values.items():
+            if value is not None:
+                self.figures[name].append(value)
+
+    def prune(self) -> None:
+        """Warnings are made from what is kept, so the most and the least telling references stay too."""
+        worst = sorted(self.kept, key=lambda item: item.badness, reverse=True)[:_MOST_KEPT]
+        most_nan = max(self.kept, key=lambda item: item.result.nan_share)
+        soundest = min(self.kept, key=lambda item: (item.result.vacuous, item.result.nan_share))
+        self.kept = list({item.result.trial: item for item in (*worst, most_nan, soundest)}.values())
+
+    def measures(self, name: str) -> list[MeasureResult]:
+        return [
+            replace(own, missed_by=self.misses[own.name, own.relation, own.required])
+            for own in requirements.judged(name, list(self.wanted), self.sums)
+        ]
+
+    def results(self, meets_all: bool) -> Iterator[OutputResult]:
+        """A set that misses a requirement alone fails only if the whole misses one, and then the worst always does."""
+        for item in self.kept:
+            passed = item.is_sound and (meets_all or (item.result.passed and item is not self.worst))
+            reason = None if passed else item.result.reason or "values"
+            yield item.result if passed == item.result.passed else replace(item.result, passed=passed, reason=reason)
+
+    def summary(self, meets_all: bool) -> OutputResult:
+        assert self.overall
+        is_scores = self.overall.top1_agreement is not None and "top1" in self.sums
+        return replace(
+            self.overall,
+            passed=self.overall.passed and meets_all,
+            reason=self.overall.reason or (None if meets_all else "values"),
+            cosine=cosine_of(list(self.products)),
+            top1_agreement=MEASURES["top1"].of(self.sums["top1"]) if is_scores else None,
+        )
+
+
+def _merged(so_far: OutputResult | None, compared: Compared) -> OutputResult:
+    new = compared.result
+    if new.passed != compared.is_sound:
+        new = replace(new, passed=True, reason=None)
+    if so_far is None:
+        return replace(new, trial=0, sample=None, worst=[], picture=None, measures=[])
+    atols = (so_far.tightest_atol, new.tightest_atol)
+    return replace(
+        so_far,
+        passed=so_far.passed and new.passed,
+        reason=so_far.reason or new.reason,
+        detail=so_far.detail or new.detail,
+        type=so_far.type if so_far.type == new.type else f"{so_far.type.partition('[')[0]}[varies]",
+        mismatched=so_far.mismatched + new.mismatched,
+        total=so_far.total + new.total,
+        max_abs=_larger(so_far.max_abs, new.max_abs),
+        max_rel=_larger(so_far.max_rel, new.max_rel),
+        tightest_atol=None if None in atols else _larger(*atols),
+        top1_agreement=_larger(so_far.top1_agreement, new.top1_agreement),
+        nan_share=max(so_far.nan_share, new.nan_share),
+        vacuous=so_far.vacuous and new.vacuous,
+        vacuity=new.vacuity and so_far.vacuity,
+        excused=so_far.excused + new.excused,
+    )
+
+
+def _spread(output: str, figure: str, values: Sequence[float]) -> Spread | None:
+    finite = np.array(values)[np.isfinite(values)]
+    if not finite.size or (low := float(finite.min())) == (high := float(finite.max())) or math.isinf(high - low):
+        return None
+    bars = np.minimum((finite - low) / (high - low) * _BARS, _BARS - 1).astype(int)
+    return Spread(output, figure, low, high, np.bincount(bars, minlength=_BARS).tolist())
+
+
+class Totals:
+    def __init__(self, rules: Rules, source: str | None = None) -> None:
+        """With the `source` of a data set, only its worst samples' results are kept."""
+        self._rules, self._source = rules, source
+        self._outputs: dict[str, _Output] = defaultdict(_Output)
+        self._sets = self._failed = 0
+
+    def add(self, outputs: Sequence[Compared]) -> None:
+        """Those of one input set."""
+        self._sets += 1
+        self._failed += not all(compared.result.passed for compared in outputs)
+        for compared in outputs:
+            output = self._outputs[compared.result.name]
+            output.add(compared)
+            if self._source is not None and len(output.kept) > 2 * _MOST_KEPT:
+                output.prune()
+
+    def is_worst_failure(self, compared: Compared) -> bool:
+        known = self._outputs.get(compared.result.name)
+        return bool(compared.result.worst) and not (known and known.worst and known.worst.badness >= compared.badness)
+
+    def _worst_first(self) -> list[OutputResult]:
+        """The worst output of each set that is kept, as that set alone would be judged."""
+        kept = (item for output in self._outputs.values() for item in output.kept)
+        worst: dict[int, OutputResult] = {}
+        for item in sorted(kept, key=lambda item: item.badness, reverse=True):
+            worst.setdefault(item.result.trial, item.result)
+        return list(worst.values())
+
+    def require_applied(self) -> None:
+        """A requirement that judges no output would be ignored in silence."""
+        applied = {wanted for output in self._outputs.values() for wanted in output.wanted}
+        for wanted in self._rules.required:
+            if self._outputs and wanted not in applied:
+                names = [name for name in self._outputs if wanted.output in ("", name)]
+                found = listing((f"{name} is {self._outputs[name].kept[0].result.type}" for name in names), 3)
+                hint = "" if wanted.output else " (an output of wide integers has to be named)"
+                raise UsageError(f"--require {wanted} needs {MEASURES[wanted.measure].needs}{hint}, and {found}")
+
+    def unmeasured(self) -> str | None:
+        """Why a requirement has no value, although it applies."""
+        for wanted in self._rules.required:
+            if not any(wanted in output.wanted and wanted.measure in output.sums for output in self._outputs.values()):
+                return f"--require {wanted} was not measured: the reference has no finite values for it"
+        return None
+
+    def warnings(self) -> Iterator[Notice]:
+        for wanted in filter(requirements.passes_the_worst, self._rules.required):
+            yield Notice("vacuous", f"--require {wanted} holds even for the worst {wanted.measure} that there can be")
+
+    def figures(self, each_alone: bool = False) -> Figures:
+        for output in self._outputs.values() if self._source is not None else ():
+            output.prune()
+        measures = {name: output.measures(name) for name, output in self._outputs.items()}
+        meets = {name: all(own.passed for own in measures[name]) for name in measures}
+        results = [
+            result
+            for name, output in self._outputs.items()
+            for result in ((item.result for item in output.kept) if each_alone else output.results(meets[name]))
+        ]
+        return Figures(
+            sorted(results, key=lambda result: result.trial),
+            [own for name in measures for own in measures[name]],
+            self._samples(meets) if self._sets > 1 or (self._sets and self._source is not None) else None,
+        )
+
+    def _samples(self, meets: dict[str, bool]) -> Samples:
+        spreads = (
+            _spread(name, figure, values)
+            for name, output in self._outputs.items()
+            for figure, values in output.figures.items()
+        )
+        return Samples(
+            self._source,
+            self._sets,
+            self._failed,
+            [result.trial for result in self._worst_first()[:_MOST_NAMED]],
+            [output.summary(meets[name]) for name, output in self._outputs.items()],
+            [spread for spread in spreads if spread],
+        )

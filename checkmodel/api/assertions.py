@@ -6,11 +6,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from checkmodel.checking.stored_pair import compare_values, pair
+from checkmodel.checking.stored_pairs import compare_values, pair
 from checkmodel.report import terminal
 from checkmodel.tensors import datasets, frameworks
 from checkmodel.tensors.tensor import Tensor, Values, to_value
-from checkmodel.tolerance.comparison import Rules
+from checkmodel.tolerance.rules import Rules
 from checkmodel.values import options
 from checkmodel.values.case import Case, PerOutput
 
@@ -28,13 +28,7 @@ def assert_close(actual: Any, expected: Any, rtol: Any = None, atol: Any = None,
     rules = replace(
         Rules.without_model(case), rtol=case.rtol.over(PerOutput(1e-3)), atol=case.atol.over(PerOutput(1e-7))
     )
-    result = compare_values([("", *_paired(_as_array(expected), _as_array(actual)))], rules)
-    if not all(output.passed for output in result.outputs):
-        result = replace(result, status="mismatch", message=None)
-    elif result.message or not result.outputs:
-        result = replace(
-            result, status="inconclusive", message=result.message or "nothing was compared: there are no values"
-        )
+    result = compare_values(*_paired(_as_array(expected), _as_array(actual)), rules)
     if not result.passed:
         replace(result, report=terminal.render(replace(result, warnings=[]))).raise_for_status()
 

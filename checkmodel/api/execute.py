@@ -10,7 +10,7 @@ from pathlib import Path
 
 from checkmodel.backends.choice import AUTO
 from checkmodel.checking.bisecting import bisect_verdict
-from checkmodel.checking.checker import Evidence, run_check
+from checkmodel.checking.checker import Checked, check_case
 from checkmodel.execution.runner import Runner
 from checkmodel.report import json_file
 from checkmodel.system.cleanup import scratch_place
@@ -27,7 +27,7 @@ def execute(
     case: Case,
     runner: Runner,
     pictures: bool = False,
-    inspect: Callable[[Evidence], None] | None = None,
+    inspect: Callable[[Checked], None] | None = None,
     save_in: Path | None = None,
 ) -> Result:
     """Check and diagnose. `save_in` is the default of --save-ref. Bad input raises UsageError or OSError."""
@@ -35,15 +35,15 @@ def execute(
     sought = _sought(case) if case.bisect_for else None
     with scratch_place() as scratch:
         saving = replace(case, save_ref=case.save_ref or save_in)
-        evidence = run_check(saving, runner, scratch, pictures or bool(case.html or case.json))
+        checked = check_case(saving, runner, scratch, pictures or bool(case.html or case.json))
         if inspect:
-            inspect(evidence)
-        result = replace(evidence.result, command=_command(case, evidence.result))
+            inspect(checked)
+        result = replace(checked.result, command=_command(case, checked.result))
         if (case.diagnose or case.reproducer) and result.status in _DIAGNOSED:
             from checkmodel.diagnose.run import diagnose
 
             scratch.mkdir(exist_ok=True)
-            result = replace(result, diagnosis=diagnose(evidence, runner, scratch))
+            result = replace(result, diagnosis=diagnose(checked, scratch))
     bisect = None if sought is None else bisect_verdict(result, sought)
     return replace(result, bisect=bisect, seconds=round(time.monotonic() - started, 3))
 

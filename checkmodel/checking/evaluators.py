@@ -8,18 +8,18 @@ from dataclasses import replace
 from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
 from checkmodel.checking.plan.setup import Setup
-from checkmodel.execution.job import Request
+from checkmodel.execution.requests import Outcome, Runs
 from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values
 
 
 def evaluators(setup: Setup, only_quick: bool = False) -> Iterator[Backend]:
     """The best first. The test side's backend comes last where the reference has another that compiles nothing."""
-    reference = setup.sides.reference
+    reference = setup.backends.reference
     choices: list[tuple[choice.Choice, str | None]] = [(choice.QUICK_EVALUATOR, None)]
     if reference and not (only_quick and reference.has_builds):
         own = (choice.Choice(reference.name, reference.levels[:1]), reference.compiler)
-        leads = not (only_quick or reference.has_builds) and setup.sides.test.name == choice.QUICK_EVALUATOR.backend
+        leads = not (only_quick or reference.has_builds) and setup.backends.test.name == choice.QUICK_EVALUATOR.backend
         choices.insert(0 if leads else 1, own)
     if not only_quick:
         choices.append((choice.ORACLE, None))
@@ -28,11 +28,12 @@ def evaluators(setup: Setup, only_quick: bool = False) -> Iterator[Backend]:
             yield backend
 
 
-def request_for(setup: Setup, backend: Backend, model: Model, sets: list[Values]) -> Request:
+def evaluate(setup: Setup, backend: Backend, model: Model, sets: list[Values]) -> Outcome:
     """It goes on past a set that fails, and leaves nothing in the user's cache of builds."""
-    like = setup.request("test", sets)
+    like = setup.request("test")
     caches = like.caches._replace(builds=setup.temporary_cache)
-    return replace(like, side="reference", backend=backend, model=model, caches=caches, keep_going=True)
+    request = replace(like, side="reference", backend=backend, model=model, caches=caches)
+    return setup.runner.run(request, Runs(sets, keep_going=True))
 
 
 def first_line(message: str) -> str:

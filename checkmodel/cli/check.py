@@ -18,7 +18,7 @@ from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_
 from checkmodel.values.text import printable
 
 if TYPE_CHECKING:
-    from checkmodel.checking.checker import Evidence
+    from checkmodel.checking.checker import Checked
     from checkmodel.values.results import Result
 
 # What is heavy is imported inside the functions, so that --help is quick and workers start early.
@@ -41,7 +41,7 @@ def compare(arguments: Sequence[str]) -> int:
         return Case(**parser.option_values(namespace))
 
     def work(case: Case) -> Result:
-        from checkmodel.checking.stored_pair import compare_files
+        from checkmodel.checking.stored_pairs import compare_files
 
         with ProgressLine() as progress:
             progress("outputs", "compare")
@@ -106,8 +106,8 @@ def _run_check(case: Case) -> Result:
             from checkmodel.cli.printing import printed_values
             from checkmodel.execution.runner import Runner
 
-        def inspect(evidence: Evidence) -> None:
-            for text in printed_values(case, evidence):
+        def inspect(checked: Checked) -> None:
+            for text in printed_values(case, checked):
                 progress.say(text, _text_stream(case))
 
         default = None if case.no_save_ref else DEFAULT_REFERENCE_FOLDER

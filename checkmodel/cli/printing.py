@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from checkmodel.checking.checker import Evidence
+from checkmodel.checking.checker import Checked
 from checkmodel.tensors.tensor import describe, to_python
 from checkmodel.values.case import Case
 from checkmodel.values.text import printable_lines
 
 
-def printed_values(case: Case, evidence: Evidence) -> list[str]:
-
-    if evidence.plan and evidence.plan.feed.samples and (case.print_input or case.print_output):
+def printed_values(case: Case, checked: Checked) -> list[str]:
+    if checked.evidence is None or not (case.print_input or case.print_output):
+        return []
+    if checked.evidence.source.data_set:
         return ["A data set's values are not printed; give one sample to --inputs to see them.\n"]
-    groups = [("input", evidence.plan.feed.sets)] if case.print_input and evidence.plan else []
+    ran = checked.evidence.ran
+    groups = [("input", ran.batch.inputs)] if case.print_input else []
     if case.print_output:
-        groups += [("reference output", evidence.reference.outputs), ("test output", evidence.test.outputs)]
+        groups += [("reference output", ran.reference.outputs), ("test output", ran.test.outputs)]
     texts = []
     for title, sets in groups:
         for trial, values in enumerate(sets):

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import shlex
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from checkmodel.backends import registry
 from checkmodel.backends.traces import Snapshot
 from checkmodel.diagnose.experiments.candidates import Candidate
-from checkmodel.diagnose.experiments.observations import Condition, Observation
+from checkmodel.diagnose.experiments.observations import Condition, Observation, mismatches, same_failure_as
 from checkmodel.diagnose.experiments.runs import Experiments
-from checkmodel.diagnose.flag_search import GuiltyFlags
+from checkmodel.diagnose.guilty_flags import GuiltyFlags, find_flags
 from checkmodel.diagnose.kinds.classify import Judgement, first_judgement
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reduce.recording import Recording
+from checkmodel.execution.requests import Outcome
 from checkmodel.tensors.protos import pb
 from checkmodel.values.results import Culprit, NodeError
+
+Way = Literal["unsteady", "build-failure", "wrong-reference", "narrow-format", "wrong-code"]
 
 
 class GuiltyPass(NamedTuple):
@@ -127,7 +130,7 @@ class Finding:
 class Findings:
     problem: Problem
     overall: Finding
-    is_complete: bool = False  # a step has explained the failure, and the later ones have nothing to add
+    second_run: Outcome | None = None  # of the suspect, on the same inputs
     is_unsteady: bool = False  # the suspect is wrong in another way on each run
     recording: Recording | None = None
     hang_seconds: float | None = None  # after which a part of a model that hangs is taken to hang too
@@ -141,6 +144,15 @@ class Findings:
     @property
     def culprits(self) -> list[Finding]:
         return self.found or [self.overall]
+
+    @property
+    def blame_the_reference(self) -> bool:
+        """Whether all that were found do, while the test side is still the suspect."""
+        kinds = {finding.judgement.kind for finding in self.found}
+        return self.problem.may_swap and kinds == {"reference-wrong"}
+
+    def blame_no_flag(self, minimal: bool = True) -> None:
+        self.overall.guilt, self.overall.minimal = GuiltyFlags(self.problem.suspect, None, []), minimal
 
     def merged(self, new: Finding) -> Finding:
         """One that is listed, or the earlier one of which it has now become more sites."""
@@ -163,3 +175,16 @@ def whole_failure(experiments: Experiments, problem: Problem) -> Finding:
     found = Finding(whole, seen, GuiltyFlags.all_of(problem.suspect), first_judgement(seen))
     found.models_differ = whole.has_two_models
     return found
+
+
+def find_flags_of_the_whole(experiments: Experiments, findings: Findings) -> None:
+    """That is asked only where no part can stand for the whole model."""
+    problem, overall = findings.problem, findings.overall
+    if findings.found:
+        return
+    # Flags are judged as the check judged them; nodes by whether they deviate at all. But a device's format
+    # alone may fail the check under any flags, so there a deviation comes first.
+    seen = overall.observation
+    overall.fails = same_failure_as(seen) if seen.failure or seen.explained else mismatches
+    with experiments.calling_it_a_hang_after(findings.hang_seconds if overall.minimal else None):
+        overall.guilt = find_flags(experiments, overall.candidate, problem.suspect, problem.other, overall.fails)

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
-from checkmodel.checking.checker import Evidence
-from checkmodel.checking.comparing import paired_outputs
+from checkmodel.checking.loop import Evidence
 from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.sides.other_model import inputs_for_test, paired_outputs
+from checkmodel.checking.sources.samples import SampleSource
+from checkmodel.checking.trials import Trial
 from checkmodel.diagnose.experiments.candidates import Build, Candidate
-from checkmodel.diagnose.experiments.observations import tight_rules
-from checkmodel.execution.runner import Outcome
-from checkmodel.tensors.tensor import Values, typical_size
+from checkmodel.execution.requests import Outcome
+from checkmodel.tolerance.usual import Usual, usual_rules
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,19 @@ class Problem:
     trial: int
     outcome: Outcome  # what the suspect did with that
     other_outcome: Outcome
+    data_set: Evidence | None  # of all samples, if `evidence` is of an excerpt
+
+    @property
+    def samples(self) -> SampleSource | None:
+        source = self.data_set and self.data_set.source
+        return source if isinstance(source, SampleSource) else None
+
+    @property
+    def recorded_trials(self) -> list[Trial]:
+        """The check's own, each with the reference's outputs."""
+        ran = self.evidence.ran
+        pairs = zip(ran.batch.trials, ran.reference.outputs, strict=True)
+        return [replace(trial, stored={"reference": outputs}) for trial, outputs in pairs]
 
     @property
     def may_swap(self) -> bool:
@@ -50,12 +64,8 @@ class Problem:
     @property
     def check_seconds(self) -> float:
         """How long the test side took for the whole check."""
-        side = (self.evidence.result if self.evidence.whole is None else self.evidence.whole).test
+        side = (self.data_set or self.evidence).result.test
         return side.seconds if side else 0.0
-
-    @property
-    def reference_outputs(self) -> list[Values]:
-        return self.evidence.reference.outputs
 
 
 def narrow_device_of(backend: Backend | None) -> Device | None:
@@ -64,36 +74,33 @@ def narrow_device_of(backend: Backend | None) -> Device | None:
     return device if device and device.number_format else None
 
 
-def leaves_idle(backend: Backend, outcome: Outcome) -> bool:
-    """Whether its device got no node, so that the check would be inconclusive."""
-    device, placed = backend.describe_device(), outcome.accelerator
-    return bool(device and device.needs_work and not (placed and placed.nodes_on))
-
-
 def as_of_run(outcome: Outcome, run: int) -> Outcome:
     """With each input set's latest outputs up to that run of it."""
     latest = {later.trial: later.outputs for later in outcome.later if later.run <= run}
-    return replace(outcome, outputs=[latest.get(trial, first) for trial, first in enumerate(outcome.outputs)])
+    return replace(outcome, outputs=[latest.get(trial, first) for trial, first in enumerate(outcome.outputs)], later=[])
 
 
 def reference_is_suspect(evidence: Evidence) -> bool:
     """It is if it failed, or if it is the one whose later run gave other outputs."""
     result = evidence.result
     if result.failure or not result.failing_run:
-        return evidence.reference.failure is not None
-    return (result.failing_trial, result.failing_run) not in [later[:2] for later in evidence.test.later]
+        return evidence.ran.reference.failure is not None
+    return (result.failing_trial, result.failing_run) not in [later[:2] for later in evidence.ran.test.later]
 
 
-def problem_of(plan: Plan, evidence: Evidence, swapped: bool) -> Problem:
-    trial = evidence.result.failing_trial or 0
-    reference = (plan.sides.reference, Build(lambda: plan.model, plan.feed.sets[trial]), evidence.reference)
-    test = (plan.sides.test, Build(lambda: plan.test_model, plan.test_inputs[trial]), evidence.test)
+def problem_of(plan: Plan, evidence: Evidence, swapped: bool, data_set: Evidence | None = None) -> Problem:
+    trial, batch = evidence.result.failing_trial or 0, evidence.ran.batch
+    reference = (plan.backends.reference, Build(lambda: plan.model, batch.inputs[trial]), evidence.ran.reference)
+    test = (plan.backends.test, Build(lambda: plan.test_model, inputs_for_test(plan, batch)[trial]), evidence.ran.test)
     (other, trusted, sound), (suspect, build, outcome) = (test, reference) if swapped else (reference, test)
     assert suspect
     expected = {} if sound.failure else sound.outputs[trial]
-    tight = tight_rules(expected, lambda name: typical_size(expected[name]), plan.rules.orders)
+    rules = evidence.yardstick.rules_for(trial)
+    tight = usual_rules({name: Usual.of(value) for name, value in expected.items()}, rules.orders)
     convert = functools.partial(paired_outputs, plan, expected)
-    whole = Candidate(("whole", swapped), trusted, build, expected, plan.rules_for(trial), tight, convert)
+    whole = Candidate(("whole", swapped), trusted, build, expected, rules, tight, convert)
     outcome = as_of_run(outcome, evidence.result.failing_run)
     outcome, sound = (replace(side, outputs=side.outputs[trial:]) for side in (outcome, sound))
-    return Problem(plan, evidence, swapped, suspect, other, sound.failure is None, whole, trial, outcome, sound)
+    return Problem(
+        plan, evidence, swapped, suspect, other, sound.failure is None, whole, trial, outcome, sound, data_set
+    )

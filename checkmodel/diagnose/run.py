@@ -1,4 +1,4 @@
-"""The steps of a diagnosis, in order."""
+"""A diagnosis: its triage, the way that it then takes, and its reproducers."""
 
 from __future__ import annotations
 
@@ -6,70 +6,60 @@ import contextlib
 import signal
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from checkmodel.checking.checker import Evidence, excerpt_of
-from checkmodel.diagnose.experiments.runs import Experiments, OutOfTime
-from checkmodel.diagnose.findings import Findings, whole_failure
+from checkmodel.checking.checker import Checked
+from checkmodel.checking.loop import Evidence
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.sources.samples import SampleSource
+from checkmodel.diagnose.experiments.budget import Budget, OutOfTime
+from checkmodel.diagnose.experiments.rechecks import excerpt_of
+from checkmodel.diagnose.experiments.runs import Experiments
+from checkmodel.diagnose.findings import Findings, Way, whole_failure
 from checkmodel.diagnose.problem import problem_of, reference_is_suspect
 from checkmodel.diagnose.reproducer.writer import write_reproducer
-from checkmodel.diagnose.steps import (
-    error_path,
-    flags,
-    half_model,
-    nodes,
-    passes,
-    precision,
-    repeatability,
-    values,
-    whole_model,
-    wiring,
-    workaround,
-)
-from checkmodel.execution.runner import Runner
+from checkmodel.diagnose.triage import triage
+from checkmodel.diagnose.ways import build_failure, narrow_format, unsteady, wrong_code, wrong_reference
 from checkmodel.values.errors import UsageError, describe_error, describe_os_error
 from checkmodel.values.results import Diagnosis
 from checkmodel.values.text import round_up
 
-STEPS: tuple[Callable[[Experiments, Findings], None], ...] = (
-    repeatability.run_again,
-    wiring.inspect,
-    whole_model.judge,
-    values.record,
-    half_model.find_overflow,
-    precision.rank_nodes,
-    nodes.reduce,
-    flags.search,
-    passes.search,
-    workaround.search,
-    error_path.follow,
-    repeatability.name_the_kind,
-)
+# A way ends the diagnosis, or hands it on to another.
+WAYS: dict[Way, Callable[[Experiments, Findings], Way | None]] = {
+    "unsteady": unsteady.follow,
+    "build-failure": build_failure.follow,
+    "wrong-reference": wrong_reference.follow,
+    "narrow-format": narrow_format.follow,
+    "wrong-code": wrong_code.follow,
+}
 _GRACE_SECONDS = 10  # to check the reproducers of a diagnosis that was cut short
 
 
-def diagnose(evidence: Evidence, runner: Runner, scratch: Path) -> Diagnosis:
-    if (plan := evidence.plan) is None:
+def diagnose(checked: Checked, scratch: Path) -> Diagnosis:
+    _, plan, evidence, no_diagnosis = checked
+    if plan is None or evidence is None:
         return Diagnosis(notes=["it failed before the check had any inputs, so there is nothing to run again"])
-    if evidence.no_diagnosis:
-        return Diagnosis(notes=[evidence.no_diagnosis])
-    started = time.monotonic()
-    notes = []
-    if plan.feed.samples:
-        if isinstance(excerpt := _excerpt(evidence, runner, scratch, plan.case.budget), str):
+    if no_diagnosis:
+        return Diagnosis(notes=[no_diagnosis])
+    started, budget, notes, data_set = time.monotonic(), Budget(plan.runner, plan.case.budget), [], None
+    if isinstance(evidence.source, SampleSource):
+        if isinstance(excerpt := _excerpt(plan, evidence.source, evidence, budget), str):
             return Diagnosis(notes=[excerpt])
-        assert excerpt.plan
-        evidence, plan = excerpt, excerpt.plan
-        notes.append(f"the sample that was examined is {plan.feed.names[evidence.result.failing_trial or 0]}")
-    experiments = Experiments(plan, runner, scratch / "diagnosis", evidence.result.failing_run + 1)
-    problem = problem_of(plan, evidence, reference_is_suspect(evidence))
+        evidence, data_set = excerpt, evidence
+        examined = evidence.ran.batch.trials[evidence.result.failing_trial or 0]
+        notes.append(f"the sample that was examined is {examined.name}")
+    problem = problem_of(plan, evidence, reference_is_suspect(evidence), data_set)
+    experiments = Experiments(problem, budget, scratch / "diagnosis")
     findings = Findings(problem, whole_failure(experiments, problem))
-    may_finish = _take_steps(experiments, findings)
+    may_finish = _investigate(experiments, findings)
+    if findings.is_unsteady:
+        unsteady.name_the_kind(findings)
     if may_finish and plan.case.reproducer:
-        experiments.allow_at_least(_GRACE_SECONDS)
+        budget.allow_at_least(_GRACE_SECONDS)
         with contextlib.suppress(KeyboardInterrupt):
             _write_reproducers(experiments, findings, plan.case.reproducer)
-    experiments.announce("")
+    budget.announce("")
     return Diagnosis(
         culprits=[finding.culprit() for finding in findings.culprits],
         workaround=findings.workaround,
@@ -78,34 +68,37 @@ def diagnose(evidence: Evidence, runner: Runner, scratch: Path) -> Diagnosis:
         justified_atol=_justified_atol(findings),
         node_errors=findings.node_errors,
         notes=notes + findings.notes,
-        runs=experiments.runs,
+        runs=budget.runs,
         seconds=round(time.monotonic() - started, 3),
     )
 
 
-def _excerpt(evidence: Evidence, runner: Runner, scratch: Path, budget: float) -> Evidence | str:
-    """Or why there is none. As after any step, the check's verdict stands."""
-    runner = runner.quiet()
-    runner.deadline = time.monotonic() + budget
+def _excerpt(plan: Plan, samples: SampleSource, whole: Evidence, budget: Budget) -> Evidence | str:
+    """Or why there is none. Whatever happens here, the check's verdict stands."""
     try:
-        excerpt = excerpt_of(evidence, runner, scratch / "excerpt")
+        excerpt = excerpt_of(replace(plan, runner=budget.runner), samples, whole)
+        budget.require_time()
+    except OutOfTime:
+        return _out_of_time(budget)
     except (KeyboardInterrupt, OSError, UsageError) as error:
         return f"it stopped: {describe_error(error)}"
-    if time.monotonic() >= runner.deadline:
-        return f"the budget of {budget:g} s ran out; --budget raises it"
-    if excerpt.result.status != evidence.result.status:
+    if excerpt.result.status != whole.result.status:
         return "the worst samples do not fail in that way when they are run alone, so nothing was reduced"
     return excerpt
 
 
-def _take_steps(experiments: Experiments, findings: Findings) -> bool:
-    """False if the process was told to end. However the steps end, the check's verdict stands."""
+def _out_of_time(budget: Budget) -> str:
+    return f"the budget of {budget.seconds:g} s ran out; --budget raises it"
+
+
+def _investigate(experiments: Experiments, findings: Findings) -> bool:
+    """False if the process was told to end. However this ends, the check's verdict stands."""
     try:
-        for step in STEPS:
-            if not findings.is_complete:
-                step(experiments, findings)
+        way = triage(experiments, findings)
+        while way:
+            way = WAYS[way](experiments, findings)
     except OutOfTime:
-        findings.notes.append(f"the budget of {experiments.budget:g} s ran out; --budget raises it")
+        findings.notes.append(_out_of_time(experiments.budget))
     except KeyboardInterrupt as interrupt:
         findings.notes.append("it was interrupted")
         return bool(getattr(interrupt, "signal", signal.SIGINT) == signal.SIGINT)
@@ -120,8 +113,8 @@ def _justified_atol(findings: Findings) -> float | None:
     judgements = [finding.judgement for finding in findings.culprits]
     if any(judgement.kind != "rounding" for judgement in judgements):
         return None
-    evidence = findings.problem.evidence
-    together = evidence.whole.samples if evidence.whole is not None else None
+    evidence, data_set = findings.problem.evidence, findings.problem.data_set
+    together = data_set.result.samples if data_set else None
     needed = [output.tightest_atol or 0 for output in (together or evidence.result).outputs]
     return round_up(max(needed + [judgement.justified_atol or 0 for judgement in judgements]))
 

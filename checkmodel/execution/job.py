@@ -1,4 +1,4 @@
-"""One side's compilation: what is asked for, and the `Job` that its backend is handed."""
+"""The `Job` that a backend is handed: its tools, its folder and its cache."""
 
 from __future__ import annotations
 
@@ -6,51 +6,23 @@ import json
 import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from checkmodel.backends import registry
-from checkmodel.backends.api import Backend
 from checkmodel.backends.program import Program
-from checkmodel.backends.traces import Snapshot
 from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache
+from checkmodel.execution.conversation import describe
 from checkmodel.execution.processes import Processes
-from checkmodel.graph.model import Model
+from checkmodel.execution.requests import Request
 from checkmodel.system import host
 from checkmodel.system.files import unique_name, value_digest
-from checkmodel.tensors.tensor import Tensor, Values
 from checkmodel.values.errors import StageFailure, describe_os_error
 from checkmodel.values.ports import Shape
 from checkmodel.values.results import Accelerator, Notice
-from checkmodel.values.terms import Role, Stage
-
-
-class Caches(NamedTuple):
-    main: Cache  # for digests and outputs
-    builds: Cache
-    temporary: Cache  # it ends with the run, so it can take the work of a compiler that might change unseen
-
-
-@dataclass(frozen=True)
-class Request:
-    side: Role
-    backend: Backend
-    model: Model
-    inputs: list[Values]
-    timeout: float
-    caches: Caches
-    compiler_id: str | None = None  # by which the user vouches for what is behind a wrapper
-    reuse_outputs: bool = False
-    keep_going: bool = False  # past an input set that fails
-    warmup: int = 0  # runs of each input set before the timed ones
-    timed_runs: int = 1
-    resume: Snapshot | None = None  # IR of the model, from which to finish the build
-
-
-def tensor_shapes(values: Values) -> dict[str, Shape]:
-    return {name: value.shape for name, value in values.items() if isinstance(value, Tensor)}
+from checkmodel.values.terms import Stage
 
 
 class LocalJob:
@@ -67,19 +39,17 @@ class LocalJob:
         self._fingerprint: list[object] = []
         self._build_digest: str | None = None
         self.model = request.model
-        self.place = place  # of `folder`, which a run of small tensors never makes
-        self.shapes = tensor_shapes(request.inputs[0]) if request.inputs else {}
+        self.place = place  # of `folder`, which most small models never need
+        self.shapes: dict[str, Shape] = {}
         self.warnings: list[Notice] = []
         self.accelerator: Accelerator | None = None
         self.hits = self.misses = 0
         self.stage: Stage = "compile"
-        self.trials: Sequence[int] = ()  # the input sets that are being compiled for and run
-        self._started = 0  # how many runs of them
         self.compile_seconds = 0.0
 
     @property
     def folder(self) -> Path:
-        self.place.mkdir(exist_ok=True)
+        self.place.mkdir(parents=True, exist_ok=True)
         return self.place
 
     @folder.setter
@@ -87,33 +57,17 @@ class LocalJob:
         self.place = folder
 
     @property
-    def trial(self) -> int | None:
-        """The input set that a failure now would belong to."""
-        if self.trials and self.stage == "run":
-            return self.trials[(self._started - 1) // self._runs_of_each]
-        return self.trials[0] if self.trials and self._request.backend.builds_for_fixed_shapes else None
-
-    @property
-    def repetition(self) -> int:
-        """Which run of that input set."""
-        return (self._started - 1) % self._runs_of_each if self.stage == "run" else 0
-
-    @property
-    def _runs_of_each(self) -> int:
-        return self._request.warmup + self._request.timed_runs
-
-    @property
     def _timeout(self) -> float:
         return min(self._request.timeout, max(self._deadline - time.monotonic(), 0.01))
 
-    def _on_stage(self, stage: Stage) -> float:
+    def enter(self, stage: Stage) -> float:
         """Returns the time that the stage has."""
-        self.stage, self._started = stage, self._started + 1 if stage == "run" else 0
+        self.stage = stage
         self._report_stage(stage)
         return self._timeout
 
     def compile(self) -> Program:
-        self._on_stage("compile")
+        self.enter("compile")
         started, backend, resume = time.monotonic(), self._request.backend, self._request.resume
         with registry.calling(self._kind):
             try:
@@ -142,11 +96,8 @@ class LocalJob:
         finally:
             self.hits, self.misses, self.accelerator = of_the_run
 
-    def ask(self, program: Program, files: dict[str, Any]) -> Any:
-        return self._processes.ask(program, files, self._request.side, self._on_stage)
-
     def describe(self, program: Program) -> Any:
-        return self.ask(program, {})
+        return describe(self._processes, program, self._request.side, self.enter)
 
     def run(self, command: Sequence[str], name: str | None = None) -> str:
         request, words = self._request, list(map(os.fspath, command))
@@ -193,13 +144,14 @@ class LocalJob:
             folder.mkdir(parents=True, exist_ok=True)
             return build(folder)
 
-        folder, info = self.cached_in(caches.main if for_any_model else caches.builds, key, build_in, for_any_model)
+        folder = self.place / unique_name("tmp")
+        info = self.cached_in(caches.main if for_any_model else caches.builds, key, folder, build_in, for_any_model)
         folder.mkdir(parents=True, exist_ok=True)
         return folder, info
 
     def cached_in(
-        self, cache: Cache, key: object, build: Callable[[Path], Any], for_any_model: bool = False
-    ) -> tuple[Path, Any]:
+        self, cache: Cache, key: object, folder: Path, build: Callable[[Path], Any], for_any_model: bool = False
+    ) -> Any:
         """The folder is made by whoever puts a file in it."""
         request = self._request
         if self._wrapper and cache is not request.caches.temporary:
@@ -208,11 +160,10 @@ class LocalJob:
             self.warnings.append(Notice("not-saved", message))
         model = None if for_any_model else digests.of_model(self.model, request.caches.main)
         name = value_digest([self._code(), model, key])
-        folder = self.place / unique_name("tmp")
         with cache.turn(name, self._timeout, self._processes.require_open):
             if hit := cache.get(name, folder):
                 self.hits += 1
-                return folder, hit.info
+                return hit.info
             self.misses += 1
             info = build(folder)
             try:
@@ -220,4 +171,4 @@ class LocalJob:
             except OSError as error:
                 cause = error.strerror or describe_os_error(error)
                 self.warnings.append(Notice("not-saved", f"nothing was cached in {cache.folder}: {cause}"))
-        return folder, info
+        return info

@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import json
 import shlex
 import sys
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from checkmodel.backends.program import Program
 from checkmodel.execution.echo import Echo
 from checkmodel.system import host, probes
 from checkmodel.system.child import Child, Log, with_excerpt
-from checkmodel.values.errors import Cancelled, StageFailure, UsageError
-from checkmodel.values.terms import Stage
+from checkmodel.values.errors import Cancelled, StageFailure
 
 _WORKER = Path(__file__).with_name("start_worker.py")
-_REPLY_PREFIX = b'{"checkmodel":'
 _PATIENCE_SECONDS = 0.5  # for a busy worker: about what a new one takes to start on busy cores
 
 
-class _Worker(NamedTuple):
+class Worker(NamedTuple):
     child: Child
     settings: str | None  # of the programs that it has served; None while it is new
 
@@ -38,7 +33,7 @@ class Processes:
         self._echo = Echo() if echo else None
         self._lock = threading.Condition()
         self._alive: set[Child] = set()
-        self._idle: dict[tuple[str | None, str], list[_Worker]] = defaultdict(list)
+        self._idle: dict[tuple[str | None, str], list[Worker]] = defaultdict(list)
         self._busy: Counter[tuple[str | None, str]] = Counter()
         self._enough = max(host.cores(), 2)
         self._closed = False
@@ -83,14 +78,14 @@ class Processes:
         with self._lock:
             self._alive.discard(child)
 
-    def _log(self, label: str, first_line: str) -> Log:
+    def log_for(self, label: str, first_line: str) -> Log:
         if not self._echo:
             return Log()
         self._echo.write(label, first_line.encode(errors="replace") + b"\n")
         return Log(functools.partial(self._echo.write, label))
 
     def run_tool(self, command: Sequence[str], name: str, label: str, timeout: float, temporary: Path) -> str:
-        log = self._log(label, f"$ {shlex.join(command)}")
+        log = self.log_for(label, f"$ {shlex.join(command)}")
         child = self._start(command, False, {"TMPDIR": str(temporary)})
         try:
             child.read_line(log, time.monotonic() + timeout)
@@ -107,10 +102,10 @@ class Processes:
             raise StageFailure(message, "crash" if crashed else "error", tool=name, exit_code=status, output=log.text())
         return log.text()
 
-    def _start_worker(self, program: Program) -> _Worker:
+    def _start_worker(self, program: Program) -> Worker:
         variables = {} if program.computes_with_numpy else {"OPENBLAS_NUM_THREADS": "1"}
         child = self._start([program.python or sys.executable, str(_WORKER), program.loader], True, variables)
-        return _Worker(child, None)
+        return Worker(child, None)
 
     def warm_up(self, program: Program) -> None:
         """Start a worker now, unless one is idle, so that it has done its imports by the time that it is needed."""
@@ -126,7 +121,7 @@ class Processes:
             with self._lock:
                 self._idle[program.python, program.loader].append(worker)
 
-    def _borrow(self, program: Program) -> _Worker | None:
+    def _borrow(self, program: Program) -> Worker | None:
         """An idle one that is new, or has only served programs with the same settings."""
         kind = program.python, program.loader
         with self._lock:
@@ -145,62 +140,24 @@ class Processes:
             self._retire(spare.child)
         return None
 
-    @contextlib.contextmanager
-    def _worker(self, program: Program) -> Iterator[_Worker]:
-        kind, is_shared, is_sound = (program.python, program.loader), not program.fresh_process, False
-        worker = self._borrow(program) if is_shared else None
+    def take_worker(self, program: Program) -> Worker:
+        """The caller has it alone until `give_back`."""
+        if program.fresh_process:
+            return self._start_worker(program)
+        spare = self._borrow(program)
         try:
-            worker = worker or self._start_worker(program)
-            yield worker
-            is_sound = worker.child.process.poll() is None
-        finally:
-            with self._lock:
-                keep = is_shared and is_sound and not self._closed
-                if worker and keep:
-                    self._idle[kind].append(_Worker(worker.child, program.process_settings))
-                self._busy[kind] -= is_shared
-                self._lock.notify_all()
-            if worker and not keep:
-                self._retire(worker.child)
+            return spare or self._start_worker(program)
+        except BaseException:
+            self.give_back(None, program, is_sound=False)
+            raise
 
-    def ask(self, program: Program, files: dict[str, Any], label: str, on_stage: Callable[[Stage], float]) -> Any:
-        """Have a worker run the program on `files`, or without any describe it. `on_stage` returns a stage's time."""
-        request = {"loader": program.loader, "options": dict(program.options), **files}
-        log = self._log(label, f"{program.loader} {json.dumps(request['options'])}")
-        with self._worker(program) as worker:
-            reply = self._converse(worker.child, request, log, on_stage)
-        self.require_open()
-        if reply is None and worker.settings is not None:
-            # An earlier model may have corrupted that worker, and this one must not take the blame.
-            return self.ask(replace(program, fresh_process=True), files, label, on_stage)
-        if reply is None:
-            ending = host.describe_exit(worker.child.process.returncode)
-            raise StageFailure(with_excerpt(f"the process {ending}", log.text()), "crash")
-        if "usage" in reply:
-            raise UsageError(reply["usage"])
-        if "failure" in reply:
-            error, symptom, unsupported = reply["failure"]
-            # A runtime that raises an error has usually logged the same words.
-            logged = "" if error[-60:] in log.text() else log.text()
-            raise StageFailure(with_excerpt(error, logged), symptom, unsupported, output=error)
-        return reply["done"]
-
-    @staticmethod
-    def _converse(
-        child: Child, request: dict[str, Any], log: Log, on_stage: Callable[[Stage], float]
-    ) -> dict[str, Any] | None:
-        timeout = on_stage("load")
-        child.send(json.dumps(request))
-        deadline = time.monotonic() + timeout
-        try:
-            while (line := child.read_line(log, deadline)) is not None:
-                if line.startswith(_REPLY_PREFIX):
-                    reply: dict[str, Any] = json.loads(line)["checkmodel"]
-                    if "stage" not in reply:
-                        child.drain(log)
-                        return reply
-                    timeout = on_stage(reply["stage"])
-                    deadline = time.monotonic() + timeout
-        except TimeoutError:
-            raise StageFailure(with_excerpt(f"no answer in {timeout:g} s", log.text()), "timeout") from None
-        return None
+    def give_back(self, worker: Worker | None, program: Program, is_sound: bool) -> None:
+        kind, is_shared = (program.python, program.loader), not program.fresh_process
+        with self._lock:
+            keep = is_shared and is_sound and not self._closed
+            if worker and keep:
+                self._idle[kind].append(Worker(worker.child, program.process_settings))
+            self._busy[kind] -= is_shared
+            self._lock.notify_all()
+        if worker and not keep:
+            self._retire(worker.child)

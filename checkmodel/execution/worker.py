@@ -2,6 +2,9 @@
 
 A loader is a module with `load(options)`, which returns a function from inputs to outputs, and perhaps
 `describe(options)`, which returns JSON.
+
+A request with a `loader` loads a program, or with `describe` only asks about it. One with `inputs` runs the program
+that is loaded. That stays loaded for the next request only if this one says `keep`, and does not fail.
 """
 
 from __future__ import annotations
@@ -43,33 +46,44 @@ def serve(preload: list[str]) -> None:
         replies.write("\n" + json.dumps({"checkmodel": message}) + "\n")
         replies.flush()
 
+    program: _Program | None = None
     for line in requests:
+        request = json.loads(line)
         try:
-            reply({"done": _handle(json.loads(line), reply)})
+            if request.get("describe"):
+                answer = {"done": importlib.import_module(request["loader"]).describe(request["options"])}
+            else:
+                program = _Program(request) if "loader" in request else program
+                answer = {"done": program.run(request, reply) if program and "inputs" in request else None}
+            if not request["keep"]:
+                program = None  # before the reply, since a build may crash when it is freed
+            reply(answer)
         except Exception as error:
+            program = None
             reply(_explain(error))
 
 
-def _handle(request: dict[str, Any], reply: Reply) -> Any:
-    loader = importlib.import_module(request["loader"])
-    if "inputs" not in request:
-        return loader.describe(request["options"])
-    started = time.perf_counter()
-    loaded = loader.load(request["options"])
-    load_seconds = time.perf_counter() - started
-    runs = _Runs(loaded.run if isinstance(loaded, Loaded) else loaded, request, reply)
-    message = wire.write(Path(request["outputs"]), runs.results(), as_message=True)
-    placement = None
-    if isinstance(loaded, Loaded):
-        placement = [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
-    timing = [load_seconds, runs.seconds]
-    return {
-        "placement": placement,
-        "errors": runs.errors,
-        "written": runs.written,
-        "timing": timing,
-        "message": message,
-    }
+class _Program:
+    def __init__(self, request: dict[str, Any]) -> None:
+        loader = importlib.import_module(request["loader"])
+        started = time.perf_counter()
+        self._loaded = loader.load(request["options"])
+        self._load_seconds = time.perf_counter() - started
+
+    def run(self, request: dict[str, Any], reply: Reply) -> dict[str, Any]:
+        loaded = self._loaded
+        runs = _Runs(loaded.run if isinstance(loaded, Loaded) else loaded, request, reply)
+        message = wire.write(Path(request["outputs"]), runs.results(), as_message=True)
+        placement = None
+        if isinstance(loaded, Loaded):
+            placement = [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
+        return {
+            "placement": placement,
+            "errors": runs.errors,
+            "written": runs.written,
+            "timing": [self._load_seconds, runs.seconds],
+            "message": message,
+        }
 
 
 class _Runs:

@@ -8,6 +8,7 @@ import json
 from typing import Any
 
 from checkmodel.backends.program import Program
+from checkmodel.execution.conversation import describe
 from checkmodel.execution.processes import Processes
 from checkmodel.hunt.command import HuntCommand
 from checkmodel.suite.cluster import packing
@@ -57,7 +58,7 @@ def _ask(case: Case, order: Order, processes: Processes) -> dict[str, Any]:
     sides = {field: getattr(case, field) for field in options.OPTIONS if options.is_set(case, field)}
     program = Program(WORKER.loader, {**order, "sides": sides}, fresh_process=False)
     try:
-        return {"done": processes.ask(program, {}, "hunt", lambda _: order["seconds"] + _GRACE_SECONDS)}
+        return {"done": describe(processes, program, "hunt", lambda _: order["seconds"] + _GRACE_SECONDS)}
     except UsageError as error:
         return {"refused": str(error)}
     except StageFailure as error:

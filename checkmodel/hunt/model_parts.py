@@ -153,7 +153,7 @@ def _shrunk(size: int) -> int:
 
 def _is_valid(text: str) -> bool:
     try:
-        build(sketch_of(text), 0, 1)
+        build(sketch_of(text), 0)
     except (Invalid, ValueError):
         return False
     return True

@@ -1,10 +1,11 @@
-"""Which input sets a thorough check wants: their sizes, their styles, and what may stand in for a rejected one."""
+"""The input sets beyond the first: their names, sizes and styles, and what may stand in for a rejected one."""
 
 from __future__ import annotations
 
 import itertools
 import math
 import random
+import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -23,25 +24,58 @@ _STRIDES = (8, 32)  # for a network that halves its sizes, and then doubles them
 
 
 class _Wish(NamedTuple):
+    name: str
     kind: Kind
     batch: int
     length: int  # where the batch is the only open dimension, it gets this size
     least_batch: int = 1  # which the budget then does not cut
 
 
-_LONG, _SHORTEST, _WIDEST = _Wish("mixed", 1, _LONGEST, 5), _Wish("realistic", 1, 1), _Wish("positive", 5, 33)
+_LONG = _Wish("long", "mixed", 1, _LONGEST, 5)
+_SHORTEST = _Wish("shortest", "realistic", 1, 1)
+_WIDEST = _Wish("widest", "positive", 5, 33)
 # The lengths lie just past the usual vector widths and tiles.
-_LEADING = (_Wish("large", 3, 7, 3), _LONG, _SHORTEST)
-_FOLLOWING = (_Wish("realistic", 2, 68), _Wish("ties", 2, 17, 2), _WIDEST, _Wish("negative", 1, 130))
-_IF_SMALL = (_Wish("zeros", 2, 10), _Wish("sunken", 4, 21))
+_LEADING = (_Wish("large", "large", 3, 7, 3), _LONG, _SHORTEST)
+_FOLLOWING = (
+    _Wish("normal", "realistic", 2, 68),
+    _Wish("ties", "ties", 2, 17, 2),
+    _WIDEST,
+    _Wish("negative", "negative", 1, 130),
+)
+_IF_SMALL = (_Wish("zeros", "zeros", 2, 10), _Wish("sunken", "sunken", 4, 21))
 
 
-class Draft(NamedTuple):
+# Changing a number here changes what a seed draws for that set.
+_STREAMS = {
+    "large": 1,
+    "long": 2,
+    "shortest": 3,
+    "normal": 4,
+    "ties": 5,
+    "widest": 6,
+    "negative": 7,
+    "zeros": 8,
+    "sunken": 9,
+}
+
+
+class NamedSet(NamedTuple):
+    """Its name and its values stay the same, whichever other sets a check has."""
+
+    name: str
     style: Style
     sizings: list[Sizing]  # the first that the reference takes is used
 
+    @property
+    def stream(self) -> int:
+        return _STREAMS.get(self.name) or zlib.crc32(self.name.encode())
 
-class Variety:
+
+def _numbered(name: str, index: int) -> str:
+    return f"{name}-{index + 1}" if index else name
+
+
+class SetPlanner:
     def __init__(self, first: Sizing, settled: Collection[tuple[str, int]], extents: Sequence[Extent]) -> None:
         """`first` is known to run. The weights leave no choice in the `settled` dimensions."""
         self._first, self._extents, self._ranges = first, extents, first.hints.ranges
@@ -53,46 +87,54 @@ class Variety:
         kinds = {key: key if isinstance(key, str) else key[1] - len(first.dims[key[0]]) for key in self._lengths}
         self._groups = {key: list(dict.fromkeys(kinds.values())).index(kind) for key, kind in kinds.items()}
 
-    def drafts(self, traits: Mapping[str, Traits], special: bool, trials: int | None, seed: int) -> list[Draft]:
+    def named_sets(self, traits: Mapping[str, Traits], special: bool, trials: int | None, seed: int) -> list[NamedSet]:
         """All but the first set, the most telling first."""
         kinds: list[Kind] = ["nan", "infinite", "tiny"] if special else []
         if any(found.takes_nan for found in traits.values()):
             kinds.append("missing")
         has_floats = any(dtypes.of_code(port.element_type).inexact for port in self._first.ports)
-        thresholds = self._threshold_drafts(traits)
+        thresholds = self._threshold_sets(traits)
         long_sets = min(len(set(self._groups.values())), _MOST_LONG_SETS)
         wanted = [
-            *map(self._draft, _LEADING),
+            *map(self._named_set, _LEADING),
             *thresholds[:1],
-            *(self._draft(_Wish(kind, 3, 19, 2)) for kind in kinds),
-            *map(self._draft, _FOLLOWING),
-            *(self._draft(_LONG._replace(kind="realistic"), group) for group in range(1, long_sets)),
-            *map(self._draft, _IF_SMALL if has_floats and self._first.elements <= _SMALL_ELEMENTS else ()),
+            *(self._named_set(_Wish(kind, kind, 3, 19, 2)) for kind in kinds),
+            *map(self._named_set, _FOLLOWING),
+            *(
+                self._named_set(_LONG._replace(name=_numbered("long", group), kind="realistic"), group)
+                for group in range(1, long_sets)
+            ),
+            *map(self._named_set, _IF_SMALL if has_floats and self._first.elements <= _SMALL_ELEMENTS else ()),
             *thresholds[1:],
         ]
         if trials is None:
             return wanted
         return list(itertools.islice(itertools.chain(wanted, self._at_random(seed)), trials - 1))
 
-    def _threshold_drafts(self, traits: Mapping[str, Traits]) -> list[Draft]:
+    def _threshold_sets(self, traits: Mapping[str, Traits]) -> list[NamedSet]:
         # Each leaf gets a few rows, since only some of them lie on its edges.
         rows = [max(4 * len(found.leaves), 6 * len(found.thresholds), len(found.words)) for found in traits.values()]
         if not any(rows):
             return []
         length = min(max(*rows, 35), 67 if self._lengths else _MOST_ROWS)
-        sizings = self._draft(_Wish("thresholds", 3, length)).sizings
+        sizings = self._named_set(_Wish("thresholds", "thresholds", 3, length)).sizings
         needed = max(sets_needed(traits[name], shape) for name, shape in sizings[0].shapes.items())
         parts = needed * 4 if needed > 1 and any(found.leaves for found in traits.values()) else needed
         self.sets_for_thresholds = needed
-        return [Draft(Style("thresholds", part), sizings) for part in range(min(parts, _MOST_THRESHOLD_SETS))]
+        return [
+            NamedSet(_numbered("thresholds", part), Style("thresholds", part), sizings)
+            for part in range(min(parts, _MOST_THRESHOLD_SETS))
+        ]
 
-    def _at_random(self, seed: int) -> Iterator[Draft]:
+    def _at_random(self, seed: int) -> Iterator[NamedSet]:
         draw = random.Random(seed)
-        for wish in itertools.cycle(_LEADING + _FOLLOWING):
+        for number, wish in enumerate(itertools.cycle(_LEADING + _FOLLOWING), 1):
             length = round(math.exp(draw.uniform(0, math.log(_LONGEST / 2))))
-            yield self._draft(_Wish(wish.kind, draw.randint(1, 9 if length < 64 else 2), length, 2))
+            yield self._named_set(
+                _Wish(f"random-{number}", wish.kind, draw.randint(1, 9 if length < 64 else 2), length, 2)
+            )
 
-    def _draft(self, wish: _Wish, long_group: int = 0) -> Draft:
+    def _named_set(self, wish: _Wish, long_group: int = 0) -> NamedSet:
         batch = dict.fromkeys(self._batches, wish.batch if self._lengths else wish.length)
         lengths = self._lengths_for(wish, long_group)
         ends = self._range_ends(wish, batch | lengths)
@@ -103,7 +145,7 @@ class Variety:
         choices = [*(rows | other for other in others for rows in batches), lengths, *batches]
         sizings = [self._affordable(sizes, wish, ends) for sizes in choices]
         distinct = {repr(sizing.shapes): sizing for sizing in (*sizings, self._first)}
-        return Draft(Style(wish.kind), list(distinct.values()))
+        return NamedSet(wish.name, Style(wish.kind), list(distinct.values()))
 
     def _lengths_for(self, wish: _Wish, long_group: int) -> dict[DimKey, int]:
         """They differ, so that a build which mixes two up shows."""

@@ -1,16 +1,16 @@
-"""The values of a thorough check's input sets. Each style reaches faults that the others hide."""
+"""The values of the input sets beyond the first. Each style reaches faults that the others hide."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from checkmodel.inputs import edges
-from checkmodel.inputs.generate import Recipe, full_bounds, range_of
 from checkmodel.inputs.grammar import Fill
+from checkmodel.inputs.recipe import Recipe, full_bounds, range_of
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array, DType
 from checkmodel.tensors.tensor import Tensor, Value, Values
@@ -71,11 +71,9 @@ class Style(NamedTuple):
 class Styler:
     """Redraws a plain input set, as far as the user's hints and the graph's demands allow."""
 
-    def __init__(
-        self, recipe: Recipe, traits: Mapping[str, Traits], style: Style, random: Random, is_narrow: bool
-    ) -> None:
-        self._recipe, self._traits, self._style, self._random = recipe, traits, style, random
-        self._large = _LARGE_IF_NARROW if is_narrow else _LARGE
+    def __init__(self, recipe: Recipe, style: Style, random: Random) -> None:
+        self._recipe, self._traits, self._style, self._random = recipe, recipe.traits, style, random
+        self._large = _LARGE_IF_NARROW if recipe.is_narrow else _LARGE
 
     def redraw(self, plain: Values) -> Values:
         return {port.name: self._value(port, plain[port.name]) for port in self._recipe.ports}

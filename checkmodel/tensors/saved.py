@@ -16,7 +16,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from checkmodel.system.files import file_digest, locked, unique_name
-from checkmodel.tensors import datasets, layout, pb_files
+from checkmodel.tensors import datasets, pb_files
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.layout import MANIFEST
 from checkmodel.tensors.tensor import Values
@@ -44,15 +44,8 @@ class Manifest:
     side: SideSummary
     staging: str
     files: list[SavedFile]
-    input_sets: list[InputSet] = field(default_factory=list)  # only from a thorough check
-
-
-@dataclass(frozen=True)
-class DataSet:
-    trials: list[list[Entry]]
-    manifest: Manifest | None = None
-    edited: list[str] = field(default_factory=list)
-    unread: list[Path] = field(default_factory=list)  # the other files and folders beside those that were read
+    input_sets: list[InputSet] = field(default_factory=list)  # if several were generated
+    thorough: bool = True  # whether a check of those sets measures its tolerance unasked
 
 
 def save(
@@ -62,11 +55,12 @@ def save(
     signature: Signature,
     trials: list[tuple[Values, Values]],
     described: Sequence[InputSet] = (),
+    thorough: bool = False,
 ) -> None:
     """Save each trial's inputs and outputs. `model` is its name and digest."""
     with _transaction(folder) as staging:
         files = _stage(staging, signature, trials)
-        _write_manifest(staging, Manifest(_FORMAT, *model, side, staging.name, files, list(described)))
+        _write_manifest(staging, Manifest(_FORMAT, *model, side, staging.name, files, list(described), thorough))
 
 
 def install(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -145,21 +139,16 @@ def _read_manifest(folder: Path) -> Manifest | None:
     return manifest
 
 
-def load(path: Path, signature: Signature | None = None) -> DataSet:
-    """Read a data file, a plain folder, a saved reference, or a folder of data sets, one for each trial."""
-    if not path.exists():
-        raise UsageError(f"{path} does not exist")
-    if not path.is_dir():
-        return DataSet([datasets.read_file(path, signature)])
-    with locked(path, shared=True):
-        manifest = _read_manifest(path)
-        if manifest is None:
-            return _load_plain(path, signature)
+def read(folder: Path) -> tuple[Manifest, list[list[Entry]], list[str]] | None:
+    """With each trial's values, and the files that have been edited. None if the folder has no manifest."""
+    with locked(folder, shared=True):
+        if (manifest := _read_manifest(folder)) is None:
+            return None
         trials: dict[int, list[Entry]] = {0: []}
         edited = []
         for file in manifest.files:
-            staged = path / manifest.staging / file.name
-            source = staged if staged.exists() else path / file.name
+            staged = folder / manifest.staging / file.name
+            source = staged if staged.exists() else folder / file.name
             if not source.exists():
                 raise UsageError(f"{source} is missing from the saved reference; save it again")
             if file_digest(source) != file.sha256:
@@ -168,18 +157,4 @@ def load(path: Path, signature: Signature | None = None) -> DataSet:
             if parts and not parts[4]:
                 name, value = pb_files.read(source, file.container)
                 trials.setdefault(int(parts[1] or 0), []).append(Entry(name, value, parts[2], int(parts[3])))
-        read = [path / name for name in (MANIFEST, *(file.name for file in manifest.files))]
-        return DataSet(list(trials.values()), manifest, edited, _beside(read, [path]))
-
-
-def _load_plain(folder: Path, signature: Signature | None) -> DataSet:
-    sets = layout.data_sets_in(folder) or [folder]
-    trials = [(datasets.read_file if path.is_file() else datasets.read_folder)(path, signature) for path in sets]
-    folders = [path for path in sets if path.is_dir()]
-    read = [*sets, *(file for path in folders for file in datasets.data_files_in(path))]
-    return DataSet(trials, unread=_beside(read, [folder, *folders]))
-
-
-def _beside(read: list[Path], folders: list[Path]) -> list[Path]:
-    taken = {*read, *(path.with_name(f"{path.name}.data") for path in read if path.name)}
-    return [path for folder in dict.fromkeys(folders) for path in layout.visible(folder) if path not in taken]
+        return manifest, list(trials.values()), edited

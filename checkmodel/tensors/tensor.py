@@ -208,20 +208,6 @@ def tensors_in(value: Value) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-def typical_size(value: Value) -> float:
-    """The largest magnitude, unless it is an outlier such as an attention mask's -3e38."""
-    largest, middle = 0.0, 0.0
-    for tensor in tensors_in(value):
-        for chunk in tensor.chunks() if tensor.dtype.kind != "string" else ():
-            sizes = np.abs(tensor.dtype.decode(chunk) * 1.0)
-            sizes = sizes[(sizes > 0) & (sizes < 1e30 if sizes.itemsize > 2 else np.isfinite(sizes))]
-            if sizes.size:
-                largest = max(largest, float(sizes.max()))
-                sample = np.sort(sizes[:: max(1, sizes.size // 1000)])  # np.median would import numpy.ma, which is slow
-                middle = max(middle, (float(sample[(len(sample) - 1) // 2]) + float(sample[len(sample) // 2])) / 2)
-    return min(largest, 1000 * middle)
-
-
 def describe(value: Value) -> str:
     if isinstance(value, list):
         return f"sequence[{len(value)}]"

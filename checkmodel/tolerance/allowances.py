@@ -19,7 +19,7 @@ GENTLE, STRONG = 2.0, 48.0
 _MARGIN, _MARGIN_FOR_FEW = 1.8, 5.0
 _LEAST_EPSILONS = 4
 _JUMP_MARGIN = 2.0
-_SENTINEL_BITS, _SENTINEL_GAP_BITS = 13, 9
+_OUTLIER_BITS, _OUTLIER_GAP_BITS = 13, 9
 
 
 class Allowance(NamedTuple):
@@ -31,7 +31,7 @@ class Allowance(NamedTuple):
     shape_tips: bool = False
 
 
-class Runs(NamedTuple):
+class OutputRuns(NamedTuple):
     """One output's tensors in each run."""
 
     plain: list[Tensor]
@@ -71,12 +71,12 @@ def _largest(gaps: Sequence[Array], where: Array | bool = True) -> float:
     return max((float(gap.max(where=where, initial=0)) for gap in gaps), default=0.0)
 
 
-def _sentinels(sizes: Array) -> Array | None:
-    """Elements far above all the others, such as a mask's -1e9. Their rounding says nothing about the rest."""
-    if sizes.max(initial=0) < 2.0**_SENTINEL_BITS:
+def _outliers(sizes: Array) -> Array | None:
+    """Elements of either sign that are far larger than all others. Their rounding says nothing about the rest."""
+    if sizes.max(initial=0) < 2.0**_OUTLIER_BITS:
         return None
     powers = np.unique(np.frexp(sizes[sizes > 0])[1])
-    above = powers[1:][(np.diff(powers) >= _SENTINEL_GAP_BITS) & (powers[1:] > _SENTINEL_BITS)]
+    above = powers[1:][(np.diff(powers) >= _OUTLIER_GAP_BITS) & (powers[1:] > _OUTLIER_BITS)]
     return sizes >= 2.0 ** (int(above[0]) - 1) if above.size else None
 
 
@@ -87,7 +87,7 @@ def _smooth_atol(gaps: Sequence[Array], ordinary: Array) -> float:
     return largest * (_MARGIN + _MARGIN_FOR_FEW / math.sqrt(near)) if largest else 0.0
 
 
-def allowance_of(runs: Runs, exposure: Exposure) -> Allowance | None:
+def allowance_of(runs: OutputRuns, exposure: Exposure) -> Allowance | None:
     """None if no run gave the output the shape that it has without noise."""
     if exposure == Exposure():
         return Allowance()
@@ -125,7 +125,7 @@ def _for_floats(like: Tensor, plain: Array, gentle: list[Array], strong: list[Ar
     epsilon, sizes = like.dtype.epsilon, np.abs(plain)
     if not math.isfinite(sizes.max()):
         sizes[~np.isfinite(sizes)] = 0
-    loose = _sentinels(sizes)
+    loose = _outliers(sizes)
     loose = np.zeros(plain.size, bool) if loose is None else loose
     unstable = [np.isinf(gap) for gap in gentle if math.isinf(gap.max())]  # finite in one run and not in another
     loose = np.logical_or.reduce([loose, *unstable])

@@ -3,91 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Value, Values, describe, tensors_in
 from checkmodel.tolerance import error_picture, preparation, requirements
 from checkmodel.tolerance.allowances import Allowance, excuse
-from checkmodel.tolerance.elements import Tally, Tolerance, cosine_of
-from checkmodel.tolerance.measures import MEASURES, Pair
-from checkmodel.values.case import AUTO_ATOL, DEFAULT_ATOL, DEFAULT_RTOL, Case, PerOutput, Requirement
+from checkmodel.tolerance.elements import Tally
+from checkmodel.tolerance.measures import MEASURES, Pair, shown_cosine, shown_top1
+from checkmodel.tolerance.rules import Rules
+from checkmodel.values.case import Requirement
 from checkmodel.values.errors import UsageError
-from checkmodel.values.ports import OpenOrder
 from checkmodel.values.results import OutputResult
-from checkmodel.values.terms import Reason, ToleranceSource
-from checkmodel.values.text import listing, round_up, suggestion
+from checkmodel.values.terms import Reason
+from checkmodel.values.text import listing, round_up
 
 Path = tuple[int | str, ...]
-
-
-@dataclass(frozen=True)
-class Rules:
-    rtol: PerOutput = field(default_factory=PerOutput)
-    atol: PerOutput = field(default_factory=PerOutput)
-    int_atol: int = 0
-    orders: tuple[OpenOrder, ...] = ()
-    softmax_axis: int | None = None
-    measured: Mapping[str, Allowance] = field(default_factory=dict)  # for one input set, where `atol` is auto
-    required: tuple[Requirement, ...] = ()
-    given: tuple[PerOutput, ...] = ()  # the user's own tolerances, which a requirement does not replace
-
-    @staticmethod
-    def of(case: Case) -> Rules:
-        orders = tuple(OpenOrder(names) for names in case.unordered)
-        requirements.require_possible(case.require)
-        if case.verify_with_softmax is not None and any(wanted.measure == "kl" for wanted in case.require):
-            raise UsageError("--require kl takes a softmax itself, so it excludes --verify-with-softmax")
-        rules = Rules(case.rtol, case.atol, case.int_atol, orders, case.verify_with_softmax)
-        return replace(rules, required=case.require, given=(case.rtol, case.atol))
-
-    @staticmethod
-    def without_model(case: Case) -> Rules:
-        if case.atol.has_auto:
-            raise UsageError("--atol auto measures a model's rounding, and here there is no model; give a number")
-        return Rules.of(case)
-
-    def with_orders(self, orders: list[OpenOrder]) -> Rules:
-        """Add the orders that the model leaves open, for outputs that the user has not spoken for."""
-        taken = {name for order in self.orders for name in order.names}
-        return replace(self, orders=(*self.orders, *(order for order in orders if taken.isdisjoint(order.names))))
-
-    def source(self, name: str) -> ToleranceSource:
-        atol = self.atol.by_name.get(name, self.atol.default)
-        if atol == AUTO_ATOL:
-            return "measured" if name in self.measured else "unmeasured"
-        return "default" if atol is None else "given"
-
-    def allowance(self, name: str) -> Allowance | None:
-        return self.measured[name] if self.source(name) == "measured" else None
-
-    def tolerance(self, name: str) -> Tolerance:
-        if allowance := self.allowance(name):
-            return Tolerance(self.rtol.of(name, 0.0), allowance.atol, self.int_atol)
-        atol = self.atol.of(name, DEFAULT_ATOL)
-        return Tolerance(self.rtol.of(name, DEFAULT_RTOL), DEFAULT_ATOL if atol == AUTO_ATOL else atol, self.int_atol)
-
-    def gives_way(self, name: str, wanted: Sequence[Requirement], is_exact: bool) -> bool:
-        """Whether these requirements replace the rule for elements. To count mismatches is to allow some."""
-        named = any(given.default is not None or name in given.by_name for given in self.given)
-        has_tolerance = bool(self.int_atol) if is_exact else named
-        return any(MEASURES[own.measure].counts_elements or not has_tolerance for own in wanted)
-
-    def require_names(self, outputs: Collection[str]) -> None:
-        """A setting for an output that does not exist would be ignored in silence."""
-        unordered = [name for order in self.orders for name in order.names]
-        for option, names in (
-            ("--rtol", self.rtol.by_name),
-            ("--atol", self.atol.by_name),
-            ("--unordered", unordered),
-            ("--require", [wanted.output for wanted in self.required if wanted.output]),
-        ):
-            for name in names:
-                if name not in outputs:
-                    hint = suggestion(name, outputs) or f"; the outputs are {listing(outputs)}"
-                    raise UsageError(f"{option}: there is no output {name!r}{hint}")
 
 
 class Compared(NamedTuple):
@@ -97,7 +30,6 @@ class Compared(NamedTuple):
     is_sound: bool  # whether it passes, apart from its requirements
     wanted: Sequence[Requirement] = ()
     sums: Mapping[str, Array] = {}
-    products: Sequence[float] = (0.0, 0.0, 0.0)
 
     def renamed(self, **changes: Any) -> Compared:
         return self._replace(result=replace(self.result, **changes))
@@ -216,7 +148,7 @@ def _compare(
     # The margin covers the rounding of atol + rtol * |reference|.
     tightest = round_up(tally.needed_atol * (1 + 1e-12))
     is_unbounded = allowance.loose is not None and math.isinf(allowance.loose_atol) and allowance.loose.all()
-    is_drowned = allowance.atol > 0 and tally.zeros_would_pass and tally.products[1] > 0
+    is_drowned = allowance.atol > 0 and tally.zeros_would_pass and tally.has_nonzero
     vacuity = "unstable" if is_unbounded or is_drowned else tally.vacuity
     result = replace(
         result,
@@ -228,7 +160,6 @@ def _compare(
         max_rel=tally.max_rel,
         exact=not tally.inexact,
         tightest_atol=tightest if tally.inexact and math.isfinite(tightest) else None,
-        cosine=cosine_of(tally.products),
         nan_share=tally.nans / max(tally.total, 1),
         vacuous=vacuity is not None,
         vacuity=vacuity,
@@ -237,19 +168,20 @@ def _compare(
         worst=[element for _, element in tally.worst],
         picture=drawn,
     )
-    return _measured(result, Pair(tensors, tally.mismatched), rules, wanted, tally.products)
+    return _measured(result, Pair(tensors, tally.mismatched), rules, wanted, tally.has_nonzero)
 
 
 def _measured(
-    result: OutputResult, pair: Pair, rules: Rules, wanted: Sequence[Requirement], products: Sequence[float]
+    result: OutputResult, pair: Pair, rules: Rules, wanted: Sequence[Requirement], has_nonzero: bool
 ) -> Compared:
     """The result by elements, with what its requirements make of it."""
     names = {own.measure for own in wanted}
+    if not result.exact and all(MEASURES["cosine"].applies(reference) for reference, _ in pair.tensors):
+        names.add("cosine")
     if requirements.looks_like_scores(result.name, [reference for reference, _ in pair.tensors]):
         names.add("top1")
     sums = {name: found for name in names if (found := MEASURES[name].sums(pair)) is not None}
-    if "top1" in sums:
-        result = replace(result, top1_agreement=MEASURES["top1"].of(sums["top1"]))
+    result = replace(result, cosine=shown_cosine(sums), top1_agreement=shown_top1(sums))
     measured = [own for own in wanted if own.measure in sums]
     is_sound = result.passed
     if rules.gives_way(result.name, measured, result.exact):
@@ -257,10 +189,10 @@ def _measured(
         result = replace(result, by_measures=True)
         if is_sound and not any(MEASURES[own.measure].counts_elements for own in measured):
             # These are about a tolerance that plays no part.
-            vacuity = result.vacuity if not (products[1] or result.exact) else None
+            vacuity = result.vacuity if not (has_nonzero or result.exact) else None
             result = replace(result, worst=[], picture=None, vacuous=vacuity is not None, vacuity=vacuity)
     if measured:
         measures = requirements.judged(result.name, measured, sums)
         passed = is_sound and all(own.passed for own in measures)
         result = replace(result, passed=passed, reason=None if passed else "values", measures=measures)
-    return Compared(result, is_sound, wanted, sums, products)
+    return Compared(result, is_sound, wanted, sums)

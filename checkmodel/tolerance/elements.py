@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from checkmodel.values.terms import Vacuity
 # The float64 temporaries of one chunk stay in the processor's cache.
 CHUNK = 2**15
 WORST_SHOWN = 5
+_PIECE = 8192
 _HUGE = 2.0**500
 
 
@@ -52,12 +52,6 @@ def widened(tensor: Tensor, chunk: Array) -> Array:
     return tensor.dtype.decode(chunk).astype(np.complex128 if tensor.dtype.kind == "complex" else np.float64)
 
 
-def cosine_of(products: Sequence[float]) -> float | None:
-    mixed, reference, test = map(float, products)
-    norm = math.sqrt(reference) * math.sqrt(test)
-    return max(-1.0, min(1.0, mixed / norm)) if 0 < norm < math.inf else None
-
-
 @dataclass
 class Tally:
     tolerance: Tolerance
@@ -72,7 +66,7 @@ class Tally:
     passing_constants: tuple[float, float] | None = (-math.inf, math.inf)  # the range that every element accepts
     first_string: str | None = None
     inexact: bool = False
-    products: list[float] = field(default_factory=lambda: [0.0, 0.0, 0.0])
+    has_nonzero: bool = False  # among the reference's finite floats
     worst: list[tuple[float, Element]] = field(default_factory=list)
 
     @property
@@ -113,8 +107,7 @@ class Tally:
         rtol, atol = self.tolerance.rtol, self.tolerance.atol
         reference, test, spare = room[:, : len(left)]
         reference[:], test[:] = left, right
-        products = _products(reference, test)
-        ordinary = products[1] + products[2] < _HUGE and rtol < _HUGE and left.dtype.kind == "f"
+        ordinary = left.dtype.kind == "f" and rtol < _HUGE and dot(reference, reference) + dot(test, test) < _HUGE
         if self.passing_constants and left.dtype.kind == "f" and (ordinary or np.isfinite(reference).all()):
             slack = np.add(np.multiply(np.abs(reference, out=spare), rtol, out=spare), atol, out=spare)
             self._narrow_constants(float((reference - slack).max()), float((reference + slack).min()))
@@ -128,15 +121,13 @@ class Tally:
             needed = float(np.add(np.multiply(magnitude, -rtol, out=spare), gap, out=spare).max())
         else:
             gap, magnitude, scale = careful_gaps(reference, test)
-            finite = np.isfinite(reference) & np.isfinite(test)
-            products = _products(reference[finite], test[finite])
             self.nans += int(np.count_nonzero(np.isnan(reference)))
             self.infinities += int(np.count_nonzero(np.isinf(reference) & ~np.isnan(reference)))
             self.zeros_would_pass &= bool(np.isfinite(reference).all())
             largest_gap = float((gap / scale).max())
             needed = float(np.where(np.isinf(gap), np.inf, (gap - rtol * magnitude) / scale).max())
             spare = np.empty_like(gap)
-        self.products = [total + part for total, part in zip(self.products, products, strict=True)]
+        self.has_nonzero = self.has_nonzero or bool(magnitude.any())
         self.max_abs, self.needed_atol = max(self.max_abs, largest_gap), max(self.needed_atol, needed)
         if self.zeros_would_pass:
             self.zeros_would_pass = bool((magnitude <= atol * scale + rtol * magnitude).all())
@@ -201,14 +192,9 @@ class Tally:
             severity[at] = 0
 
 
-def _products(reference: Array, test: Array) -> list[float]:
-    reference, test = reference.view(np.float64), test.view(np.float64)
-    # In pieces, because BLAS wakes its threads for a long vector, which costs more than it saves.
-    pieces = [(reference[start : start + 8192], test[start : start + 8192]) for start in range(0, len(test), 8192)]
-    return [
-        sum(float(np.dot(piece[first], piece[second])) for piece in pieces)
-        for first, second in ((0, 1), (0, 0), (1, 1))
-    ]
+def dot(first: Array, second: Array) -> Any:
+    """In pieces, because BLAS wakes its threads for a long vector, which costs more than it saves."""
+    return sum(np.dot(first[at : at + _PIECE], second[at : at + _PIECE]) for at in range(0, len(first), _PIECE))
 
 
 def _shown(element: object) -> str:

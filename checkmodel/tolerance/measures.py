@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from checkmodel.tensors.dtypes import Array
+from checkmodel.tensors.magnitudes import mask_limit
 from checkmodel.tensors.tensor import Tensor
-from checkmodel.tolerance.elements import CHUNK
+from checkmodel.tolerance.elements import CHUNK, dot
 
 _MOST_CLASSES = 2**20
-_MASK = np.float32(-1e8)
 _LEAST_PROBABILITY = 1e-12  # a quantised softmax gives exact zeros, whose divergence would be infinite
 _MOST_PROBABILITY = 1.1
 
@@ -25,13 +25,18 @@ class Pair(NamedTuple):
     mismatched: int
 
     def finite_elements(self) -> Iterator[tuple[Array, Array]]:
+        """Without a mask that both sides share, beside which no other element would count."""
         for reference, test in self.tensors:
+            limit = mask_limit(reference)
+            # The squares of float64's extremes need a wider type still.
+            wide = np.longdouble if reference.dtype.inexact and reference.dtype.epsilon < 1e-10 else np.float64
             for left, right in _chunks(reference, test, CHUNK):
-                is_mask = (left == right) & (left.real <= _MASK)  # beside which no other element would count
-                finite = np.isfinite(left) & np.isfinite(right) & ~is_mask
-                # The squares of float64's extremes need a wider type still.
-                wide = np.longdouble if reference.dtype.epsilon < 1e-10 else np.float64
-                yield _real(left[finite]).astype(wide), _real(right[finite]).astype(wide)
+                counts = np.isfinite(left) & np.isfinite(right)
+                if math.isfinite(limit):
+                    counts &= (left != right) | (left > limit)
+                if not counts.all():
+                    left, right = left[counts], right[counts]
+                yield _real(left).astype(wide), _real(right).astype(wide)
 
     def rows(self) -> Iterator[tuple[Array, Array]]:
         """Of scores. A NaN on both sides is the least score, and a row needs a finite largest one."""
@@ -67,7 +72,7 @@ def _is_numeric(tensor: Tensor) -> bool:
 
 def _products(pair: Pair) -> Iterator[Sequence[Any]]:
     for reference, test in pair.finite_elements():
-        yield len(test), (reference * test).sum(), (reference * reference).sum(), (test * test).sum()
+        yield len(test), dot(reference, test), dot(reference, reference), dot(test, test)
 
 
 def _cosine(sums: Array) -> float:
@@ -167,3 +172,13 @@ MEASURES = {
     "mismatched": Measure("elements", lambda tensor: True, _mismatches, _mean, 0, 1, float, counts_elements=True),
 }
 # fmt: on
+
+
+def shown_cosine(sums: Mapping[str, Array]) -> float | None:
+    """What reports show unasked. Beside a side that is all zeros, an angle says nothing."""
+    has_angle = "cosine" in sums and sums["cosine"][2:].all()
+    return MEASURES["cosine"].of(sums["cosine"]) if has_angle else None
+
+
+def shown_top1(sums: Mapping[str, Array]) -> float | None:
+    return MEASURES["top1"].of(sums["top1"]) if "top1" in sums else None

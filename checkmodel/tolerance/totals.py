@@ -13,9 +13,9 @@ import numpy as np
 
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tolerance import requirements
-from checkmodel.tolerance.comparison import Compared, Rules
-from checkmodel.tolerance.elements import cosine_of
-from checkmodel.tolerance.measures import MEASURES
+from checkmodel.tolerance.comparison import Compared
+from checkmodel.tolerance.measures import MEASURES, shown_cosine, shown_top1
+from checkmodel.tolerance.rules import Rules
 from checkmodel.values.case import Requirement
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import MeasureResult, Notice, OutputResult, Samples, Spread
@@ -47,7 +47,6 @@ class _Output:
         self.worst: Compared | None = None
         self.overall: OutputResult | None = None
         self.sums: dict[str, Array] = {}
-        self.products = np.zeros(3)
         self.wanted: dict[Requirement, None] = {}
         self.misses: Counter[tuple[str, str, float]] = Counter()
         self.figures: dict[str, array.array[float]] = defaultdict(lambda: array.array("d"))
@@ -63,7 +62,6 @@ class _Output:
         self.kept.append(compared)
         self.overall = _merged(self.overall, compared)
         self.sums |= {name: sums + self.sums.get(name, 0) for name, sums in compared.sums.items()}
-        self.products += compared.products
         self.wanted |= dict.fromkeys(compared.wanted)
         self.misses.update((own.name, own.relation, own.required) for own in result.measures if not own.passed)
         values = {own.name: own.value for own in result.measures} | {"max abs": result.max_abs}
@@ -93,13 +91,12 @@ class _Output:
 
     def summary(self, meets_all: bool) -> OutputResult:
         assert self.overall
-        is_scores = self.overall.top1_agreement is not None and "top1" in self.sums
         return replace(
             self.overall,
             passed=self.overall.passed and meets_all,
             reason=self.overall.reason or (None if meets_all else "values"),
-            cosine=cosine_of(list(self.products)),
-            top1_agreement=MEASURES["top1"].of(self.sums["top1"]) if is_scores else None,
+            cosine=shown_cosine(self.sums),
+            top1_agreement=shown_top1(self.sums),
         )
 
 
@@ -121,7 +118,6 @@ def _merged(so_far: OutputResult | None, compared: Compared) -> OutputResult:
         max_abs=_larger(so_far.max_abs, new.max_abs),
         max_rel=_larger(so_far.max_rel, new.max_rel),
         tightest_atol=None if None in atols else _larger(*atols),
-        top1_agreement=_larger(so_far.top1_agreement, new.top1_agreement),
         nan_share=max(so_far.nan_share, new.nan_share),
         vacuous=so_far.vacuous and new.vacuous,
         vacuity=new.vacuity and so_far.vacuity,

@@ -7,7 +7,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from checkmodel.values.results import Failure, OutputResult, Result
+from checkmodel.values.results import Failure, InputSet, OutputResult, Result
 from checkmodel.values.text import listing, printable_lines, round_up
 
 _CAUSE = re.compile("error|assert|fatal|unreachable", re.IGNORECASE)
@@ -24,6 +24,7 @@ class Extent:
     error: float | None = None  # the largest; infinite for a NaN too
     elements: int | None = None
     trials: list[int] | None = None
+    sets: list[str] | None = None  # the names of those trials, where they have any
     run: int | None = None  # with -n or -w, the first that is wrong
     losses: dict[str, float] = field(default_factory=dict)  # of the required measures
 
@@ -36,7 +37,12 @@ class Extent:
             return f"from {before.error:g} to {now}"
         if self.elements is not None and before.elements is not None and self.elements > factor * before.elements:
             return f"from {before.elements:,} to {self.elements:,} elements"
-        if before.trials is not None and (new := [trial for trial in self.trials or () if trial not in before.trials]):
+        if before.sets is not None and self.sets is not None:
+            if names := [name for name in self.sets if name not in before.sets]:
+                return f"now also in the input set {listing(names)}"
+        elif before.trials is not None and (
+            new := [trial for trial in self.trials or () if trial not in before.trials]
+        ):
             return f"now also in trial {listing(map(str, new))}"
         if before.run is not None and (self.run or 0) < before.run:
             return f"now from run {(self.run or 0) + 1} on"
@@ -82,21 +88,23 @@ def ending_of(result: Result) -> Ending:
     for output in (output for output in failed if output.reason == "values"):
         wrong[output.name].append(output)
     has_trials = any(output.trial for output in result.outputs)
-    extents = {name: _extent(outputs, has_trials) for name, outputs in sorted(wrong.items())}
+    extents = {name: _extent(outputs, has_trials, result.input_sets) for name, outputs in sorted(wrong.items())}
     if result.data_set:  # which samples are kept changes from run to run
         overall = (output for output in result.data_set.outputs if output.name in wrong)
-        extents = {output.name: _extent([output], False) for output in overall}
+        extents = {output.name: _extent([output], False, []) for output in overall}
     for measure in (measure for measure in result.measures if not measure.passed and measure.output in extents):
         extents[measure.output].losses[measure.name] = round_up(measure.loss)
     missed = {f"{measure.output}: {measure.name}" for measure in result.measures if not measure.passed}
     return Ending("mismatch", listing(sorted({*map(_difference, failed), *missed}), 50), extents)
 
 
-def _extent(wrong: list[OutputResult], has_trials: bool) -> Extent:
+def _extent(wrong: list[OutputResult], has_trials: bool, sets: list[InputSet]) -> Extent:
+    names = [sets[output.trial].name for output in wrong] if has_trials and sets else []
     return Extent(
         round_up(max(math.inf if output.max_abs is None else output.max_abs for output in wrong)),
         max(output.mismatched for output in wrong),
         [output.trial for output in wrong] if has_trials else None,
+        names if any(names) else None,
         min(output.run for output in wrong) or None,
     )
 

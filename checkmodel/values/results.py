@@ -209,11 +209,12 @@ class InputSummary:
 
 @dataclass(frozen=True)
 class InputSet:
-    """One input set of a thorough check. Its place in the list is its trial."""
+    """One of a check's several generated input sets. Its place in the list is its trial."""
 
     sizes: str  # of the dimensions that the model leaves open
     values: str
     inputs: list[InputSummary]
+    name: str = ""  # the same in every check; results of 0.2 have none
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pytest
 from helpers import cases, codes, floats, parse, run, save, save_data, suite
 
 from checkmodel import UsageError, check
-from checkmodel.checking.sources import samples as streaming
+from checkmodel.checking.sources import samples as sample_source
 
 SCORES = "(float[rows,6] x) => (float[rows,6] logits) { logits = Identity(x) }"
 # It is wrong for any row whose first score is above 50.
@@ -59,7 +59,7 @@ def test_batches_change_nothing_and_only_the_worst_samples_are_kept(monkeypatch)
     inputs = [{"x": sample} for sample in samples(450, wrong=(449, 222, 0))]
     settings = {"test_model": parse(FLIPS), "backend": "ort", "inputs": inputs, "require": "snr>=10"}
     whole = check(parse(SCORES), **settings)
-    monkeypatch.setattr(streaming, "_BATCH_SAMPLES", 37)
+    monkeypatch.setattr(sample_source, "_BATCH_SAMPLES", 37)
     batched = check(parse(SCORES), **settings)
     assert (batched.measures, batched.samples, batched.outputs) == (whole.measures, whole.samples, whole.outputs)
     assert (whole.samples.count, whole.samples.failed) == (450, 3) and len(whole.outputs) <= 102
@@ -67,7 +67,7 @@ def test_batches_change_nothing_and_only_the_worst_samples_are_kept(monkeypatch)
 
 
 def test_a_sample_that_a_side_cannot_run_is_named(monkeypatch):
-    monkeypatch.setattr(streaming, "_BATCH_SAMPLES", 2)
+    monkeypatch.setattr(sample_source, "_BATCH_SAMPLES", 2)
     model = parse("(int64[n] i) => (float[n] y) <float[3] table = {1, 2, 3}> { y = Gather(table, i) }")
     result = check(model, backend="ort", inputs=[{"i": np.array([index])} for index in (0, 1, 2, 7, 0)])
     assert (result.status, result.failure.trial, result.failure.sample) == ("reference-failed", 3, "inputs[3]")

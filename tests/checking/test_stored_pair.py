@@ -7,7 +7,8 @@ import pytest
 from helpers import floats, run, save_data
 
 from checkmodel.tensors.tensor import to_value
-from checkmodel.tolerance.comparison import Rules, compare_outputs
+from checkmodel.tolerance.comparison import compare_outputs
+from checkmodel.tolerance.rules import Rules
 from checkmodel.values.case import PerOutput
 
 

@@ -145,7 +145,7 @@ def test_backends_says_what_is_usable_and_how_to_get_the_rest():
 
 
 def test_a_bug_in_checkmodel_is_exit_70():
-    code = "import checkmodel.api.execute as a, checkmodel.cli.main as m; a.run_check = None; m.run()"
+    code = "import checkmodel.api.execute as a, checkmodel.cli.main as m; a.check_case = None; m.run()"
     done = subprocess.run([sys.executable, "-c", code, "-m", save(ADD), "--json", "r.json"], capture_output=True)
     assert done.returncode == 70 and json.loads(Path("r.json").read_text())["status"] == "error"
 

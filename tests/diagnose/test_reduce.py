@@ -23,9 +23,9 @@ def test_a_second_culprit_of_another_kind_is_found_and_no_candidate_runs_twice(m
     model = parse(f"(float[8,8] x) => (float[8,8] c) {{ {BEFORE}{body} }}", 19, {**weights_of(first), **second.weights})
     runs, original = [], Runner.run
 
-    def counted(self, request, **options):
+    def counted(self, request, how):
         runs.append((request.model.path.name, repr(request.backend.settings())))
-        return original(self, request, **options)
+        return original(self, request, how)
 
     monkeypatch.setattr(Runner, "run", counted)
     result = check(model, diagnose=True)

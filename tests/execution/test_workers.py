@@ -6,7 +6,8 @@ import pytest
 
 from checkmodel import Program
 from checkmodel.execution import processes
-from checkmodel.execution.runner import Background
+from checkmodel.execution.conversation import describe
+from checkmodel.system.background import Background
 
 LOADER = """
 import os, time
@@ -28,5 +29,5 @@ def test_requests_share_one_worker_for_each_core_unless_those_stay_busy(monkeypa
     monkeypatch.setattr(processes, "_PATIENCE_SECONDS", patience)
     program = Program("meeting", {"company": company}, fresh_process=False)
     with processes.Processes() as pool:
-        requests = [Background(lambda: pool.ask(program, {}, "test", lambda stage: 60)) for _ in range(5)]
+        requests = [Background(lambda: describe(pool, program, "test", lambda stage: 60)) for _ in range(5)]
         assert len({request.result() for request in requests}) == company

@@ -31,7 +31,7 @@ def test_every_built_in_idiom_has_a_name_of_its_own_and_is_valid_however_it_is_s
     assert len({idiom.name for idiom in IDIOMS}) == len(IDIOMS) > 100
     for idiom in IDIOMS:
         for number in range(6):
-            built = build(sketch_of(spell(idiom, Random(number).choice)), number, 1)
+            built = build(sketch_of(spell(idiom, Random(number).choice)), number)
             onnx.checker.check_model(built.proto, full_check=True)
 
 
@@ -58,7 +58,7 @@ def test_mutated_models_pass_the_full_checker_alone_and_merged():
 
 def test_merged_graphs_share_no_open_size():
     """A compiler may take two sizes of one name for equal."""
-    part = build(sketch_of("one (float[batch3,2] x) => (y) { a = Relu(x) y = Neg(a) }"), 0, 1)
+    part = build(sketch_of("one (float[batch3,2] x) => (y) { a = Relu(x) y = Neg(a) }"), 0)
     graph = merged([part, part])[0].graph
     rows = {info.name: info.type.tensor_type.shape.dim[0].dim_param for info in (*graph.input, *graph.output)}
     first_x, second_x, first_y, second_y = rows.values()
@@ -71,11 +71,11 @@ def test_each_mutator_makes_valid_models_that_differ_from_their_idioms(mutator):
     for number, idiom in enumerate(IDIOMS * 3):
         sketch = sketch_of(spell(idiom, (random := Random(number)).choice))
         if endings[True] < 2 and (edit := mutator(sketch, random)):
-            before = build(sketch, 0, 1).proto
+            before = build(sketch, 0).proto
             with contextlib.suppress(Invalid, LookupError):
                 edit.apply(sketch)
                 sketch.prune()
-                endings[build(sketch, 0, 1).proto != before] += 1
+                endings[build(sketch, 0).proto != before] += 1
     assert endings[True] == 2
 
 
@@ -100,7 +100,7 @@ def test_each_mutator_makes_valid_models_that_differ_from_their_idioms(mutator):
 )
 def test_models_that_onnx_leaves_undefined_are_never_run(text, cause):
     with pytest.raises(Invalid, match=cause):
-        build(sketch_of(f"case {text}"), 0, 1)
+        build(sketch_of(f"case {text}"), 0)
 
 
 def test_a_variable_is_one_choice_throughout_and_linked_ones_change_together():
@@ -129,7 +129,7 @@ def test_a_printed_model_is_an_idiom():
     _, built = next(valid_cases(3, range(100)))
     Path("found.onnxtext").write_text(onnx.printer.to_text(built.proto))
     (idiom,) = read_idioms(Path())
-    again = build(sketch_of(spell(idiom, Random(0).choice)), 0, 1)
+    again = build(sketch_of(spell(idiom, Random(0).choice)), 0)
     assert onnx.printer.to_text(again.proto) == onnx.printer.to_text(built.proto)
 
 

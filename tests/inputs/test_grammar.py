@@ -7,8 +7,10 @@ from hypothesis import strategies as st
 
 from checkmodel import UsageError
 from checkmodel.inputs import grammar
-from checkmodel.inputs.generate import Recipe, generate
+from checkmodel.inputs.drawing import draw
+from checkmodel.inputs.recipe import Recipe
 from checkmodel.inputs.shapes import choose_shapes
+from checkmodel.inputs.styles import Style
 from checkmodel.values.ports import Port
 
 PORTS = [Port("x", 1, ("n", 3)), Port("ids:0", 7, (None,))]
@@ -43,7 +45,8 @@ def shapes_for(text):
 def trials_for(fills, bounds):
     lower = grammar.parse_bounds(bounds, "--lower-bound")
     recipe = Recipe(PORTS, {"x": (2, 3), "ids:0": (4,)}, {}, grammar.parse_fills(fills, PORTS), lower, {})
-    return [{name: value.numpy() for name, value in values.items()} for values in generate(recipe, 0, [0, 1])[0]]
+    sets = [draw(recipe, 0).values, draw(recipe, 0, Style("large"), 1).values]
+    return [{name: value.numpy() for name, value in values.items()} for values in sets]
 
 
 def spoilt(text):

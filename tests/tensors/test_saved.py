@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from checkmodel.inputs.stored_data import open_data
 from checkmodel.tensors import saved as saved_references
 from checkmodel.tensors.tensor import to_value
 from checkmodel.values.ports import Signature
@@ -27,9 +28,7 @@ def test_a_save_that_dies_at_any_rename_leaves_one_whole_reference(renames):
         write(2, outputs=2)
         os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
-    data = saved_references.load(Path("ref"))
-    assert [int(entry.value.numpy()) for entry in data.trials[0]] == (
-        [2] * 3 if renames else [1] * 4
-    ) and not data.edited
+    data = open_data(Path("ref"))
+    assert [int(entry.value.numpy()) for entry in data.read(0)] == ([2] * 3 if renames else [1] * 4) and not data.edited
     write(3, outputs=1)
     assert sorted(path.name for path in Path("ref").iterdir()) == ["checkmodel.json", "input_0.pb", "output_0.pb"]

@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from checkmodel import CheckFailed, UsageError, assert_close
-from checkmodel.checking.stored_pair import compare_values
 from checkmodel.tensors.tensor import Tensor
-from checkmodel.tolerance.comparison import Rules
+from checkmodel.tolerance.comparison import compare_set
 from checkmodel.tolerance.measures import MEASURES
+from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.totals import Totals
 from checkmodel.values.case import Case, Requirement
 
 
@@ -33,8 +34,10 @@ PLAIN = {
 
 def measured(name, pairs):
     rules = Rules.of(Case(require=(Requirement("", name, ">=", 0.5),)))
-    sets = [(str(at), {"y": Tensor.from_numpy(r)}, {"y": Tensor.from_numpy(t)}) for at, (r, t) in enumerate(pairs)]
-    (measure,) = compare_values(sets, rules, "samples").measures
+    totals = Totals(rules, "samples")
+    for trial, (r, t) in enumerate(pairs):
+        totals.add(compare_set({"y": Tensor.from_numpy(r)}, {"y": Tensor.from_numpy(t)}, rules, trial))
+    (measure,) = totals.figures().measures
     return measure.value
 
 

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 
 from checkmodel import assert_close
 from checkmodel.tensors.tensor import to_value
-from checkmodel.tolerance.comparison import Rules, compare_outputs
+from checkmodel.tolerance.comparison import compare_outputs
+from checkmodel.tolerance.rules import Rules
 from checkmodel.values.case import PerOutput
 
 FLOATS = [np.float16, np.float32, np.float64, ml_dtypes.bfloat16, ml_dtypes.float8_e5m2, ml_dtypes.float8_e4m3fn]

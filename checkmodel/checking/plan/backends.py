@@ -9,7 +9,7 @@ from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
 from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache
-from checkmodel.execution.runner import Outcome
+from checkmodel.execution.requests import Outcome
 from checkmodel.graph.model import Model
 from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import StageFailure
@@ -17,7 +17,7 @@ from checkmodel.values.results import Failure, Notice, SideSummary
 from checkmodel.values.terms import Role
 
 
-class Sides(NamedTuple):
+class Backends(NamedTuple):
     reference: Backend | None  # None where stored outputs stand in
     test: Backend
     warnings: list[Notice]
@@ -34,7 +34,7 @@ class SideFailed(Exception):
         self.failure, self.side = failure, side
 
 
-def configure_sides(case: Case, model: Model, test_model: Model) -> Sides:
+def choose_backends(case: Case, model: Model, test_model: Model) -> Backends:
     auto = _choose_auto(case, test_model)
     ref_name, test_name = _names(case, auto.backend)
     warnings = [auto.notice] if auto.notice else []
@@ -53,7 +53,7 @@ def configure_sides(case: Case, model: Model, test_model: Model) -> Sides:
             warnings.append(Notice("option-unused", f"--cache-{side}-model does nothing: that side builds no files"))
     ref_name, test_name = _names(case, choice.SIMULATOR)
     simulation = replace(case, ref_backend=ref_name, test_backend=test_name) if auto.may_simulate else None
-    return Sides(reference, test, warnings, simulation)
+    return Backends(reference, test, warnings, simulation)
 
 
 def _names(case: Case, for_auto: str) -> tuple[str, str]:

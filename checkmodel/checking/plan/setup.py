@@ -6,15 +6,15 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from checkmodel.checking.plan.backends import Sides, configure_sides
+from checkmodel.checking.plan.backends import Backends, choose_backends
 from checkmodel.checking.plan.models import open_model
 from checkmodel.execution.cache import Cache, default_folder
-from checkmodel.execution.job import Caches, Request
+from checkmodel.execution.requests import Caches, Request
 from checkmodel.execution.runner import Runner
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.writing import with_pinned_random
-from checkmodel.tensors.tensor import Values
+from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Case
 from checkmodel.values.terms import Role
 
@@ -22,24 +22,35 @@ from checkmodel.values.terms import Role
 @dataclass(frozen=True)
 class Setup:
     case: Case
+    runner: Runner
     model: Model
     test_model: Model
-    sides: Sides
+    backends: Backends
     cache: Cache
     temporary_cache: Cache
     outlives_check: bool  # whether `cache` does
     scratch: Path
 
-    def request(self, role: Role, inputs: list[Values], reuse_outputs: bool = False) -> Request:
+    def request(self, role: Role) -> Request:
         case = self.case
         model, own = (
             (self.model, case.cache_ref_model) if role == "reference" else (self.test_model, case.cache_test_model)
         )
         caches = Caches(self.cache, Cache(own) if own else self.cache, self.temporary_cache)
         compiler_id = (case.compiler_id or os.environ.get("CHECKMODEL_COMPILER_ID", "")).strip()
-        return Request(
-            role, self.sides.by_role()[role], model, inputs, case.timeout, caches, compiler_id, reuse_outputs
-        )
+        return Request(role, self.backends.by_role()[role], model, case.timeout, caches, compiler_id)
+
+    @property
+    def is_same_compiler(self) -> bool:
+        """Whether the sides differ in nothing but their flags."""
+        reference, test = self.backends.reference, self.backends.test
+        is_same = reference is not None and (reference.name, reference.compiler) == (test.name, test.compiler)
+        return is_same and self.test_model is self.model
+
+    @property
+    def outlines(self) -> list[pb.ModelProto]:
+        models = dict.fromkeys((self.model, self.test_model))
+        return [model.outline for model in models if model.outline is not None]
 
 
 def set_up(case: Case, runner: Runner, scratch: Path) -> Setup:
@@ -50,8 +61,8 @@ def set_up(case: Case, runner: Runner, scratch: Path) -> Setup:
     if case.test_model is not None:
         test_model = _open(case, case.test_model, scratch / "test")
     lasting = not case.no_cache or runner.shared_cache is not None
-    sides = configure_sides(case, model, test_model)
-    return Setup(case, model, test_model, sides, cache, temporary, lasting, scratch)
+    backends = choose_backends(case, model, test_model)
+    return Setup(case, runner, model, test_model, backends, cache, temporary, lasting, scratch)
 
 
 def _open(case: Case, source: object, folder: Path) -> Model:

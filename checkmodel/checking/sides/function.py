@@ -10,7 +10,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from checkmodel.execution.runner import Outcome
+from checkmodel.execution.requests import Outcome
 from checkmodel.tensors import datasets, frameworks
 from checkmodel.tensors.tensor import Tensor, Value, Values, to_python
 from checkmodel.values.errors import UsageError

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from checkmodel.checking.evaluators import evaluators, request_for
+from checkmodel.checking.evaluators import evaluate, evaluators
 from checkmodel.checking.plan.setup import Setup
-from checkmodel.execution.runner import Runner
 from checkmodel.graph.model import Model
 from checkmodel.graph.rewrite import branch_probe
 from checkmodel.graph.writing import write_copy
@@ -18,14 +17,14 @@ from checkmodel.tensors.tensor import Values, tensors_in
 
 
 class Watcher:
-    def __init__(self, setup: Setup, runner: Runner, probe: Model, goals: list[branch_probe.Goal]) -> None:
-        self._setup, self._runner, self._probe, self.goals = setup, runner, probe, goals
+    def __init__(self, setup: Setup, probe: Model, goals: list[branch_probe.Goal]) -> None:
+        self._setup, self._probe, self.goals = setup, probe, goals
         self._backends = list(evaluators(setup))
 
     def reached(self, sets: list[Values]) -> list[set[int]] | None:
         """The goals that each set reaches, by their places. None if no backend runs any of the sets."""
         for backend in self._backends if sets else ():
-            outcome = self._runner.run(request_for(self._setup, backend, self._probe, sets))
+            outcome = evaluate(self._setup, backend, self._probe, sets)
             if any(outcome.outputs):
                 self._backends = [backend]
                 return [
@@ -36,8 +35,8 @@ class Watcher:
 
 
 @contextlib.contextmanager
-def watching(setup: Setup, runner: Runner) -> Iterator[Watcher | None]:
+def watching(setup: Setup) -> Iterator[Watcher | None]:
     """None if the model has nothing to reach."""
     probe = None if setup.model.outline is None else branch_probe.probe_of(setup.model.outline)
     with scratch_folder() as folder:
-        yield probe and Watcher(setup, runner, write_copy(probe.proto, setup.model, folder / "probe.onnx"), probe.goals)
+        yield probe and Watcher(setup, write_copy(probe.proto, setup.model, folder / "probe.onnx"), probe.goals)

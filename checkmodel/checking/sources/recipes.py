@@ -13,7 +13,7 @@ from checkmodel.graph.read.usage import Usage
 from checkmodel.graph.read.valid_values import valid_values
 from checkmodel.inputs import grammar
 from checkmodel.inputs.fallbacks import Guess
-from checkmodel.inputs.generate import Recipe
+from checkmodel.inputs.recipe import Recipe
 from checkmodel.inputs.shapes import choose_shapes, with_ranks
 from checkmodel.inputs.sizing import Sizing
 from checkmodel.system import limits
@@ -24,8 +24,9 @@ from checkmodel.values.ports import Extent, Port, Shape, Signature, has_dynamic_
 _ELEMENTS_IF_TOO_LARGE = 2**20
 
 
-def recipe_for(case: Case, model: Model, ports: Sequence[Port], shapes: dict[str, Shape]) -> Recipe:
-    return Recipe(
+def recipe_of(case: Case, model: Model, guess: Guess) -> Recipe:
+    ports, shapes = guess.sizing.ports, guess.sizing.shapes
+    recipe = Recipe(
         ports=ports,
         shapes=shapes,
         valid_values={} if model.outline is None else valid_values(Usage(model, shapes), ports, shapes),
@@ -33,10 +34,6 @@ def recipe_for(case: Case, model: Model, ports: Sequence[Port], shapes: dict[str
         lower=grammar.parse_bounds(case.lower_bound, "--lower-bound"),
         upper=grammar.parse_bounds(case.upper_bound, "--upper-bound"),
     )
-
-
-def recipe_of(case: Case, model: Model, guess: Guess) -> Recipe:
-    recipe = recipe_for(case, model, guess.sizing.ports, guess.sizing.shapes)
     if guess.integers is None:
         return recipe
     unspoken = [

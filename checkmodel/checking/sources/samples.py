@@ -3,77 +3,69 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path
 
-from checkmodel.checking.comparing import run_and_compare
-from checkmodel.checking.loop import Ran
-from checkmodel.checking.plan.plan import Plan
-from checkmodel.checking.yardstick.noisy_runs import byte_count
-from checkmodel.execution.runner import Outcome, Runner
-from checkmodel.inputs.samples import SampleSet
-from checkmodel.system.cleanup import scratch_folder
+from checkmodel.checking.sides.side import Side
+from checkmodel.checking.sources.source import Source
+from checkmodel.checking.sources.stored import StoredTrials
+from checkmodel.checking.trials import Batch, Ran, Trial, byte_count
+from checkmodel.system.cleanup import scratch_place
 from checkmodel.tensors import wire
 from checkmodel.tensors.tensor import Values
-from checkmodel.tolerance.totals import Totals
 from checkmodel.values.ports import Signature
+from checkmodel.values.results import Notice
 
-# Each batch loads the builds again, so it should be large. Its inputs and outputs wait on the disk.
-_BATCH_BYTES, _BATCH_SAMPLES = 2**28, 1000
+_BATCH_BYTES, _BATCH_SAMPLES = 2**28, 1000  # a batch's inputs and outputs wait on the disk
 _LIKELY_LENGTH = 256
 
 
-def with_samples(plan: Plan, indices: Sequence[int], folder: Path, output_bytes: int = 0) -> Plan:
-    """A plan whose input sets are these samples, or as many of the first of them as make a batch."""
-    samples = plan.feed.samples
-    assert samples
+class SampleSource(Source):
+    """It stops at a sample on which a side fails."""
 
-    def affordable() -> Iterator[Values]:
-        room = _BATCH_BYTES
-        for index in indices[:_BATCH_SAMPLES]:
-            yield (values := samples.read(index))
-            if (room := room - byte_count(values) - output_bytes) <= 0:
-                return
+    has_several = True
 
-    # In one file, since every sample's own would stay open.
-    wire.write(manifest := folder / "samples.json", affordable())
-    sets = wire.read(manifest)
-    names = [samples.names[index] for index in indices[: len(sets)]]
-    return replace(plan, feed=replace(plan.feed, sets=sets, given=len(sets), names=names), allowances=())
+    def __init__(self, samples: StoredTrials, warnings: Sequence[Notice] = ()) -> None:
+        super().__init__(samples.trial(0), warnings)
+        self.samples, self.names, self.data_set = samples, samples.data.names, samples.data.source
+        self.origins = dict.fromkeys(self.first.inputs, f"as in {self.first.name}")
+        self._done, self._output_bytes = 0, _likely_bytes(samples.plan.signature)
 
+    def next_batch(self, reference: Side) -> Batch | None:
+        if self._done == 0:
+            self._require_readable()
+        if not (left := range(self._done, len(self.names))):
+            return None
+        return Batch(self.trials_at(left, self._output_bytes), self._done, len(self.names))
 
-def stream(plan: Plan, samples: SampleSet, runner: Runner, totals: Totals, pictures: bool) -> Ran:
-    """What was run, without its outputs. It stops at a sample on which a side fails."""
-    _require_readable(samples, runner)
-    done, output_bytes, so_far = 0, _likely_bytes(plan.signature), None
-    while so_far is None or (done < len(samples) and not (so_far.reference.failure or so_far.test.failure)):
-        with scratch_folder() as folder:
-            batch = with_samples(plan, range(done, len(samples)), folder, output_bytes)
-            ran = run_and_compare(batch, _counting(runner, plan, done, len(samples)), totals, pictures, done)
-            totals.require_applied()
-            output_bytes = max(map(byte_count, ran.reference.outputs), default=0)
-        earlier = so_far or Ran(plan, Outcome(cached=True), Outcome(cached=True))
-        so_far = Ran(
-            plan,
-            _joined(earlier.reference, ran.reference, samples, done),
-            _joined(earlier.test, ran.test, samples, done),
-            replace(ran.measurement, allowances=[]),
-            ran.no_diagnosis,
-            # One of each kind: they name the trials of their own batch.
-            list({notice.code: notice for notice in (*ran.warnings, *earlier.warnings)}.values()),
-        )
-        done += len(batch.feed.sets)
-    return so_far
+    def review(self, ran: Ran) -> Ran:
+        self._done = len(self.names) if ran.failure else self._done + len(ran.batch.trials)
+        self._output_bytes = max(map(byte_count, ran.reference.outputs), default=0)
+        return ran
 
+    def trials_at(self, indices: Sequence[int], output_bytes: int = 0) -> list[Trial]:
+        """These samples, or as many of the first of them as make a batch."""
 
-def _require_readable(samples: SampleSet, runner: Runner) -> None:
-    """By their headers, so that a bad sample does not end the check after an hour."""
-    for index in range(len(samples)):
-        runner.progress("data set", f"reading sample {index + 1:,} of {len(samples):,}")
-        samples.read(index)
-    runner.progress("data set", "")
+        def affordable() -> Iterator[Values]:
+            room = _BATCH_BYTES
+            for index in indices[:_BATCH_SAMPLES]:
+                trial = self.samples.trial(index)
+                yield from (trial.inputs, trial.stored.get("reference", {}))
+                if (room := room - byte_count(trial.inputs) - output_bytes) <= 0:
+                    return
+
+        with scratch_place() as folder:  # in one file, since every sample's own would stay open
+            wire.write(folder / "samples.json", affordable())
+            sets = wire.read(folder / "samples.json")
+        samples = zip(indices, sets[::2], sets[1::2], strict=False)
+        return [Trial(self.names[index], inputs, {"reference": outputs}) for index, inputs, outputs in samples]
+
+    def _require_readable(self) -> None:
+        """By their headers, so that a bad sample does not end the check after an hour."""
+        progress = self.samples.plan.runner.progress
+        for index in range(len(self.names)):
+            progress("data set", f"reading sample {index + 1:,} of {len(self.names):,}")
+            self.samples.trial(index)
+        progress("data set", "")
 
 
 def _likely_bytes(signature: Signature) -> int:
@@ -83,37 +75,4 @@ def _likely_bytes(signature: Signature) -> int:
         4
         * math.prod(size if isinstance(size, int) else _LIKELY_LENGTH if axis else 1 for axis, size in enumerate(dims))
         for dims in shapes
-    )
-
-
-def _counting(runner: Runner, plan: Plan, done: int, total: int) -> Runner:
-    runs: Counter[str] = Counter()
-    runs_of_each = plan.case.warmup + (plan.case.n_iteration or 1)
-
-    def progress(task: str, step: str) -> None:
-        if step == "run":
-            step = f"sample {min(done + runs[task] // runs_of_each + 1, total):,} of {total:,}"
-            runs[task] += 1
-        elif step:
-            step = f"{step}, after {done:,} of {total:,} samples"
-        runner.progress(task, step)
-
-    return runner.reporting_to(progress)
-
-
-def _joined(earlier: Outcome, later: Outcome, samples: SampleSet, first_trial: int) -> Outcome:
-    failure = later.failure
-    if failure and failure.trial is not None:
-        failure = replace(failure, trial=first_trial + failure.trial, sample=samples.names[first_trial + failure.trial])
-    placed = filter(None, (earlier.accelerator, later.accelerator))
-    return replace(
-        later,
-        outputs=[],
-        later=[],
-        failure=failure,
-        accelerator=max(placed, key=lambda accelerator: len(accelerator.nodes_on), default=None),
-        warnings=list(dict.fromkeys([*earlier.warnings, *later.warnings])),
-        cached=earlier.cached and later.cached,
-        seconds=earlier.seconds + later.seconds,
-        timing=earlier.timing or later.timing,
     )

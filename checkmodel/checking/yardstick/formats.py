@@ -19,7 +19,7 @@ _HALVES = (dtypes.FLOAT16, dtypes.BY_NAME["bfloat16"])
 
 class NarrowFormat(NamedTuple):
     name: str
-    epsilon: float | None  # None where a plug-in does not say
+    epsilon: float
     on_device: bool = False
     rounds_once: bool = False
 
@@ -31,16 +31,16 @@ def only_simulates(backend: Backend | None) -> bool:
 
 def narrow_format(setup: Setup) -> NarrowFormat | None:
     found = []
-    for backend in setup.sides.by_role().values():
+    for backend in setup.backends.by_role().values():
         device = backend.describe_device()
         if device and (number_format := device.number_format):
             known = dtypes.BY_NAME.get(number_format.name.lower())
-            epsilon = number_format.epsilon or (known.epsilon if known and known.inexact else None)
+            epsilon = number_format.epsilon or (known.epsilon if known else 1.0)
             found.append(NarrowFormat(number_format.name, epsilon, True, number_format.rounds_once))
     if setup.test_model is not setup.model and (converted := _conversion(setup.model, setup.test_model)):
         found = [narrow._replace(on_device=False, rounds_once=False) for narrow in found]
         found.append(NarrowFormat(converted.name, converted.epsilon))
-    return max(found, key=lambda narrow: narrow.epsilon or 1, default=None)
+    return max(found, key=lambda narrow: narrow.epsilon, default=None)
 
 
 def mentions_halves(model: Model) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from checkmodel.checking.evaluators import first_line
-from checkmodel.execution.runner import Outcome
+from checkmodel.checking.trials import byte_count
+from checkmodel.execution.requests import Outcome
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.rewrite.noise_nodes import noise_inputs
@@ -36,10 +37,6 @@ class SetRuns(NamedTuple):
     plain: Values
     gentle: list[Values]
     strong: list[Values]
-
-
-def byte_count(values: Values) -> int:
-    return sum(tensor.nbytes for tensor in tensors_in(list(values.values())))
 
 
 class NoisyRuns:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from checkmodel.backends.api import Backend
-from checkmodel.checking.evaluators import evaluators, request_for
+from checkmodel.checking.evaluators import evaluate, evaluators
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.yardstick.formats import NarrowFormat, only_simulates
 from checkmodel.checking.yardstick.noisy_runs import LARGEST_OUTPUTS, NoisyRuns, SetRuns, Unmeasurable
-from checkmodel.execution.runner import Outcome, Runner
+from checkmodel.execution.requests import Outcome
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import named_copy
@@ -20,8 +20,9 @@ from checkmodel.graph.rewrite import noisy_model
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors.tensor import Tensor, Values, tensors_in
-from checkmodel.tolerance.allowances import Allowance, Runs, allowance_of
-from checkmodel.tolerance.comparison import Rules, aligned, as_compared
+from checkmodel.tolerance.allowances import Allowance, OutputRuns, allowance_of
+from checkmodel.tolerance.comparison import aligned, as_compared
+from checkmodel.tolerance.rules import Rules
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Exposure
 from checkmodel.values.results import Accelerator
@@ -48,17 +49,14 @@ class Measurement:
 
 def is_beyond_judging(plan: Plan) -> str:
     """Why rounding is no yardstick for this check at all, if it is not."""
-    if any(map(only_simulates, plan.sides.by_role().values())):
+    if any(map(only_simulates, plan.backends.by_role().values())):
         return "a simulation differs by its number format alone, so judging it by that format would be circular"
     if plan.model.outline is not None and walk.unseeded_random_nodes(plan.model.outline):
         return "random operators without a seed move the outputs more than rounding does"
-    narrow = plan.narrow_format
-    return f"the backend does not say how precise {narrow.name} is" if narrow and not narrow.epsilon else ""
+    return ""
 
 
-def measure(
-    plan: Plan, runner: Runner, subject: Subject, placed: Sequence[Accelerator] = (), only_quick: bool = False
-) -> Measurement:
+def measure(plan: Plan, subject: Subject, placed: Sequence[Accelerator] = (), only_quick: bool = False) -> Measurement:
     """`placed` says which nodes a narrow device took, where that is known."""
     if obstacle := is_beyond_judging(plan):
         return Measurement(obstacle=obstacle)
@@ -74,7 +72,7 @@ def measure(
     with scratch_folder() as folder:
         model = write_copy(noisy.proto, subject.model, folder / "jittered.onnx")
         for backend in evaluators(plan, only_quick):
-            found, complaint = _measure_on(backend, plan, runner, subject._replace(model=model), noisy.exposures)
+            found, complaint = _measure_on(backend, plan, subject._replace(model=model), noisy.exposures)
             if complaint:
                 obstacles.append(f"{backend.name} cannot run the model with noise added: {complaint}")
             if any(found):
@@ -85,12 +83,14 @@ def measure(
 
 
 def _measure_on(
-    backend: Backend, plan: Plan, runner: Runner, jittered: Subject, exposures: Mapping[str, Exposure]
+    backend: Backend, plan: Plan, jittered: Subject, exposures: Mapping[str, Exposure]
 ) -> tuple[list[dict[str, Allowance]], str]:
     """Each set's allowances, and what the backend said if it failed."""
 
+    quiet = replace(plan, runner=plan.runner.quiet())
+
     def run(sets: list[Values]) -> Outcome:
-        return runner.quiet().run(request_for(plan, backend, jittered.model, sets))
+        return evaluate(quiet, backend, jittered.model, sets)
 
     decides = any(exposure.decisions for exposure in exposures.values())
     runs = NoisyRuns(jittered.model, jittered.sets, jittered.expected, decides, run)
@@ -106,7 +106,7 @@ def _measure_on(
 def _narrowing(
     narrow: NarrowFormat | None, model: Model, placed: Sequence[Accelerator]
 ) -> noisy_model.Narrowing | None:
-    if narrow is None or narrow.epsilon is None:
+    if narrow is None:
         return None
     on_device = {name for accelerator in placed for name in accelerator.nodes_on}
     known = {node.name for node in walk.all_nodes(named_copy(model.proto))}
@@ -126,7 +126,7 @@ def _allowances(
     found = {}
     for name in expected.keys() & exposures.keys():
         tipping = strong if exposures[name].decisions else []
-        runs = Runs(tensors(plain, name), *([tensors(run, name) for run in kind] for kind in (gentle, tipping)))
+        runs = OutputRuns(tensors(plain, name), *([tensors(run, name) for run in kind] for kind in (gentle, tipping)))
         if allowance := allowance_of(runs, exposures[name]):
             same_layout = repr(runs.plain) == repr(tensors(expected, name))
             found[name] = allowance if same_layout else allowance._replace(loose=None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values
-from checkmodel.tolerance.comparison import Rules
+from checkmodel.tolerance.rules import Rules
 
 
 @dataclass(frozen=True, eq=False)

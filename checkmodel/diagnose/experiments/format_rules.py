@@ -12,13 +12,14 @@ from checkmodel.backends.device import NumberFormat
 from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.graph import walk
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tensors.tensor import Value, tensors_in, typical_size
+from checkmodel.tensors.magnitudes import typical_size
+from checkmodel.tensors.tensor import Value, tensors_in
 from checkmodel.tolerance.allowances import Allowance
-from checkmodel.tolerance.comparison import Rules
+from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.usual import Usual, epsilon_of
 from checkmodel.values.case import AUTO_ATOL, PerOutput
 
 _MARGIN = 2.0  # over what --atol auto would allow: a wrong blame costs more than a missed one
-_SURELY_EPSILONS = 2
 
 
 def surely_explained(candidate: Candidate, narrow: NumberFormat) -> Rules:
@@ -61,8 +62,7 @@ def too_large(value: Value, narrow: NumberFormat) -> Array:
 
 
 def _least(value: Value, narrow: NumberFormat) -> float:
-    is_float = any(tensor.dtype.inexact for tensor in tensors_in(value))
-    return max(_SURELY_EPSILONS * (narrow.epsilon or 0) * typical_size(value), narrow.smallest) if is_float else 0.0
+    return max(Usual.of(value, narrow.epsilon or 0).surely_rounding, narrow.smallest) if epsilon_of(value) else 0.0
 
 
 def _rules(candidate: Candidate, allowances: Mapping[str, Allowance]) -> Rules:

@@ -6,13 +6,10 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
-from checkmodel.tensors.tensor import Value, Values, tensors_in
-from checkmodel.tolerance.comparison import Rules
-from checkmodel.values.case import PerOutput
-from checkmodel.values.ports import OpenOrder
+from checkmodel.tensors.tensor import Values
+from checkmodel.tolerance.rules import Rules
 from checkmodel.values.results import Failure, OutputResult
 
-TIGHT = 1e-4
 _SMALLER = 30
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _VARYING = re.compile(r"\{[^{}]*\}|\[[^\[\]]*\]|<[^<>]*>|\([^\s()]*\)|\S*([/0-9]|[a-z]_)\S*")
@@ -79,7 +76,7 @@ def as_large_as(first: Observation, fails: Condition) -> Condition:
     return lambda observation: fails(observation) and observation.share >= least
 
 
-def signature_of(failure: Failure, names: Collection[str]) -> tuple[str, ...]:
+def failure_signature(failure: Failure, names: Collection[str]) -> tuple[str, ...]:
     """The stage, and the message without the names and numbers that change from one candidate to the next."""
     first, *rest = failure.message.splitlines() or [""]
     if failure.symptom != "error":
@@ -89,14 +86,3 @@ def signature_of(failure: Failure, names: Collection[str]) -> tuple[str, ...]:
     steady = _VARYING.sub(" ", _QUOTED.sub(" ", f"{first} {cause}"))
     words = set(re.findall(r"[\w.]+", steady)) - _ENCLOSING
     return (failure.stage, failure.symptom, *sorted(word for word in words if word.rstrip(".") not in names))
-
-
-def tight_share(value: Value) -> float:
-    return max([TIGHT, *(8 * tensor.dtype.epsilon for tensor in tensors_in(value) if tensor.dtype.inexact)])
-
-
-def tight_rules(expected: Values, size_of: Callable[[str], float], orders: Sequence[OpenOrder]) -> Rules:
-    """The user's tolerance is meant for outputs. Inside a graph it would blame the nodes that amplify an error."""
-    shares = {name: tight_share(value) for name, value in expected.items()}
-    atol = {name: share * size_of(name) for name, share in shares.items()}
-    return Rules(PerOutput(None, shares), PerOutput(None, atol), orders=tuple(orders))

@@ -17,8 +17,11 @@ from checkmodel.diagnose.kinds.quantisation import is_quantisation_loss
 from checkmodel.diagnose.kinds.witnesses import Hearing, evaluate, is_misread_by_the_oracle
 from checkmodel.diagnose.problem import Problem
 from checkmodel.graph import walk
-from checkmodel.tensors.tensor import Values, tensors_in, typical_size
-from checkmodel.tolerance.comparison import Rules, compare_outputs
+from checkmodel.tensors.magnitudes import typical_size
+from checkmodel.tensors.tensor import Values
+from checkmodel.tolerance.comparison import compare_outputs
+from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.usual import epsilon_of
 from checkmodel.values.case import PerOutput
 from checkmodel.values.terms import Kind, Role
 from checkmodel.values.text import round_up
@@ -96,7 +99,7 @@ def classify(
     sides: dict[Role, Values] = {"reference": reference, "test": test}
     if not (names := [name for name in seen.failing_names if name in reference and name in test]):
         return _missing_output(problem, candidate, seen)
-    experiments.announce("evaluating in float64")
+    experiments.budget.announce("evaluating in float64")
     single = exact = evaluate(experiments, candidate, ORACLE)
     if not isinstance(single, str) and not isinstance(double := evaluate(experiments, candidate, EXACT_ORACLE), str):
         exact = double
@@ -139,7 +142,7 @@ def _missing_output(problem: Problem, candidate: Candidate, seen: Observation) -
 
 def _doubt(problem: Problem, candidate: Candidate, observation: Observation) -> str | None:
     """Why two right implementations might be this far apart."""
-    if problem.reference_maker != problem.plan.sides.test.name and walk.has_seeded_nodes(
+    if problem.reference_maker != problem.plan.backends.test.name and walk.has_seeded_nodes(
         candidate.suspect.model().proto
     ):
         return "it draws random numbers, and ONNX leaves the generator to each backend"
@@ -158,9 +161,9 @@ def _gap(
 ) -> _Gap:
     value, rules = candidate.expected[name], candidate.rules
     width, size = distance(sides["reference"], sides["test"], name, rules), typical_size(value)
-    epsilon = max((tensor.dtype.epsilon for tensor in tensors_in(value) if tensor.dtype.inexact), default=0.0)
+    epsilon = epsilon_of(value)
     if isinstance(single, str) or isinstance(exact, str):
-        measured = experiments.measure(candidate, rules).get(name) if epsilon and math.isfinite(width) else None
+        measured = experiments.judge.measure(candidate, rules).get(name) if epsilon and math.isfinite(width) else None
         guess = _CLEARLY_WRONG / _FAR * size if epsilon else 0.0
         return _Gap(name, width, size, max(measured.atol if measured else guess, epsilon * size), {})
     from_exact = {role: distance(exact, outputs, name, rules) for role, outputs in sides.items()}

@@ -20,7 +20,7 @@ from checkmodel.values.terms import Kind, Role
 
 def classify(experiments: Experiments, problem: Problem, recording: Recording, finding: Finding) -> Judgement:
     """For a finding whose observation was judged by the format."""
-    narrow, seen = experiments.device_format, finding.observation
+    narrow, seen = experiments.judge.device_format, finding.observation
     assert narrow
     worst = next((result for result in seen.tight if not result.passed), None)
     if worst is None:

@@ -13,7 +13,8 @@ from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.graph import walk
 from checkmodel.graph.flow import downstream
 from checkmodel.graph.rewrite.quantised import PRODUCTS, is_quantising
-from checkmodel.tensors.tensor import Tensor, Value, typical_size
+from checkmodel.tensors.magnitudes import typical_size
+from checkmodel.tensors.tensor import Tensor, Value
 from checkmodel.tolerance.comparison import compare_outputs
 
 _MOST_STEPS, _STEPS_IN_RANGE = 4, 255
@@ -64,17 +65,17 @@ def moved_by_rounding(experiments: Experiments, candidate: Candidate, levels: in
     model, backend = candidate.trusted.model(), experiments.backend(*QUICK_EVALUATOR)
     if backend is None:
         return {}
-    proto = experiments.adopt(model)
+    proto = experiments.files.adopt(model)
     operands = {name for node in walk.all_nodes(proto) if node.op_type in PRODUCTS for name in node.input[:2]}
     originals = walk.constant_tensors(model.proto.graph)
     for name, tensor in walk.constant_tensors(proto.graph).items():
         if name in operands:
-            tensor.CopyFrom(experiments.constant(name, _rounded(model.read(originals[name]), levels)))
+            tensor.CopyFrom(experiments.files.constant(name, _rounded(model.read(originals[name]), levels)))
     inputs: dict[str, Value] = {
         name: _rounded(value, levels) if name in operands and isinstance(value, Tensor) else value
         for name, value in candidate.trusted.inputs.items()
     }
-    outcome = experiments.run(backend, experiments.write(proto, model)(), [inputs])
+    outcome = experiments.run(backend, experiments.files.write(proto, model)(), [inputs])
     results = [] if outcome.failure else compare_outputs(candidate.expected, outcome.outputs[0], candidate.tight)
     return {result.name: result.max_abs or 0 for result in results}
 

@@ -25,7 +25,7 @@ def evaluate(experiments: Experiments, candidate: Candidate, oracle: Choice) -> 
     if backend is None:
         return "it is not available"
     build = candidate.trusted
-    outcome = experiments.run(backend, build.model(), [build.inputs], _SHARE_OF_BUDGET * experiments.budget)
+    outcome = experiments.run(backend, build.model(), [build.inputs], _SHARE_OF_BUDGET * experiments.budget.seconds)
     return outcome.failure.message.splitlines()[0][:200] if outcome.failure else outcome.outputs[0]
 
 
@@ -39,7 +39,7 @@ class Hearing:
 
     def __init__(self, experiments: Experiments, problem: Problem, candidate: Candidate, sides_with: SidesWith) -> None:
         self._experiments, self._candidate, self._sides_with = experiments, candidate, sides_with
-        self._reference, self._test = problem.reference_maker, problem.plan.sides.test.name
+        self._reference, self._test = problem.reference_maker, problem.plan.backends.test.name
         self._voices: dict[Role, list[str]] = {"reference": [], "test": []}
 
     def decide(self, oracle: Values | str) -> tuple[Kind, str]:
@@ -60,7 +60,7 @@ class Hearing:
         experiments, own = self._experiments, self._candidate.as_trusted()
         if (backend := experiments.backend(*witness)) is None:
             return False
-        with experiments.calling_it_a_hang_after(_SHARE_OF_BUDGET * experiments.budget):
+        with experiments.calling_it_a_hang_after(_SHARE_OF_BUDGET * experiments.budget.seconds):
             seen = experiments.observe(own, backend)
         return not seen.failure and self._count(witness.backend, seen.outputs or own.expected)
 

@@ -14,23 +14,26 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from checkmodel.backends.api import Backend
-from checkmodel.checking.comparing import compare_trials, figures_of, paired_outputs
 from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.sides.other_model import paired_outputs
+from checkmodel.diagnose.experiments.rechecks import passes_on_all_samples, recheck
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.narrow.more_inputs import Sets, gather
-from checkmodel.diagnose.problem import Problem, leaves_idle
-from checkmodel.execution.runner import two_at_a_time
+from checkmodel.diagnose.problem import Problem
+from checkmodel.system.background import two_at_a_time
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Value, tensors_in
+from checkmodel.tolerance.comparison import Compared
 from checkmodel.tolerance.requirements import strain
+from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.totals import Figures, Totals
 from checkmodel.values.text import count
 
 _MARGIN = 0.9  # of the tolerance: a set that barely passes on one input fails on the next
@@ -48,56 +51,58 @@ class Exempt(NamedTuple):
     proof: str  # what it was verified on
 
 
-class _Trial(NamedTuple):
+class _Attempt(NamedTuple):
     passes_well: bool
     ratios: Array  # each float's signed error, as a share of what it may have
     power: float = math.inf  # of the error, as a share of the outputs'
 
 
 class _Search:
-    def __init__(self, experiments: Experiments, exempting: Exempting, sets: Sets) -> None:
-        self._experiments, self._exempting, self._sets = experiments, exempting, sets
-        self._trials: dict[tuple[frozenset[str], int], _Trial] = {}
+    def __init__(self, experiments: Experiments, problem: Problem, exempting: Exempting, sets: Sets) -> None:
+        self._experiments, self._problem, self._exempting, self._sets = experiments, problem, exempting, sets
+        self._attempts: dict[tuple[frozenset[str], int], _Attempt] = {}
 
-    def trial(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Trial:
+    def attempt(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Attempt:
         """With `nodes` exempt, on the first `sets` input sets."""
-        if (key := (frozenset(node.name for node in nodes), sets)) not in self._trials:
-            self._trials[key] = self._run(nodes, sets)
-        return self._trials[key]
+        if (key := (frozenset(node.name for node in nodes), sets)) not in self._attempts:
+            self._attempts[key] = self._run(nodes, sets)
+        return self._attempts[key]
 
     def holds_everywhere(self, nodes: Nodes) -> bool:
-        return self.trial(nodes, len(self._sets.inputs)).passes_well
+        return self.attempt(nodes, len(self._sets.trials)).passes_well
 
     def verify_in_time(self, nodes: Nodes) -> int:
         """On how many input sets it passes, or 0. Under emulation, nodes on the CPU can take a minute for each."""
         started, least = time.monotonic(), self._sets.own
-        first = self.trial(nodes, least)
+        first = self.attempt(nodes, least)
         if not first.passes_well and self._sets.groups[0].stop == least:
             return 0
-        affordable = int(least * _SHARE_OF_BUDGET * self._experiments.budget / (time.monotonic() - started))
-        sets = max(least, min(affordable, len(self._sets.inputs)))
-        return sets if self.trial(nodes, sets).passes_well else 0
+        affordable = int(least * _SHARE_OF_BUDGET * self._experiments.budget.seconds / (time.monotonic() - started))
+        sets = max(least, min(affordable, len(self._sets.trials)))
+        return sets if self.attempt(nodes, sets).passes_well else 0
 
     def predicted(self, nodes: Nodes) -> Iterator[Nodes]:
         sets = min(self._sets.seen, max(self._sets.own, _SETS_FOR_EFFECTS))
-        start = self.trial([], sets).ratios
-        trials = self._each([[node] for node in nodes] if start.size else [], sets, "exempting one node at a time")
-        effects = [start - own.ratios if own.ratios.shape == start.shape else np.zeros_like(start) for own in trials]
+        start = self.attempt([], sets).ratios
+        attempts = self._each([[node] for node in nodes] if start.size else [], sets, "exempting one node at a time")
+        effects = [start - own.ratios if own.ratios.shape == start.shape else np.zeros_like(start) for own in attempts]
         for chosen in _predicted_sets(start, effects) if effects else ():
             yield [nodes[index] for index in chosen]
 
     def by_error_alone(self, ranked: Nodes, measured: Nodes) -> Nodes:
         """The `measured` ones first, by the outputs' error when only that node is not exempt."""
         others = [[other for other in ranked if other is not node] for node in measured]
-        trials = self._each(others, min(self._sets.seen, _SETS_FOR_EFFECTS), "measuring each node's part in the error")
-        powers = {node.name: trial.power for node, trial in zip(measured, trials, strict=True)}
+        attempts = self._each(
+            others, min(self._sets.seen, _SETS_FOR_EFFECTS), "measuring each node's part in the error"
+        )
+        powers = {node.name: attempt.power for node, attempt in zip(measured, attempts, strict=True)}
         return sorted(ranked, key=lambda node: -powers.get(node.name, -1))
 
     def ever_larger(self, order: Nodes, is_telling: bool) -> Iterator[Nodes]:
         """A set that holds on the inputs that the search sees, and then that with more and more of the order."""
 
         def holds(nodes: Nodes) -> bool:
-            return bool(nodes) and self.trial(nodes, self._sets.seen).passes_well
+            return bool(nodes) and self.attempt(nodes, self._sets.seen).passes_well
 
         # One node has to stay, or nothing is left of the narrow format.
         sizes = sorted({size for size in (1, 4, 16, 64, len(order) - 1) if 0 < size < len(order)})
@@ -107,33 +112,30 @@ class _Search:
             nodes = order[: bisect.bisect_left(range(enough), True, key=lambda size: holds(order[:size]))]
             for node in reversed(nodes[:-1]):
                 fewer = [other for other in nodes if other is not node]
-                nodes = fewer if not self._experiments.is_half_spent and holds(fewer) else nodes
+                nodes = fewer if not self._experiments.budget.is_half_spent and holds(fewer) else nodes
         else:
             nodes = minimise(order[:enough], holds)
         rest = [node for node in order if node not in nodes][:-1]
         for more in sorted({0, len(rest), *(2**power for power in range(len(rest).bit_length()))}):
             yield nodes + rest[:more]
 
-    def _each(self, choices: list[Nodes], sets: int, activity: str) -> list[_Trial]:
-        trials: list[_Trial] = []
-        for trial in two_at_a_time(functools.partial(self.trial, nodes, sets) for nodes in choices):
-            trials.append(trial)
-            self._experiments.announce(f"{activity}: {len(trials)} of {len(choices)}")
-        self._experiments.announce("verifying sets of nodes")
-        return trials
+    def _each(self, choices: list[Nodes], sets: int, activity: str) -> list[_Attempt]:
+        attempts: list[_Attempt] = []
+        for attempt in two_at_a_time(functools.partial(self.attempt, nodes, sets) for nodes in choices):
+            attempts.append(attempt)
+            self._experiments.budget.announce(f"{activity}: {len(attempts)} of {len(choices)}")
+        self._experiments.budget.announce("verifying sets of nodes")
+        return attempts
 
-    def _run(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Trial:
+    def _run(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Attempt:
         if (plan := self._exempting(nodes)) is None:
-            return _Trial(False, np.zeros(0))
-        plan, expected = (
-            replace(plan, feed=replace(plan.feed, sets=self._sets.inputs[:sets])),
-            self._sets.expected[:sets],
-        )
-        outcome = self._experiments.run(plan.sides.test, plan.test_model, plan.test_inputs)
-        if outcome.failure or leaves_idle(plan.sides.test, outcome):
-            return _Trial(False, np.zeros(0))
-        compared = list(compare_trials(plan, expected, outcome.outputs))
-        groups = [figures_of(plan, compared[group.start : group.stop]) for group in self._sets.groups]
+            return _Attempt(False, np.zeros(0))
+        evidence = recheck(self._experiments, self._problem, plan, self._sets.trials[:sets])
+        if evidence.result.status not in ("pass", "mismatch"):
+            return _Attempt(False, np.zeros(0))
+        (_, reference_run, outcome), compared, rules = evidence.ran, evidence.compared, evidence.yardstick.rules
+        expected = reference_run.outputs
+        groups = [_figures_of(rules, compared[group.start : group.stop]) for group in self._sets.groups]
         passed = all(own.passed and all(strain(measure) <= _MARGIN for measure in own.measures) for own in groups)
         parts, power = [np.zeros(0)], 0.0
         for result in (own.result for outputs in compared for own in outputs):
@@ -146,10 +148,17 @@ class _Search:
                         ratios = errors / ((result.atol or 0) + (result.rtol or 0) * np.abs(reference))
                         parts.append(np.where(errors == 0, 0, ratios).clip(-_HUGE, _HUGE))
         ratios = np.concatenate(parts).astype(np.float32)
-        if passed and (plan.rules.softmax_axis is not None or plan.rules.orders):  # which judge other elements
+        if passed and (rules.softmax_axis is not None or rules.orders):  # which judge other elements
             ratios = np.zeros_like(ratios)
         passes_well = passed and float(np.abs(ratios).max(initial=0)) <= _MARGIN
-        return _Trial(passes_well, ratios if sets <= max(self._sets.own, _SETS_FOR_EFFECTS) else np.zeros(0), power)
+        return _Attempt(passes_well, ratios if sets <= max(self._sets.own, _SETS_FOR_EFFECTS) else np.zeros(0), power)
+
+
+def _figures_of(rules: Rules, compared: Sequence[list[Compared]]) -> Figures:
+    totals = Totals(rules)
+    for outputs in compared:
+        totals.add(outputs)
+    return totals.figures()
 
 
 def _errors(expected: Value, actual: Value) -> tuple[Array, Array]:
@@ -195,10 +204,10 @@ def find_nodes_to_exempt(
     """`ranked` are the narrow nodes, the largest own error first. The `likely` ones among them are measured."""
     if (sets := gather(experiments, problem, trusted)) is None:
         return None
-    measured, everything = likely[:_MOST_MEASURED], len(sets.inputs)
+    measured, everything = likely[:_MOST_MEASURED], len(sets.trials)
 
     def candidates(search: _Search, is_quick: bool) -> Iterator[Nodes]:
-        if not problem.plan.rules.required:
+        if not problem.evidence.yardstick.rules.required:
             yield from search.predicted(measured)
         # The errors may not add up, as with an overflow, or many nodes must be exempt.
         yield from search.ever_larger(search.by_error_alone(ranked, measured) if is_quick else ranked, is_quick)
@@ -208,14 +217,14 @@ def find_nodes_to_exempt(
         proof = plan and _proof(experiments, problem, plan, sets, tried)
         return Exempt(nodes, proof) if proof else None
 
-    search = _Search(experiments, exempting, sets)
+    search = _Search(experiments, problem, exempting, sets)
     if simulating:
-        simulated = _Search(experiments, simulating, sets)
+        simulated = _Search(experiments, problem, simulating, sets)
         for nodes in itertools.islice(
             filter(simulated.holds_everywhere, candidates(simulated, True)), _MOST_FROM_SIMULATION
         ):
             if (tried := search.verify_in_time(nodes)) and (found := verified(nodes, tried)):
-                if tried == everything or problem.plan.feed.samples:
+                if tried == everything or problem.samples:
                     return found
                 more = f"which is all that there was time for, and on {everything - sets.own} in the simulation"
                 return found._replace(proof=f"{found.proof}, {more}")
@@ -226,13 +235,14 @@ def find_nodes_to_exempt(
 def _proof(experiments: Experiments, problem: Problem, plan: Plan, sets: Sets, tried: int) -> str | None:
     """What can be said of a plan that passed on the first `tried` sets. None if its whole data set then fails."""
     unseen = max(0, tried - sets.seen)
-    if (samples := plan.feed.samples) is None:
-        if len(sets.inputs) == sets.own:
+    if problem.samples is None:
+        if len(sets.trials) == sets.own:
             return "the check passes, but there were no other samples to verify that on; --inputs takes a folder"
         return f"the check also passes on {count(tried - sets.own, 'fresh input set')}"
-    if tried < len(samples) and not experiments.has_time_for(problem.check_seconds):
+    samples = problem.samples.names
+    if tried < len(samples) and not experiments.budget.has_time_for(problem.check_seconds):
         proof = f"the check passes on {tried:,} of the {len(samples):,} samples, which is all that there was time for"
-    elif experiments.passes(plan):
+    elif passes_on_all_samples(experiments, problem, plan):
         proof = f"the check passes on all {count(len(samples), 'sample')}"
     else:
         return None

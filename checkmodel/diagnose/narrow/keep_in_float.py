@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.diagnose.experiments.runs import Experiments
@@ -15,7 +14,6 @@ from checkmodel.diagnose.reduce.node_errors import main_node
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
 from checkmodel.graph.rewrite import quantised
-from checkmodel.graph.signature import signature_of
 from checkmodel.tensors.protos import pb
 from checkmodel.values.text import listing
 
@@ -36,8 +34,7 @@ def advise(
 
     def exempting(chosen: Sequence[pb.NodeProto]) -> Plan:
         proto = mixer.with_floats({units[node.name] for node in (*chosen, *overflowing)})
-        model = experiments.write(proto, plan.test_model)()
-        return replace(plan, test_model=model, test_signature=signature_of(proto.graph))
+        return plan.with_test_model(experiments.files.write(proto, plan.test_model)())
 
     found = find_nodes_to_exempt(experiments, problem, recording.recorder, nodes, nodes, exempting)
     if found is None:

@@ -5,21 +5,53 @@ from __future__ import annotations
 import functools
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
 from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.yardstick.formats import only_simulates
+from checkmodel.diagnose.experiments.questions import placement_of
 from checkmodel.diagnose.experiments.runs import Experiments
+from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.narrow.exempt_nodes import Exempt, find_nodes_to_exempt
 from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.reduce.recording import Recording
 from checkmodel.diagnose.reproducer.writer import free_paths
+from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.system.files import write_text
 from checkmodel.tensors.protos import pb
+from checkmodel.values.text import listing
 
 _HEAVY = ("Conv", "MatMul", "Gemm", "LSTM", "GRU")
+
+
+def advise(
+    experiments: Experiments, findings: Findings, recording: Recording, device: Device, ranked: list[pb.NodeProto]
+) -> None:
+    plan = findings.problem.plan
+    if device.keep_off([], plan.test_model, experiments.files.save_file) is None:
+        findings.notes.append(
+            f"the {findings.problem.suspect.name} backend has no way to keep a node off {device.name}"
+        )
+        return
+    if stuck := _immovable(experiments, findings.problem, device, ranked):
+        shown = listing([node.name for node in stuck], 3)
+        findings.notes.append(f"the compiler leaves {shown} on {device.name} even when it is told not to")
+        ranked = [node for node in ranked if node not in stuck]
+    found = _find_nodes_to_keep_off(experiments, findings.problem, device, recording.recorder, ranked)
+    if found is None:
+        note = f"no set of nodes on the CPU was found that passes and leaves {device.name} any work"
+        names = {node.name for node in walk.all_nodes(plan.test_model.proto)}
+        if not only_simulates(findings.problem.suspect) and any(node.name not in names for node in ranked):
+            note += "; give the model's nodes names, since a compiler may choose them only by those"
+        findings.notes.append(note)
+        return
+    findings.overall.nodes, findings.overall.minimal = found.nodes, True
+    findings.keep_on_cpu = [node.name for node in found.nodes]
+    findings.notes.append(f"with those nodes on the CPU, {found.proof}")
+    findings.workaround = lasting_flags(plan, device, found.nodes)
 
 
 def keeping_off(
@@ -29,11 +61,11 @@ def keeping_off(
     if not nodes:
         return backend
     device = backend.describe_device()
-    added = device.keep_off(nodes, model, experiments.save_file) if device else None
+    added = device.keep_off(nodes, model, experiments.files.save_file) if device else None
     return experiments.variant(backend, (*backend.given_flags, *added)) if added else None
 
 
-def immovable(
+def _immovable(
     experiments: Experiments, problem: Problem, device: Device, nodes: list[pb.NodeProto]
 ) -> list[pb.NodeProto]:
     """Those that the compiler places whatever it is told. Its simulation would not know, and would propose them."""
@@ -41,11 +73,11 @@ def immovable(
         return []
     model = problem.plan.test_model
     backend = keeping_off(experiments, problem.suspect, model, nodes)
-    placed = experiments.placement(backend, model) if backend else None
+    placed = placement_of(experiments, backend, model) if backend else None
     return [node for node in nodes if placed and node.name in placed.nodes_on]
 
 
-def find_nodes_to_keep_off(
+def _find_nodes_to_keep_off(
     experiments: Experiments, problem: Problem, device: Device, trusted: Backend, ranked: list[pb.NodeProto]
 ) -> Exempt | None:
     """`ranked` are the placed nodes, the largest own error first."""
@@ -53,7 +85,7 @@ def find_nodes_to_keep_off(
 
     def exempting(side: Backend, nodes: Sequence[pb.NodeProto]) -> Plan | None:
         backend = keeping_off(experiments, side, plan.test_model, nodes)
-        return replace(plan, sides=plan.sides._replace(test=backend)) if backend else None
+        return plan.with_test_backend(backend) if backend else None
 
     simulator = experiments.backend(*named) if (named := device.simulation()) else None
     real = functools.partial(exempting, problem.suspect)

@@ -9,12 +9,12 @@ import numpy as np
 
 from checkmodel.backends import choice
 from checkmodel.backends.api import Backend
-from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources import recipes
-from checkmodel.checking.sources import samples as streaming
+from checkmodel.checking.sources.generated import GeneratedSource
+from checkmodel.checking.trials import Trial
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.problem import Problem
-from checkmodel.inputs.generate import generate
+from checkmodel.inputs.drawing import draw
 from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in
 
 _SEEN, _UNSEEN, _MOST_SAMPLES = 3, 12, 96
@@ -24,28 +24,29 @@ _NOISE = 0.05
 class Sets(NamedTuple):
     """The check's own, then those for the search, then those that it does not see."""
 
-    inputs: list[Values]
-    expected: list[Values]
+    trials: list[Trial]  # with the reference's outputs
     own: int
     seen: int  # with the check's own
     groups: list[range]  # each must pass by itself
 
 
-def _more_inputs(experiments: Experiments, plan: Plan) -> tuple[list[Values], list[Values]]:
+def _more_inputs(problem: Problem) -> tuple[list[Values], list[Values]]:
     """A data set's other samples; or other seeds; or for inputs that the user gave, those with a little noise."""
-    if samples := plan.feed.samples:
-        others = [index for index, name in enumerate(samples.names) if name not in plan.feed.names]
+    plan, source, own = problem.plan, problem.evidence.source, problem.evidence.ran.batch.trials
+    if samples := problem.samples:
+        taken = {trial.name for trial in own}
+        others = [index for index, name in enumerate(samples.names) if name not in taken]
         chosen = np.random.RandomState(plan.case.seed).permutation(others)[:_MOST_SAMPLES].tolist()
-        sets = streaming.with_samples(plan, chosen, experiments.new_folder()).feed.sets
+        sets = [trial.inputs for trial in samples.trials_at(chosen)]
         # A third of all that are at hand stay unseen.
-        seen = max(0, len(sets) - (len(sets) + len(plan.feed.sets) + 2) // 3)
+        seen = max(0, len(sets) - (len(sets) + len(own) + 2) // 3)
         return sets[:seen], sets[seen:]
-    if plan.feed.drawn and plan.feed.guess:
-        recipe = recipes.recipe_of(plan.case, plan.model, plan.feed.guess)
+    if isinstance(source, GeneratedSource) and source.start.is_drawn:
+        recipe = recipes.recipe_of(plan.case, plan.model, source.start.guess)
         seeds = ((plan.case.seed + 1000 + offset) % 2**32 for offset in range(_SEEN + _UNSEEN))
-        sets = [generate(recipe, seed, [0])[0][0] for seed in seeds]
+        sets = [draw(recipe, seed).values for seed in seeds]
     else:
-        sets = _with_noise(plan.feed.sets[0], plan.case.seed)
+        sets = _with_noise(own[0].inputs, plan.case.seed)
     return sets[:_SEEN], sets[_SEEN:]
 
 
@@ -73,16 +74,16 @@ def _quickest_like(trusted: Backend, experiments: Experiments, problem: Problem)
 
 
 def gather(experiments: Experiments, problem: Problem, trusted: Backend) -> Sets | None:
-    plan = problem.plan
-    experiments.announce("running more inputs")
-    seen, unseen = _more_inputs(experiments, plan)
-    inputs, expected = plan.feed.sets + seen + unseen, list(problem.reference_outputs)
-    if seen or unseen:
-        outcome = experiments.run(_quickest_like(trusted, experiments, problem), plan.model, seen + unseen)
+    experiments.budget.announce("running more inputs")
+    seen, unseen = _more_inputs(problem)
+    trials = problem.recorded_trials
+    own = len(trials)
+    if more := seen + unseen:
+        outcome = experiments.run(_quickest_like(trusted, experiments, problem), problem.plan.model, more)
         if outcome.failure:
             return None
-        expected += outcome.outputs
-    own = len(plan.feed.sets)
+        pairs = enumerate(zip(more, outcome.outputs, strict=True), 1)
+        trials += [Trial(f"fresh-{number}", inputs, {"reference": outputs}) for number, (inputs, outputs) in pairs]
     # A data set's worst samples need not pass by themselves.
-    limits = sorted({0, 0 if plan.feed.samples else own, own + len(seen), len(inputs)})
-    return Sets(inputs, expected, own, own + len(seen), list(itertools.starmap(range, itertools.pairwise(limits))))
+    limits = sorted({0, 0 if problem.samples else own, own + len(seen), len(trials)})
+    return Sets(trials, own, own + len(seen), list(itertools.starmap(range, itertools.pairwise(limits))))

@@ -16,10 +16,10 @@ from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in, typical_size
+from checkmodel.tensors.magnitudes import largest_size, typical_size
+from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in
 
 LARGEST, _SMALLEST, _SMALLEST_NORMAL = dtypes.LARGEST_FLOAT16, 2.0**-24, 2.0**-14
-_MASK = -1e8  # and below: its only meaning is "very low", so clamping it loses nothing
 _SUMMING = ("ReduceMean", "AveragePool", "GlobalAveragePool", "Mean", "ReduceLogSum")
 _SQUARING = (
     *("LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization", "LpNormalization"),
@@ -31,11 +31,6 @@ _NOTICEABLE = 0.01  # as a share of an output's size
 def _floats(value: Value) -> Array:
     parts = (tensor.numbers().ravel() for tensor in tensors_in(value) if tensor.dtype.kind == "float")
     return np.concatenate([np.zeros(0), *parts])
-
-
-def largest_in(value: Value, with_masks: bool = False) -> float:
-    numbers = _floats(value)
-    return float(np.abs(numbers[np.isfinite(numbers) & (with_masks | (numbers > _MASK))]).max(initial=0))
 
 
 class Range:
@@ -58,7 +53,7 @@ class Range:
 
     def _excesses(self) -> Iterator[str]:
         for name, value in (self._operands | self._constants).items():
-            if (size := largest_in(value, self._is_unbounded and name in self._constants)) > LARGEST:
+            if (size := largest_size(value, self._is_unbounded and name in self._constants)) > LARGEST:
                 yield f"{name} holds {size:.3g}"
         for name in self._unit.outputs if self._is_unbounded else ():
             sound, narrow = _floats(self._recording.values[name]), _floats(self._seen.outputs.get(name))
@@ -77,7 +72,7 @@ class Range:
     @property
     def _reads_an_overflow(self) -> bool:
         computed = (value for name, value in self._operands.items() if name in self._recording.trusted.producer)
-        return any(largest_in(value) > LARGEST for value in computed)
+        return any(largest_size(value) > LARGEST for value in computed)
 
     @property
     def explains_error(self) -> bool:
@@ -86,7 +81,7 @@ class Range:
         results = [self._recording.values[name] for name in self._unit.outputs]
         sizes = np.abs(np.concatenate([np.zeros(0), *map(_floats, values)]))
         vanishes = self._is_unbounded and bool(((sizes > 0) & (sizes < _SMALLEST)).any())
-        is_tiny = any(0 < largest_in(value) < _SMALLEST_NORMAL for value in [*self._operands.values(), *results])
+        is_tiny = any(0 < largest_size(value) < _SMALLEST_NORMAL for value in [*self._operands.values(), *results])
         return self._reads_an_overflow or vanishes or is_tiny
 
 

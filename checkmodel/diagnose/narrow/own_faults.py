@@ -9,10 +9,11 @@ from checkmodel.backends.device import NumberFormat
 from checkmodel.diagnose.experiments.observations import deviates
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding, Findings
-from checkmodel.diagnose.flag_search import find_flags
+from checkmodel.diagnose.guilty_flags import find_flags
 from checkmodel.diagnose.kinds import on_device
 from checkmodel.diagnose.kinds.classify import Judgement, distance
 from checkmodel.diagnose.kinds.quantisation import moved_by_rounding
+from checkmodel.diagnose.model_formats import QUANTISED
 from checkmodel.diagnose.narrow import overflow
 from checkmodel.diagnose.narrow.mixed_model import Mixer
 from checkmodel.diagnose.reduce import node_errors
@@ -41,7 +42,7 @@ def find_faults(
 ) -> list[Unit]:
     """Adds them to the findings. Returns the units whose own error is an overflow that does no harm."""
     harmless: list[Unit] = []
-    is_quantised = narrow == node_errors.QUANTISED
+    is_quantised = narrow == QUANTISED
     saturating = _saturating(experiments, findings, recording, own) if is_quantised else []
     for unit, error in ((unit, error) for unit, error in own.items() if unit not in saturating):
         is_small = is_quantised and len(unit.trusted) <= _SMALL_UNIT and mixer is not None and unit in mixer.narrow
@@ -93,7 +94,7 @@ def _steps_explain(
     build, found = candidate.suspect, experiments.observe(candidate, backend).outputs
     if not found:
         return False
-    model = experiments.write(mixer.with_only_roundings(unit, build.model().proto), build.model())()
+    model = experiments.files.write(mixer.with_only_roundings(unit, build.model().proto), build.model())()
     outcome = experiments.run(recording.recorder, model, [build.inputs])
     clipped = candidate.expected if outcome.failure else outcome.outputs[0]
     moved = moved_by_rounding(experiments, candidate, _FEW_LEVELS if _has_four_bits(build.model().proto) else _LEVELS)
@@ -158,7 +159,7 @@ def lacks_nodes(experiments: Experiments, findings: Findings, recording: Recordi
     """A quantiser may drop a node whose work the next rounding does. So each is judged up to a rounding."""
     guilt = findings.overall.guilt
     for unit in (unit for unit in recording.units if lacking(recording, [unit])):
-        experiments.announce("looking for nodes that the test model lacks")
+        experiments.budget.announce("looking for nodes that the test model lacks")
         is_rounded = recording.suspect.nodes[recording.suspect.producer[unit.outputs[0]]].op_type == DEQUANTISE
         candidate = recording.candidate([unit] if is_rounded else [unit, *recording.readers_of([unit])])
         seen = experiments.observe(candidate, guilt.backend)

@@ -8,6 +8,7 @@ from checkmodel.backends import registry
 from checkmodel.backends.api import Backend
 from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.observations import Condition, Observation
+from checkmodel.diagnose.experiments.questions import passes_of
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.minimise import minimise
 
@@ -25,8 +26,8 @@ class CureSearch:
 
     def find(self, first: Sequence[str] = (), most: int = _MOST_CURES) -> list[list[str]]:
         """Sets of passes, each of which cures it and has none to spare. Those in `first` are preferred."""
-        self._experiments.announce("turning passes off")
-        passes = list(dict.fromkeys([*first, *self._experiments.passes_of(self._backend, self._candidate)]))
+        self._experiments.budget.announce("turning passes off")
+        passes = list(dict.fromkeys([*first, *passes_of(self._experiments, self._backend, self._candidate)]))
         found: list[list[str]] = []
         while len(found) < most and (passes := self._dispensable([], passes)) and self.cures(passes):
             if not (cure := minimise(passes, self.cures)):

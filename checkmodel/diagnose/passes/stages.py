@@ -6,6 +6,7 @@ that is right on this candidate finish it.
 
 from __future__ import annotations
 
+import functools
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
 from checkmodel.backends.traces import Snapshot, Trace
+from checkmodel.diagnose.experiments.questions import trace_of
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding, GuiltyPass
 from checkmodel.diagnose.passes.cures import without
@@ -35,6 +37,7 @@ class StageSearch:
         assert finding.fails
         self._experiments, self._problem, self._finding, self._fails = experiments, problem, finding, finding.fails
         self._snapshots, self._failed_in = trace
+        self._digests = functools.cache(self._trace_digests)
         self._right, self._wrong = -1, len(trace.snapshots)  # the last that is known to be right; the first, wrong
 
     def find(self) -> GuiltyPass:
@@ -44,7 +47,7 @@ class StageSearch:
                 return GuiltyPass(None, "the compiler does not fail inside a pass")
             before = self._snapshots[-1] if self._snapshots else None
             return GuiltyPass(self._failed_in, f"the compiler fails while {self._failed_in} runs", before)
-        self._experiments.announce("judging the IR after each pass")
+        self._experiments.budget.announce("judging the IR after each pass")
         self._narrow(self._evaluated)
         if self._is_settled:
             return self._settled(f"run on {choice.QUICK_EVALUATOR.backend}")
@@ -98,7 +101,7 @@ class StageSearch:
         if not evaluator or proto is None or len(proto.graph.input) != len(candidate.suspect.inputs):
             return None
         inputs = dict(zip((info.name for info in proto.graph.input), candidate.suspect.inputs.values(), strict=True))
-        outcome = experiments.run(evaluator, experiments.write(proto, candidate.suspect.model())(), [inputs])
+        outcome = experiments.run(evaluator, experiments.files.write(proto, candidate.suspect.model())(), [inputs])
         if outcome.failure or len(outcome.outputs[0]) != len(candidate.expected):
             return None
         outputs = dict(zip(candidate.expected, outcome.outputs[0].values(), strict=True))
@@ -147,8 +150,8 @@ class StageSearch:
             evidence += "; that IR cannot be run, so the difference may be an innocent one"
         return GuiltyPass(after.after, evidence, before, after)
 
-    def _digests(self, backend: Backend) -> set[str]:
-        trace = self._experiments.trace(backend, self._finding.candidate)
+    def _trace_digests(self, backend: Backend) -> set[str]:
+        trace = trace_of(self._experiments, backend, self._finding.candidate)
         return {snapshot.digest for snapshot in trace.snapshots} if trace else set()
 
     def _what_is_known(self) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from checkmodel.diagnose.experiments.runs import Experiments, Unanswered
+from checkmodel.diagnose.experiments.questions import Unanswered
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding
-from checkmodel.diagnose.flag_search import find_flags
+from checkmodel.diagnose.guilty_flags import find_flags
 from checkmodel.diagnose.kinds import on_device
 from checkmodel.diagnose.kinds.classify import Judgement, classify
 from checkmodel.diagnose.passes.cures import CureSearch

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from checkmodel.diagnose.experiments.observations import Condition, as_large_as, deviates, mismatches, same_failure_as
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding, Findings
-from checkmodel.diagnose.flag_search import GuiltyFlags, find_flags, is_cheap_to_search
+from checkmodel.diagnose.guilty_flags import GuiltyFlags, find_flags, is_cheap_to_search
 from checkmodel.diagnose.kinds.classify import first_judgement, is_convincing
 from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.passes.cures import without
@@ -44,7 +44,7 @@ class CulpritSearch:
 
     def run(self, recording: Recording, fails: Condition, guilt: GuiltyFlags) -> list[Finding]:
         """Find culprits until the rest of the graph is sound. They also go into the findings at once."""
-        self._experiments.announce("reducing")
+        self._experiments.budget.announce("reducing")
         if not (lead := self._first_lead(recording, fails, guilt)):
             return []
         found: list[Finding] = []
@@ -72,7 +72,7 @@ class CulpritSearch:
         number = len(self._findings.found)
         if number >= _MOST_CULPRITS:
             self._findings.notes.append(f"the rest of the graph still fails after {_MOST_CULPRITS} culprits")
-        elif number and self._experiments.is_half_spent:
+        elif number and self._experiments.budget.is_half_spent:
             self._findings.notes.append("the rest of the graph still fails; --budget gives the time to search it")
         else:
             return False
@@ -101,7 +101,7 @@ class CulpritSearch:
 
     def _next_lead(self, recording: Recording, rest: list[Unit]) -> _Lead | None:
         experiments, problem = self._experiments, self._findings.problem
-        experiments.announce("looking for another culprit")
+        experiments.budget.announce("looking for another culprit")
         candidate = recording.candidate(rest)
         seen = experiments.observe(candidate, problem.suspect) if candidate.expected else None
         if seen is None or not (seen.failure or seen.deviates):
@@ -157,7 +157,7 @@ class CulpritSearch:
                 return False
             if len(nodes := recording.nodes_of(chosen)) <= len(finding.nodes):
                 finding.candidate, finding.observation, finding.nodes = candidate, seen, nodes
-                self._experiments.announce(f"reducing: {count(len(nodes), 'node')} left")
+                self._experiments.budget.announce(f"reducing: {count(len(nodes), 'node')} left")
             return True
 
         smallest = minimise(units, still_fails, recording.nearest_first)

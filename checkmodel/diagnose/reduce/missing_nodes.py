@@ -41,7 +41,7 @@ def missing_node(
         return None
     build, error = candidate.trusted, off_by(candidate.expected)
     for node, proto in itertools.islice(_bypasses(recording, units, build.model().proto), _MOST_TRIED):
-        outcome = experiments.run(recording.recorder, experiments.write(proto, build.model())(), [build.inputs])
+        outcome = experiments.run(recording.recorder, experiments.files.write(proto, build.model())(), [build.inputs])
         if not outcome.failure and off_by(outcome.outputs[0]) < _LEFT_OVER * error:
             return node
     return None

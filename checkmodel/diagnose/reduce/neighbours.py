@@ -33,7 +33,7 @@ def without_bystanders(
         changed, given = walk.copy_of(proto), dict(inputs)
         if not _replace_by_neg(changed.graph, node, recording, given):
             continue
-        experiments.announce("clearing the culprit's neighbours")
+        experiments.budget.announce("clearing the culprit's neighbours")
         other = recording.of_models(changed, changed, given)
         if other and finding.fails(experiments.observe(other.candidate(other.units), finding.guilt.backend)):
             guilty.remove(unit)

@@ -5,42 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
-import numpy as np
-
 from checkmodel.backends.api import Backend
-from checkmodel.backends.device import NumberFormat
 from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.observations import Observation
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.reduce.recording import Recording, Unit
-from checkmodel.graph import walk
-from checkmodel.graph.read.computed_types import mentioned_types
-from checkmodel.graph.rewrite.quantised import CLAMPS, is_quantising
-from checkmodel.tensors import dtypes
+from checkmodel.graph.rewrite.quantised import CLAMPS
+from checkmodel.tensors.magnitudes import largest_size, typical_size
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Value, tensors_in, typical_size
+from checkmodel.tensors.tensor import Value, tensors_in
 from checkmodel.values.results import UNBOUNDED_SHARE, NodeError
 
 _MOST_ENTRIES = 1000
-_MASK, _FILL = -1e3, 1e8
-
-HALVES = {
-    dtypes.FLOAT16.code: NumberFormat("float16", 0.05),
-    dtypes.BY_NAME["bfloat16"].code: NumberFormat("bfloat16", 0.25),
-}
-QUANTISED = NumberFormat("quantisation", 0.75)
-
-
-def _formats(model: pb.ModelProto) -> set[NumberFormat]:
-    halves = {HALVES[code] for code in mentioned_types(model) if code in HALVES}
-    return halves | {QUANTISED} if any(map(is_quantising, walk.all_nodes(model))) else halves
-
-
-def narrower_format(trusted: pb.ModelProto | None, suspect: pb.ModelProto | None) -> NumberFormat | None:
-    """A number format that only the suspect model computes in."""
-    if trusted is None or suspect is None or trusted is suspect:
-        return None
-    return max(_formats(suspect) - _formats(trusted), key=lambda found: found.worst_share, default=None)
 
 
 def fused_units(recording: Recording) -> list[Unit]:
@@ -59,9 +35,7 @@ def main_node(recording: Recording, unit: Unit) -> pb.NodeProto:
 
 def _size(value: Value) -> float:
     """A peak that is far above the rest, as in a softmax or among squares, counts. A mask does not."""
-    floats = (tensor.numbers().astype(np.float64) for tensor in tensors_in(value) if tensor.dtype.kind == "float")
-    largest = max((float(np.abs(own[(own > _MASK) & (own < _FILL)]).max(initial=0)) for own in floats), default=0.0)
-    return max(typical_size(value), largest) or 1.0
+    return largest_size(value) or typical_size(value) or 1.0
 
 
 def shares(candidate: Candidate, observation: Observation, units: Iterable[Unit]) -> dict[Unit, float]:
@@ -83,7 +57,7 @@ def own_errors(
 ) -> Iterator[tuple[Unit, float]]:
     """Run each unit alone on the trusted side's values."""
     for done, unit in enumerate(units):
-        experiments.announce(f"measuring each node's own error: {done} of {len(units)}")
+        experiments.budget.announce(f"measuring each node's own error: {done} of {len(units)}")
         candidate = recording.candidate([unit]) if _is_inexact(recording, unit) else None
         if candidate and candidate.expected:
             yield from shares(candidate, experiments.observe(candidate, backend), [unit]).items()
@@ -97,7 +71,7 @@ def accumulated_errors(
     hidden: Collection[str] = (),
 ) -> dict[Unit, float]:
     """Run the whole graph with every value exposed, apart from those inside a fusion that is at fault."""
-    experiments.announce("following the error along the graph")
+    experiments.budget.announce("following the error along the graph")
     sampled = units[:: math.ceil(len(units) / _MOST_ENTRIES)]
     candidate = recording.candidate(units, {name for unit in sampled for name in unit.outputs} - set(hidden))
     return shares(

@@ -16,9 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from checkmodel.backends.api import Backend
-from checkmodel.checking.plan.plan import Plan
 from checkmodel.diagnose.experiments.candidates import Build, Candidate
-from checkmodel.diagnose.experiments.observations import tight_rules
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.graph import walk
 from checkmodel.graph.read.value_types import Types
@@ -26,7 +24,9 @@ from checkmodel.graph.rewrite.cut import Cutter, enclose
 from checkmodel.graph.signature import dims_of, open_orders, tensor_type, type_of
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Tensor, Value, Values, as_float_type, typical_size
+from checkmodel.tensors.tensor import Tensor, Value, Values, as_float_type
+from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.usual import Usual, usual_rules
 from checkmodel.values.ports import has_dynamic_size
 
 _CONDITION = "checkmodel/condition"
@@ -68,24 +68,25 @@ class Recording:
     def __init__(
         self,
         experiments: Experiments,
-        plan: Plan,
+        rules: Rules,
         recorder: Backend,
         trusted: pb.ModelProto,
         suspect: pb.ModelProto,
         inputs: Values,
         inside: tuple[str, ...] = (),
     ) -> None:
-        self._experiments, self._plan, self.recorder, self.inside = experiments, plan, recorder, inside
+        self._experiments, self._plan, self._rules = experiments, experiments.plan, rules
+        self.recorder, self.inside = recorder, inside
         self.in_body: Collection[str] = ()
         self.paired = suspect is not trusted
         self.trusted = Cutter(trusted)
         self.suspect = Cutter(suspect) if self.paired else self.trusted
         self._types = functools.cache(lambda cutter: Types(cutter.model))
         self._dynamic = any(has_dynamic_size(dims_of(info.type)) for info in trusted.graph.input)
-        self._size_of = functools.cache(lambda name: typical_size(self.values[name]))
+        self._usual = functools.cache(lambda name: Usual.of(self.values[name]))
         self._constant = functools.cache(self._store_constant)
         for cutter in {self.trusted, self.suspect}:
-            experiments.learn_names([*cutter.producer, *cutter.declared, *(node.name for node in cutter.nodes)])
+            experiments.judge.learn_names([*cutter.producer, *cutter.declared, *(node.name for node in cutter.nodes)])
         started = time.monotonic()
         self.values: Values = {**inputs, **self._record(inputs)}
         self.seconds = time.monotonic() - started
@@ -96,7 +97,7 @@ class Recording:
     ) -> Recording | None:
         """Other models, recorded by the same side. None if it cannot run them."""
         try:
-            return Recording(self._experiments, self._plan, self.recorder, trusted, suspect, inputs, inside)
+            return Recording(self._experiments, self._rules, self.recorder, trusted, suspect, inputs, inside)
         except Unrecordable:
             return None
 
@@ -123,7 +124,7 @@ class Recording:
             proto.graph.output.add(name=name, type=kind)
         feeds = {info.name: inputs[info.name] for info in proto.graph.input if info.name in inputs}
         outcome = self._experiments.run(
-            self.recorder, self._experiments.write(proto, self._plan.model)(), [feeds], self._plan.case.timeout
+            self.recorder, self._experiments.files.write(proto, self._plan.model)(), [feeds], self._plan.case.timeout
         )
         if outcome.failure:
             raise Unrecordable(outcome.failure.message.splitlines()[0])
@@ -217,10 +218,8 @@ class Recording:
             else suspect
         )
         expected = {name: self.values[name] for name in outputs}
-        orders = open_orders(proto.graph) + [
-            order for order in self._plan.rules.orders if set(order.names) <= set(outputs)
-        ]
-        rules = replace(self._plan.rules, orders=tuple(dict.fromkeys(orders)), softmax_axis=None, required=())
+        orders = open_orders(proto.graph) + [order for order in self._rules.orders if set(order.names) <= set(outputs)]
+        rules = replace(self._rules, orders=tuple(dict.fromkeys(orders)), softmax_axis=None, required=())
 
         is_cast = self._plan.case.cast_io and self.paired
 
@@ -233,7 +232,7 @@ class Recording:
             }
 
         key = (self, frozenset(chosen), tuple(outputs))
-        tight = tight_rules(expected, self._size_of, rules.orders)
+        tight = usual_rules({name: self._usual(name) for name in expected}, rules.orders)
         return Candidate(key, trusted, suspect, expected, rules, tight, as_trusted)
 
     def _is_first_output(self, name: str) -> bool:
@@ -257,9 +256,9 @@ class Recording:
         like = self._plan.model if cutter is self.trusted else self._plan.test_model
         if self.in_body and (enclosed := enclose(proto, self.in_body, _CONDITION, types)):
             return Build(
-                self._experiments.write(enclosed, like), {**inputs, _CONDITION: Tensor.from_numpy(True)}
+                self._experiments.files.write(enclosed, like), {**inputs, _CONDITION: Tensor.from_numpy(True)}
             ), proto
-        return Build(self._experiments.write(proto, like), inputs), proto
+        return Build(self._experiments.files.write(proto, like), inputs), proto
 
     def _type(self, cutter: Cutter, name: str) -> pb.TypeProto:
         """Fusions depend on types, so a cut edge keeps the one that it had, dynamic sizes included."""
@@ -282,7 +281,7 @@ class Recording:
         same_type = isinstance(value, Tensor) and (
             not self.paired or self._types(self.suspect).element_type(name) in (0, value.dtype.code)
         )
-        return self._experiments.constant(name, value) if isinstance(value, Tensor) and same_type else None
+        return self._experiments.files.constant(name, value) if isinstance(value, Tensor) and same_type else None
 
     def nearest_first(self, found: list[Unit], rest: list[Unit]) -> list[Unit]:
         """A fault's nodes are nearly always connected, so look beside those that were found."""

@@ -75,7 +75,7 @@ def observe_sites(
 ) -> Iterator[tuple[Site, Observation]]:
     """Sites that do not touch are run as one model, since a compile can be slow. A crash needs each `alone`."""
     for batch in [[site] for site in sites] if alone else _batches(recording, sites):
-        experiments.announce("looking for the same fault elsewhere")
+        experiments.budget.announce("looking for the same fault elsewhere")
         candidate = recording.candidate([unit for site in batch for unit in site], expose)
         if candidate.expected:
             seen = experiments.observe(candidate, backend)

@@ -12,9 +12,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from checkmodel.backends.api import Backend
+from checkmodel.checking.checker import check_case
 from checkmodel.checking.plan.interface import element_types
 from checkmodel.diagnose.experiments.candidates import Build
-from checkmodel.diagnose.experiments.runs import Experiments, Unanswered
+from checkmodel.diagnose.experiments.questions import Unanswered, ask
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reproducer.summary import summary
@@ -147,7 +149,12 @@ class _Writer:
         try:
             with scratch_folder() as scratch:
                 model, inputs = load(path, scratch), self._finding.candidate.suspect.inputs
-                commands = self._experiments.ask(backend, model, inputs, lambda own, job: own.standalone(job, folder))
+                commands = ask(
+                    self._experiments,
+                    backend,
+                    Build(lambda: model, inputs),
+                    lambda own, job: own.standalone(job, folder),
+                )
         except Unanswered:
             return []
         portable = dict(zip(backend.given_flags, self._portable(backend, Path()), strict=True))
@@ -200,7 +207,7 @@ def _write_data(folder: Path, role: str, build: Build, values: Values) -> None:
 
 def write_reproducer(experiments: Experiments, problem: Problem, finding: Finding, root: Path) -> str | None:
     """The new folder under `root`; None if what it holds does not fail the same way."""
-    experiments.announce("checking the reproducer")
+    experiments.budget.announce("checking the reproducer")
     root.mkdir(parents=True, exist_ok=True)
     staged = root.absolute() / unique_name(".checkmodel-part-")
     staged.mkdir()
@@ -209,7 +216,9 @@ def write_reproducer(experiments: Experiments, problem: Problem, finding: Findin
         writer.write_files()
         command, case = writer.write_script(), writer.case(staged)
         failure = finding.observation.failure
-        result = experiments.check(case)
+        with scratch_folder() as scratch:
+            result = check_case(replace(case, no_cache=True), experiments.plan.runner, scratch).result
+        experiments.budget.require_own_timeout(result.failure)
         if failure is None:
             same = result.status == "mismatch"
         else:
@@ -217,7 +226,7 @@ def write_reproducer(experiments: Experiments, problem: Problem, finding: Findin
             same = bool(
                 again
                 and (again.side == "reference") == writer.is_swapped
-                and experiments.signature(again) == finding.observation.signature
+                and experiments.judge.signature(again) == finding.observation.signature
             )
         if not same:
             return None

@@ -20,7 +20,9 @@ from checkmodel.graph.rewrite.cut import enclose
 from checkmodel.graph.signature import dims_of, tensor_type
 from checkmodel.hunt.generator.sketch import Sketch
 from checkmodel.hunt.generator.validity import Invalid, require_valid
-from checkmodel.inputs.generate import Recipe, generate
+from checkmodel.inputs.drawing import draw
+from checkmodel.inputs.recipe import Recipe
+from checkmodel.inputs.styles import Style
 from checkmodel.tensors import pb_files
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Values
@@ -29,6 +31,7 @@ from checkmodel.values.ports import Port, Shape, static_sizes
 MOST_ELEMENTS = 2**20  # in one tensor
 _IR_VERSION = min(10, onnx.IR_VERSION)
 # Bytes fill their range, except that x86 saturates a sum of two products with an int8 beyond 64, by design.
+NORMAL = Style("realistic")
 _LOWEST, _HIGHEST = {"int8": -60.0, "uint8": 0.0}, {"int8": 60.0, "uint8": 250.0}
 _CONDITION = "take_branch"
 
@@ -45,11 +48,11 @@ class Built:
         return [(entry.domain, entry.version) for entry in self.proto.opset_import]
 
 
-def build(sketch: Sketch, seed: int, trial: int) -> Built:
-    """`trial` chooses the distribution of the values, as in a check. Raises Invalid."""
+def build(sketch: Sketch, seed: int, style: Style = NORMAL) -> Built:
+    """Raises Invalid."""
     if not sketch.nodes or any(math.prod(source.shape) > MOST_ELEMENTS for source in sketch.sources.values()):
         raise Invalid("it is empty or too large")
-    values = _values(sketch, seed, trial)
+    values = _values(sketch, seed, style)
     try:
         flat = _inferred(_with_constants(sketch, values))
         proto = _as_declared(sketch, flat)
@@ -75,7 +78,7 @@ def _model(sketch: Sketch) -> pb.ModelProto:
     return model
 
 
-def _values(sketch: Sketch, seed: int, trial: int) -> dict[str, Tensor]:
+def _values(sketch: Sketch, seed: int, style: Style) -> dict[str, Tensor]:
     """Weights are drawn as inputs are, so that a scale is positive and an index is in range."""
     model, ports, fixed = _model(sketch), [], {}
     for name, source in sketch.sources.items():
@@ -91,7 +94,7 @@ def _values(sketch: Sketch, seed: int, trial: int) -> dict[str, Tensor]:
         valid = valid_values(Usage(Model(Path(), "", Path(), model), shapes), ports, shapes)
     except (IndexError, ZeroDivisionError):  # the rules expect a valid model
         raise Invalid("an axis or an operand is missing") from None
-    drawn = generate(Recipe(ports, shapes, valid, {}, _LOWEST, _HIGHEST), seed, [trial])[0][0]
+    drawn = draw(Recipe(ports, shapes, valid, {}, _LOWEST, _HIGHEST), seed, style).values
     return fixed | {name: value for name, value in drawn.items() if isinstance(value, Tensor)}
 
 

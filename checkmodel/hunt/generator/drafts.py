@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
 
-from checkmodel.hunt.generator.building import Built, build
+from checkmodel.hunt.generator.building import NORMAL, Built, build
 from checkmodel.hunt.generator.mutators import attributes, context, nodes, sources
 from checkmodel.hunt.generator.mutators.edits import Edit, Mutator
 from checkmodel.hunt.generator.sketch import Sketch, sketch_of
 from checkmodel.hunt.generator.spelling import Idiom, spell
 from checkmodel.hunt.generator.validity import Invalid
+from checkmodel.inputs.styles import Style
 from checkmodel.values.errors import UsageError
 
 MUTATORS: dict[Mutator, float] = {
@@ -38,8 +39,8 @@ MUTATORS: dict[Mutator, float] = {
     context.annotate: 0.2,
 }
 _EDITS = (0, 1, 1, 1, 1, 2, 2, 2, 2, 3)
-_TRIALS = (1, 1, 1, 3, 4)  # a check's distributions: normal, with ties, and of many magnitudes
-POSITIVE_TRIAL = 2
+_STYLES = (NORMAL, NORMAL, NORMAL, Style("ties"), Style("mixed"))
+POSITIVE = Style("positive")
 _SPELLINGS_TO_TRY = 24
 
 
@@ -50,7 +51,7 @@ class Draft:
     text: str  # the idiom as it is spelt here
     edits: tuple[Edit, ...]
     seed: int  # of its values
-    trial: int
+    style: Style
 
     def sketch(self) -> Sketch:
         try:
@@ -72,7 +73,7 @@ class Draft:
         return replace(self, edits=(*before, *later))
 
     def build(self, sketch: Sketch | None = None) -> Built:
-        return build(sketch or self.sketch(), self.seed, self.trial)
+        return build(sketch or self.sketch(), self.seed, self.style)
 
 
 def draft_of(idioms: Sequence[Idiom], seed: int, index: int) -> Draft:
@@ -89,7 +90,7 @@ def draft_of(idioms: Sequence[Idiom], seed: int, index: int) -> Draft:
                 edits.append(edit)
     except (LookupError, ValueError) as error:
         raise Invalid(str(error)) from None
-    return Draft(index, idiom.name, text, tuple(edits), random.getrandbits(32), random.choice(_TRIALS))
+    return Draft(index, idiom.name, text, tuple(edits), random.getrandbits(32), random.choice(_STYLES))
 
 
 def next_edit(sketch: Sketch, random: Random) -> Edit | None:
@@ -106,7 +107,7 @@ def require_usable(idiom: Idiom) -> None:
     complaints = []
     for number in range(_SPELLINGS_TO_TRY):
         try:
-            build(sketch_of(spell(idiom, Random(number).choice)), number, 1)
+            build(sketch_of(spell(idiom, Random(number).choice)), number)
         except Invalid as error:
             complaints.append(str(error))
         except (ValueError, RecursionError) as error:

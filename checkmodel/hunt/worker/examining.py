@@ -10,7 +10,7 @@ from pathlib import Path
 from random import Random
 
 from checkmodel.api.execute import execute
-from checkmodel.diagnose.experiments.runs import OutOfTime
+from checkmodel.diagnose.experiments.budget import OutOfTime
 from checkmodel.graph import native
 from checkmodel.hunt.generator.building import Built
 from checkmodel.hunt.generator.drafts import Draft, draft_of, next_edit
@@ -22,7 +22,7 @@ from checkmodel.hunt.worker.screening import Screen, Screened
 from checkmodel.hunt.worker.triage import Dismissed
 from checkmodel.report import hunts
 from checkmodel.system.cleanup import scratch_folder
-from checkmodel.tensors.tensor import typical_size
+from checkmodel.tensors.magnitudes import typical_size
 from checkmodel.values.terms import Kind
 from checkmodel.values.text import printable
 

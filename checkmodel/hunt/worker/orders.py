@@ -13,10 +13,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from checkmodel.checking.checker import run_check
+from checkmodel.checking.checker import check_case
 from checkmodel.checking.plan.backends import SideFailed
 from checkmodel.checking.plan.setup import Setup, set_up
-from checkmodel.checking.verdict import side_warnings
+from checkmodel.checking.warnings import side_warnings
 from checkmodel.execution.cache import Cache
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
@@ -67,7 +67,7 @@ def describe(order: dict[str, Any]) -> Any:
     corpus = from_plain(Corpus, order["corpus"])
     with scratch_folder() as scratch:
         setup = _set_up(order["sides"], runner, scratch)
-        screen = Screen(setup, runner)
+        screen = Screen(setup)
         if "search" in order:
             return to_plain(Searcher(screen, corpus, from_plain(Search, order["search"]), _resources.memory).run())
         if "examine" in order:
@@ -85,12 +85,12 @@ def _limit_resources() -> None:
 def _set_up(fields: dict[str, Any], runner: Runner, scratch: Path) -> Setup:
     """With the backends named, so that `auto` cannot turn to a simulation for some of the models."""
     given = {field: options.OPTIONS[field].read(value) for field, value in fields.items()}
-    case = options.make_case({**given, "model": build(sketch_of(_PLAIN_MODEL), 0, 1).proto, "no_cache": True})
+    case = options.make_case({**given, "model": build(sketch_of(_PLAIN_MODEL), 0).proto, "no_cache": True})
     try:
         setup = set_up(case, runner, scratch)
     except SideFailed as error:
         raise UsageError(f"the {error.failure.side} side cannot start: {error.failure.message}") from None
-    reference, test = setup.sides.by_role().values()
+    reference, test = setup.backends.by_role().values()
     if reference.shape_information or test.shape_information:
         raise UsageError("a hunt makes its own models, so the flags cannot fix the shapes of their inputs")
     timeout = given.get("timeout", _SLOW_TIMEOUT if reference.has_builds or test.has_builds else _QUICK_TIMEOUT)
@@ -99,12 +99,12 @@ def _set_up(fields: dict[str, Any], runner: Runner, scratch: Path) -> Setup:
 
 def _survey(screen: Screen) -> Survey:
     """A check of a plain model refuses bad flags, and says what each side is."""
-    result = run_check(screen.setup.case, screen.runner, screen.setup.scratch / "survey").result
+    result = check_case(screen.setup.case, screen.runner, screen.setup.scratch / "survey").result
     assert result.reference and result.test
     reference, test = (
         replace(side, accelerator=None, timing=None, cached=False, precision={})
         for side in (result.reference, result.test)
     )
-    warnings = [*screen.setup.sides.warnings, *(item for item in result.warnings if item.code not in _OF_THE_MODEL)]
+    warnings = [*screen.setup.backends.warnings, *(item for item in result.warnings if item.code not in _OF_THE_MODEL)]
     warnings += [*side_warnings("reference", reference), *side_warnings("test", test)]
     return Survey(reference, test, list(dict.fromkeys(warnings)), screen.is_slow, screen.has_device)

@@ -13,34 +13,40 @@ import numpy as np
 
 from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
-from checkmodel.checking.loop import failure_of_test
+from checkmodel.checking.loop import replay
 from checkmodel.checking.plan.setup import Setup
+from checkmodel.checking.sides.compiled import as_fault
 from checkmodel.checking.yardstick.formats import narrow_format
-from checkmodel.diagnose.experiments.observations import tight_share
-from checkmodel.diagnose.experiments.runs import OutOfTime
-from checkmodel.execution.job import Request
-from checkmodel.execution.runner import Outcome, Runner
+from checkmodel.diagnose.experiments.budget import OutOfTime
+from checkmodel.execution.requests import Outcome, Request, Runs
 from checkmodel.graph.signature import open_orders
 from checkmodel.graph.writing import write_outline
 from checkmodel.hunt.generator.building import Built, merged, prefix_of
-from checkmodel.hunt.generator.drafts import POSITIVE_TRIAL, Draft
+from checkmodel.hunt.generator.drafts import POSITIVE, Draft
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Values, tensors_in, typical_size, values_digest
-from checkmodel.tolerance.comparison import Rules, compare_outputs
-from checkmodel.values.case import PerOutput
+from checkmodel.tensors.tensor import Values, tensors_in, values_digest
+from checkmodel.tolerance.usual import Usual, usual_rules
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import Accelerator, Failure
+from checkmodel.values.results import Accelerator, Failure, Result
+from checkmodel.values.terms import Status
 
 _LEAST_SIZE = 0.1  # operands are about 1, so a smaller output is a difference of larger numbers
 _LEAST_PATIENCE_SECONDS = 10
-_DEVICE_EPSILONS = 16  # a narrow device's error beyond this is worth measuring
+
+Ending = Literal["agrees", "alarm", "unsupported", "rejected"]
+_ENDINGS: dict[Status, Ending] = {
+    "mismatch": "alarm",
+    "test-failed": "alarm",
+    "reference-failed": "rejected",
+    "error": "rejected",
+}
 
 
 @dataclass(frozen=True)
 class Screened:
     draft: Draft
     built: Built
-    ending: Literal["agrees", "alarm", "unsupported", "rejected"]
+    ending: Ending
     failure: Failure | None = None
     expected: Values = field(default_factory=dict)
     actual: Values = field(default_factory=dict)
@@ -53,16 +59,16 @@ class Screened:
 
 
 class Screen:
-    def __init__(self, setup: Setup, runner: Runner) -> None:
-        self.setup, self.runner = setup, runner
-        self.reference, self.test = setup.sides.by_role()["reference"], setup.sides.test
+    def __init__(self, setup: Setup) -> None:
+        self.setup, self.runner = setup, setup.runner
+        self.reference, self.test = setup.backends.by_role()["reference"], setup.backends.test
         self.is_slow = self.reference.has_builds or self.test.has_builds
         self.has_device = any(side.describe_device() for side in (self.reference, self.test))
         self.splits = 0  # of batches whose failure named no graph
         # One model that a compiler rejects would cost a whole batch, so a quick backend sees each one first.
         self._vetter = self.backend(choice.QUICK_EVALUATOR) if self.reference.has_builds else self.reference
         narrow = narrow_format(setup)
-        self._least_share = _DEVICE_EPSILONS * (narrow.epsilon or 2**-8) if narrow else 0.0
+        self._narrow_epsilon = narrow.epsilon if narrow else 0.0
         self._numbers = itertools.count()
 
     def backend(self, wanted: choice.Choice) -> Backend | None:
@@ -88,9 +94,9 @@ class Screen:
     def _vetted(self, draft: Draft, built: Built) -> tuple[Draft, Built, Outcome]:
         """NaN would hide a difference, so a model that gives it gets other values."""
         outcome = self.run(self._vetter, built.proto, built.inputs) if self._vetter else Outcome([{}])
-        if outcome.failure or draft.trial == POSITIVE_TRIAL or not _has_nan(outcome.outputs[0]):
+        if outcome.failure or draft.style == POSITIVE or not _has_nan(outcome.outputs[0]):
             return draft, built, outcome
-        draft = replace(draft, trial=POSITIVE_TRIAL)
+        draft = replace(draft, style=POSITIVE)
         return self._vetted(draft, draft.build())
 
     def _unless_failed(self, earlier: list[Outcome], backend: Backend, models: list[Built]) -> list[Outcome]:
@@ -115,7 +121,7 @@ class Screen:
         return self._run_together(backend, models[:half]) + self._run_together(backend, models[half:])
 
     def run(self, backend: Backend, proto: pb.ModelProto, inputs: Values) -> Outcome:
-        return self._attempt(self.runner.run, backend, proto, inputs)
+        return self._attempt(lambda request: self.runner.run(request, Runs([inputs])), backend, proto)
 
     def may_differ(self, built: Built) -> bool:
         """False if the sides are one compiler, which says that it leaves this model as it is."""
@@ -123,16 +129,14 @@ class Screen:
             return True
 
         def ask(request: Request) -> Outcome:
-            return self.runner.ask(request, lambda backend, job: backend.applied_passes(job))
+            return self.runner.ask(request, built.inputs, lambda backend, job: backend.applied_passes(job))
 
         sides = (self.test, self.reference)
-        return any(self._attempt(ask, side, built.proto, built.inputs).answer != [] for side in sides)
+        return any(self._attempt(ask, side, built.proto).answer != [] for side in sides)
 
-    def _attempt(
-        self, work: Callable[[Request], Outcome], backend: Backend, proto: pb.ModelProto, inputs: Values
-    ) -> Outcome:
+    def _attempt(self, work: Callable[[Request], Outcome], backend: Backend, proto: pb.ModelProto) -> Outcome:
         path = self.setup.scratch / f"{next(self._numbers)}.onnx"
-        like = self.setup.request("test" if backend is self.test else "reference", [inputs])
+        like = self.setup.request("test" if backend is self.test else "reference")
         if backend is not self.test:  # a short --timeout is for hangs of the suspect, and not for a worker's start
             like = replace(like, timeout=max(like.timeout, _LEAST_PATIENCE_SECONDS))
         try:
@@ -145,28 +149,30 @@ class Screen:
         return outcome
 
     def _judged(self, draft: Draft, built: Built, reference: Outcome, test: Outcome) -> Screened:
-        if failure := reference.failure:
-            return Screened(draft, built, "unsupported" if failure.unsupported else "rejected", failure)
-        expected = reference.outputs[0]
-        if failure := failure_of_test(self.setup, test):
-            return Screened(draft, built, "unsupported" if failure.unsupported else "alarm", failure, expected)
-        error = self.error(built, expected, test.outputs[0])
+        result, error = self._check(built, reference, as_fault(self.setup, test))
+        failure, expected = result.failure, {} if reference.failure else reference.outputs[0]
+        if failure:
+            ending = "unsupported" if failure.unsupported else _ENDINGS[result.status]
+            return Screened(draft, built, ending, failure, expected)
         is_on_device = any(side.accelerator and side.accelerator.nodes_on for side in (reference, test))
-        ending: Literal["alarm", "agrees"] = "alarm" if error else "agrees"
+        ending = _ENDINGS.get(result.status, "agrees")
         return Screened(draft, built, ending, None, expected, test.outputs[0], error, is_on_device)
 
-    def error(self, built: Built, expected: Values, actual: Values, slack: float = 1) -> float:
-        """As a share of its output's size, and at most 1. It is 0 for an error that rounding usually makes."""
-        if values_digest([expected]) == values_digest([actual]):
-            return 0.0
-        shares = {name: slack * max(tight_share(value), self._least_share) for name, value in expected.items()}
-        sizes = {name: max(typical_size(value), _LEAST_SIZE) for name, value in expected.items()}
-        atol = PerOutput(None, {name: shares[name] * sizes[name] for name in expected})
-        rules = Rules(PerOutput(None, shares), atol).with_orders(open_orders(built.proto.graph))
-        failing = [result for result in compare_outputs(expected, actual, rules) if not result.passed]
-        return max(
-            (min(1, (result.max_abs or np.inf) / (sizes.get(result.name) or 1)) for result in failing), default=0
-        )
+    def differ(self, built: Built, expected: Values, actual: Values, slack: float) -> bool:
+        return self._check(built, Outcome([expected]), Outcome([actual]), slack)[0].status == "mismatch"
+
+    def _check(self, built: Built, reference: Outcome, test: Outcome, slack: float = 1) -> tuple[Result, float]:
+        """By what rounding usually does. With the largest error as a share of its output's size, and at most 1."""
+        if not (reference.failure or test.failure) and values_digest(reference.outputs) == values_digest(test.outputs):
+            return Result("pass"), 0.0  # as most are, and this takes a fraction of the time
+        usual = {}
+        for name, value in ({} if reference.failure else reference.outputs[0]).items():
+            own = Usual.of(value, self._narrow_epsilon)
+            usual[name] = own._replace(size=max(own.size, _LEAST_SIZE), share=slack * own.share)
+        result = replay(reference, test, usual_rules(usual, open_orders(built.proto.graph)))
+        failing = (output for output in result.outputs if not output.passed)
+        shares = ((own.max_abs or np.inf) / (usual[own.name].size if own.name in usual else 1) for own in failing)
+        return result, min(1, max(shares, default=0))
 
 
 def _has_nan(values: Values) -> bool:

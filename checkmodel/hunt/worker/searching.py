@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from random import Random
 
 from checkmodel.checking.evaluators import first_line
-from checkmodel.diagnose.experiments.runs import OutOfTime
+from checkmodel.diagnose.experiments.budget import OutOfTime
 from checkmodel.graph import walk
 from checkmodel.hunt import steering
 from checkmodel.hunt.generator.building import Built

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from checkmodel.backends.api import Backend
-from checkmodel.diagnose.experiments.observations import signature_of
+from checkmodel.diagnose.experiments.observations import failure_signature
 from checkmodel.graph import walk
 from checkmodel.hunt.generator.mutators.edits import leading_edit
 from checkmodel.hunt.worker.screening import Screened
@@ -35,7 +35,7 @@ def _words(alarm: Screened) -> tuple[str, ...]:
     names = {name for node in nodes for name in (node.op_type, *node.input, *node.output)}
     cause = ending_of(Result("test-failed", failure=alarm.failure)).how.partition(": ")[2]
     message = _QUOTED_OPERATION.sub(r"\1", cause)
-    return signature_of(replace(alarm.failure, symptom="error", message=message), names)[2:]
+    return failure_signature(replace(alarm.failure, symptom="error", message=message), names)[2:]
 
 
 def is_telling(alarm: Screened) -> bool:

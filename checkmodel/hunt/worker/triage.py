@@ -6,17 +6,19 @@ import contextlib
 from dataclasses import replace
 
 from checkmodel.backends import choice
-from checkmodel.checking.checker import Evidence, run_check
+from checkmodel.checking.checker import Checked, check_case
 from checkmodel.checking.evaluators import first_line
+from checkmodel.diagnose.experiments.budget import Budget
 from checkmodel.diagnose.experiments.observations import as_large_as, same_failure_as
-from checkmodel.diagnose.experiments.runs import Experiments, Unanswered
+from checkmodel.diagnose.experiments.questions import Unanswered
+from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import whole_failure
 from checkmodel.diagnose.kinds.quantisation import is_quantisation_loss
 from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.problem import problem_of
 from checkmodel.graph import walk
 from checkmodel.hunt.generator.building import Built, types_in
-from checkmodel.hunt.generator.drafts import POSITIVE_TRIAL, Draft
+from checkmodel.hunt.generator.drafts import POSITIVE, Draft
 from checkmodel.hunt.generator.validity import Invalid, require_valid
 from checkmodel.hunt.worker.screening import Screen, Screened
 from checkmodel.system.cleanup import scratch_folder
@@ -46,7 +48,7 @@ def least_case(screen: Screen, alarm: Screened) -> Screened:
     try:
         _hear_a_witness(screen, alarm)
     except Invalid as error:
-        other = alarm.draft.trial != POSITIVE_TRIAL and _like(screen, alarm, replace(alarm.draft, trial=POSITIVE_TRIAL))
+        other = alarm.draft.style != POSITIVE and _like(screen, alarm, replace(alarm.draft, style=POSITIVE))
         if not other:
             raise Dismissed(INVALID, str(error)) from None
         return least_case(screen, other)
@@ -75,7 +77,7 @@ def _hear_a_witness(screen: Screen, alarm: Screened) -> None:
     require_valid(alarm.built.flat, {}, alarm.built.sources | tensors)
     said = {name: values.get(name) for name in alarm.expected}
     sides = [alarm.expected] if alarm.failure else [alarm.expected, alarm.actual]
-    if all(screen.error(alarm.built, side, said, _WITNESS_SLACK) for side in sides):
+    if all(screen.differ(alarm.built, side, said, _WITNESS_SLACK) for side in sides):
         raise Dismissed(DISPUTED)
 
 
@@ -108,8 +110,8 @@ def check_of(screen: Screen, alarm: Screened) -> Case:
     return replace(screen.setup.case, model=alarm.built.proto, inputs=inputs or None, atol=PerOutput(AUTO_ATOL))
 
 
-def require_failure(evidence: Evidence) -> None:
-    result = evidence.result
+def require_failure(checked: Checked) -> None:
+    result = checked.result
     if result.status in ("mismatch", "test-failed") and not (result.failure and result.failure.unsupported):
         return
     if any(output.max_abs or output.excused for output in result.outputs):
@@ -120,11 +122,11 @@ def require_failure(evidence: Evidence) -> None:
 def quick_blame(screen: Screen, alarm: Screened) -> tuple[list[str], bool]:
     """Passes whose absence cures it, and whether it is loss by design. A check's measured tolerance comes first."""
     with scratch_folder() as scratch:
-        evidence = run_check(check_of(screen, alarm), screen.runner, scratch)
-        require_failure(evidence)
-        assert evidence.plan
-        experiments = Experiments(evidence.plan, screen.runner, scratch / "blame")
-        problem = problem_of(evidence.plan, evidence, swapped=False)
+        checked = check_case(check_of(screen, alarm), screen.runner, scratch)
+        require_failure(checked)
+        assert checked.plan and checked.evidence
+        problem = problem_of(checked.plan, checked.evidence, swapped=False)
+        experiments = Experiments(problem, Budget(screen.runner, checked.plan.case.budget), scratch / "blame")
         seen, cures = whole_failure(experiments, problem).observation, []
         fails = same_failure_as(seen) if seen.failure else as_large_as(seen, same_failure_as(seen))
         with contextlib.suppress(Unanswered):

@@ -1,0 +1,100 @@
+"""A side that a backend builds and runs."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from checkmodel.backends.api import Backend
+from checkmodel.checking.plan.backends import summarise
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.plan.setup import Setup
+from checkmodel.checking.sides.other_model import inputs_for_test, misfit, paired_outputs
+from checkmodel.checking.sides.side import Side
+from checkmodel.checking.trials import Batch
+from checkmodel.execution.requests import Outcome, Runs
+from checkmodel.execution.session import BuildSession, Progress
+from checkmodel.tensors.tensor import Values
+from checkmodel.values.results import SideSummary
+
+_OTHER_INTERFACE = "the test model does not declare the shapes that the model takes, so no compiler is at fault"
+
+
+class CompiledSide(Side):
+    def __init__(self, plan: Plan, session: BuildSession, stays_loaded: bool = False) -> None:
+        """With `stays_loaded`, the session has more checks to serve after this one."""
+        super().__init__(session.request.side)
+        self._plan, self._session, self._stays_loaded = plan, session, stays_loaded
+        self._backend, self._is_test = session.request.backend, self.role == "test"
+        self.device = device_to_use(self._backend)
+        self.runs_beside_another = not plan.case.is_timed
+        self._so_far = Outcome()
+
+    def paired(self, expected: Values, outputs: Values) -> Values:
+        return paired_outputs(self._plan, expected, outputs)
+
+    def summary(self) -> SideSummary:
+        return summarise(self._backend, self._so_far, self._plan.cache)
+
+    def _try(self, sets: list[Values]) -> Outcome:
+        runs = Runs(sets, keep_going=True, reuse_outputs=self._reuses_outputs)
+        return self._session.run(runs, keep=not self._plan.draws_seeded_numbers, identify=True)
+
+    def _run(self, batch: Batch, tried: Outcome | None) -> Outcome:
+        plan, case = self._plan, self._plan.case
+        keep = (self._stays_loaded or not batch.is_last) and not plan.draws_seeded_numbers
+        inputs = inputs_for_test(plan, batch) if self._is_test else batch.inputs
+        if self._is_test and (failure := misfit(plan, inputs)):
+            outcome, self.no_diagnosis = Outcome(failure=failure), _OTHER_INTERFACE
+        elif tried and (tried.failure or not case.is_timed):
+            outcome = tried
+            if not keep:
+                self._session.unload()
+        else:
+            runs = Runs(inputs, False, self._reuses_outputs, case.warmup, case.n_iteration or 1)
+            self._session.progress = _counting(plan.runner.progress, batch, runs)
+            outcome = self._session.run(runs, keep, identify=True)
+        self._so_far = _joined(self._so_far, outcome) if batch.start else outcome
+        return as_fault(plan, outcome) if self._is_test else outcome
+
+    @property
+    def _reuses_outputs(self) -> bool:
+        plan = self._plan
+        is_worth_it = plan.outlives_check and not (self._is_test or self._stays_loaded)
+        return is_worth_it and not plan.case.is_timed and not plan.random_nodes
+
+
+def device_to_use(backend: Backend) -> str | None:
+    """The name of the one that has to get a node."""
+    device = backend.describe_device()
+    return device.name if device and device.needs_work else None
+
+
+def as_fault(setup: Setup, test: Outcome) -> Outcome:
+    """A compiler that has just run this model supports it, whatever it says under other flags."""
+    if test.failure and test.reading.meaning == "unsupported" and setup.is_same_compiler:
+        return replace(test, failure=replace(test.failure, unsupported=False))
+    return test
+
+
+def _joined(earlier: Outcome, later: Outcome) -> Outcome:
+    placed = filter(None, (earlier.accelerator, later.accelerator))
+    return replace(
+        later,
+        accelerator=max(placed, key=lambda accelerator: len(accelerator.nodes_on), default=None),
+        seconds=earlier.seconds + later.seconds,
+        timing=earlier.timing or later.timing,
+    )
+
+
+def _counting(progress: Progress, batch: Batch, runs: Runs) -> Progress:
+    begun = itertools.count()
+
+    def count_samples(task: str, step: str) -> None:
+        if step == "run":
+            step = f"sample {min(batch.start + next(begun) // runs.of_each + 1, batch.samples):,} of {batch.samples:,}"
+        elif step:
+            step = f"{step}, after {batch.start:,} of {batch.samples:,} samples"
+        progress(task, step)
+
+    return count_samples if batch.samples else progress

@@ -1,0 +1,57 @@
+"""What the loop asks of a side."""
+
+from __future__ import annotations
+
+import abc
+
+from checkmodel.checking.trials import Batch
+from checkmodel.execution.requests import Outcome
+from checkmodel.tensors.tensor import Values
+from checkmodel.values.results import Notice, SideSummary
+from checkmodel.values.terms import Role
+
+
+class Side(abc.ABC):
+    is_computed = True  # outputs that the user supplied may be empty or all NaN, and still prove something
+    runs_beside_another = False  # whether it is worth a thread of its own, and may have one
+    device: str | None = None  # that has to get a node
+    no_diagnosis = ""  # why its failure is no compiler's
+
+    def __init__(self, role: Role) -> None:
+        self.role = role
+        self.warnings: list[Notice] = []
+        self._tried: tuple[list[Values], Outcome] | None = None
+
+    def run(self, batch: Batch) -> Outcome:
+        """It stops at the first trial that fails."""
+        tried, self._tried = self._tried, None
+        is_known = tried is not None and not tried[1].rejected and _are_the_same(tried[0], batch.inputs)
+        outcome = self._run(batch, tried[1] if tried and is_known else None)
+        self.warnings += outcome.warnings
+        return outcome
+
+    def try_out(self, sets: list[Values]) -> Outcome:
+        """For a source that asks which inputs are valid. If it then gives these very sets, they need not run again."""
+        if self._tried is None or not _are_the_same(self._tried[0], sets):
+            self._tried = sets, self._try(sets)
+        return self._tried[1]
+
+    def paired(self, expected: Values, outputs: Values) -> Values:
+        """Its outputs, in the names and types of the reference's."""
+        return outputs
+
+    @abc.abstractmethod
+    def summary(self) -> SideSummary:
+        """Of all that it has run."""
+
+    @abc.abstractmethod
+    def _run(self, batch: Batch, tried: Outcome | None) -> Outcome:
+        """`tried` is what `try_out` has already made of the batch."""
+
+    def _try(self, sets: list[Values]) -> Outcome:
+        """It goes on past a set that fails."""
+        raise NotImplementedError("stored outputs are of their own inputs")
+
+
+def _are_the_same(first: list[Values], second: list[Values]) -> bool:
+    return list(map(id, first)) == list(map(id, second))

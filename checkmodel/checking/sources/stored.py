@@ -1,0 +1,119 @@
+"""Trials from stored data: inputs that the user gives, and the outputs of --golden and --skip-ref."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.trials import Trial
+from checkmodel.execution import digests
+from checkmodel.inputs import given
+from checkmodel.inputs.stored_data import Content, StoredData, open_data
+from checkmodel.tensors import datasets, layout
+from checkmodel.tensors.tensor import Values
+from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, PerOutput
+from checkmodel.values.errors import UsageError
+from checkmodel.values.results import InputSet, Notice, SideSummary
+from checkmodel.values.terms import Role
+from checkmodel.values.text import listing
+
+
+@dataclass(frozen=True)
+class StoredTrials:
+    """Stored data, matched to the model's inputs and outputs."""
+
+    data: StoredData
+    plan: Plan
+    content: Content
+    option: str = ""  # that errors name first
+
+    def inputs(self, at: int) -> Values:
+        signature = self.plan.signature
+        entries = given.split_roles(self.data.read(at), signature, self.content)[0]
+        return given.match_inputs(entries, signature, self._label(at), self.plan.case.cast_io)
+
+    def outputs(self, at: int) -> Values:
+        names = [port.name for port in self.plan.signature.outputs]
+        entries = given.split_roles(self.data.read(at), self.plan.signature, self.content)[1]
+        if not entries:
+            raise UsageError(f"{self._label(at)} holds no outputs to compare with")
+        return datasets.pair_names(datasets.without_old_names(entries, names), names, self._label(at))
+
+    def trial(self, at: int) -> Trial:
+        stored: dict[Role, Values] = {"reference": self.outputs(at)} if self.content == "output" else {}
+        return Trial(self.data.names[at] if self.data.names else "given", self.inputs(at), stored)
+
+    def _label(self, at: int) -> str:
+        data, place = self.data, self.data.source
+        if data.names and not data.manifest:
+            place = data.names[at] if data.names[at].startswith(f"{place}[") else str(Path(place, data.names[at]))
+        return f"{self.option}: {place}" if self.option else place
+
+    @property
+    def input_sets(self) -> list[InputSet]:
+        return self.data.manifest.input_sets if self.data.manifest else []
+
+    @property
+    def is_thorough(self) -> bool:
+        return bool(self.data.manifest and self.data.manifest.thorough and self.input_sets)
+
+    @property
+    def warnings(self) -> list[Notice]:
+        """A reference that checkmodel saved in the same folder is no part of the user's data."""
+        unread = (path for path in self.data.unread if layout.looks_like_data(path))
+        paths = [str(path) for path in unread if not (path / layout.MANIFEST).exists()]
+        return [Notice("unread-files", f"data that was not read: {listing(paths)}")] if paths else []
+
+
+class StoredReference(NamedTuple):
+    trials: StoredTrials
+    side: SideSummary
+    warnings: list[Notice]
+    tolerances: dict[str, PerOutput]  # "rtol" and "atol", where the data itself asks for them
+
+
+def given_inputs(plan: Plan) -> StoredTrials | None:
+    case = plan.case
+    if case.load_ref_from_numpy:
+        data = StoredData.of(str(case.load_ref_from_numpy), given.run_script(case.load_ref_from_numpy))
+    elif (place := case.inputs if case.load_ref is None else case.load_ref) is not None:
+        data = open_data(place, plan.signature, "input")
+    else:
+        return None
+    if case.load_ref and len(data) > 1 and not data.manifest:
+        raise UsageError(
+            f"{data.source} holds several data sets; name the one to take the inputs from, or give them all to --inputs"
+        )
+    return StoredTrials(data, plan, "input")
+
+
+def stored_reference(plan: Plan) -> StoredReference | None:
+    case = plan.case
+    if (case.golden is None and not case.skip_ref) or callable(case.golden):
+        return None
+    option = "--skip-ref" if case.skip_ref else "--golden"
+    place = (case.save_ref or DEFAULT_REFERENCE_FOLDER) if case.skip_ref else case.golden
+    try:
+        trials = StoredTrials(open_data(place, plan.signature), plan, "output", option)
+    except UsageError as error:
+        raise UsageError(f"{option}: {error}") from None
+    if not isinstance(place, Path):
+        return StoredReference(trials, SideSummary("golden"), [], {})
+    asked, side = layout.tolerances_for(place), SideSummary("golden", source=str(place))
+    warnings = [*trials.warnings, *asked.warnings]
+    if manifest := trials.data.manifest:
+        side = replace(manifest.side, source=str(place), cached=True, seconds=0.0, timing=None)
+        doubts = []
+        if manifest.model_sha256 != digests.of_model(plan.model, plan.cache):
+            doubts.append(f"was saved for another model, {manifest.model}")
+        if trials.data.edited:
+            doubts.append(f"has changed since it was saved: {listing(trials.data.edited)}")
+        if doubts and case.skip_ref:
+            raise UsageError(f"{option}: {place} {doubts[0]}; run once without --skip-ref")
+        if case.ref is not None and list(case.ref) != side.flags[: len(case.ref)]:
+            doubts.append(f"was saved with {shlex.join(side.flags)!r}, not with {shlex.join(case.ref)!r}")
+        warnings += [Notice("reference-differs", f"{place} {doubt}") for doubt in doubts]
+    return StoredReference(trials, side, warnings, asked.by_option)

@@ -1,0 +1,58 @@
+"""Which input sets are valid for the reference model."""
+
+from __future__ import annotations
+
+import functools
+
+from checkmodel.backends import choice
+from checkmodel.backends.api import Backend
+from checkmodel.checking.evaluators import evaluate, evaluators
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.sides.side import Side
+from checkmodel.execution.requests import Outcome
+from checkmodel.tensors.tensor import Values
+
+
+class Validity:
+    """Compiled code seldom checks an index, and a build may have faults of its own. So the quick evaluator judges
+    where it can, unless that is the backend under test and the reference has another.
+    """
+
+    def __init__(self, plan: Plan, reference: Side) -> None:
+        self._plan, self._reference = plan, reference
+        self._is_left_to_the_reference = False
+
+    @functools.cached_property
+    def _quicker(self) -> Backend | None:
+        plan, reference = self._plan, self._plan.backends.reference
+        # A callable judges for itself: the model may reject what it takes, and that is a fault of the export.
+        if reference is None or plan.model.outline is None:
+            return None
+        quick = next(evaluators(plan, only_quick=True), None)
+        on_trial = quick and plan.backends.test.name == quick.name != reference.name
+        is_other = quick and not on_trial and quick.settings() != reference.settings()
+        is_needed = reference.has_builds or reference.name == choice.QUICK_EVALUATOR.backend
+        return quick if is_other and is_needed else None
+
+    @property
+    def rests_on_the_reference(self) -> bool:
+        return self._is_left_to_the_reference or self._quicker is None
+
+    def leave_it_to_the_reference(self) -> None:
+        self._is_left_to_the_reference = True
+
+    def is_vouched_for(self, values: Values) -> bool:
+        """Whether a backend other than the reference runs this set."""
+        outcome = self._ask_quicker([values])
+        return outcome is not None and not outcome.rejected
+
+    def try_sets(self, sets: list[Values]) -> Outcome:
+        return self._ask_quicker(sets) or self._reference.try_out(sets)
+
+    def _ask_quicker(self, sets: list[Values]) -> Outcome | None:
+        if self._quicker and not self._is_left_to_the_reference:
+            outcome = evaluate(self._plan, self._quicker, self._plan.model, sets)
+            if not outcome.failure:
+                return outcome
+            self.leave_it_to_the_reference()  # the other cannot load this model
+        return None

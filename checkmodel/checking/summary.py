@@ -1,0 +1,82 @@
+"""From all that the loop has seen to a result that only lacks its verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from checkmodel.checking.sides.side import Side
+from checkmodel.checking.sources.source import Source
+from checkmodel.checking.trials import Ran
+from checkmodel.checking.verdict import Demands
+from checkmodel.checking.warnings import output_warnings, side_warnings
+from checkmodel.checking.yardstick.yardstick import Yardstick
+from checkmodel.execution.timing import speedup_of
+from checkmodel.tolerance.totals import Totals
+from checkmodel.values.results import Notice, Result, SideSummary
+
+
+class Saved(NamedTuple):
+    folder: str | None = None
+    warnings: Sequence[Notice] = ()
+
+
+@dataclass(frozen=True)
+class Context:
+    """What only the caller of the loop knows."""
+
+    heading: Result = field(default_factory=lambda: Result("error"))  # with the model's name, and earlier warnings
+    fail_on: Sequence[str] = ()
+    is_excerpt: bool = False  # a part of a data set fails wherever a sample does
+    save: Callable[[Ran, SideSummary], Saved] = lambda ran, side: Saved()  # the reference
+
+
+NO_CONTEXT = Context()
+
+
+def sum_up(
+    source: Source, reference: Side, test: Side, yardstick: Yardstick, totals: Totals, ran: Ran, context: Context
+) -> tuple[Result, Demands]:
+    if ran.failure:  # the figures of the batches before it would pass for the whole
+        totals = Totals(yardstick.rules)
+    figures = totals.figures(each_alone=context.is_excerpt)
+    ours, theirs = reference.summary(), test.summary()
+    saved = Saved() if ran.reference.failure else context.save(ran, ours)
+    warnings = [
+        *context.heading.warnings,
+        *source.warnings,
+        *reference.warnings,
+        *test.warnings,
+        *saved.warnings,
+        *yardstick.warnings.values(),
+        *totals.warnings(),
+        *output_warnings(figures.outputs),
+        *side_warnings("reference", ours),
+        *side_warnings("test", theirs),
+    ]
+    result = replace(
+        context.heading,
+        reference=ours,
+        test=theirs,
+        inputs=source.describe_inputs(),
+        input_sets=source.input_sets,
+        not_reached=source.not_reached,
+        outputs=figures.outputs,
+        measures=figures.measures,
+        samples=figures.samples,
+        failure=ran.failure,
+        warnings=list(dict.fromkeys(warnings)),
+        saved_reference=saved.folder,
+        tolerance=yardstick.measurement.method or None,
+        speedup=speedup_of(ours.timing, theirs.timing) if context.heading.timed else None,
+    )
+    reading = ran.reference.reading
+    demands = Demands(
+        is_computed=reference.is_computed,
+        devices={side.role: side.device for side in (reference, test) if side.device},
+        fail_on=context.fail_on,
+        unmeasured=totals.unmeasured(),
+        too_new=reading.words if reading.meaning == "too-new" else None,
+    )
+    return result, demands

@@ -1,0 +1,66 @@
+"""What passes through the loop of a check."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from checkmodel.execution.requests import Outcome
+from checkmodel.tensors.tensor import Values, tensors_in
+from checkmodel.values.ports import Shape
+from checkmodel.values.results import Accelerator, Failure
+from checkmodel.values.terms import Role
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """A named input set."""
+
+    name: str
+    inputs: Values
+    stored: Mapping[Role, Values] = field(default_factory=dict)  # the outputs of a side that does not run
+
+
+class Batch(NamedTuple):
+    """Trials that go to each side together."""
+
+    trials: Sequence[Trial]
+    start: int = 0  # the place of the first among all of the check's
+    samples: int = 0  # how many there are in all, if they are a data set's
+
+    @property
+    def inputs(self) -> list[Values]:
+        return [trial.inputs for trial in self.trials]
+
+    @property
+    def is_last(self) -> bool:
+        return self.start + len(self.trials) >= self.samples
+
+
+class Ran(NamedTuple):
+    """A batch, and what each side made of it."""
+
+    batch: Batch = Batch(())
+    reference: Outcome = Outcome()
+    test: Outcome = Outcome()
+
+    @property
+    def failure(self) -> Failure | None:
+        """With its trial's place in the whole check."""
+        failure = self.reference.failure or self.test.failure
+        if failure is None or failure.trial is None or not self.batch.samples:
+            return failure
+        return replace(failure, trial=self.batch.start + failure.trial, sample=self.batch.trials[failure.trial].name)
+
+    @property
+    def placements(self) -> list[Accelerator]:
+        return [side.accelerator for side in (self.reference, self.test) if side.accelerator]
+
+
+def shapes_of(values: Values) -> dict[str, Shape]:
+    return {name: next((tensor.shape for tensor in tensors_in(value)), ()) for name, value in values.items()}
+
+
+def byte_count(values: Values) -> int:
+    return sum(tensor.nbytes for tensor in tensors_in(list(values.values())))

@@ -1,0 +1,99 @@
+"""Which yardsticks a candidate's outputs are held against: the user's, and the one for what rounding explains."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable
+from dataclasses import replace
+
+from checkmodel.backends.device import NumberFormat
+from checkmodel.checking.loop import replay
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.yardstick import rounding
+from checkmodel.checking.yardstick.rounding import Subject
+from checkmodel.diagnose.experiments import format_rules
+from checkmodel.diagnose.experiments.budget import Budget
+from checkmodel.diagnose.experiments.candidates import Candidate
+from checkmodel.diagnose.experiments.observations import Observation, failure_signature
+from checkmodel.execution.requests import Outcome
+from checkmodel.graph import walk
+from checkmodel.tensors.magnitudes import typical_size
+from checkmodel.tensors.tensor import Values, values_digest
+from checkmodel.tolerance.allowances import Allowance
+from checkmodel.tolerance.rules import Rules
+from checkmodel.values.results import Accelerator, Failure, OutputResult
+
+
+class Judge:
+    def __init__(self, plan: Plan, budget: Budget, is_measured: bool) -> None:
+        """`is_measured` says whether the check itself could measure its tolerance."""
+        self._plan, self._budget, self._is_measured = plan, budget, is_measured
+        self._allowances: dict[Hashable, dict[str, Allowance]] = {}
+        self._names: set[str] = set()
+        self.device_format: NumberFormat | None = None  # once it is set, what ran on a device is judged by it
+        self.expects_rounded = False  # whether the trusted side has such a device, so that everything is
+        for node in (node for outline in plan.outlines for node in walk.all_nodes(outline)):
+            self.learn_names((node.name, *node.input, *node.output))
+
+    def __call__(self, candidate: Candidate, outcome: Outcome) -> Observation:
+        if outcome.failure:
+            return Observation(outcome.failure, self.signature(outcome.failure))
+        outputs, expected = candidate.convert(outcome.outputs[0]), candidate.expected
+        if explained := self._format_rules(candidate, outputs, outcome.accelerator):
+            has_no_tolerance = candidate.rules.atol.has_auto and not candidate.rules.measured
+            tight = _checked(expected, outputs, explained)
+            loose = tight if has_no_tolerance else _checked(expected, outputs, candidate.rules)
+        elif measured := self._measured_rules(candidate, outputs):
+            loose = tight = _checked(expected, outputs, measured)
+        else:
+            loose, tight = (_checked(expected, outputs, rules) for rules in (candidate.rules, candidate.tight))
+        shares = {
+            result.name: (result.max_abs or math.inf) / (typical_size(expected.get(result.name)) or 1e-30)
+            for result in loose + tight
+            if not result.passed
+        }
+        is_idle = outcome.accelerator is not None and not outcome.accelerator.nodes_on
+        # Outputs hold files open, so only those that a judgement may want are kept.
+        return Observation(None, None, loose, tight, outputs if shares else {}, explained, shares, is_idle)
+
+    def _measured_rules(self, candidate: Candidate, outputs: Values) -> Rules | None:
+        """Under --atol auto each part gets a tolerance of its own, which is a better judge than any fixed share."""
+        rules = candidate.rules
+        if not rules.atol.has_auto or not self._is_measured or self._plan.narrow_format:
+            return None
+        if rules.measured:
+            return rules
+        if values_digest([outputs]) == values_digest([candidate.expected]):
+            return None
+        measured = self.measure(candidate, rules)
+        return replace(rules, measured=measured) if measured.keys() >= candidate.expected.keys() else None
+
+    def _format_rules(self, candidate: Candidate, outputs: Values, placed: Accelerator | None) -> Rules | None:
+        narrow = self.device_format
+        if narrow is None or not (self.expects_rounded or (placed and placed.nodes_on)):
+            return None
+        rules = format_rules.surely_explained(candidate, narrow)
+        if all(result.passed for result in _checked(candidate.expected, outputs, rules)):
+            return rules
+        measured = self.measure(candidate, rules, None if self.expects_rounded else placed)
+        return format_rules.explained(candidate, narrow, measured)
+
+    def measure(self, candidate: Candidate, rules: Rules, placed: Accelerator | None = None) -> dict[str, Allowance]:
+        """How far rounding moves each output."""
+        if (key := (candidate.key, placed and tuple(placed.nodes_on))) not in self._allowances:
+            subject = Subject(candidate.trusted.model(), [candidate.trusted.inputs], [candidate.expected], rules)
+            found = rounding.measure(self._plan, subject, [placed] if placed else []).allowances
+            self._budget.require_time()
+            self._allowances[key] = found[0] if found else {}
+        return self._allowances[key]
+
+    def learn_names(self, names: Iterable[str]) -> None:
+        """Of nodes and values. Error messages are compared without them."""
+        self._names.update(names)
+
+    def signature(self, failure: Failure) -> tuple[str, ...]:
+        return failure_signature(failure, self._names)
+
+
+def _checked(expected: Values, outputs: Values, rules: Rules) -> list[OutputResult]:
+    return replay(Outcome([expected]), Outcome([outputs]), rules).outputs

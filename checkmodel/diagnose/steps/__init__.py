@@ -1,1 +1,0 @@
-"""The steps of a diagnosis. Each asks for experiments, and adds to the findings."""

@@ -1,0 +1,1 @@
+"""The five ways that a diagnosis can take after its triage."""

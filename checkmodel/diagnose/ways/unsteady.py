@@ -1,0 +1,56 @@
+"""The suspect does not agree with itself. The search goes on only if it is wrong every time."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from checkmodel.checking.sides.other_model import inputs_for_test
+from checkmodel.diagnose.experiments.runs import Experiments
+from checkmodel.diagnose.findings import Findings, Way
+from checkmodel.diagnose.kinds.classify import Judgement
+from checkmodel.diagnose.triage import way_by_symptom
+from checkmodel.graph import walk
+from checkmodel.graph.names import named_copy
+from checkmodel.tensors.tensor import values_digest
+
+_UNSTEADY = "two runs of one build on the same inputs disagree"
+
+
+def follow(experiments: Experiments, findings: Findings) -> Way | None:
+    problem, overall, again = findings.problem, findings.overall, findings.second_run
+    whole, first = problem.whole, overall.observation
+    assert again
+    if problem.trial and not problem.plan.random_nodes and _fails_after_the_others(experiments, findings):
+        cause = (
+            f"trial {problem.trial} fails only after the input sets before it have run through the same loaded build"
+        )
+        overall.judgement = Judgement("build-failure" if first.failure else "wrong-code", f"{cause}, so it keeps state")
+        return None
+    outline = whole.suspect.model().outline
+    overall.nodes = [] if outline is None else walk.unseeded_random_nodes(named_copy(outline), surely=False)
+    if overall.nodes:
+        overall.judgement = Judgement("nondeterministic", "it has random operators without a seed; add --pin-random")
+    else:
+        overall.judgement = Judgement("nondeterministic", _UNSTEADY)
+        if not (first.failure or again.failure) and first.deviates and experiments.judge(whole, again).mismatches:
+            findings.is_unsteady = True  # as when memory is read that was never written
+            return way_by_symptom(experiments, findings)
+    findings.blame_no_flag(minimal=bool(overall.nodes))
+    return None
+
+
+def name_the_kind(findings: Findings) -> None:
+    """Whatever the other ways have made of one run."""
+    for finding in findings.culprits:
+        evidence = finding.judgement.evidence.removeprefix(_UNSTEADY)
+        finding.judgement = Judgement("nondeterministic", f"{_UNSTEADY}, and both are wrong. {evidence}".strip())
+
+
+def _fails_after_the_others(experiments: Experiments, findings: Findings) -> bool:
+    """Whether the failure comes back, exactly, when the earlier input sets run first."""
+    problem, first = findings.problem, findings.overall.observation
+    batch = problem.evidence.ran.batch
+    sets = batch.inputs if problem.swapped else inputs_for_test(problem.plan, batch)
+    outcome = experiments.run(problem.suspect, problem.whole.suspect.model(), sets[: problem.trial + 1])
+    seen = experiments.judge(problem.whole, replace(outcome, outputs=outcome.outputs[problem.trial :]))
+    return seen.signature == first.signature and values_digest([seen.outputs]) == values_digest([first.outputs])

@@ -1,0 +1,73 @@
+"""What is asked of a side, and what comes of it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from checkmodel.backends.api import Backend, Reading
+from checkmodel.backends.traces import Snapshot
+from checkmodel.execution.cache import Cache
+from checkmodel.graph.model import Model
+from checkmodel.tensors.tensor import Values
+from checkmodel.values.results import Accelerator, Failure, Notice, Timing
+from checkmodel.values.terms import Role
+
+
+class Caches(NamedTuple):
+    main: Cache  # for digests and outputs
+    builds: Cache
+    temporary: Cache  # it ends with the run, so it can take the work of a compiler that might change unseen
+
+
+@dataclass(frozen=True)
+class Request:
+    """One model, to be built by one backend."""
+
+    side: Role
+    backend: Backend
+    model: Model
+    timeout: float
+    caches: Caches
+    compiler_id: str | None = None  # by which the user vouches for what is behind a wrapper
+    resume: Snapshot | None = None  # IR of the model, from which to finish the build
+
+
+class Runs(NamedTuple):
+    """Input sets, and how to run them."""
+
+    inputs: Sequence[Values]
+    keep_going: bool = False  # past an input set that fails
+    reuse_outputs: bool = False
+    warmup: int = 0  # runs of each input set before the timed ones
+    timed: int = 1
+
+    @property
+    def of_each(self) -> int:
+        return self.warmup + self.timed
+
+
+class LaterRun(NamedTuple):
+    """One whose outputs are not those of any earlier run of its input set."""
+
+    trial: int
+    run: int
+    outputs: Values
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outputs: list[Values] = field(default_factory=list)
+    failure: Failure | None = None
+    reading: Reading = field(default_factory=Reading)  # what the backend makes of the failure's words
+    accelerator: Accelerator | None = None
+    warnings: list[Notice] = field(default_factory=list)
+    answer: Any = None  # to a question other than the outputs
+    identity: str | None = None
+    cached: bool = False
+    seconds: float = 0.0
+    rejected: dict[int, str] = field(default_factory=dict)  # with `keep_going`: why these sets have no outputs
+    later: list[LaterRun] = field(default_factory=list)
+    timing: Timing | None = None
+    precision: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,154 @@
+"""The one reader of test data: a file, a folder, a saved reference or Python's values, as one sample or as many."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from checkmodel.system.files import suffix_of
+from checkmodel.tensors import datasets, layout, saved
+from checkmodel.tensors.datasets import Entry
+from checkmodel.tensors.saved import Manifest
+from checkmodel.values.errors import UsageError
+from checkmodel.values.ports import Signature
+
+Content = Literal["input", "output"]  # what a value is taken for, if nothing says which it is
+
+
+@dataclass(frozen=True)
+class StoredData:
+    """A sample is read only when it is wanted."""
+
+    source: str
+    read: Callable[[int], list[Entry]]
+    names: Sequence[str] = ()  # of its samples; none if it is just one
+    is_numbered: bool = False  # whether they are a check's trials, as ONNX's layout and a saved reference number them
+    manifest: Manifest | None = None
+    edited: Sequence[str] = ()  # the files that are not as the manifest has them
+    unread: Sequence[Path] = ()  # the other files and folders beside those that are read
+
+    def __len__(self) -> int:
+        return max(1, len(self.names))
+
+    @staticmethod
+    def of(source: str, entries: list[Entry]) -> StoredData:
+        return StoredData(source, lambda _: entries)
+
+
+def open_data(place: Any, signature: Signature | None = None, content: Content = "output") -> StoredData:
+    """`place` is a path, or with a signature also Python's values."""
+    if not isinstance(place, Path):
+        assert signature
+        return _in_memory(place, signature, content)
+    if not place.exists():
+        raise UsageError(f"{place} does not exist")
+    if not place.is_dir():
+        return StoredData.of(str(place), _entries(place, signature, content))
+    if stored := saved.read(place):
+        manifest, trials, edited = stored
+        names = [about.name for about in manifest.input_sets]
+        names = names if any(names) else [f"trial {at}" for at in range(len(trials))]
+        files = [place / name for name in (layout.MANIFEST, *(file.name for file in manifest.files))]
+        return StoredData(str(place), trials.__getitem__, names, True, manifest, edited, _beside(files, [place]))
+    if not (samples := _samples_in(place, signature, content)):
+        files = datasets.data_files_in(place)
+        return replace(
+            StoredData.of(str(place), datasets.read_folder(place, signature)), unread=_beside(files, [place])
+        )
+    folders = [path for path in samples if path.is_dir()]
+    files = [file for folder in folders for file in datasets.data_files_in(folder)]
+    return StoredData(
+        str(place),
+        lambda at: _entries(samples[at], signature, content),
+        [path.name for path in samples],
+        is_numbered=all(map(layout.is_data_set, samples)),
+        unread=_beside([*samples, *files], [place, *folders]),
+    )
+
+
+def _in_memory(place: Any, signature: Signature, content: Content) -> StoredData:
+    inputs = signature.inputs + signature.defaulted
+    if content == "output":  # a dict may hold the inputs too
+        has_inputs = isinstance(place, Mapping) and any(port.name in place for port in inputs)
+        return StoredData.of("the data", datasets.from_python(place, None if has_inputs else signature.outputs))
+    if not _is_list_of_samples(place, signature):
+        return StoredData.of("inputs", datasets.from_python(place, inputs))
+
+    def read(at: int) -> list[Entry]:
+        try:
+            return datasets.from_python(place[at], signature.inputs)
+        except UsageError as error:
+            raise UsageError(f"inputs[{at}]: {error}") from None
+
+    return StoredData("inputs", read, [f"inputs[{at}]" for at in range(len(place))])
+
+
+def _entries(path: Path, signature: Signature | None, content: Content) -> list[Entry]:
+    if path.is_dir():
+        return datasets.read_folder(path, signature)
+    entries = datasets.read_file(path, signature)
+    is_the_input = content == "input" and signature and len(signature.inputs) == 1 and suffix_of(path) != ".npz"
+    return [Entry("", entries[0].value, position=0)] if is_the_input else entries
+
+
+def _samples_in(folder: Path, signature: Signature | None, content: Content) -> list[Path]:
+    """None if its files are the parts of one. Without a model, only names can tell, so fewer layouts are known."""
+    sets, files = layout.data_sets_in(folder), datasets.data_files_in(folder)
+    archives = [path for path in files if suffix_of(path) == ".npz" and path not in sets]
+    arrays = [path for path in files if suffix_of(path) == ".npy"]
+    if sets:
+        samples = [*sets, *(path for path in archives if len(sets) > 1 and _holds_an_input(path, signature))]
+    elif not files:
+        samples = [path for path in layout.visible(folder) if signature and layout.looks_like_data(path)]
+        samples = [path for path in samples if path.is_dir()]
+    elif archives:
+        samples = archives if _repeat_a_value(archives, signature) else []
+    else:
+        samples = arrays if content == "input" and _are_samples_of_one_input(arrays, signature) else []
+    return sorted(samples, key=lambda path: natural_order(path.name))
+
+
+def _holds_an_input(archive: Path, signature: Signature | None) -> bool:
+    if signature is None:
+        return False
+    names = {"", *(port.name for port in signature.inputs)}
+    return any(entry.name in names for entry in datasets.read_file(archive, signature))
+
+
+def _repeat_a_value(archives: list[Path], signature: Signature | None) -> bool:
+    """Unlike inputs.npz beside outputs.npz."""
+    seen: set[tuple[str, str, int | None]] = set()
+    for archive in archives if len(archives) > 1 else ():
+        labels = {(entry.name, entry.role, entry.position) for entry in datasets.read_file(archive, signature)}
+        if seen & labels:
+            return True
+        seen |= labels
+    return False
+
+
+def _are_samples_of_one_input(arrays: list[Path], signature: Signature | None) -> bool:
+    if signature is None or len(signature.inputs) != 1 or len(arrays) < 2:
+        return False
+    names = {port.name for port in signature.inputs + signature.defaulted + signature.outputs}
+    return not any(path.stem in names or path.stem.lower().startswith("output_") for path in arrays)
+
+
+def _is_list_of_samples(place: Any, signature: Signature) -> bool:
+    """For a model that takes a map, a dict in a list is that map, unless its keys are the inputs' names."""
+    if not isinstance(place, (list, tuple)) or not place or not isinstance(place[0], Mapping):
+        return False
+    takes_map = any("map" in port.containers for port in signature.inputs[:1])
+    return not takes_map or set(place[0]) == {port.name for port in signature.inputs}
+
+
+def natural_order(name: str) -> list[tuple[int, str]]:
+    """2.npz comes before 10.npz."""
+    return [(len(part) if part.isdigit() else 0, part) for part in re.split("([0-9]+)", name)]
+
+
+def _beside(read: list[Path], folders: list[Path]) -> list[Path]:
+    taken = {*read, *(path.with_name(f"{path.name}.data") for path in read if path.name)}
+    return [path for folder in dict.fromkeys(folders) for path in layout.visible(folder) if path not in taken]

@@ -1,0 +1,65 @@
+"""How large a value is, and which of its elements are only a mask's way to say "very low"."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from checkmodel.tensors import dtypes
+from checkmodel.tensors.dtypes import Array
+from checkmodel.tensors.tensor import Tensor, Value, tensors_in
+
+_LEAST_MASK = 1e3  # the usual -1e4, once attention has scaled it
+_SURE_MASK = 1e8  # between this and the end of float16 lies no usual mask, but many a value that overflows there
+_MASKS_ADDED, _GAP = 4, 16
+_BEYOND_ANY_SIZE, _MOST_MEDIANS = 1e30, 1000
+
+
+def _finite_chunks(tensor: Tensor) -> Iterator[Array]:
+    for chunk in map(tensor.dtype.decode, tensor.chunks()):
+        yield chunk if np.isfinite(chunk).all() else chunk[np.isfinite(chunk)]
+
+
+def mask_limit(tensor: Tensor) -> float:
+    """The elements at or below it are a mask's sentinels: very low, much alike, and far from all the others."""
+    if tensor.dtype.kind != "float":
+        return -math.inf
+    depth = -min((float(chunk.min(initial=0)) for chunk in _finite_chunks(tensor)), default=0)
+    if depth < _LEAST_MASK or dtypes.LARGEST_FLOAT16 < depth < _SURE_MASK:
+        return -math.inf
+    limit = -depth / _MASKS_ADDED
+    others = (np.abs(chunk[chunk > limit]) for chunk in _finite_chunks(tensor))
+    largest = max((float(sizes.max()) for sizes in others if sizes.size), default=None)
+    stands_apart = depth >= _SURE_MASK if largest is None else _GAP * largest <= -limit
+    return limit if stands_apart else -math.inf
+
+
+def largest_size(value: Value, with_masks: bool = False) -> float:
+    """Of its finite floats."""
+    largest = 0.0
+    for tensor in (tensor for tensor in tensors_in(value) if tensor.dtype.kind == "float"):
+        limit = -math.inf if with_masks else mask_limit(tensor)
+        for chunk in _finite_chunks(tensor):
+            largest = max(largest, float(np.abs(chunk[chunk > limit]).max(initial=0)))
+    return largest
+
+
+def typical_size(value: Value) -> float:
+    """The largest magnitude, unless that is an outlier's. A mask counts only where there is nothing else."""
+    return _typical_size(value, with_masks=False) or _typical_size(value, with_masks=True)
+
+
+def _typical_size(value: Value, with_masks: bool) -> float:
+    largest, middle = 0.0, 0.0
+    for tensor in (tensor for tensor in tensors_in(value) if tensor.dtype.kind != "string"):
+        limit = -math.inf if with_masks else mask_limit(tensor)
+        for chunk in map(tensor.dtype.decode, tensor.chunks()):
+            sizes = np.abs((chunk if math.isinf(limit) else chunk[chunk > limit]) * 1.0)
+            sizes = sizes[(sizes > 0) & (sizes < _BEYOND_ANY_SIZE if sizes.itemsize > 2 else np.isfinite(sizes))]
+            if sizes.size:
+                largest = max(largest, float(sizes.max()))
+                sample = np.sort(sizes[:: max(1, sizes.size // 1000)])  # np.median would import numpy.ma, which is slow
+                middle = max(middle, (float(sample[(len(sample) - 1) // 2]) + float(sample[len(sample) // 2])) / 2)
+    return min(largest, _MOST_MEDIANS * middle)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 
-from checkmodel import moved
 from checkmodel.version import VERSION as __version__
 
 TYPE_CHECKING = False
@@ -60,8 +59,6 @@ _HOMES = {
     "values.errors": ("CheckFailed", "StageFailure", "UsageError"),
     "values.results": ("Accelerator", "Notice", "Result"),
 }
-
-moved.install()
 
 
 def __getattr__(name: str) -> object:

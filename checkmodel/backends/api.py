@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
-from checkmodel.backends.device import Device, NumberFormat
+from checkmodel.backends.device import Device
 from checkmodel.backends.dialect import Dialect, ParsedFlags
 from checkmodel.backends.program import Program
 from checkmodel.backends.traces import Snapshot, Trace
@@ -87,7 +87,7 @@ class Backend(abc.ABC):
         self.version = ""
         self.compiler_file: Path | None = None  # reports name it by path and hash
         self.arch = host.arch()
-        self.simulated = self.emulated = self.wants_accelerator = False
+        self.simulated = self.emulated = False
         self.shape_information: str | None = None  # input shapes that the flags fix
         self.warnings: list[Notice] = []
         self.configure(model)
@@ -170,4 +170,4 @@ class Backend(abc.ABC):
 
     def describe_device(self) -> Device | None:
         """The accelerator that the flags ask for, if any."""
-        return Device("an accelerator", NumberFormat("its number format")) if self.wants_accelerator else None
+        return None

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from checkmodel.graph.model import Model
+from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Flags
+from checkmodel.values.errors import UsageError
 
 SaveFile = Callable[[str, str], Path]  # takes a file's name and text, and returns where it was saved
 
@@ -19,11 +22,21 @@ class NumberFormat(NamedTuple):
 
     name: str
     worst_share: float = 0.05  # the largest error that it explains in one node, as a share of the node's output
-    epsilon: float | None = None  # the gap above 1, for --atol auto. A format named as an ONNX type needs none
+    epsilon: float = 0.0  # the gap above 1. A `Device` fills it in for a format that is named as an ONNX float type
     largest: float = sys.float_info.max  # beyond these two magnitudes, a diagnosis blames the format's range
     smallest: float = 0.0
     saturates: bool = False  # whether an operand that is too large is clamped
     rounds_once: bool = False  # whether each call is known to compute in a wider format, and round only its result
+
+
+def _with_epsilon(given: NumberFormat) -> NumberFormat:
+    dtype = dtypes.BY_NAME.get(given.name.lower())
+    epsilon = given.epsilon or (dtype.epsilon if dtype and dtype.kind == "float" else 0.0)
+    if not 0 < epsilon < math.inf:
+        raise UsageError(
+            f"the backend's NumberFormat {given.name!r} needs an epsilon above 0: the gap between 1 and its next number"
+        )
+    return given._replace(epsilon=float(epsilon))
 
 
 class Device:
@@ -36,6 +49,15 @@ class Device:
 
     def __init__(self, name: str, number_format: NumberFormat | None = None) -> None:
         self.name, self.number_format = name, number_format
+
+    @property
+    def number_format(self) -> NumberFormat | None:
+        """Its `epsilon` is always above 0."""
+        return self._number_format
+
+    @number_format.setter
+    def number_format(self, given: NumberFormat | None) -> None:
+        self._number_format = _with_epsilon(given) if given else None
 
     def keep_off(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags | None:
         """Flags that, added to the side's own, keep these nodes on the CPU. None if there is no way to."""

@@ -6,7 +6,7 @@ import re
 import pytest
 from helpers import ADD, EXAMPLE, ROOT, cases, run, save, suite
 
-from checkmodel import check
+from checkmodel import Device, NumberFormat, UsageError, check
 
 FAULTY = """
 import sys
@@ -123,3 +123,12 @@ def test_nonsense_is_its_own_sides_failure_too_and_is_never_unsupported(faulty):
 
 def test_what_one_prints_stays_out_of_the_json(faulty):
     assert json.loads(run("-m", faulty, "--backend", "faulty", "--json", "-").out)["status"] == "pass"
+
+
+def test_a_devices_format_has_an_epsilon_or_is_refused(faulty):
+    given = [NumberFormat("float16"), NumberFormat("BFloat16", epsilon=None), NumberFormat("own", epsilon=0.25)]
+    assert [Device("npu", own).number_format.epsilon for own in given] == [2**-10, 2**-7, 0.25]
+    for arguments in ("'posit8'", "'int8'", "'float16', epsilon=-1"):
+        device = f"checkmodel.Device('npu', checkmodel.NumberFormat({arguments}))"
+        with pytest.raises(UsageError, match=r"NumberFormat '\w+' needs an epsilon"):
+            check(faulty, backend="faulty", test=[f"--self.describe_device = lambda: {device}"])

@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ADD, ROOT, cases, codes, outcomes, run, save
+from helpers import ROOT, cases, codes, outcomes, run
 
 from checkmodel import check
 
@@ -52,18 +52,3 @@ def test_a_suite_ends_as_it_did_also_when_its_old_results_are_rerun():
 
 def test_a_reproducer_still_fails():
     assert subprocess.run(["sh", "reproducer/1/run.sh"], capture_output=True).returncode == 1
-
-
-@pytest.mark.full
-def test_a_plug_in_works_unchanged_and_is_diagnosed(install_plugin):
-    install_plugin("old", "old_plugin:Old", Path("old_plugin.py").read_text())
-    model = save(ADD, "add.onnx")
-    assert codes(check(model, backend="old", test="-O1")) == {"compiler-warning"}
-    diagnosis = check(model, backend="old", diagnose=True).diagnosis
-    assert (diagnosis.culprits[0].flags, diagnosis.culprits[0].level) == (["Careless"], "-O2")
-    assert diagnosis.workaround == "--no-pass=Careless"
-    assert "OldNPU, but no node" in check(model, backend="old", extra="--npu").message
-    Path("bias").write_text("5")
-    check(model, backend="old", extra="--bias=bias", reproducer="repro")
-    Path("bias").unlink()
-    assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == 1

@@ -209,7 +209,13 @@ class OrtBackend(Backend):
         return self._program(job, model)
 
     def _program(self, job: Job, model: Model) -> Program:
-        options = {**self._options, "model": str(model.path), "simulated": self.simulated}
+        options = {
+            **self._options,
+            "model": str(model.path),
+            "simulated": self.simulated,
+            "save": None,  # these two choose what `describe` does
+            "only_applied": False,
+        }
         # Some settings act once in a process, such as session.set_denormal_as_zero. Which ones is not documented.
         lasting = [sorted(options["config"].items()), options["provider_options"], self._custom_ops(job)]
         settings = json.dumps([options["provider"], *lasting]) if options["provider"] != "CPU" or any(lasting) else ""

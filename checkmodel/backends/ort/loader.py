@@ -1,4 +1,4 @@
-"""Runs a model on ONNX Runtime. Plug-ins written for version 0.1 call it too, so any newer option may be missing."""
+"""Runs a model on ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -44,11 +44,11 @@ def _own_messages() -> Iterator[None]:
 
 
 def describe(options: dict[str, Any]) -> dict[str, Any]:
-    if options.get("save"):
+    if options["save"]:
         with _own_messages():
             _session(options, providers.find(options["provider"]))
         return {}
-    if options.get("only_applied"):
+    if options["only_applied"]:
         with _own_messages():
             logged = known_names.logged_passes(options["model"], _settings(options, _CPU), options["disable"])
         return {"passes": list(dict.fromkeys(name for name, has_changed in logged if has_changed))}
@@ -67,9 +67,9 @@ def _settings(options: dict[str, Any], provider: str) -> Any:
     }
     for key, value in {**defaults, **options["config"]}.items():
         settings.add_session_config_entry(key, value)
-    for path in options.get("libraries", ()):
+    for path in options["libraries"]:
         _register(settings, path)
-    if options.get("save"):
+    if options["save"]:
         settings.optimized_model_filepath, weights = options["save"]
         settings.add_session_config_entry("session.optimized_model_external_initializers_file_name", weights)
     return settings
@@ -87,7 +87,7 @@ def _session(options: dict[str, Any], provider: str) -> Any:
     if not is_utf8(options["model"]):
         raise UsageError(f"ONNX Runtime cannot open {options['model']}, which is not UTF-8; set another TMPDIR")
     providers.require_read_entries(options["config"], provider, options["config"].get(_NO_FALLBACK) == "0")
-    providers.require_read_options(given := options.get("provider_options", {}), provider)
+    providers.require_read_options(given := options["provider_options"], provider)
     known_names.require_config_keys(options["config"])
     for name in options["disable"]:
         if name not in (known := known_names.passes(tuple(options["config"].items()))):
@@ -150,7 +150,7 @@ def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]] | Loaded
         return run
     taken, left = _placement(session, provider, options)
     # A simulation has its own placement to report, unless the provider under it is idle.
-    return run if taken and options.get("simulated") else Loaded(run, provider, taken, left)
+    return run if taken and options["simulated"] else Loaded(run, provider, taken, left)
 
 
 def _plain(value: Value) -> Any:

@@ -1,7 +1,7 @@
 """Downloads trained ResNet-18, ResNet-50 and MiniLM from Hugging Face, as ONNX files.
 
 Usage: python scripts/get_models.py [FOLDER [NAME...]]     (default: models, and all three)
-Needs huggingface_hub and safetensors.
+Needs checkmodel, huggingface_hub and safetensors.
 """
 
 from __future__ import annotations
@@ -9,9 +9,10 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download
 from networks import residual_network
 from safetensors.numpy import load_file
+
+from checkmodel.system import hub
 
 NAMES = ("resnet18", "resnet50", "minilm")
 
@@ -20,9 +21,9 @@ def get(name: str, folder: Path) -> Path:
     target = folder / f"{name}.onnx"
     if not target.exists():
         if name == "minilm":
-            data = Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")).read_bytes()
+            data = hub.download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx").read_bytes()
         else:
-            weights = load_file(hf_hub_download(f"timm/{name}.a1_in1k", "model.safetensors"))
+            weights = load_file(hub.download(f"timm/{name}.a1_in1k", "model.safetensors"))
             data = residual_network(name, weights, 224).SerializeToString()
         folder.mkdir(parents=True, exist_ok=True)
         (partial := target.with_suffix(".part")).write_bytes(data)

@@ -10,8 +10,8 @@ from urllib.parse import unquote
 from checkmodel.graph import model as model_file
 from checkmodel.graph.model import Model
 from checkmodel.graph.writing import write_in_memory
+from checkmodel.system import hub
 from checkmodel.system.files import suffix_of
-from checkmodel.system.packages import install_hint
 from checkmodel.tensors import layout
 from checkmodel.values.case import label_of
 from checkmodel.values.errors import UsageError
@@ -49,20 +49,13 @@ def _download(address: str) -> Path:
         raise UsageError(f"{address}: ONNX's operator cases are a source for suites, not for -m")
     if not parts or (parts["revision"] and parts["last"]):
         raise UsageError(f"{address} is not of the form hf://owner/repo[@revision]/path")
-    try:
-        from huggingface_hub import hf_hub_download
-        from huggingface_hub.utils import disable_progress_bars  # type: ignore[attr-defined,unused-ignore]
-    except ImportError:
-        raise UsageError(f"{address} needs huggingface_hub: {install_hint('hf')}") from None
-    disable_progress_bars()
     revision = unquote(parts["revision"] or parts["last"] or "") or None
 
     def fetch(name: str) -> Path:
         try:
-            return Path(hf_hub_download(parts["repository"], name, revision=revision, repo_type=parts["kind"]))
-        except Exception as error:  # the hub's errors and its HTTP client's share no base class
-            cause = " ".join(str(error).split())[:200]
-            raise UsageError(f"{address}: cannot download {name}: {type(error).__name__}: {cause}") from None
+            return hub.download(parts["repository"], name, revision, parts["kind"])
+        except UsageError as error:
+            raise UsageError(f"{address}: {error}") from None
 
     path = fetch(parts["path"])
     for location in model_file.external_locations(path) if suffix_of(path) == ".onnx" else ():

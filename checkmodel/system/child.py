@@ -9,12 +9,14 @@ import signal
 import subprocess
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Sequence
 
 from checkmodel.system import cleanup
-from checkmodel.values.errors import UsageError
+from checkmodel.values.errors import StageFailure, UsageError
 
 _HEAD_BYTES, _TAIL_BYTES = 2**18, 2**16
+_LONGEST_TEXT_LINE, _LONGEST_REPLY = 2**14, 2**29
 # No wait may be endless: Python handles signals in the main thread, and does not wake it for one that
 # reached another thread, or that came just before it fell asleep.
 POLL_SECONDS = 0.1
@@ -45,6 +47,37 @@ class Log:
         return (self._head + gap + self._tail).decode(errors="replace")
 
 
+class _Lines:
+    """A child's standard output. A reply, which is a JSON object, is kept whole. Any other long line is cut short."""
+
+    def __init__(self) -> None:
+        self.whole: deque[bytes] = deque()
+        self._open = bytearray()
+
+    def add(self, data: bytes) -> None:
+        *ended, rest = data.split(b"\n")
+        for part in ended:
+            self._extend(part)
+            self._end_line()
+        self._extend(rest)
+
+    def finish(self) -> None:
+        if self._open:
+            self._end_line()
+
+    def _extend(self, part: bytes) -> None:
+        self._open += part
+        if not self._open.startswith(b"{"):
+            del self._open[_LONGEST_TEXT_LINE:]
+        elif len(self._open) > _LONGEST_REPLY:
+            self._open.clear()
+            raise StageFailure(f"the process wrote a reply of more than {_LONGEST_REPLY // 2**20} MiB")
+
+    def _end_line(self) -> None:
+        self.whole.append(bytes(self._open))
+        self._open.clear()
+
+
 class Child:
     """With `interactive`, standard input and output carry a protocol, and only standard error is the log."""
 
@@ -66,7 +99,7 @@ class Child:
         self._selector = selectors.PollSelector()
         for stream in filter(None, (self.process.stdout, self.process.stderr)):
             self._selector.register(stream, selectors.EVENT_READ, interactive and stream is self.process.stdout)
-        self._replies = b""
+        self._lines = _Lines()
         self._lock = threading.Lock()
         self._killed = False
 
@@ -83,7 +116,7 @@ class Child:
 
     def read_line(self, log: Log, deadline: float) -> bytes | None:
         """The next line of the protocol, or None once the child has ended. Past the deadline: TimeoutError."""
-        while b"\n" not in self._replies:
+        while not self._lines.whole:
             if time.monotonic() > deadline:
                 self.kill()
                 raise TimeoutError
@@ -92,14 +125,12 @@ class Child:
                     self.process.wait(POLL_SECONDS)
             else:
                 self._pump(log, POLL_SECONDS)
-            if self.process.poll() is not None and b"\n" not in self._replies:
+            if self.process.poll() is not None and not self._lines.whole:
                 self.kill()  # what it left running may hold the pipes open
                 self.drain(log)
-                if not self._replies:
-                    return None
+                self._lines.finish()
                 break
-        line, _, self._replies = self._replies.partition(b"\n")
-        return line
+        return self._lines.whole.popleft() if self._lines.whole else None
 
     def _pump(self, log: Log, timeout: float) -> bool:
         events = self._selector.select(timeout)
@@ -108,7 +139,7 @@ class Child:
             if not data:
                 self._selector.unregister(key.fileobj)
             elif key.data:
-                self._replies = self._replies[-(2**24) :] + data
+                self._lines.add(data)
             else:
                 log.add(data)
         return bool(events)

@@ -49,6 +49,9 @@ class Faulty(checkmodel.Backend):
 def load(options):
     if "--returns-nonsense" in options["flags"]:
         return lambda inputs: {"y": object()}
+    if "--many-nodes" in options["flags"]:
+        nodes = [f"{number:>1000}" for number in range(20_000)]
+        return checkmodel.Loaded(lambda inputs: {"y": inputs["x"].numpy() + 1}, "npu", nodes, [])
     misbehave(options["flags"], "load")
     return lambda inputs: misbehave(options["flags"], "run") or {"y": inputs["x"].numpy() + 1}
 """
@@ -132,3 +135,8 @@ def test_a_devices_format_has_an_epsilon_or_is_refused(faulty):
         device = f"checkmodel.Device('npu', checkmodel.NumberFormat({arguments}))"
         with pytest.raises(UsageError, match=r"NumberFormat '\w+' needs an epsilon"):
             check(faulty, backend="faulty", test=[f"--self.describe_device = lambda: {device}"])
+
+
+def test_a_reply_of_twenty_megabytes_is_read_whole(faulty):
+    result = check(faulty, backend="faulty", test="--many-nodes", timeout=30)
+    assert result.passed and list(map(int, result.test.accelerator.nodes_on)) == list(range(20_000))

@@ -46,6 +46,8 @@ def test_inputs_that_are_named_after_its_parameters_come_by_name():
     assert check(model("float[4] b, float[4] a"), backend="ort", golden=lambda a, b: a - b).passed
     assert not check(model("float[4] b, float[4] a"), backend="ort", golden=lambda b, a: b - a).passed
     assert check(model("float[4] a, float[4] b"), backend="ort", golden=lambda first, second: first - second).passed
+    assert check(model("float[4] b, float[4] a"), backend="ort", golden=lambda A, B: A - B).passed
+    assert not check(model("float[4] b, float[4] a"), backend="ort", golden=lambda B, A: B - A).passed
 
 
 def test_a_callable_may_reuse_its_array():
@@ -156,3 +158,20 @@ def test_an_exported_decoder_with_its_cache(torch):
         decoder.transformer.h[1].attn.c_attn.bias[8:16] += 0.1  # the keys', which no softmax notices
     failed = {output.name for output in check(program, golden=decoder).outputs if not output.passed}
     assert failed == {"present.1.key"}
+
+
+@pytest.mark.full
+def test_a_padded_encoder_whose_parameters_have_capitals(torch):
+    def forward(self, Source, Mask=None, Padding=None):
+        return self.encoder(Source, mask=Mask, src_key_padding_mask=Padding)
+
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    module = module_of(torch, forward, encoder=torch.nn.TransformerEncoder(layer, 1)).eval()
+    source, padding = torch.randn(2, 4, 8), torch.arange(4) >= torch.tensor([[4], [2]])
+    program = torch.onnx.export(module, (source,), kwargs={"Padding": padding}, verbose=False)
+    given = {"inputs": {"source": source, "padding": padding}, "rtol": 1e-4, "atol": 1e-5}
+    assert check(program, golden=module, **given).passed
+    with torch.no_grad():
+        assert not module(source, Padding=padding)[1, 2:].any()  # the user still gets the fused path
+        module.encoder.layers[0].norm2.bias += 0.01
+    assert check(program, golden=module, **given).status == "mismatch"

@@ -28,7 +28,7 @@ class Framework:
     def __init__(self, function: Callable[..., Any], signature: Signature, cast: bool) -> None:
         self._function, self._signature, self._cast = function, signature, cast
         self._modules = list(_modules_of(function))
-        self._by_name = _takes_by_name(function, [port.name for port in signature.inputs])
+        self._keywords = _keywords_for(function, [port.name for port in signature.inputs])
         name = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
         self.side = SideSummary("golden", version=f"the callable {name}")
         # A plain function does not say which arrays it takes, so its first successful call settles that.
@@ -61,7 +61,7 @@ class Framework:
         try:
             for module in training:
                 module.training = False
-            with frameworks.loaded_torch().no_grad() if self._modules else contextlib.nullcontext():
+            with frameworks.loaded_torch().no_grad() if self._modules else contextlib.nullcontext(), _unfused():
                 yield
         finally:
             for module in training:
@@ -82,9 +82,12 @@ class Framework:
     def _call(self, inputs: Values) -> Any:
         complaints = []
         for takes_torch in self._takes_torch:
-            arguments = {port.name: self._argument(inputs[port.name], takes_torch) for port in self._signature.inputs}
+            arguments = [self._argument(inputs[port.name], takes_torch) for port in self._signature.inputs]
             try:
-                returned = self._function(**arguments) if self._by_name else self._function(*arguments.values())
+                if self._keywords:
+                    returned = self._function(**dict(zip(self._keywords, arguments, strict=True)))
+                else:
+                    returned = self._function(*arguments)
             except Exception as error:
                 kind = f" (given {'PyTorch tensors' if takes_torch else 'NumPy arrays'})"
                 complaints.append(f"{traceback.format_exception_only(error)[0].strip()}{kind}")
@@ -105,6 +108,15 @@ class Framework:
             return tensor
         is_cast = self._cast and tensor.is_floating_point() and weight.is_floating_point()
         return tensor.to(weight.device, weight.dtype if is_cast else tensor.dtype)
+
+
+def _unfused() -> Any:
+    """A context in which PyTorch's attention layers take the path that is exported. The fused one zeroes padding.
+
+    They avoid that under any function mode. This one changes nothing, and unlike their switch it is not global.
+    """
+    torch = frameworks.loaded_torch()
+    return torch.overrides.BaseTorchFunctionMode() if torch else contextlib.nullcontext()
 
 
 def _is_module(thing: Any) -> bool:
@@ -136,10 +148,14 @@ def _mentions_torch(function: Any) -> bool:
     return any(str(home).partition(".")[0] == "torch" for home in homes)
 
 
-def _takes_by_name(function: Any, names: list[str]) -> bool:
-    """Whether the inputs are named after its parameters. Whoever runs the model then goes by those names too."""
+def _keywords_for(function: Any, names: list[str]) -> list[str] | None:
+    """Its parameters that the inputs are named after, if they all are. Whoever runs the model goes by those too."""
     try:
         parameters = inspect.signature(function.forward if _is_module(function) else function).parameters.values()
     except (TypeError, ValueError):  # a built-in one has no signature
-        return False
-    return set(names) <= {own.name for own in parameters if own.kind in (own.POSITIONAL_OR_KEYWORD, own.KEYWORD_ONLY)}
+        return None
+    keywords = [own.name for own in parameters if own.kind in (own.POSITIONAL_OR_KEYWORD, own.KEYWORD_ONLY)]
+    # PyTorch's exporter writes them in lower case.
+    by_input = {keyword.lower(): keyword for keyword in keywords} | {keyword: keyword for keyword in keywords}
+    found = [by_input[name] for name in names if name in by_input]
+    return found if len(set(found)) == len(names) else None

@@ -14,7 +14,6 @@ from checkmodel.values.case import Flags
 CONSTANT_PROPAGATION = "constprop-onnx"
 _PATTERN_FLAG = "--onnx-const-prop-disable-pattern"
 # The passes that have a switch, the latest first: turning an early one off often just denies a later one its chance.
-# Any other switch that --help lists stands for itself.
 _PASSES = {
     "conv-opt-onnx": "--enable-conv-opt-pass=false",
     "recompose-onnx": "--disable-recompose",
@@ -22,8 +21,23 @@ _PASSES = {
     "onnx-hybrid-transform": "--onnx-hybrid-pass=false",
     "opt": "-Xopt=--opt-bisect-limit=0",
 }
-# These ask for other results, and turn no pass off.
-_NOT_A_PASS = re.compile("saturation|zero-point|threading")
+# These stand for themselves. Only switches that are known to keep a model's meaning are listed, since a name does not
+# tell: --disable-count-include-pad, --disable-quantization-zero-point and --nnpa-disable-saturation ask for other
+# results, and --nnpa-disable-shape-restriction drops a guard.
+_SWITCHES = (
+    "--disable-conv-to-matmul",
+    "--disable-eliminate-write-only-alloc",
+    "--disable-fused-op",
+    "--disable-krnl-op-fusion",
+    "--disable-simd",
+)
+_NNPA_SWITCHES = (
+    "--disable-compiler-stick-unstick",
+    "--disable-zhigh-decompose-stick-unstick",
+    "--disable-zhigh-to-onnx",
+    "--nnpa-disable-fusion-op-stick-unstick",
+    "--nnpa-disable-hugepage-malloc",
+)
 # A wrong name is accepted in silence, and no option lists the names. So they are read from the binary.
 _PATTERN_NAME = re.compile(
     rb"[A-Z][A-Za-z0-9]{0,60}?(?:[oO]fConsts?|ConstProp(?:Pattern)?|Const(?:Commutative|Associative)\d"
@@ -39,18 +53,8 @@ def passes(binary: Path, given: ParsedFlags, has_nnpa: bool) -> list[str]:
     usage = probes.answer(str(binary), "--help")
     offered = set(re.findall(r"^\s*--?([\w-]+)", usage, re.MULTILINE))
     unused = offered - {flag.name for flag in given if flag.name != "Xopt"}
-    named = {name: flag for name, flag in _PASSES.items() if _name(flag) in unused}
-    # LLVM's own options come first.
-    own = re.split(r"^(?:common|ONNX-MLIR) options", usage, maxsplit=1, flags=re.MULTILINE | re.IGNORECASE)[-1]
-    others = [
-        flag
-        for flag in re.findall(r"^\s*(--(?:\w+-)?disable-[\w-]+)\s", own, re.MULTILINE)
-        if _name(flag) in unused
-        and flag not in named.values()
-        and not _NOT_A_PASS.search(flag)
-        and (has_nnpa or not re.search("nnpa|zhigh|stick", flag))
-    ]
-    return [*others, *named]
+    switches = (*_SWITCHES, *_NNPA_SWITCHES) if has_nnpa else _SWITCHES
+    return [name for name in (*switches, *_PASSES) if _name(_PASSES.get(name, name)) in unused]
 
 
 def patterns(binary: Path) -> list[str]:

@@ -80,6 +80,10 @@ def test_a_bad_config_gets_one_line(text, named):
 def test_a_file_in_another_encoding_is_refused():
     with pytest.raises(UsageError, match=r"suite\.yaml:5: this is not UTF-8"):
         expanded(CLEAN.encode("cp1252"))
+    with pytest.raises(UsageError, match=r"suite\.yaml: it holds the control character 0x00; save it as plain UTF-8"):
+        expanded(CLEAN.replace("è", "e").encode("utf-16-le"))
+    with pytest.raises(UsageError, match=r"suite\.yaml:2: a no-break space"):
+        expanded(CLEAN.replace("rtol: ", "rtol:\xa0").encode("utf-16"))
 
 
 def test_layers_of_settings():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from checkmodel.tensors.external import reject_placeholder
 from checkmodel.values.errors import UsageError
 
 _MERGE, _NULL = "tag:yaml.org,2002:merge", "tag:yaml.org,2002:null"
-_NO_BREAK_SPACE = re.compile("^[ -]*([\\w-]+:)?\xa0", re.MULTILINE)  # where YAML needs a real one
+_NO_BREAK_SPACE = re.compile("^[ \ufeff-]*([\\w-]+:)?\xa0", re.MULTILINE)  # where YAML needs a real one
 _LARGEST_FILE_PER_VALUE = 32
 _HINTS = {"alias": "; put a value that starts with * in quotes", "'\\t'": "; indent with spaces, not tabs"}
 
@@ -46,24 +45,26 @@ class Item(NamedTuple):
         return self.value
 
 
-def _decode(data: bytes, path: Path) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+def _compose(data: bytes, path: Path) -> yaml.Node | None:
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig").rstrip("\x1a")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
+        loader = yaml.SafeLoader(data)
+    except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode":
+            problem = f"it holds the control character {error.character:#04x}; save it as plain UTF-8 text"
+            raise UsageError(f"{path}: {problem}") from None
+        line = data.count(b"\n", 0, error.position) + 1
         raise UsageError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+    if pasted := _NO_BREAK_SPACE.search(loader.buffer):
+        line = loader.buffer.count("\n", 0, pasted.end()) + 1
+        raise UsageError(f"{path}:{line}: a no-break space, as pasted from a web page; type a plain space instead")
+    return loader.get_single_node()
 
 
 def load(path: Path) -> Item:
     reject_placeholder(path, "suite file")
     limits.YAML_VALUES.enforce(path.stat().st_size // _LARGEST_FILE_PER_VALUE, f"{path}: its length in values")
-    text = _decode(path.read_bytes(), path)
-    if pasted := _NO_BREAK_SPACE.search(text):
-        line = text.count("\n", 0, pasted.end()) + 1
-        raise UsageError(f"{path}:{line}: a no-break space, as pasted from a web page; type a plain space instead")
     try:
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        root = _compose(path.read_bytes(), path)
         if root is None:
             raise UsageError(f"suite file {path} is empty")
         limits.YAML_VALUES.enforce(_size(root, {}), f"{path}: its values, with aliases expanded")

@@ -35,6 +35,8 @@ _NNPA_SWITCHES = (
     "--disable-compiler-stick-unstick",
     "--disable-zhigh-decompose-stick-unstick",
     "--disable-zhigh-to-onnx",
+    "--nnpa-disable-construct-sdpa-3d",
+    "--nnpa-disable-expand-attention-mask",
     "--nnpa-disable-fusion-op-stick-unstick",
     "--nnpa-disable-hugepage-malloc",
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends import cross, tools
+from checkmodel.backends import cross, tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.c import optimisations
 from checkmodel.backends.c.dialect import CDialect
@@ -23,7 +24,8 @@ from checkmodel.system.packages import install_hint, package_version
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 
-_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH")
+_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS")
+_RUN_VARIABLES = rf"(A|L|M|T|UB)SAN_OPTIONS|{variables.OPENMP}"
 _MARK = b"gcc version %s|libclang-cpp|clang LLVM compiler"  # which a launcher such as ccache lacks
 _REJECTED_FLAG = re.compile(
     r"[^\s:]+(?: \(.*?\))?: ((fatal )?error: )?(unrecognized (command[- ]line )?(option|argument)|unsupported option"
@@ -74,6 +76,7 @@ class CBackend(Backend):
             raise UsageError(f"{self._cc} compiles for {machine}, not for {self.arch}; see --target")
         self._generator, self.variables, self.compiler_file = generator, _VARIABLES, Path(self._cc)
         self.version = f"{GENERATOR} {generator}, {Path(self._cc).name} {probes.answer(self._cc, '-dumpversion')}"
+        variables.declare(self, variables.matching(_RUN_VARIABLES))
         if self._cross:
             self.emulated = True
             self.warnings.append(self._cross.notice)
@@ -85,13 +88,14 @@ class CBackend(Backend):
         flags = self.flags_in_dialect(self.flags)
         linked = [name for flag in flags for name in re.findall(r"^-l *(.+)", " ".join(flag.words))]
         wrapper = shutil.which((flags.value_of("wrapper") or "").partition(",")[0])
-        return [
+        build = [
             self._generator,
             [job.tool_digest(Path(program), _MARK) for program in (self._cc, wrapper) if program],
             cross.parts_digest(job, self._cc, self._cross.emulator if self._cross else None, linked),
             self._headers(job),
             tools.surroundings(job, self._c_flags, _VARIABLES),
         ]
+        return variables.Fingerprint(build, variables.matching(_RUN_VARIABLES))
 
     def _headers(self, job: Job) -> object:
         """Only the compiler knows which headers its flags reach. If it does not say, this matches no other key."""
@@ -122,7 +126,8 @@ class CBackend(Backend):
                 raise StageFailure("these flags made the C compiler write no program")
             return {"outputs": outputs, "warnings": tools.warnings_in(output)}
 
-        folder, built = job.cached([self.settings(), job.fingerprint, self._generator, job.shapes], build)
+        key = [self.settings(), variables.build_fingerprint(job), self._generator, job.shapes]
+        folder, built = job.cached(key, build)
         tools.replay_warnings(job, built["warnings"])
         options = {
             "folder": str(folder),
@@ -130,7 +135,8 @@ class CBackend(Backend):
             "inputs": [port.name for port in signature.inputs],
             "outputs": built["outputs"],
         }
-        return Program("checkmodel.backends.c.loader", options, fresh_process=False)
+        lasting = json.dumps(variables.matching(_RUN_VARIABLES))  # the program inherits them from the worker
+        return Program("checkmodel.backends.c.loader", options, fresh_process=False, process_settings=lasting)
 
     def list_passes(self, job: Job) -> list[str]:
         return optimisations.turned_on(self._cc, self._c_flags)

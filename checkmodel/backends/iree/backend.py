@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from checkmodel.backends import mlir, tools
+from checkmodel.backends import mlir, tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.dialect import Dialect, Flag
 from checkmodel.backends.iree import passes as iree_passes
@@ -30,6 +30,8 @@ _TARGET = ("--iree-hal-target-device=local", "--iree-hal-local-target-device-bac
 _WIDENING_PASS = "iree-convert-bf16-arith-to-f32"  # float16 is left as it is
 # IREE computes float64 as float32 unless told not to.
 _DEFAULTS = {"iree-llvmcpu-target-cpu": "host", "iree-input-demote-f64-to-f32": "false"}
+_BUILD_VARIABLES = r"IREE_LOAD_PLUGINS|IREE_LLVM_\w+_LINKER_PATH"
+_RUN_VARIABLES = "IREE_PY_RUNTIME|IREE_PY_RUNTIME_FLAGS"
 
 
 class IreeDialect(Dialect):
@@ -70,13 +72,15 @@ class IreeBackend(Backend):
         defaults = [f"--{name}={value}" for name, value in _DEFAULTS.items() if name not in given]
         level = [f"--iree-opt-level={flags.level[1:]}"] if flags.level else []
         self._arguments = [*_TARGET, *defaults, *level, *flags.words(lambda flag: not flag.level)]
+        variables.declare(self, variables.matching(f"{_BUILD_VARIABLES}|{_RUN_VARIABLES}"))
 
     def settings(self) -> object:
         return [self.name, self._arguments]
 
     def fingerprint(self, job: Job) -> object:
         programs = [self.version, package_version("iree-base-runtime"), job.tool_digest(self._program)]
-        return [programs, host.cpu(), tools.surroundings(job, self.flags, ())]
+        surroundings = tools.surroundings(job, self.flags, list(variables.matching(_BUILD_VARIABLES)))
+        return variables.Fingerprint([programs, host.cpu(), surroundings], variables.matching(_RUN_VARIABLES))
 
     def read_failure(self, failure: StageFailure) -> Reading:
         if failure.tool != self._program.name:
@@ -85,9 +89,8 @@ class IreeBackend(Backend):
         return tools.rejected_flag(failure, mlir.REJECTED_FLAG) or Reading("unsupported" if unsupported else "fault")
 
     def compile(self, job: Job) -> Program:
-        folder, warnings = job.cached(
-            [self.settings(), job.fingerprint], lambda target: self._build(job, self._imported(job), target)
-        )
+        key = [self.settings(), variables.build_fingerprint(job)]
+        folder, warnings = job.cached(key, lambda target: self._build(job, self._imported(job), target))
         tools.replay_warnings(job, warnings)
         return self._loaded_from(job, folder)
 

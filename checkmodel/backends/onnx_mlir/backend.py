@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import os
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends import cross, tools
+from checkmodel.backends import cross, tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
 from checkmodel.backends.nnpa_device import missing_level, wants_nnpa
@@ -31,6 +33,7 @@ from checkmodel.values.results import Accelerator, Notice, from_plain, to_plain
 
 _FLAGS_VARIABLE = "ONNX_MLIR_FLAGS"
 _VARIABLES = (_FLAGS_VARIABLE, install.LIBRARY_VARIABLE, "IMPORTER_FORCE_DYNAMIC")
+_RUN_VARIABLES = rf"OM_NUM_ZAIU_THREADS|OM_ZTENSOR_\w+|ZDNN_ENABLE_PRECHECK|{variables.OPENMP}"
 _SIMD_ADVICE = {
     "amd64": "add --march=x86-64",
     "s390x": "add a level such as --march=z16",
@@ -67,7 +70,7 @@ class OnnxMlirBackend(Backend):
         self.version = install.version_of(self._binary)
         given = self._with_response_files(self.flags)
         variable = self.flags_in_dialect(given).value_of("customEnvFlags") or _FLAGS_VARIABLE
-        self.variables = tuple(dict.fromkeys((variable, *_VARIABLES)))
+        self.variables = self._build_variables = tuple(dict.fromkeys((variable, *_VARIABLES)))
         from_variable = tuple(os.environ.get(variable, "").split())
         self._read_config(from_variable + given, model)
         # Each entry is one word, as for the compiler, which rejects "-O3 --march=z16".
@@ -83,6 +86,9 @@ class OnnxMlirBackend(Backend):
         self._effective = self.flags_in_dialect(self._words)
         self.shape_information = self._effective.value_of("shapeInformation")
         self._choose_target()
+        # An emulated NNPA is computed with NumPy.
+        self._run_variables = f"{_RUN_VARIABLES}|{variables.NUMPY}" if self.simulated else _RUN_VARIABLES
+        variables.declare(self, variables.matching(self._run_variables))
         if self._effective.level == "-O3" and not dialect.has_vector_unit(self._effective, host.arch()):
             advice = _SIMD_ADVICE.get(
                 dialect.machine_of(self._effective) or host.arch(), "it has none for this machine"
@@ -138,14 +144,18 @@ class OnnxMlirBackend(Backend):
         return [self.name, str(self._binary.resolve()), level, others, self._config]
 
     def fingerprint(self, job: Job) -> object:
-        own = [install.fingerprint_of(self._binary, job), tools.surroundings(job, self._words, self.variables)]
-        return [*own, self._cross and self._cross.fingerprint(job)]
+        build = [
+            install.fingerprint_of(self._binary, job),
+            tools.surroundings(job, self._words, self._build_variables),
+            self._cross and self._cross.fingerprint(job),
+        ]
+        return variables.Fingerprint(build, variables.matching(self._run_variables))
 
     def read_failure(self, failure: StageFailure) -> Reading:
         return messages.read(failure, any(flag.name in self.flag_dialect.forwards for flag in self._effective))
 
     def compile(self, job: Job) -> Program:
-        key, flags = [self.settings(), self._assumed_level, job.fingerprint], self.flags
+        key, flags = [self.settings(), self._assumed_level, variables.build_fingerprint(job)], self.flags
         if wants_nnpa(self._effective):
             _, found = job.cached(["placement", key], lambda _: self._placement(job))
             job.accelerator = found["placed"] and from_plain(Accelerator, found["placed"])
@@ -158,7 +168,8 @@ class OnnxMlirBackend(Backend):
         if job.accelerator and any(messages.NO_NNPA_CODE in line for line in built["warnings"]):
             job.accelerator = Accelerator("NNPA", [], job.accelerator.nodes_on + job.accelerator.nodes_off)
         if self._cross:
-            return self._cross.program(job, folder, built["functions"], _output_names(job.model))
+            program = self._cross.program(job, folder, built["functions"], _output_names(job.model))
+            return replace(program, process_settings=json.dumps(variables.matching(self._run_variables)))
         if ignored := built["ignored_processor"]:
             message = f"the code is for {host.arch()}, which has no processor {ignored}; {self._missing_tools}"
             job.warnings.append(Notice("march-ignored", message.removesuffix("; ")))

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends import tools
+from checkmodel.backends import tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
 from checkmodel.backends.openvino import dialect, formats, messages
@@ -23,7 +23,7 @@ from checkmodel.tensors import dtypes
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 
-_VARIABLES = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
+_VARIABLES = rf"(ONEDNN|DNNL|OV_CPU|OV_TURBOQ)_\w+|{variables.OPENMP}"
 
 
 class OpenVinoBackend(Backend):
@@ -43,10 +43,11 @@ class OpenVinoBackend(Backend):
         version, package = package_version("openvino"), package_folder("openvino")
         if not (version and package):
             raise UsageError(f"the openvino backend needs OpenVINO: {install_hint('openvino')}")
-        self.version, self.variables, self._package = version, _VARIABLES, package
+        self.version, self._package = version, package
+        variables.declare(self, variables.matching(_VARIABLES))
         has_doubles = dtypes.FLOAT64.code in mentioned_types(model.require_onnx())
         self._wishes = dialect.read(self.flags_in_dialect(self.flags))
-        self._found = survey(self._wishes)
+        self._found = survey(self._wishes, variables.matching(_VARIABLES))
         # No device of OpenVINO's computes in float64.
         is_half = self._found.precision in ("f16", "bf16")
         self._narrow = self._found.precision if is_half else "f32" if has_doubles else None
@@ -69,7 +70,7 @@ class OpenVinoBackend(Backend):
             return None
         parts = ("libopenvino.*", "*onnx_frontend*", "*cpu_plugin*")
         libraries = [job.digest(path) for part in parts for path in sorted(self._package.glob(f"libs/{part}"))]
-        return [self.version, libraries, self._narrow, tools.surroundings(job, (), _VARIABLES)]
+        return [self.version, libraries, self._narrow, variables.matching(_VARIABLES)]
 
     def read_failure(self, failure: StageFailure) -> Reading:
         return Reading("unsupported" if messages.is_unsupported(failure.output) else "fault")
@@ -104,7 +105,7 @@ class OpenVinoBackend(Backend):
             "placement": self._placement_question(model),
         }
         # Some properties outlast the model, as CPU_DENORMALS_OPTIMIZATION does in the threads that ran it.
-        lasting = json.dumps([self._wishes.device, self._wishes.given], sort_keys=True)
+        lasting = json.dumps([self._wishes.device, self._wishes.given, variables.matching(_VARIABLES)], sort_keys=True)
         return Program("checkmodel.backends.openvino.loader", options, fresh_process=False, process_settings=lasting)
 
     def _placement_question(self, model: Model) -> dict[str, Any] | None:

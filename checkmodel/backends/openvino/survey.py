@@ -24,10 +24,12 @@ class Survey(NamedTuple):
     capabilities: list[str]
 
 
-def survey(wishes: Wishes) -> Survey:
+def survey(wishes: Wishes, variables: dict[str, str]) -> Survey:
     """Raises UsageError for all that OpenVINO would refuse, and for a precision that it would not use."""
     root = Path(__file__).resolve().parents[3]
-    printed = probes.answer(sys.executable, "-c", _ASK, str(root), json.dumps(wishes), patience=_PATIENCE_SECONDS)
+    # Answers are remembered by the question, so that has to name the variables which change them.
+    question = ("-c", _ASK, str(root), json.dumps(wishes), json.dumps(variables))
+    printed = probes.answer(sys.executable, *question, patience=_PATIENCE_SECONDS)
     last = printed.rpartition("\n")[2]
     if not last.startswith("{"):
         raise UsageError(f"OpenVINO crashed or hung when it was asked about its device {wishes.device}")

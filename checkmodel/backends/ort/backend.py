@@ -10,12 +10,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends import tools
+from checkmodel.backends import tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
 from checkmodel.backends.dialect import ParsedFlags
 from checkmodel.backends.nnpa_device import Nnpa, level_of, missing_level, saturates, wants_nnpa
-from checkmodel.backends.ort import dialect, messages, widening
+from checkmodel.backends.ort import dialect, environment, messages, widening
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
@@ -88,13 +88,17 @@ class OrtBackend(Backend):
         if missing := missing_level(self.flags_in_dialect(self.hidden_flags + self.flags)):
             self.flags += (missing[0],)
             self.warnings.append(missing[1])
-        flags = self.flags_in_dialect(self.hidden_flags + self.flags)
+        self._effective = flags = self.flags_in_dialect(self.hidden_flags + self.flags)
         for flag in flags:
             dialect.require_known(flag)
         self._options = self._session_options(flags)
         self.shape_information = flags.value_of("shapeInformation")
         self._nnpa = self._nnpa_settings(flags, config)
         self.simulated = self._nnpa is not None
+        variables.declare(self, environment.surely_read(package))
+        if os.environ.get(environment.OVERRULING) == "1":
+            message = f"{environment.OVERRULING}=1 is not passed on, since it would overrule the flags"
+            self.warnings.append(Notice("option-unused", message))
 
     def _libraries(self) -> list[Path]:
         return sorted(self._package.glob("capi/*pybind11_state*"))
@@ -144,7 +148,7 @@ class OrtBackend(Backend):
 
     def describe_device(self) -> Device | None:
         if self._nnpa:
-            return Nnpa(self._config, self.flags_in_dialect(self.hidden_flags + self.flags))
+            return Nnpa(self._config, self._effective)
         return None if self._options["provider"] == "CPU" else Device(f"the provider {self._options['provider']}")
 
     def settings(self) -> object:
@@ -154,7 +158,8 @@ class OrtBackend(Backend):
 
     def fingerprint(self, job: Job) -> object:
         libraries = [job.digest(path) for path in self._libraries()]
-        return [self.version, libraries, self._custom_ops(job), self.flags, tools.surroundings(job, self.flags, ())]
+        surroundings = [tools.surroundings(job, self.flags, ()), environment.possibly_read()]
+        return [self.version, libraries, self._custom_ops(job), self.flags, surroundings]
 
     def _custom_ops(self, job: Job) -> list[tuple[str, str]]:
         return [(path, job.tool_digest(Path(path))) for path in self._options["libraries"]]
@@ -209,7 +214,7 @@ class OrtBackend(Backend):
         return self._program(job, model)
 
     def _program(self, job: Job, model: Model) -> Program:
-        options = {
+        options: dict[str, Any] = {
             **self._options,
             "model": str(model.path),
             "simulated": self.simulated,
@@ -218,6 +223,7 @@ class OrtBackend(Backend):
         }
         # Some settings act once in a process, such as session.set_denormal_as_zero. Which ones is not documented.
         lasting = [sorted(options["config"].items()), options["provider_options"], self._custom_ops(job)]
+        lasting.append(environment.possibly_read())
         settings = json.dumps([options["provider"], *lasting]) if options["provider"] != "CPU" or any(lasting) else ""
         loader = "checkmodel.backends.ort.loader"
         return Program(loader, options, self._python, fresh_process=False, process_settings=settings)

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("ORT_LOAD_CONFIG_FROM_MODEL", None)  # it would overrule the level and all other options
 
 import numpy as np
 import onnxruntime

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import mmap
 import os
 import re
 import tempfile
@@ -13,6 +12,7 @@ from typing import Any
 
 import onnxruntime
 
+from checkmodel.backends.ort import library
 from checkmodel.values.errors import UsageError
 
 # Rewrite rules can be disabled by name, but the log does not list them.
@@ -59,11 +59,7 @@ def passes(config: tuple[tuple[str, str], ...]) -> list[str]:
 
 @functools.cache
 def library_mentions(key: str) -> bool:
-    for path in Path(onnxruntime.__file__).parent.glob("capi/*onnxruntime*.so*"):
-        with path.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as contents:
-            if contents.find(key.encode(errors="replace") + b"\0") >= 0:
-                return True
-    return False
+    return library.mentions(Path(onnxruntime.__file__).parent, key)
 
 
 def require_config_keys(keys: Iterable[str]) -> None:

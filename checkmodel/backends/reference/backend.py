@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import re
 
+from checkmodel.backends import variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.program import Program
 from checkmodel.graph.model import Model
@@ -32,9 +34,10 @@ class ReferenceBackend(Backend):
             if flag not in ("--float64", "-float64"):
                 raise UsageError(f"the reference backend does not understand {flag}; its only flag is --float64")
         self.version = package_version("onnx") or ""
+        variables.declare(self, variables.matching(variables.NUMPY))
 
     def fingerprint(self, job: Job) -> object:
-        return [self.version, package_version("numpy")]
+        return [self.version, package_version("numpy"), variables.matching(variables.NUMPY)]
 
     def read_failure(self, failure: StageFailure) -> Reading:
         too_new = re.match(r"NotImplementedError: (opset \d+ is too new.*)", failure.output)
@@ -42,4 +45,5 @@ class ReferenceBackend(Backend):
 
     def compile(self, job: Job) -> Program:
         options = {"model": str(job.model.path), "float64": bool(self.flags)}
-        return Program("checkmodel.backends.reference.loader", options, fresh_process=False, computes_with_numpy=True)
+        loader, lasting = "checkmodel.backends.reference.loader", json.dumps(variables.matching(variables.NUMPY))
+        return Program(loader, options, fresh_process=False, process_settings=lasting, computes_with_numpy=True)

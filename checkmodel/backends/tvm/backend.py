@@ -6,7 +6,7 @@ import json
 import shutil
 from pathlib import Path
 
-from checkmodel.backends import tools
+from checkmodel.backends import tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.program import Program
 from checkmodel.backends.tvm import dialect, messages
@@ -18,7 +18,7 @@ from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.results import Notice
 
 _DISTRIBUTION = "apache-tvm"
-_VARIABLES = ("TVM_LIBRARY_PATH",)
+_VARIABLES = rf"TVM_(LIBRARY_PATH|NUM_THREADS|COMPILE_FORCE_FALLBACK)|{variables.OPENMP}"
 
 
 class TvmBackend(Backend):
@@ -39,7 +39,8 @@ class TvmBackend(Backend):
         if not (version and package):
             raise UsageError(f"the tvm backend needs TVM: {install_hint('tvm')}")
         model.require_onnx()
-        self.version, self.variables, self._package = version, _VARIABLES, package
+        self.version, self._package = version, package
+        variables.declare(self, variables.matching(_VARIABLES))
         flags = self.flags_in_dialect(self.flags)
         self._settings, self._level = dialect.read(flags), flags.level or self.default_level
         for name in flags.names_in("disable"):
@@ -55,7 +56,7 @@ class TvmBackend(Backend):
             return None
         importer = [job.digest(path) for path in sorted(self._package.glob("relax/frontend/onnx/*.py"))]
         versions = [self.version, package_version("apache-tvm-ffi")]
-        return [versions, libraries, importer, tools.surroundings(job, (), _VARIABLES)]
+        return [versions, libraries, importer, tools.surroundings(job, (), list(variables.matching(_VARIABLES)))]
 
     def read_failure(self, failure: StageFailure) -> Reading:
         return Reading("unsupported" if messages.is_unsupported(failure.output) else "fault")
@@ -84,4 +85,5 @@ class TvmBackend(Backend):
             "inputs": [port.name for port in signature.inputs],
             "outputs": [(port.name, port.element_type) for port in signature.outputs],
         }
-        return Program("checkmodel.backends.tvm.loader", options, fresh_process=False)
+        lasting = json.dumps(variables.matching(_VARIABLES))
+        return Program("checkmodel.backends.tvm.loader", options, fresh_process=False, process_settings=lasting)

@@ -37,6 +37,13 @@ def test_a_fault_is_diagnosed_and_no_process_touches_the_telemetry(monkeypatch):
     assert culprit["kind"] == "wrong-code" and "mean" in culprit["nodes"]
     alone = subprocess.run(["repro/1/compile.sh"], capture_output=True, text=True, check=True)
     assert float(alone.stdout.split()[-1]) > 0.01 and not Path("used").exists()
+    elsewhere = subprocess.run(
+        [sys.executable, "run_openvino.py", "model.onnx", "CPU", '{"INFERENCE_PRECISION_HINT": "f32"}', "bf16"],
+        cwd="repro/1",
+        capture_output=True,
+        text=True,
+    )
+    assert elsewhere.returncode and "would compute in f32 here" in elsewhere.stderr
     assert subprocess.run([sys.executable, "-c", "import openvino"]).returncode == 9 and Path("used").exists()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bugs import model_with
-from helpers import ADD, EXAMPLE, ROOT, cases, need, outcomes, parse, run, save, suite
+from helpers import ADD, EXAMPLE, ROOT, cases, floats, need, outcomes, parse, run, save, save_data, suite
 
 from checkmodel import UsageError, check
 from checkmodel.backends import registry
@@ -119,3 +119,20 @@ def test_a_reproducer_takes_its_custom_operators_along():
 
 def test_custom_operators_are_among_the_files_of_a_side_that_leaves_its_backend_open():
     assert registry.parse_flags("auto", ("-O3", "--custom-op-library", "ops.so")).paths == ["ops.so"]
+
+
+@pytest.mark.parametrize(
+    ("provider", "config", "words"),
+    [
+        ("cpu", {}, "y is off by up to 1"),
+        ("CUDA", {}, "has no provider CUDA"),
+        ("Azure", {}, "fallback to CPU EP has been explicitly disabled"),
+        ("Azure", {"session.disable_cpu_ep_fallback": "0"}, "AzureExecutionProvider took no node"),
+    ],
+)
+def test_a_reproducers_script_never_falls_back_to_the_cpu(provider, config, words):
+    script = shutil.copy(ROOT / "checkmodel/backends/ort/standalone.py", "session.py")
+    save_data("test_data_set_0", [floats(2, 3)], [floats(2, 3)], names="xy")
+    settings = {"level": 0, "disable": [], "config": config, "provider": provider, "provider_options": {}, "threads": 1}
+    done = subprocess.run([sys.executable, script, save(ADD), json.dumps(settings)], capture_output=True, text=True)
+    assert words in done.stdout + done.stderr and (done.returncode == 0) == bool(done.stdout) == (provider == "cpu")

@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -49,6 +50,9 @@ def test_the_levels_differ_and_a_diagnosis_names_the_pass():
     assert (culprit.passes, culprit.level, result.diagnosis.workaround) == (["FuseOps"], "-O2", "--disable=FuseOps")
     alone = subprocess.run(["repro/1/compile.sh"], capture_output=True, text=True, check=True)
     assert float(alone.stdout.split()[-1]) == 3
+    command = [sys.executable, "run_tvm.py", "model.onnx", json.dumps({"target": {"mcpu": "nonesuch"}})]
+    elsewhere = subprocess.run(command, cwd="repro/1", capture_output=True, text=True)
+    assert elsewhere.returncode and "knows no processor nonesuch" in elsewhere.stderr
 
 
 def test_a_pass_that_does_not_run_at_that_level_makes_no_other_build():

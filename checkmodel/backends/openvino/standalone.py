@@ -1,6 +1,6 @@
 """Runs a model on OpenVINO alone, and prints how far each output is from the expected one.
 
-Usage: python run_openvino.py MODEL DEVICE PROPERTIES, in a folder that has test_data_set_0.
+Usage: python run_openvino.py MODEL DEVICE PROPERTIES PRECISION, in a folder that has test_data_set_0.
 """
 
 import importlib
@@ -17,7 +17,7 @@ def import_openvino() -> Any:
     return importlib.import_module("openvino")
 
 
-def main(model: str, device: str, properties: dict[str, str]) -> None:
+def main(model: str, device: str, properties: dict[str, str], precision: str) -> None:
     import numpy as np
     import onnx
 
@@ -26,6 +26,9 @@ def main(model: str, device: str, properties: dict[str, str]) -> None:
         return {tensor.name: onnx.numpy_helper.to_array(tensor).copy() for tensor in tensors}
 
     compiled = import_openvino().Core().compile_model(model, device, properties)
+    # It picks a precision by the processor, and falls back to another where that lacks the one that was asked for.
+    if (used := compiled.get_property("INFERENCE_PRECISION_HINT").get_type_name()) != precision:
+        sys.exit(f"OpenVINO would compute in {used} here, and the fault was found in {precision}")
     outputs = compiled(read("input"))
     for name, expected in read("output").items():
         if outputs[name].shape != expected.shape:
@@ -35,4 +38,4 @@ def main(model: str, device: str, properties: dict[str, str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]))
+    main(sys.argv[1], sys.argv[2], json.loads(sys.argv[3]), sys.argv[4])

@@ -50,9 +50,13 @@ def main(path: str, settings: dict[str, Any]) -> None:
         tensors = (onnx.load_tensor(str(path)) for path in Path("test_data_set_0").glob(f"{role}_*.pb"))
         return {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
 
+    # TVM takes any name for a processor, and would make generic code.
+    tvm, processor = import_tvm(), settings["target"].get("mcpu", "host")
+    if processor not in ("host", *map(str, tvm.target.codegen.llvm_get_cpu_archlist(tvm.target.Target("llvm")))):
+        sys.exit(f"TVM knows no processor {processor} here")
     model, inputs = onnx.load(path), read("input")
     function = build(imported(model, {name: value.shape for name, value in inputs.items()}), settings)
-    results = function(*(import_tvm().runtime.tensor(inputs[i.name]) for i in model.graph.input if i.name in inputs))
+    results = function(*(tvm.runtime.tensor(inputs[i.name]) for i in model.graph.input if i.name in inputs))
     names = [port.name for port in model.graph.output]
     outputs = dict(zip(names, results if len(names) > 1 else [results], strict=True))
     for name, expected in read("output").items():

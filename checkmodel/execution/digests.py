@@ -16,10 +16,14 @@ import weakref
 from pathlib import Path
 from typing import NamedTuple
 
+from checkmodel.backends import registry
+from checkmodel.backends.api import Backend
+from checkmodel.execution import own_code
 from checkmodel.execution.cache import Cache
 from checkmodel.graph.model import Model
 from checkmodel.system import host, probes
 from checkmodel.system.files import file_digest, value_digest
+from checkmodel.version import VERSION
 
 _WORTH_STORING_BYTES = 2**22
 _SETTLED_SECONDS = 2  # a younger file could change again within the clock's resolution
@@ -67,7 +71,7 @@ def of_tool(path: Path, cache: Cache, mark: bytes = b"", depth: int = 0) -> Tool
     """A program, its shared libraries, and the programs that it names: a script's target, a compiler's linker."""
     own = of_file(path, cache)
     place = [str(path), os.environ.get("LD_LIBRARY_PATH"), os.uname().nodename, host.arch()]
-    key = value_digest(["inspection", of_own_code(), own, mark.hex(), place])
+    key = value_digest(["inspection", _of_this_module(), own, mark.hex(), place])
     hit = cache.get(key)
     found = _Inspection(*hit.info) if hit else _inspect(path, mark)
     if not hit:
@@ -118,3 +122,26 @@ def of_class(kind: type, cache: Cache) -> list[str]:
     modules = [sys.modules.get(base.__module__) for base in kind.__mro__]
     files = filter(None, (getattr(module, "__file__", None) for module in modules))
     return [of_file(Path(name), cache) for name in files if Path(name).is_file()]
+
+
+@functools.cache
+def _of_this_module() -> str:
+    return file_digest(Path(__file__))
+
+
+def of_backend(kind: type[Backend], cache: Cache) -> object:
+    """The code that makes its builds and outputs. A version is not enough: a checkout changes under one number."""
+    modules = [sys.modules.get(base.__module__) for base in kind.__mro__]
+    files = [Path(name) for module in modules if (name := getattr(module, "__file__", None))]
+    if not registry.is_plugin(kind):
+        return [VERSION, _of_code_used_by(files[0].parent)]
+    # Nothing shows which backends' loaders a plug-in borrows.
+    return [VERSION, _of_code_used_by(own_code.BACKENDS), [of_file(path, cache) for path in files if path.is_file()]]
+
+
+@functools.cache
+def _of_code_used_by(folder: Path) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(own_code.used_by(folder)):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()

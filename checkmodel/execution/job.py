@@ -134,8 +134,8 @@ class LocalJob:
         return None if self._wrapper else digest
 
     def _code(self) -> object:
-        plugin = digests.of_class(self._kind, self._request.caches.main) if registry.is_plugin(self._kind) else None
-        return [digests.of_own_code(), plugin, self._request.backend.name, self._request.compiler_id]
+        code = digests.of_backend(self._kind, self._request.caches.main)
+        return [code, self._request.backend.name, self._request.compiler_id]
 
     def cached(self, key: object, build: Callable[[Path], Any], for_any_model: bool = False) -> tuple[Path, Any]:
         caches = self._request.caches

@@ -106,25 +106,6 @@ def _inspect(path: Path, mark: bytes) -> _Inspection:
 
 
 @functools.cache
-def of_own_code() -> str:
-    """checkmodel's source. Its version is not enough: a checkout changes under one number."""
-    digest = hashlib.sha256()
-    for folder, folders, names in os.walk(Path(__file__).parent.parent):
-        folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(names):
-            if name.endswith((".py", ".c")):
-                digest.update(Path(folder, name).read_bytes())
-    return digest.hexdigest()
-
-
-def of_class(kind: type, cache: Cache) -> list[str]:
-    """The modules that define a plug-in's class and its bases."""
-    modules = [sys.modules.get(base.__module__) for base in kind.__mro__]
-    files = filter(None, (getattr(module, "__file__", None) for module in modules))
-    return [of_file(Path(name), cache) for name in files if Path(name).is_file()]
-
-
-@functools.cache
 def _of_this_module() -> str:
     return file_digest(Path(__file__))
 

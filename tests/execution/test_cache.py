@@ -3,12 +3,14 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from helpers import ADD, ROOT, codes, compiles, run, save, script
 
 from checkmodel import check
+from checkmodel.execution import own_code
 
 pytestmark = pytest.mark.usefixtures("standin")
 
@@ -112,11 +114,42 @@ def test_a_wrapper_that_the_user_vouches_for_is_cached_by_that_and_by_its_whole_
     assert [is_cached(*run) for run in runs] == [False, True, False, False]
 
 
-def test_an_edit_to_checkmodel_itself_misses_the_cache():
+def edit(*names):
+    for name in names:
+        with Path("checkmodel", name).open("a") as stream:
+            stream.write("# edited\n")
+
+
+def test_only_an_edit_to_the_code_that_made_an_entry_misses_it(standin):
     shutil.copytree(ROOT / "checkmodel", "checkmodel")  # which `python -m` finds first
-    words = ("-m", save(ADD), "--backend", "ort")
-    assert run(*words).code == 0
-    loader = Path("checkmodel/backends/ort/loader.py")
-    loader.write_text(loader.read_text().replace("    return to_python(value)", "    return to_python(value) * 9"))
-    again = run(*words)
-    assert (again.code, again.json["reference"]["cached"]) == (0, False)
+    words = ("-m", save(ADD), "--ref-backend", "ort", "--test-backend", "onnx-mlir")
+
+    def cached():
+        done = run(*words)
+        assert done.code == 0
+        return done.json["reference"]["cached"], done.json["test"]["cached"]
+
+    assert cached() == (False, False)
+    for layer in ("api", "backends/c", "checking", "cli", "diagnose", "hunt", "report", "suite"):
+        edit(*(path.relative_to("checkmodel") for path in Path("checkmodel", layer).rglob("*.py")))
+    assert cached() == (True, True)
+    edit("backends/ort/loader.py")
+    assert cached() == (False, True)
+    edit("execution/worker.py")
+    assert cached() == (False, False)
+
+
+LOADED_FILES = """
+import sys, checkmodel
+from checkmodel.backends.ort import backend, loader
+from checkmodel.execution import worker
+from checkmodel.nnpa.simulation import simulate
+print(*(module.__file__ for name, module in sys.modules.items() if name.startswith("checkmodel.")), sep="\\n")
+"""
+
+
+def test_a_backends_code_includes_all_that_it_imports_late_or_in_a_worker_and_its_c():
+    loaded = subprocess.run([sys.executable, "-c", LOADED_FILES], capture_output=True, text=True, check=True)
+    assert set(map(Path, loaded.stdout.splitlines())) <= own_code.used_by(own_code.BACKENDS / "ort")
+    compiled = {path.name for path in own_code.used_by(own_code.BACKENDS / "onnx_mlir")}
+    assert {"guest.c", "instructions.c", "zdnn.py"} <= compiled and "harness.c" not in compiled

@@ -120,6 +120,7 @@ def edit(*names):
             stream.write("# edited\n")
 
 
+@pytest.mark.full
 def test_only_an_edit_to_the_code_that_made_an_entry_misses_it(standin):
     shutil.copytree(ROOT / "checkmodel", "checkmodel")  # which `python -m` finds first
     words = ("-m", save(ADD), "--ref-backend", "ort", "--test-backend", "onnx-mlir")

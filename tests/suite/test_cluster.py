@@ -36,6 +36,12 @@ class Cluster:
         """It has a working folder of its own, where the suite's relative paths lead nowhere."""
         return self._start("worker", self.address, *LOOPBACK, "--nthreads", "1", "--no-nanny")
 
+    def size(self):
+        from distributed import Client
+
+        with Client(self.address, set_as_default=False) as client:
+            return len(client.nthreads())
+
     def children(self):
         return set(marked_processes(self.marker)) - {process.pid for process in self.processes}
 
@@ -151,3 +157,40 @@ def test_a_hunt_runs_on_the_workers_and_its_reproducers_come_home(planted, clust
     assert done.code == 1 and (cluster.folder / "compiles").exists() and not Path("compiles").exists()
     assert subprocess.run([Path(culprit["reproducer"], "run.sh")], capture_output=True).returncode == 1
     wait_until(lambda: not cluster.children())
+
+
+FREEZING = """
+import os, pathlib, signal
+from planted import Planted
+
+class Freezing(Planted):
+    name = "standin-freezing"
+
+    def configure(self, model):
+        super().configure(model)
+        # The first Dask worker to get here stops. In a hunt, that is this process's parent.
+        if "MARKER" in os.environ:
+            try:
+                pathlib.Path("frozen").mkdir()
+            except FileExistsError:
+                return
+            os.kill(os.getppid() if "hunt" in pathlib.Path("job").read_text() else os.getpid(), signal.SIGSTOP)
+"""
+
+
+def test_a_worker_that_freezes_costs_a_suite_and_a_hunt_only_a_retry(planted, install_plugin, cluster):
+    install_plugin("standin-freezing", "freezing:Freezing", FREEZING)
+    workers = [cluster.add_worker(), cluster.add_worker()]
+    save(ADD)
+    Path("suite.yaml").write_text("cases: [{model: model.onnx, backend: standin-freezing, test: [-O0, -O1]}]")
+    Path("own.idioms").write_text("shift (float[4,4] x) => (y) <float[4] c> { y = Sub(x, c) }")
+    hunt = ("hunt", "--backend", "standin-freezing", "--idioms", "own.idioms", "--only-given", "--models", 3)
+    wait_until(lambda: cluster.size() == 2)
+    for job in (("suite", "suite.yaml"), hunt):
+        (cluster.folder / "job").write_text(job[0])
+        done = run(*job, "--out", job[0], "--scheduler", cluster.address, "--worker-wait", 3)
+        assert done.code == 0 and "lost" not in done.out, done.out + done.err
+        (cluster.folder / "frozen").rmdir()
+        for worker in workers:
+            worker.send_signal(signal.SIGCONT)
+    assert [case["status"] for case in cases("suite").values()] == ["pass", "pass"]

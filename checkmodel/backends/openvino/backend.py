@@ -87,7 +87,9 @@ class OpenVinoBackend(Backend):
     def standalone(self, job: Job, folder: Path) -> list[Flags]:
         shutil.copyfile(Path(__file__).with_name("standalone.py"), folder / "run_openvino.py")
         properties = json.dumps(self._wishes.properties)
-        return [("python3", "run_openvino.py", job.model.path.name, self._wishes.device, properties, self._found.precision)]
+        return [
+            ("python3", "run_openvino.py", job.model.path.name, self._wishes.device, properties, self._found.precision)
+        ]
 
     def compile(self, job: Job) -> Program:
         signature = tools.plain_signature(self, job, lambda dtype: dtype.name in formats.TYPES.values())

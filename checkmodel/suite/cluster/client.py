@@ -26,12 +26,14 @@ from checkmodel.version import VERSION
 
 _ROLL_CALL_SECONDS = 1
 _MOST_LOSSES = 4
+_LEAST_SILENCE_SECONDS = 3  # several heartbeats
+_ANSWER_SECONDS = 30  # beyond --worker-wait, for a process that is there: a worker first has to import checkmodel
 
 Errand = Callable[[Processes], Any]
 
 
 class Lost(Exception):
-    """A case, or its answer, died with its worker."""
+    """A case, or its answer, died or froze with its worker."""
 
 
 class _Failed(UsageError):
@@ -52,7 +54,11 @@ class Cluster:
             self._client = self._dask.Client(address, timeout=min(patience, 15), set_as_default=False)
         except (OSError, ValueError) as error:
             raise UsageError(f"--scheduler: cannot reach a Dask scheduler at {address}: {error}") from None
+        self._silence = max(patience / 2, _LEAST_SILENCE_SECONDS)  # after which a worker counts as frozen
+        self._identities: dict[str, Any] = {}  # None until that worker has answered
         self._usable: list[str] = []
+        self._stranded: set[str] = set()  # the keys of the tasks on frozen workers
+        self._next_roll_call = 0.0
         self.arch, self.threads = "", 1
 
     def __enter__(self) -> Cluster:
@@ -66,44 +72,84 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         with contextlib.suppress(Exception):  # the scheduler may be gone
             if self._client.status == "running":
-                self._client.run(cluster_worker.finish, self._client.id, on_error="ignore", callback_timeout=10)
+                self._client.run(
+                    cluster_worker.finish, self._client.id, workers=self._usable, on_error="ignore", callback_timeout=10
+                )
+        with contextlib.suppress(Exception):
             self._client.close(timeout=10)
 
     def _await_workers(self) -> None:
         deadline = time.monotonic() + self._patience
         while True:
-            try:
-                answers = self._client.run(
-                    cluster_worker.identify, on_error="return", callback_timeout=self._patience + 30
-                )
-                threads = self._client.nthreads()
-            except Exception as error:  # Dask's errors share no base class
-                raise UsageError(f"--scheduler: lost the scheduler at {self._address}: {error}") from None
+            threads = self._roll_call()
+            answers = self._identities.copy()
             usable = {
                 worker: answer[1]
                 for worker, answer in answers.items()
-                if isinstance(answer, (tuple, list)) and answer[0] == VERSION
+                if worker in threads and isinstance(answer, (tuple, list)) and answer[0] == VERSION
             }
             arches = sorted({*usable.values(), *filter(None, [self.arch])})
             if len(arches) > 1:
                 raise UsageError(f"--scheduler: the workers mix {' and '.join(arches)}; use one cluster for each")
-            if usable:
+            asked = [worker for worker, answer in answers.items() if answer is None]
+            is_late = time.monotonic() > deadline + (_ANSWER_SECONDS if asked else 0)
+            # The first time, all that can answer are heard, since their number decides how many jobs there are.
+            if usable and (self.arch or is_late or threads.keys().isdisjoint(asked)):
                 self._usable, self.arch = list(usable), arches[0]
-                self.threads = sum(threads.get(worker, 1) for worker in usable)
+                self.threads = sum(threads[worker] for worker in usable)
+                self._next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
                 return
-            if time.monotonic() > deadline:
-                found = f"none of its {len(answers)} has checkmodel {VERSION}" if answers else "it has none"
+            if is_late:
+                found = (
+                    f"none of its {len(threads)} has checkmodel {VERSION}" if threads else "it has none that answers"
+                )
                 raise UsageError(
                     f"--scheduler: no usable worker at {self._address} after {self._patience:g} s: {found}"
                 )
-            time.sleep(0.25)
+            time.sleep(0.05 if asked else 0.25)
+
+    def _roll_call(self) -> dict[str, int]:
+        """The threads of each worker that is not frozen. A new one is asked who it is, and not waited for."""
+        try:
+            workers = self._client.run_on_scheduler(
+                cluster_worker.roll_call, callback_timeout=self._patience + _ANSWER_SECONDS
+            )
+        except Exception as error:  # Dask's errors share no base class
+            raise UsageError(f"--scheduler: lost the scheduler at {self._address}: {error}") from None
+        for worker in self._identities.copy().keys() - workers.keys():
+            self._identities.pop(worker, None)
+        live, stranded = {}, set()
+        for worker, (silence, threads, keys) in workers.items():
+            if silence > self._silence:
+                stranded.update(keys)
+                continue
+            live[worker] = threads
+            if worker not in self._identities:
+                self._identities[worker] = None
+                threading.Thread(target=self._identify, args=(worker,), daemon=True).start()
+        self._stranded = stranded
+        return live
+
+    def _identify(self, worker: str) -> None:
+        try:
+            self._identities[worker] = self._client.run(cluster_worker.identify, workers=[worker])[worker]
+        except OSError:  # it was out of reach, so the next roll call asks again
+            self._identities.pop(worker, None)
+        except Exception as error:  # such as that it lacks checkmodel
+            self._identities[worker] = error
+
+    def _wait(self, woken: threading.Event) -> None:
+        woken.wait(_ROLL_CALL_SECONDS)
+        woken.clear()
+        if time.monotonic() >= self._next_roll_call:
+            self._await_workers()
 
     def run(self, tasks: Sequence[Task], jobs: int | None) -> Iterator[tuple[Task, Result | None]]:
         """Only a few cases are on their way at a time, since each carries its model."""
         waiting = list(reversed(tasks))
         running: dict[Any, tuple[Task, list[str]]] = {}
         losses: Counter[str] = Counter()
-        woken, next_roll_call = threading.Event(), time.monotonic() + _ROLL_CALL_SECONDS
+        woken = threading.Event()
         while waiting or running:
             while waiting and len(running) < (jobs or 2 * self.threads):
                 task = waiting.pop()
@@ -112,11 +158,7 @@ class Cluster:
                     running[self._submit(errand, woken)] = (task, self._usable)
                 except (UsageError, OSError) as error:
                     yield task, error_result(error, task.case.model)
-            woken.wait(_ROLL_CALL_SECONDS)
-            woken.clear()
-            if time.monotonic() >= next_roll_call:
-                self._await_workers()
-                next_roll_call = time.monotonic() + _ROLL_CALL_SECONDS
+            self._wait(woken)
             for future, (task, workers) in list(running.items()):
                 if self._may_yet_finish(future, workers):
                     continue
@@ -134,19 +176,22 @@ class Cluster:
                 yield task, result
 
     def call(self, errand: Errand) -> Any:
-        """What it returns on a worker. Several threads may call this at once. Raises Lost."""
-        woken = threading.Event()
-        future, workers = self._submit(errand, woken), self._usable
-        try:
-            while not woken.wait(5 * _ROLL_CALL_SECONDS) and self._may_yet_finish(future, workers):
-                self._await_workers()
-            return self._answer(future)
-        finally:
-            future.release()
+        """What it returns on a worker. Several threads may call this at once. Raises Lost if it is lost every time."""
+        for _ in range(_MOST_LOSSES):
+            woken = threading.Event()
+            future, workers = self._submit(errand, woken), self._usable
+            try:
+                while self._may_yet_finish(future, workers):
+                    self._wait(woken)
+                with contextlib.suppress(Lost):
+                    return self._answer(future)
+            finally:
+                future.release()
+        raise Lost
 
     def _may_yet_finish(self, future: Any, workers: list[str]) -> bool:
-        """Dask lets a task whose workers are all gone wait for ever."""
-        return not future.done() and not set(workers).isdisjoint(self._usable)
+        """Dask lets a task wait for ever if its workers are all gone, and for minutes if its own is frozen."""
+        return not future.done() and future.key not in self._stranded and not set(workers).isdisjoint(self._usable)
 
     def _submit(self, errand: Errand, woken: threading.Event) -> Any:
         # As one callable: Dask would search separate arguments for keys of its own.

@@ -1,4 +1,4 @@
-"""What runs on a Dask worker."""
+"""What runs on a Dask worker, or on its scheduler."""
 
 from __future__ import annotations
 
@@ -43,6 +43,18 @@ def finish(client: str) -> None:
     # It stays in the table, closed, so that a task which starts late starts no child.
     with _lock:
         _runs.setdefault(client, Processes()).close()
+
+
+def roll_call(dask_scheduler: Any) -> dict[str, tuple[float, int, list[Any]]]:
+    """For each worker: the seconds since its last heartbeat, its threads, and the keys of its tasks.
+
+    The scheduler answers at once, where a worker that is frozen never would.
+    """
+    now = importlib.import_module("distributed.metrics").time()
+    return {
+        address: (now - worker.last_seen, worker.nthreads, [task.key for task in worker.processing])
+        for address, worker in dask_scheduler.workers.items()
+    }
 
 
 def _is_connected(client: str, dask_scheduler: Any) -> bool:

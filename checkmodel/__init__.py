@@ -10,6 +10,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from checkmodel.api.assertions import assert_close
     from checkmodel.api.one_check import check
+    from checkmodel.api.session import Session
     from checkmodel.backends.api import Backend, Job, Reading
     from checkmodel.backends.device import Device, NumberFormat
     from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
@@ -36,6 +37,7 @@ __all__ = [
     "Program",
     "Reading",
     "Result",
+    "Session",
     "Snapshot",
     "StageFailure",
     "Tensor",
@@ -49,6 +51,7 @@ __all__ = [
 _HOMES = {
     "api.assertions": ("assert_close",),
     "api.one_check": ("check",),
+    "api.session": ("Session",),
     "backends.api": ("Backend", "Job", "Reading"),
     "backends.device": ("Device", "NumberFormat"),
     "backends.dialect": ("Dialect", "Flag", "ParsedFlags"),

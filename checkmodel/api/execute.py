@@ -10,7 +10,7 @@ from pathlib import Path
 
 from checkmodel.backends.choice import AUTO
 from checkmodel.checking.bisecting import bisect_verdict
-from checkmodel.checking.checker import Checked, check_case
+from checkmodel.checking.checker import Checked, Checker, check_case
 from checkmodel.execution.runner import Runner
 from checkmodel.report import json_file
 from checkmodel.system.cleanup import scratch_place
@@ -29,13 +29,18 @@ def execute(
     pictures: bool = False,
     inspect: Callable[[Checked], None] | None = None,
     save_in: Path | None = None,
+    checker: Checker | None = None,
 ) -> Result:
-    """Check and diagnose. `save_in` is the default of --save-ref. Bad input raises UsageError or OSError."""
+    """Check and diagnose. Bad input raises UsageError or OSError.
+
+    `save_in` is the default of --save-ref, and `checker` has the case's builds if they are loaded already.
+    """
     started = time.monotonic()
     sought = _sought(case) if case.bisect_for else None
     with scratch_place() as scratch:
         saving = replace(case, save_ref=case.save_ref or save_in)
-        checked = check_case(saving, runner, scratch, pictures or bool(case.html or case.json))
+        pictures = pictures or bool(case.html or case.json)
+        checked = checker.check(saving, scratch, pictures) if checker else check_case(saving, runner, scratch, pictures)
         if inspect:
             inspect(checked)
         result = replace(checked.result, command=_command(case, checked.result))

@@ -32,6 +32,13 @@ from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Notice, Result, SideSummary
 from checkmodel.values.terms import Role
 
+# What a checker settles once. Its checks may differ in every other field.
+BUILD_FIELDS = (
+    *("model", "test_model", "form", "pin_random", "skip_ref"),
+    *("ref", "test", "extra", "backend", "ref_backend", "test_backend", "ref_compiler", "test_compiler", "compiler_id"),
+    *("timeout", "cache_dir", "no_cache", "cache_ref_model", "cache_test_model", "log_level"),
+)
+
 
 class Checked(NamedTuple):
     """Without a plan and evidence, a side failed before the check had any inputs."""
@@ -54,6 +61,7 @@ class Checker:
             self._plan = make_plan(set_up(case, runner, scratch))
         except SideFailed as error:
             self._plan = error
+        self._stamps = self._model_stamps() if stays_loaded else {}
 
     def __enter__(self) -> Checker:
         return self
@@ -72,9 +80,11 @@ class Checker:
         if isinstance(plan := self._plan, Plan):
             list(two_at_a_time(self._session(plan, role).load for role in plan.backends.by_role()))
 
-    def check(self, case: Case, pictures: bool = False) -> Checked:
-        """`case` may differ from the checker's own in all that does not change the builds."""
-        checked = self._check(case, pictures)
+    def check(self, case: Case, scratch: Path, pictures: bool = False) -> Checked:
+        """`case` has the BUILD_FIELDS of the checker's own. `scratch` is for this check alone."""
+        if self._stamps and (changed := self._stamps.items() - self._model_stamps().items()):
+            raise UsageError(f"{min(changed)[0]} has changed since it was built, so it needs a new Session")
+        checked = self._check(case, scratch, pictures)
         failure, simulation = checked.result.failure, checked.plan and checked.plan.backends.simulation
         if not (failure and failure.unsupported and simulation):
             return checked
@@ -83,18 +93,18 @@ class Checker:
             if self._simulation is None:
                 self._simulation = Checker(simulation, self._runner, self._scratch / "simulation", self._stays_loaded)
             notice = choice.simulating_unsupported(failure.message)
-            simulated = self._simulation._check(case, pictures, [notice])
+            simulated = self._simulation._check(case, scratch / "simulation", pictures, [notice])
         except UsageError:
             return checked
         return checked if simulated.result.failure else simulated
 
-    def _check(self, case: Case, pictures: bool, notices: Sequence[Notice] = ()) -> Checked:
+    def _check(self, case: Case, scratch: Path, pictures: bool, notices: Sequence[Notice] = ()) -> Checked:
         if isinstance(self._plan, SideFailed):
             error = self._plan
             reference, test = (error.side, None) if error.failure.side == "reference" else (None, error.side)
             result = replace(_heading(case), reference=reference, test=test, failure=error.failure)
             return Checked(verdict(result, Demands()))
-        plan = replace(self._plan, case=case)
+        plan = replace(self._plan, case=case, scratch=scratch)
         if case.golden is not None:
             plan = replace(plan, backends=plan.backends._replace(reference=None))
         stored = stored_reference(plan)
@@ -109,6 +119,11 @@ class Checker:
         test_side = self._side(plan, "test")
         evidence = run_check(source, reference_side, test_side, Yardstick(rules, plan, pictures), context)
         return Checked(evidence.result, plan, evidence, source.no_diagnosis or test_side.no_diagnosis)
+
+    def _model_stamps(self) -> dict[Path, tuple[int, int]]:
+        models = (self._plan.model, self._plan.test_model) if isinstance(self._plan, Plan) else ()
+        files = {path: path.stat() for model in models for path in (model.origin, *model.files)}
+        return {path: (status.st_size, status.st_mtime_ns) for path, status in files.items()}
 
     def _side(self, plan: Plan, role: Role) -> Side:
         return CompiledSide(plan, self._session(plan, role), self._stays_loaded)
@@ -136,7 +151,7 @@ def _heading(case: Case, warnings: Sequence[Notice] = ()) -> Result:
 
 def check_case(case: Case, runner: Runner, scratch: Path, pictures: bool = False) -> Checked:
     with Checker(case, runner, scratch) as checker:
-        return checker.check(case, pictures)
+        return checker.check(case, scratch, pictures)
 
 
 def identities(case: Case, runner: Runner, scratch: Path) -> dict[Role, str | None]:

@@ -30,10 +30,12 @@ def execute(
     inspect: Callable[[Checked], None] | None = None,
     save_in: Path | None = None,
     checker: Checker | None = None,
+    is_public: bool = False,
 ) -> Result:
     """Check and diagnose. Bad input raises UsageError or OSError.
 
     `save_in` is the default of --save-ref, and `checker` has the case's builds if they are loaded already.
+    `is_public` says that checkmodel drew the model and its inputs.
     """
     started = time.monotonic()
     sought = _sought(case) if case.bisect_for else None
@@ -48,7 +50,7 @@ def execute(
             from checkmodel.diagnose.run import diagnose
 
             scratch.mkdir(exist_ok=True)
-            result = replace(result, diagnosis=diagnose(checked, scratch))
+            result = replace(result, diagnosis=diagnose(checked, scratch, is_public))
     bisect = None if sought is None else bisect_verdict(result, sought)
     return replace(result, bisect=bisect, seconds=round(time.monotonic() - started, 3))
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from checkmodel.backends import registry
-from checkmodel.backends.traces import Snapshot
+from checkmodel.backends.traces import Snapshot, Trace
 from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.observations import Condition, Observation, mismatches, same_failure_as
 from checkmodel.diagnose.experiments.runs import Experiments
@@ -29,6 +29,18 @@ class GuiltyPass(NamedTuple):
     evidence: str
     before: Snapshot | None = None
     after: Snapshot | None = None
+    earlier_runs: int = 0  # of the same pass, which changed the IR too
+
+    def found_in(self, trace: Trace) -> dict[str, Snapshot]:
+        """Its IR before and after, in the trace of a model that differs from the culprit only in its values."""
+        snapshots = trace.snapshots
+        if self.after is None:
+            return {"before": snapshots[-1]} if snapshots and trace.failed_in == self.name else {}
+        runs = [at for at, snapshot in enumerate(snapshots) if snapshot.after == self.after.after]
+        if len(runs) <= self.earlier_runs:
+            return {}
+        at = runs[self.earlier_runs]
+        return ({"before": snapshots[at - 1]} if self.before and at else {}) | {"after": snapshots[at]}
 
 
 @dataclass(eq=False)
@@ -50,6 +62,7 @@ class Finding:
     own_cure: list[str] | None = None  # the one that acts in the guilty pass, once that is known
     guilty_pass: GuiltyPass | None = None
     reproducer: str | None = None
+    private_data: list[str] = field(default_factory=list)  # in the reproducer
 
     @property
     def sites(self) -> list[list[pb.NodeProto]]:
@@ -105,6 +118,7 @@ class Finding:
                 for cure in sorted(self.cures or (), key=lambda cure: cure != self.best_cure)
             ],
             sites=[[node.name for node in site] for site in self.sites] if self.elsewhere else [],
+            private_data=self.private_data,
         )
 
     def _flags(self) -> list[str]:

@@ -98,7 +98,7 @@ def problem_of(plan: Plan, evidence: Evidence, swapped: bool, data_set: Evidence
     rules = evidence.yardstick.rules_for(trial)
     tight = usual_rules({name: Usual.of(value) for name, value in expected.items()}, rules.orders)
     convert = functools.partial(paired_outputs, plan, expected)
-    whole = Candidate(("whole", swapped), trusted, build, expected, rules, tight, convert)
+    whole = Candidate(("whole", swapped), trusted, build, expected, rules, tight, convert, is_whole=True)
     outcome = as_of_run(outcome, evidence.result.failing_run)
     outcome, sound = (replace(side, outputs=side.outputs[trial:]) for side in (outcome, sound))
     return Problem(

@@ -16,8 +16,9 @@ from checkmodel.checking.sources.samples import SampleSource
 from checkmodel.diagnose.experiments.budget import Budget, OutOfTime
 from checkmodel.diagnose.experiments.rechecks import excerpt_of
 from checkmodel.diagnose.experiments.runs import Experiments
-from checkmodel.diagnose.findings import Findings, Way, whole_failure
+from checkmodel.diagnose.findings import Finding, Findings, Way, whole_failure
 from checkmodel.diagnose.problem import problem_of, reference_is_suspect
+from checkmodel.diagnose.reproducer.privacy import with_drawn_values
 from checkmodel.diagnose.reproducer.writer import write_reproducer
 from checkmodel.diagnose.triage import triage
 from checkmodel.diagnose.ways import build_failure, narrow_format, unsteady, wrong_code, wrong_reference
@@ -36,7 +37,8 @@ WAYS: dict[Way, Callable[[Experiments, Findings], Way | None]] = {
 _GRACE_SECONDS = 10  # to check the reproducers of a diagnosis that was cut short
 
 
-def diagnose(checked: Checked, scratch: Path) -> Diagnosis:
+def diagnose(checked: Checked, scratch: Path, is_public: bool = False) -> Diagnosis:
+    """`is_public` says that checkmodel drew the model and its inputs, so that a reproducer may hold them."""
     _, plan, evidence, no_diagnosis = checked
     if plan is None or evidence is None:
         return Diagnosis(notes=["it failed before the check had any inputs, so there is nothing to run again"])
@@ -56,9 +58,8 @@ def diagnose(checked: Checked, scratch: Path) -> Diagnosis:
     if findings.is_unsteady:
         unsteady.name_the_kind(findings)
     if may_finish and plan.case.reproducer:
-        budget.allow_at_least(_GRACE_SECONDS)
         with contextlib.suppress(KeyboardInterrupt):
-            _write_reproducers(experiments, findings, plan.case.reproducer)
+            _write_reproducers(experiments, findings, plan.case.reproducer, is_public)
     budget.announce("")
     return Diagnosis(
         culprits=[finding.culprit() for finding in findings.culprits],
@@ -119,10 +120,10 @@ def _justified_atol(findings: Findings) -> float | None:
     return round_up(max(needed + [judgement.justified_atol or 0 for judgement in judgements]))
 
 
-def _write_reproducers(experiments: Experiments, findings: Findings, root: Path) -> None:
+def _write_reproducers(experiments: Experiments, findings: Findings, root: Path, is_public: bool) -> None:
     for number, finding in enumerate(findings.culprits, 1):
         try:
-            finding.reproducer = write_reproducer(experiments, findings.problem, finding, root)
+            _write_least_private(experiments, findings, finding, root, is_public)
             cause = "it did not fail the same way when it was checked"
         except OutOfTime:
             cause = "the budget ran out before it could be checked"
@@ -130,3 +131,16 @@ def _write_reproducers(experiments: Experiments, findings: Findings, root: Path)
             cause = describe_os_error(error) if isinstance(error, OSError) else "that needs onnx 1.13 or later"
         if finding.reproducer is None:
             findings.notes.append(f"culprit {number} has no reproducer: {cause}")
+        elif finding.private_data:
+            findings.notes.append(f"{finding.reproducer} holds private data: {'; '.join(finding.private_data)}")
+
+
+def _write_least_private(
+    experiments: Experiments, findings: Findings, finding: Finding, root: Path, is_public: bool
+) -> None:
+    experiments.budget.allow_at_least(_GRACE_SECONDS)
+    for shown in [finding] if is_public else with_drawn_values(experiments, findings, finding):
+        experiments.budget.allow_at_least(_GRACE_SECONDS)
+        if folder := write_reproducer(experiments, findings.problem, shown, root):
+            finding.reproducer, finding.private_data = folder, shown.private_data
+            return

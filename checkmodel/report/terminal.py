@@ -40,6 +40,7 @@ def render(result: Result, colour: bool = False, brief: bool = False) -> str:
     parts = []
     if not (brief and result.passed):
         parts = [_setting(result), _sets(result), _table(result), *_samples(result), *_details(result)]
+    parts.insert(0, [("yellow", f"Private data: {text}") for text in words.private_data(result)])
     parts.append([("", line) for line in table(words.timing_facts(result))])
     parts.append(warning_lines(result.warnings))
     if result.diagnosis:

@@ -289,6 +289,11 @@ def _site(nodes: list[str]) -> str:
     return f"{nodes[0]} to {nodes[-1]}" if len(nodes) > 2 else " with ".join(nodes)
 
 
+def private_data(result: Result) -> list[str]:
+    culprits = result.diagnosis.culprits if result.diagnosis else []
+    return [f"{own.reproducer} holds {'; '.join(own.private_data)}" for own in culprits if own.private_data]
+
+
 def culprit_facts(culprit: Culprit) -> list[tuple[str, str]]:
     operators = culprit.operators or [""] * len(culprit.nodes)
     nodes = [

@@ -232,6 +232,7 @@ class Culprit:
     pass_evidence: str = ""  # why those, or why none
     cures: list[str] = field(default_factory=list)  # flags with which the reduced model is right; each does alone
     sites: list[list[str]] = field(default_factory=list)  # `nodes`, place by place, if there are several
+    private_data: list[str] = field(default_factory=list)  # what its reproducer holds of the user's
 
 
 @dataclass(frozen=True)

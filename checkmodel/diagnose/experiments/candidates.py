@@ -29,6 +29,7 @@ class Candidate:
     rules: Rules  # the user's tolerances
     tight: Rules
     convert: Callable[[Values], Values]  # the suspect's outputs, in the names and types of `expected`
+    is_whole: bool = False
 
     @property
     def has_two_models(self) -> bool:

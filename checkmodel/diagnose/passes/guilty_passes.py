@@ -34,6 +34,9 @@ def _find_stage(experiments: Experiments, findings: Findings, finding: Finding) 
         if trace := trace_of(experiments, finding.guilt.backend, finding.candidate):
             stages = StageSearch(experiments, findings.problem, finding, trace)
             finding.guilty_pass = guilty = stages.find()
+            if guilty.after:
+                earlier = [snapshot.after for snapshot in trace.snapshots[: trace.snapshots.index(guilty.after)]]
+                finding.guilty_pass = guilty._replace(earlier_runs=earlier.count(guilty.after.after))
             if guilty.name:
                 finding.own_cure = next((cure for cure in finding.cures or () if stages.acts_in(cure, guilty)), [])
     except Unanswered as error:

@@ -24,6 +24,7 @@ def summary(
     kind, evidence = finding.judgement.kind, finding.judgement.evidence
     paragraphs = [
         f"# Reproducer: {kind}",
+        *_private_data(finding),
         f"In the check that found it, {KIND_MEANINGS[kind]}.",
         "\n".join(f"- {fact}" for fact in _facts(problem, finding, result)),
         "What happens:",
@@ -40,6 +41,13 @@ def summary(
         f"`{FIRST_DATA_SET}/` holds the inputs and the expected outputs, in ONNX's test-data layout.",
     ]
     return "\n\n".join(paragraphs) + "\n"
+
+
+def _private_data(finding: Finding) -> list[str]:
+    if not finding.private_data:
+        return []
+    warning = "**This folder holds private data**, because no drawn values were found that show the same fault."
+    return [f"{warning} Before you post it, be sure that you may share:", _block(finding.private_data)]
 
 
 def _facts(problem: Problem, finding: Finding, result: Result) -> Iterator[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import os
@@ -14,11 +15,13 @@ from pathlib import Path
 from checkmodel.backends.api import Backend
 from checkmodel.checking.checker import check_case
 from checkmodel.checking.plan.interface import element_types
+from checkmodel.diagnose.experiments.budget import OutOfTime
 from checkmodel.diagnose.experiments.candidates import Build
-from checkmodel.diagnose.experiments.questions import Unanswered, ask
+from checkmodel.diagnose.experiments.questions import Unanswered, ask, trace_of
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.problem import Problem
+from checkmodel.diagnose.reproducer.annotations import without_annotations
 from checkmodel.diagnose.reproducer.summary import summary
 from checkmodel.graph import native, walk
 from checkmodel.graph.model import Model, load
@@ -68,7 +71,7 @@ class _Writer:
 
     def write_files(self) -> None:
         first, second = self._builds
-        is_whole = first.model() in (self._plan.model, self._plan.test_model)
+        is_whole = self._finding.candidate.is_whole
         # Parts of two models may read different values, and a check gives both the same ones.
         inputs = first.inputs | ({} if is_whole else _without(second.inputs, first.inputs))
         for build, name in zip(self._builds[: 1 + self._paired], self._names, strict=False):
@@ -141,20 +144,15 @@ class _Writer:
 
     def write_for_the_tracker(self) -> list[str]:
         """What needs no checkmodel: the IR around the guilty pass, and the compiler's commands, which it returns."""
-        guilty, backend, folder = self._finding.guilty_pass, self._guilty, self._folder
-        for name, snapshot in (("before", guilty.before), ("after", guilty.after)) if guilty else ():
-            if snapshot:
-                shutil.copyfile(snapshot.path, folder / f"{name}{Path(snapshot.path).suffix}")
+        backend, folder = self._guilty, self._folder
         path = folder / self._names[self._paired and not self.is_swapped]
         try:
             with scratch_folder() as scratch:
-                model, inputs = load(path, scratch), self._finding.candidate.suspect.inputs
-                commands = ask(
-                    self._experiments,
-                    backend,
-                    Build(lambda: model, inputs),
-                    lambda own, job: own.standalone(job, folder),
-                )
+                model = load(path, scratch)
+                build = Build(lambda: model, self._finding.candidate.suspect.inputs)
+                commands = ask(self._experiments, backend, build, lambda own, job: own.standalone(job, folder))
+                with contextlib.suppress(Unanswered, OutOfTime):
+                    self._write_ir(build)
         except Unanswered:
             return []
         portable = dict(zip(backend.given_flags, self._portable(backend, Path()), strict=True))
@@ -162,6 +160,15 @@ class _Writer:
         if lines:
             self._write_shell("compile.sh", [backend], ["set -e", *lines])
         return lines
+
+    def _write_ir(self, written: Build) -> None:
+        """It is printed anew, because the diagnosis's own holds the real weights and the model's annotations."""
+        guilty = self._finding.guilty_pass
+        if guilty is None or not (guilty.before or guilty.after):
+            return
+        trace = trace_of(self._experiments, self._guilty, replace(self._finding.candidate, suspect=written))
+        for name, snapshot in guilty.found_in(trace).items() if trace else ():
+            shutil.copyfile(snapshot.path, self._folder / f"{name}{Path(snapshot.path).suffix}")
 
     def _write_shell(self, name: str, sides: list[Backend], lines: list[str]) -> None:
         variables = {name: os.environ[name] for side in sides for name in side.variables if name in os.environ}
@@ -189,11 +196,11 @@ def _write_model(model: Model, path: Path, unread_inputs: Values) -> None:
     outside = sum(
         external.extent_of(item).length for item in filter(external.is_external, walk.all_tensors(model.proto))
     )
-    proto = walk.copy_of(model.proto)
+    proto = without_annotations(model.proto)
     for name, value in unread_inputs.items():
         proto.graph.input.add(name=name, type=type_of(value))
     written = write_copy(proto, model, path, embed=True)
-    text = native.to_text(written.proto if outside <= _LARGEST_PRINTED_BYTES else model.proto)
+    text = native.to_text(written.proto if outside <= _LARGEST_PRINTED_BYTES else without_annotations(model.proto))
     path.with_suffix(".onnxtext").write_text(text + "\n", encoding="utf-8")
 
 

@@ -73,7 +73,7 @@ def _diagnosed(screen: Screen, alarm: Screened, about: Examination, runs: int | 
             triage.check_of(screen, alarm), diagnose=True, reproducer=folder, budget=budget, n_iteration=runs
         )
         try:
-            result = execute(case, screen.runner, pictures=True, inspect=triage.require_failure)
+            result = execute(case, screen.runner, pictures=True, inspect=triage.require_failure, is_public=True)
         finally:
             if time.monotonic() >= screen.runner.deadline:  # what timed out then is no hang, and no culprit
                 raise OutOfTime

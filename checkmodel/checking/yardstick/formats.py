@@ -34,9 +34,7 @@ def narrow_format(setup: Setup) -> NarrowFormat | None:
     for backend in setup.backends.by_role().values():
         device = backend.describe_device()
         if device and (number_format := device.number_format):
-            known = dtypes.BY_NAME.get(number_format.name.lower())
-            epsilon = number_format.epsilon or (known.epsilon if known else 1.0)
-            found.append(NarrowFormat(number_format.name, epsilon, True, number_format.rounds_once))
+            found.append(NarrowFormat(number_format.name, number_format.epsilon, True, number_format.rounds_once))
     if setup.test_model is not setup.model and (converted := _conversion(setup.model, setup.test_model)):
         found = [narrow._replace(on_device=False, rounds_once=False) for narrow in found]
         found.append(NarrowFormat(converted.name, converted.epsilon))

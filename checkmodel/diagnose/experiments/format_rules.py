@@ -62,7 +62,7 @@ def too_large(value: Value, narrow: NumberFormat) -> Array:
 
 
 def _least(value: Value, narrow: NumberFormat) -> float:
-    return max(Usual.of(value, narrow.epsilon or 0).surely_rounding, narrow.smallest) if epsilon_of(value) else 0.0
+    return max(Usual.of(value, narrow.epsilon).surely_rounding, narrow.smallest) if epsilon_of(value) else 0.0
 
 
 def _rules(candidate: Candidate, allowances: Mapping[str, Allowance]) -> Rules:

@@ -15,7 +15,7 @@ def without_annotations(model: pb.ModelProto) -> pb.ModelProto:
     bare = walk.copy_of(model)
     bare.DiscardUnknownFields()
     for field in _OF_A_MODEL:
-        bare.ClearField(field)  # type: ignore[arg-type]
+        bare.ClearField(field)
     nodes = list(walk.all_nodes(bare))
     graphs = [bare.graph, *(body for node in nodes for body in walk.bodies(node))]
     parts: list[Any] = [bare, *bare.functions, *graphs, *nodes, *walk.all_tensors(bare)]

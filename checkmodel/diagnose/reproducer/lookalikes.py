@@ -13,6 +13,7 @@ from checkmodel.tensors.tensor import Tensor
 
 Spread = Literal["alike", "even"]  # as the real elements are spread, or over all of their range
 SPREADS: tuple[Spread, ...] = ("alike", "even")
+_SEED = 0x10CA11CE  # not one that a user's own values may have been drawn with
 _SAMPLED = 2**12
 _LARGEST_COUNT = 2**23  # above it, every float32 is a whole number
 _CAST_RTOL, _CAST_ATOL = 2.0**-7, 2.0**-22  # what bfloat16 does to any number, and float16 to a tiny one
@@ -63,7 +64,7 @@ class Lookalikes:
             words = [self._word(text) for text in tensor.stored().flat]
             return Tensor(tensor.dtype, tensor.shape, np.array(words, object))
         number = self.number_of(tensor)
-        original, generator = self._originals[number][0], np.random.default_rng(number)
+        original, generator = self._originals[number][0], np.random.default_rng([_SEED, number])
         numbers = original.numbers().reshape(-1).copy()
         places = _is_ordinary(original, numbers)
         for part in (numbers.real, numbers.imag) if original.dtype.kind == "complex" else (numbers,):
@@ -79,7 +80,7 @@ class Lookalikes:
 
 def _draw(real: Array, generator: np.random.Generator, spread: Spread) -> Array:
     """It has about as many zeros and ties as `real`, in other places."""
-    if real.dtype.kind != "f" or ((real == np.round(real)).all() and np.abs(real).max() < _LARGEST_COUNT):
+    if real.dtype.kind != "f" or ((real == np.round(real)).all() and float(np.abs(real).max()) < _LARGEST_COUNT):
         # From the bottom up, so that an index stays in range and a divisor is never 0.
         low, high = int(real.min()), int(real.max())
         kind = np.uint64 if real.dtype == np.uint64 else np.int64

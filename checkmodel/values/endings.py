@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from checkmodel.values.results import Failure, InputSet, OutputResult, Result
 from checkmodel.values.text import listing, printable_lines, round_up
@@ -63,6 +63,10 @@ class Ending:
     def foresees_failure(self) -> bool:
         return self.unsteady or self.outcome not in ("pass", "skipped")
 
+    @property
+    def names_its_sets(self) -> bool:
+        return any(extent.sets for extent in self.outputs.values())
+
     def is_like(self, other: Ending) -> bool:
         return (self.outcome, self.how) == (other.outcome, other.how)
 
@@ -96,6 +100,14 @@ def ending_of(result: Result) -> Ending:
         extents[measure.output].losses[measure.name] = round_up(measure.loss)
     missed = {f"{measure.output}: {measure.name}" for measure in result.measures if not measure.passed}
     return Ending("mismatch", listing(sorted({*map(_difference, failed), *missed}), 50), extents)
+
+
+def comparable_with(before: Ending, result: Result) -> Ending:
+    """Format 1 numbered further trials that were drawn otherwise, so only the first of them can be run again."""
+    is_numbered = any(extent.trials for extent in before.outputs.values()) and not before.names_its_sets
+    if is_numbered and any(own.name for own in result.input_sets) and not result.thorough:
+        result = replace(result, outputs=[output for output in result.outputs if not output.trial])
+    return ending_of(result)
 
 
 def _extent(wrong: list[OutputResult], has_trials: bool, sets: list[InputSet]) -> Extent:

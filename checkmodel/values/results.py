@@ -287,6 +287,7 @@ class Result:
     report: str = field(default="", compare=False)  # the text for people; JSON leaves it out
     measures: list[MeasureResult] = field(default_factory=list)
     samples: Samples | None = None
+    thorough: bool = False
 
     @property
     def passed(self) -> bool:

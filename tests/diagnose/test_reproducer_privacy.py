@@ -54,7 +54,7 @@ def test_a_real_fault_is_shown_on_drawn_values_in_every_file_and_its_cure_still_
     assert culprit.private_data == [] and "private" not in Path("repro/1/README.md").read_text()
     for secret in (SECRET, sample, weights["gamma"], weights["beta"]):
         assert holders(secret) == []
-    cured = subprocess.run(["repro/1/run.sh", f"--test=-O1 {culprit.cures[0]}"], capture_output=True, text=True)
+    cured = subprocess.run(["repro/1/run.sh", "-t", f"-O1 {culprit.cures[0]}"], capture_output=True, text=True)
     assert cured.returncode == 0, cured.stdout + cured.stderr
 
 

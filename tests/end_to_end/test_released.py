@@ -1,4 +1,4 @@
-"""What users stored with, and wrote for, release 5d2887b. tests/released/5d2887b holds files that it made."""
+"""What users stored with, and wrote for, each release. tests/released holds files that those releases made."""
 
 import json
 import shutil
@@ -10,10 +10,14 @@ from helpers import ROOT, cases, codes, outcomes, run
 
 from checkmodel import check
 
+FIRST, SECOND = "5d2887b", "715b9b2"
+STORED_TRIALS = {FIRST: 3, SECOND: 4}
+RESULTS = ["results.json", "check.json", "diagnosed.json", "reproducer/1/result.json"]
+every_release = pytest.mark.parametrize("release", STORED_TRIALS)
 
-@pytest.fixture(autouse=True)
-def released(isolated):
-    shutil.copytree(ROOT / "tests/released/5d2887b", ".", dirs_exist_ok=True)
+
+def unpack(release):
+    shutil.copytree(ROOT / "tests/released" / release, ".", dirs_exist_ok=True)
 
 
 def contains(new, old):
@@ -25,24 +29,39 @@ def contains(new, old):
     return new == old
 
 
-def test_a_saved_reference_opens_whole_and_its_seed_draws_the_same_inputs():
+@every_release
+def test_a_saved_reference_opens_whole_and_its_seed_draws_the_same_first_input(release):
+    unpack(release)
     result = check("model.onnx", skip_ref=True, save_ref="reference", rtol=1e-6, atol=1e-7)
-    assert result.passed and len(result.outputs) == 6 and "reference-differs" not in codes(result)
+    assert result.passed and "reference-differs" not in codes(result)
+    assert len(result.outputs) == 2 * STORED_TRIALS[release]
     assert check("wrong.onnx", golden="reference").status == "mismatch"
-    check("model.onnx", trials=3, save_ref="again")
+    check("model.onnx", save_ref="again")
+    assert Path("reference/input_0.pb").read_bytes() == Path("again/input_0.pb").read_bytes()
+
+
+def test_a_thorough_check_draws_the_sets_that_it_drew():
+    unpack(SECOND)
+    check("model.onnx", thorough=True, trials=4, save_ref="again")
     inputs = list(Path("reference").glob("*input_0.pb"))
-    assert len(inputs) == 3 and all(path.read_bytes() == Path("again", path.name).read_bytes() for path in inputs)
+    assert len(inputs) == 4 and all(path.read_bytes() == Path("again", path.name).read_bytes() for path in inputs)
 
 
-@pytest.mark.parametrize("name", ["results.json", "check.json", "diagnosed.json", "reproducer/1/result.json"])
-def test_results_open_whole(name):
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [*((release, name) for release in STORED_TRIALS for name in RESULTS), (SECOND, "hunt-results.json")],
+)
+def test_results_open_whole(release, name):
+    unpack(release)
     stored = json.loads(Path(name).read_text())
     done = run("report", name, "--out", "merged", "--baseline", name)
-    assert done.code == (0 if name == "check.json" else 1) and "nothing has changed" in done.out
+    is_green = name == "check.json" or (release == SECOND and "cases" in stored)  # those failures were known
+    assert done.code == (0 if is_green else 1) and "nothing has changed" in done.out
     assert contains(list(cases("merged").values()), stored.get("cases", [stored]))
 
 
 def test_a_suite_ends_as_it_did_also_when_its_old_results_are_rerun():
+    unpack(FIRST)
     before = outcomes(".")
     Path("out").mkdir()
     shutil.copy("results.json", "out")
@@ -50,5 +69,31 @@ def test_a_suite_ends_as_it_did_also_when_its_old_results_are_rerun():
     assert (done.code, outcomes("out")) == (1, before) and "kept" not in done.out
 
 
-def test_a_reproducer_still_fails():
+def test_known_failures_are_still_known_until_they_grow_and_an_update_names_their_sets():
+    unpack(SECOND)
+    words = ("suite", "suite.yaml", "--known", "known.json", "--out", "out")
+    assert (run(*words).code, outcomes("out")) == (0, outcomes("."))
+    assert run("report", "out", "--out", "merged", "--baseline", "results.json").out.count("nothing has changed") == 1
+
+    stored = json.loads(Path("known.json").read_text())
+    for name in ("red", "red-thorough"):
+        stored["suites"]["stored"]["amd64"][name]["outputs"]["y"]["error"] = 0.2
+    Path("known.json").write_text(json.dumps(stored))
+    done = run(*words)
+    assert done.code == 1 and done.out.count("error-grew") == 2
+
+    assert run(*words, "--update-known").code == 0
+    red = json.loads(Path("known.json").read_text())["suites"]["stored"]["amd64"]["red"]
+    assert len(red["outputs"]["y"]["sets"]) == 2
+
+
+def test_a_hunts_known_findings_open():
+    unpack(SECOND)
+    done = run("report", "hunt-results.json", "--known", "hunt-known.json", "--out", "merged")
+    assert done.code == 0 and [case["known"] for case in cases("merged").values()] == [True] * 4
+
+
+@every_release
+def test_a_reproducer_still_fails(release):
+    unpack(release)
     assert subprocess.run(["sh", "reproducer/1/run.sh"], capture_output=True).returncode == 1

@@ -37,7 +37,7 @@ class GeneratedSource(Source):
         self._plan, self._adds_sets = plan, bool(plan.case.thorough or plan.case.trials)
         self.start = given_start(plan, given) if given else drawn_start(plan, first_guess(plan))
         super().__init__(self.start.trial, warnings)
-        self.origins = self.start.origins
+        self.origins, self.is_thorough = self.start.origins, plan.case.thorough
         self._validity: Validity | None = None
         self._next: Batch | None = None
         self._is_vetted = self._is_replaced = False

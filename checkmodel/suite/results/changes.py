@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from checkmodel.report import words
 from checkmodel.suite.tasks import belongs_to
-from checkmodel.values.endings import Ending, ending_of
+from checkmodel.values.endings import Ending, comparable_with, ending_of
 from checkmodel.values.records import OUTCOMES, Change, Record, Run
 from checkmodel.values.terms import ChangeKind
 
@@ -34,7 +34,7 @@ def change_of(record: Record, before: Ending | None) -> Change | None:
         return newly
     if not now.is_like(before):
         return change("fails-differently", f"it was {before}, and is now {now}")
-    growth = now.growth_since(before, GROWTH)
+    growth = comparable_with(before, record.result).growth_since(before, GROWTH)
     return change("error-grew", growth) if growth else None
 
 

@@ -102,6 +102,8 @@ class Known:
 
 def _only_wavers(now: Ending, before: Ending) -> bool:
     """Such a change must not show up in every commit."""
+    if now.names_its_sets != before.names_its_sets:
+        return False
     return now.is_like(before) and not now.growth_since(before, GROWTH) and not before.growth_since(now, GROWTH)
 
 

@@ -72,7 +72,9 @@ def test_a_wrong_weight_stays_real_and_every_report_says_so_at_the_top():
     save(GEMM, "a.onnx", weights={"w": W, "v": V})
     save(GEMM, "b.onnx", weights={"w": changed, "v": V})
     np.save("x.npy", X)
-    done = run(*"-m a.onnx --test-model b.onnx --inputs x.npy --reproducer repro --html pages".split())
+    done = run(
+        "-m", "a.onnx", "--test-model", "b.onnx", "--inputs", "x.npy", "--reproducer", "repro", "--html", "pages"
+    )
     held = "the model's own weights (w)"
     assert done.json["diagnosis"]["culprits"][0]["private_data"] == [held]
     assert done.json["diagnosis"]["notes"] == [f"repro/1 holds private data: {held}"]

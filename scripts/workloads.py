@@ -141,6 +141,16 @@ def suite(_: Path) -> Iterator[Work]:
     yield Work("A model in a suite of 200", "Polygraphy", ours, polygraphy(Path("suite200/m0.onnx")), 0.01, items=200)
 
 
+def session(_: Path) -> Iterator[Work]:
+    """Each check has a seed of its own, so that neither way finds its outputs in the cache."""
+    model = Path(__file__).resolve().parent.parent / "examples/resnet.onnx"
+    start = "import sys, checkmodel\nmodel = sys.argv[1]\n"
+    ours = "with checkmodel.Session(model, backend='ort') as s: assert all(s.check(seed=n).passed for n in range(500))"
+    peer = "assert all(checkmodel.check(model, backend='ort', seed=1000 + n).passed for n in range(20))"
+    commands = ([[sys.executable, "-c", start + code, model]] for code in (ours, peer))
+    yield Work("20 checks of the example in a `Session`", "`check`", *commands, 0.1, items=25)
+
+
 def compare(_: Path) -> Iterator[Work]:
     values = np.random.default_rng(0).standard_normal(2**28, np.float32)
     np.save("a.npy", values)
@@ -273,6 +283,7 @@ WORKLOADS = {
     "thorough": thorough,
     "data-set": data_set,
     "suite": suite,
+    "session": session,
     "compare": compare,
     "start-up": start_up,
     "diagnosis": diagnosis,

@@ -9,11 +9,6 @@ from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, tensors_in
 from checkmodel.values.ports import Dim, OpenOrder, Port, Signature
 
-_KEEPS_ORDER = (
-    *("Identity", "Cast", "QuantizeLinear", "DequantizeLinear"),
-    *("Neg", "Abs", "Relu", "Sigmoid", "Tanh", "Exp", "Log", "Sqrt"),
-)
-
 
 def dims_of(kind: pb.TypeProto) -> tuple[Dim, ...] | None:
     if not kind.tensor_type.HasField("shape"):
@@ -81,10 +76,10 @@ def open_orders(graph: pb.GraphProto) -> list[OpenOrder]:
     outputs = {info.name for info in graph.output}
     orders = []
     for position, node in enumerate(graph.node):
-        if node.op_type == "TopK" and walk.attribute(node, "sorted", 1) == 0:
+        if walk.operator(node) == "TopK" and walk.attribute(node, "sorted", 1) == 0:
             carriers = list(node.output)
             for later in graph.node[position + 1 :]:
-                if walk.operator(later) in _KEEPS_ORDER and later.input[0] in carriers:
+                if walk.facts(later).is_unary and walk.operand(later, 0) in carriers:
                     carriers.append(later.output[0])
             if names := tuple(name for name in carriers if name in outputs):
                 orders.append(OpenOrder(names, walk.attribute(node, "axis", -1)))

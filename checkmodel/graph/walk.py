@@ -7,17 +7,26 @@ import graphlib
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from checkmodel.graph import operators
+from checkmodel.graph.operands import Operand
 from checkmodel.tensors.protos import pb
 
-RANDOM_OPERATORS = frozenset(
-    ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial")
-)
 _ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings"}
 
 
 def operator(node: pb.NodeProto) -> str:
     """The operator's name, qualified unless it is a standard one."""
     return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def facts(node: pb.NodeProto) -> operators.Operator:
+    return operators.named(operator(node))
+
+
+def operands(node: pb.NodeProto) -> list[tuple[str, Operand]]:
+    """Each operand that the node is given, with what is known about it."""
+    known = facts(node)
+    return [(name, known.operand(slot)) for slot, name in enumerate(node.input) if name]
 
 
 def attribute(node: pb.NodeProto, name: str, default: Any = None) -> Any:
@@ -134,22 +143,20 @@ def constant_tensors(graph: pb.GraphProto) -> dict[str, pb.TensorProto]:
 
 def unseeded_random_nodes(model: pb.ModelProto, surely: bool = True) -> list[pb.NodeProto]:
     """Unless `surely`, they include each Dropout that an input may put into training mode."""
-    drawing = (
-        node for node in all_nodes(model) if operator(node) in RANDOM_OPERATORS or _drops_at_random(node, model, surely)
-    )
-    return [node for node in drawing if attribute(node, "seed") is None]
+    return [node for node in all_nodes(model) if draws(node, model, surely) and attribute(node, "seed") is None]
 
 
-def _drops_at_random(node: pb.NodeProto, model: pb.ModelProto, surely: bool) -> bool:
+def draws(node: pb.NodeProto, model: pb.ModelProto, surely: bool = True) -> bool:
+    """Whether it draws random numbers, as a Dropout does in training mode."""
     if operator(node) != "Dropout" or not (mode := operand(node, 2)):
-        return False
+        return facts(node).is_random
     flags = [flag for graph in graphs(model.graph) if (flag := constant_tensors(graph).get(mode)) is not None]
     return any(any(flag.raw_data) or any(flag.int32_data) for flag in flags) if flags else not surely
 
 
 def has_seeded_nodes(model: pb.ModelProto) -> bool:
-    drawing = RANDOM_OPERATORS | {"Dropout"}
-    return any(operator(node) in drawing and attribute(node, "seed") is not None for node in all_nodes(model))
+    drawing = (node for node in all_nodes(model) if facts(node).is_random or operator(node) == "Dropout")
+    return any(attribute(node, "seed") is not None for node in drawing)
 
 
 def copy_of(model: pb.ModelProto) -> pb.ModelProto:

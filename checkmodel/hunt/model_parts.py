@@ -62,19 +62,13 @@ class _Parts:
         sizing = recipes.first_sizing(model, signature, recipes.hints_of(Case(shape_info=shape_info), signature, ()))
         pin_inputs(proto.graph, sizing.shapes)
         self.cutter, self._types = Cutter(proto), Types(proto)
-        self._constants = walk.constant_tensors(proto.graph)
-        self._outputs = {info.name for info in proto.graph.output}
-        self._usable = [index for index, node in enumerate(self.cutter.nodes) if _may_be_in_a_window(node)]
-        self._readers = defaultdict(list)
-        for index in self._usable:
-            for name in self.cutter.reads[index]:
-                self._readers[name].append(index)
+        self._usable = {index for index, node in enumerate(self.cutter.nodes) if _may_be_in_a_window(node)}
         self._tried: dict[str, bool] = {}
 
     def choices(self) -> Iterator[list[int]]:
         """Each grows from one node towards the outputs. Operators take turns, so that a rare one is not left out."""
         by_operator = defaultdict(list)
-        for index in Random(0).sample(self._usable, len(self._usable)):
+        for index in Random(0).sample(sorted(self._usable), len(self._usable)):
             by_operator[self.cutter.nodes[index].op_type].append(index)
         ranked = sorted((turn, index) for indices in by_operator.values() for turn, index in enumerate(indices))
         for _, first in ranked:
@@ -83,7 +77,7 @@ class _Parts:
                 if len(chosen) in _SIZES:
                     yield sorted(chosen)
                 made = (name for index in chosen for name in self.cutter.nodes[index].output)
-                following = {index for name in made for index in self._readers.get(name, ())} - set(chosen)
+                following = self._usable.intersection(self.cutter.readers(*made)) - set(chosen)
                 if not following or len(chosen) == _SIZES[-1]:
                     break
                 chosen.append(min(following))
@@ -118,7 +112,7 @@ class _Parts:
                 size.i = resized(size.i)
         read = {name for node in nodes for name in node.input}
         for name in made:
-            if name in self._outputs or name not in read:
+            if name in self.cutter.outputs or name not in read:
                 graph.output.add(name=name)
         numbers: dict[str, int] = {}
         inline.rename_graph(graph, lambda name: f"v{numbers.setdefault(name, len(numbers))}")
@@ -134,15 +128,15 @@ class _Parts:
         if known is not None and (sizes := static_sizes(known)) is not None and dtype.name == "int64":
             values = np.array([resized(size) if size < 2**20 else size for size in sizes], np.int64).reshape(shape)
             graph.initializer.append(pb_files.to_proto(Tensor.from_numpy(values), name))
-        elif name in self._constants and smaller == shape and math.prod(shape) <= _LARGEST_LITERAL:
-            graph.initializer.append(pb_files.to_proto(self._model.read(self._constants[name]), name))
+        elif name in self.cutter.tensors and smaller == shape and math.prod(shape) <= _LARGEST_LITERAL:
+            graph.initializer.append(pb_files.to_proto(self._model.read(self.cutter.tensors[name]), name))
         else:
             kind = tensor_type(dtype.code, smaller)
             (graph.value_info if name in self.cutter.constants else graph.input).add(name=name, type=kind)
 
 
 def _may_be_in_a_window(node: pb.NodeProto) -> bool:
-    is_plain = not any(walk.bodies(node)) and node.op_type not in (*walk.RANDOM_OPERATORS, "Constant")
+    is_plain = not any(walk.bodies(node)) and not walk.facts(node).is_random and node.op_type != "Constant"
     return is_plain and bool(node.output) and node.domain in ("", "ai.onnx", "ai.onnx.ml")
 
 

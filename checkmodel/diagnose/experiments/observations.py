@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
+from checkmodel.graph import operators
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values.results import Failure, OutputResult
@@ -15,7 +16,7 @@ _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _VARYING = re.compile(r"\{[^{}]*\}|\[[^\[\]]*\]|<[^<>]*>|\([^\s()]*\)|\S*([/0-9]|[a-z]_)\S*")
 _CAUSE = re.compile("error|assert|fatal|unreachable", re.IGNORECASE)
 # An error inside a body is reported through each node around it.
-_ENCLOSING = {"If", "Loop", "Scan"}
+_ENCLOSING = {name for name, facts in operators.TABLE.items() if facts.action == "encloses"}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.kinds.quantisation import is_quantisation_loss
 from checkmodel.diagnose.kinds.witnesses import Hearing, evaluate, is_misread_by_the_oracle
 from checkmodel.diagnose.problem import Problem
-from checkmodel.graph import walk
+from checkmodel.graph import arithmetic, walk
 from checkmodel.tensors.magnitudes import typical_size
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.comparison import compare_outputs
@@ -28,11 +28,6 @@ from checkmodel.values.text import round_up
 
 _NEAR, _FAR, _VERY_FAR = 16, 100, 1000  # in yardsticks
 _CLEARLY_WRONG = 1e-3  # as a share of the output's size
-_THRESHOLDS = (
-    *("ArgMax", "ArgMin", "Hardmax", "NonMaxSuppression", "NonZero", "TopK"),
-    *("Cast", "Ceil", "Floor", "Round", "Sign", "DynamicQuantizeLinear", "QuantizeLinear"),
-    *("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"),
-)
 
 
 class Judgement(NamedTuple):
@@ -56,7 +51,7 @@ def may_be_a_flip(candidate: Candidate, observation: Observation) -> bool:
     nodes = [node for node in candidate.suspect.model().proto.graph.node if node.op_type != "Constant"]
     failing = [result for result in observation.tight if not result.passed]
     few = all(result.reason == "values" and result.mismatched <= 0.01 * result.total for result in failing)
-    return few and len(nodes) > 1 and any(node.op_type in _THRESHOLDS for node in nodes)
+    return few and len(nodes) > 1 and any(map(arithmetic.may_jump, nodes))
 
 
 def is_convincing(candidate: Candidate, observation: Observation) -> bool:

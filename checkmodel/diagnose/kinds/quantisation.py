@@ -11,14 +11,13 @@ from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.observations import Observation
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.graph import walk
-from checkmodel.graph.flow import downstream
-from checkmodel.graph.rewrite.quantised import PRODUCTS, is_quantising
+from checkmodel.graph.index import Index
+from checkmodel.graph.rewrite.quantised import DEQUANTISE, QUANTISE, is_quantising
 from checkmodel.tensors.magnitudes import typical_size
 from checkmodel.tensors.tensor import Tensor, Value
 from checkmodel.tolerance.comparison import compare_outputs
 
 _MOST_STEPS, _STEPS_IN_RANGE = 4, 255
-_QUANTISERS = ("QuantizeLinear", "DequantizeLinear")
 _LEVELS, _MARGIN = (255, 239, 223, 211), 3  # each choice of a scale rounds otherwise, and some are lucky
 
 
@@ -26,18 +25,17 @@ def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observa
     """Whether the candidate is quantised, and eight bits explain the error."""
     model = candidate.suspect.model()
     nodes = [node for node in walk.all_nodes(model.proto) if node.op_type != "Constant"]
-    operators = {node.op_type for node in nodes}
+    index = Index(model.proto.graph)
     failing = [result for result in observation.tight if not result.passed]
-    quantised = (node.output[0] for node in nodes if node.op_type in _QUANTISERS)
+    quantised = (node.output[0] for node in nodes if node.op_type in (QUANTISE, DEQUANTISE))
     with_bodies = (node for node in model.proto.graph.node if any(walk.bodies(node)))
     holders = (name for node in with_bodies if is_quantising(node) for name in node.output)
-    if not downstream(model.proto.graph, [*quantised, *holders]).issuperset(result.name for result in failing):
+    if not index.downstream([*quantised, *holders]).issuperset(result.name for result in failing):
         return False
     errors = {
         result.name: (result.max_abs or math.inf) if result.reason == "values" else math.inf for result in failing
     }
-    constants = walk.constant_tensors(model.proto.graph)
-    scales = [constants.get(node.input[1]) for node in nodes if node.op_type == "QuantizeLinear"]
+    scales = [index.tensors.get(node.input[1]) for node in nodes if node.op_type == QUANTISE]
     steps = [float(model.read(scale).numbers().max(initial=0)) for scale in scales if scale is not None]
     # With fewer nodes there is no rounding to move or to merge with another.
     if (
@@ -46,7 +44,8 @@ def is_quantisation_loss(experiments: Experiments, candidate: Candidate, observa
         and all(errors[item.name] <= (1 if item.exact else 1.01 * min(steps)) for item in failing)
     ):
         return True
-    if "DequantizeLinear" not in operators or operators.isdisjoint(PRODUCTS) or math.inf in errors.values():
+    has_products = any(walk.facts(node).span == "products" for node in nodes)
+    if not has_products or all(node.op_type != DEQUANTISE for node in nodes) or math.inf in errors.values():
         return False
     few_steps = {
         item.name: _MOST_STEPS * (1 if item.exact else typical_size(candidate.expected[item.name]) / _STEPS_IN_RANGE)
@@ -66,7 +65,8 @@ def moved_by_rounding(experiments: Experiments, candidate: Candidate, levels: in
     if backend is None:
         return {}
     proto = experiments.files.adopt(model)
-    operands = {name for node in walk.all_nodes(proto) if node.op_type in PRODUCTS for name in node.input[:2]}
+    products = (node for node in walk.all_nodes(proto) if walk.facts(node).span == "products")
+    operands = {name for node in products for name in node.input[:2]}
     originals = walk.constant_tensors(model.proto.graph)
     for name, tensor in walk.constant_tensors(proto.graph).items():
         if name in operands:

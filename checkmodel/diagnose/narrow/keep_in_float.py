@@ -12,13 +12,11 @@ from checkmodel.diagnose.narrow.exempt_nodes import find_nodes_to_exempt
 from checkmodel.diagnose.narrow.mixed_model import Mixer
 from checkmodel.diagnose.reduce.node_errors import main_node
 from checkmodel.diagnose.reduce.recording import Recording, Unit
-from checkmodel.graph import walk
-from checkmodel.graph.rewrite import quantised
+from checkmodel.graph import operators, walk
 from checkmodel.tensors.protos import pb
 from checkmodel.values.text import listing
 
 _SUFFIX = re.compile("_(quant|Q[248])$")  # of a node that a quantiser has replaced
-_FOLDED = (*quantised.CLAMPS, "BatchNormalization")
 
 
 def advise(
@@ -62,14 +60,15 @@ def _nodes_to_name(recording: Recording, unit: Unit) -> list[pb.NodeProto]:
     """Not what a quantiser folds into the node before it."""
     cutter = recording.trusted
     nodes = [cutter.nodes[index] for index in unit.trusted]
-    own = [node for node in nodes if node.op_type not in _FOLDED and not cutter.constants.issuperset(node.output)]
+    unfolded = (node for node in nodes if not walk.facts(node).is_clamp and node.op_type != "BatchNormalization")
+    own = [node for node in unfolded if not cutter.constants.issuperset(node.output)]
     return own or [main_node(recording, unit)]
 
 
 def _new_names(recording: Recording, unit: Unit) -> Iterator[str]:
     """A quantiser excludes a node by the name that it has by then: preprocessing fuses, and a Gemm becomes a MatMul."""
     own = {recording.trusted.nodes[index].name for index in unit.trusted}
-    for node in (node for node in recording.nodes_of([unit]) if quantised.float_operator(node) in quantised.PRODUCTS):
-        name = _SUFFIX.sub("", node.name)
-        if name not in own and name.startswith(tuple(own)):
+    for node in recording.nodes_of([unit]):
+        name, twin = _SUFFIX.sub("", node.name), operators.named(operators.float_twin(node.op_type))
+        if twin.span == "products" and name not in own and name.startswith(tuple(own)):
             yield name

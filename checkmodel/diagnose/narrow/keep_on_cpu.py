@@ -24,8 +24,6 @@ from checkmodel.system.files import write_text
 from checkmodel.tensors.protos import pb
 from checkmodel.values.text import listing
 
-_HEAVY = ("Conv", "MatMul", "Gemm", "LSTM", "GRU")
-
 
 def advise(
     experiments: Experiments, findings: Findings, recording: Recording, device: Device, ranked: list[pb.NodeProto]
@@ -90,7 +88,7 @@ def _find_nodes_to_keep_off(
     simulator = experiments.backend(*named) if (named := device.simulation()) else None
     real = functools.partial(exempting, problem.suspect)
     simulated = functools.partial(exempting, simulator) if simulator else None
-    heavy = [node for node in ranked if node.op_type in _HEAVY]
+    heavy = [node for node in ranked if walk.facts(node).span in ("products", "recurrence")]
     return find_nodes_to_exempt(experiments, problem, trusted, ranked, heavy or ranked, real, simulated)
 
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Sequence
 
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
-from checkmodel.graph.flow import upstream
+from checkmodel.graph.index import needed_nodes
 from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite import inline, quantised
 from checkmodel.graph.rewrite.new_nodes import make_node
-from checkmodel.graph.rewrite.quantised import DEQUANTISE, PRODUCTS, QUANTISE, like
+from checkmodel.graph.rewrite.quantised import DEQUANTISE, QUANTISE, like
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor
 
@@ -34,7 +34,7 @@ class Mixer:
         nodes = self._recording.nodes_of([unit])
         if any(self._types.element_type(name) in self.halves for node in nodes for name in node.output):
             return not self._recording.trusted.constants.issuperset(unit.outputs)
-        is_product = any(node.op_type in PRODUCTS for node in nodes)
+        is_product = any(walk.facts(node).span == "products" for node in nodes)
         return any(
             quantised.is_quantising(node) and (is_product or node.output[0] not in self._entering) for node in nodes
         )
@@ -112,9 +112,9 @@ def _cast(source: str, target: str, element_type: int) -> pb.NodeProto:
 
 def _without_dead_ends(proto: pb.ModelProto) -> pb.ModelProto:
     graph = proto.graph
-    live = upstream(graph, (info.name for info in graph.output), through_shapes=True)
-    live.update(info.name for info in graph.input)
-    walk.replace_items(graph.node, (node for node in graph.node if not live.isdisjoint(node.output)))
+    walk.replace_items(graph.node, needed_nodes(graph.node, (info.name for info in graph.output)))
+    live = {info.name for info in (*graph.input, *graph.output)}
+    live.update(name for node in graph.node for name in walk.reads(node))
     walk.replace_items(graph.initializer, (tensor for tensor in graph.initializer if tensor.name in live))
     walk.replace_items(graph.value_info, (info for info in graph.value_info if info.name in live))
     walk.sort_nodes(graph)

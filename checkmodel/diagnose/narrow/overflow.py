@@ -20,11 +20,6 @@ from checkmodel.tensors.magnitudes import largest_size, typical_size
 from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in
 
 LARGEST, _SMALLEST, _SMALLEST_NORMAL = dtypes.LARGEST_FLOAT16, 2.0**-24, 2.0**-14
-_SUMMING = ("ReduceMean", "AveragePool", "GlobalAveragePool", "Mean", "ReduceLogSum")
-_SQUARING = (
-    *("LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization", "LpNormalization"),
-    *("MeanVarianceNormalization", "ReduceL2", "LRN"),
-)
 _NOTICEABLE = 0.01  # as a share of an output's size
 
 
@@ -39,7 +34,7 @@ class Range:
     def __init__(self, recording: Recording, unit: Unit, part: Model, seen: Observation) -> None:
         """`part` is the unit in the float model, and `seen` what the narrow one made of it."""
         self._recording, self._unit, self._seen = recording, unit, seen
-        self._operators = {recording.trusted.nodes[index].op_type for index in unit.trusted}
+        self._hidden = {walk.facts(recording.trusted.nodes[index]).hides for index in unit.trusted}
         self._constants = {name: part.read(tensor) for name, tensor in walk.constant_tensors(part.proto.graph).items()}
         names = (info.name for info in part.proto.graph.input)
         self._operands = {name: recording.values[name] for name in names if name in recording.values}
@@ -64,9 +59,9 @@ class Range:
                     yield f"{name} reaches {np.abs(sound[is_due]).max():.3g}"
         for name, value in self._operands.items():
             sizes = np.abs(_floats(value))
-            if self._is_unbounded and not self._operators.isdisjoint(_SUMMING) and sizes.sum() > LARGEST:
+            if self._is_unbounded and "sum" in self._hidden and sizes.sum() > LARGEST:
                 yield f"the sum over {name} overflows"
-            if not self._operators.isdisjoint(_SQUARING) and sizes.max(initial=0) ** 2 > LARGEST:
+            if "squares" in self._hidden and sizes.max(initial=0) ** 2 > LARGEST:
                 yield f"the squares of {name} reach {sizes.max() ** 2:.3g}"
 
     @property

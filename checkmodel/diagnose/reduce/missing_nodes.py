@@ -12,7 +12,7 @@ from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.kinds.classify import distance
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
-from checkmodel.graph.rewrite.quantised import float_operator
+from checkmodel.graph.operators import float_twin
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Values
 
@@ -24,7 +24,7 @@ def lacking(recording: Recording, units: Sequence[Unit]) -> list[pb.NodeProto]:
     """The trusted model's nodes of operators of which the suspect has fewer there. It may have fused them."""
     ours = [recording.trusted.nodes[index] for index in sorted({index for unit in units for index in unit.trusted})]
     theirs = recording.nodes_of(units)
-    fewer = Counter(node.op_type for node in ours) - Counter(float_operator(node) for node in theirs)
+    fewer = Counter(node.op_type for node in ours) - Counter(float_twin(node.op_type) for node in theirs)
     kept = {(node.name, node.op_type) for node in theirs}
     return [node for node in ours if node.op_type in fewer and (node.name, node.op_type) not in kept]
 

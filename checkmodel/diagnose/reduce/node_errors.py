@@ -10,7 +10,7 @@ from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.observations import Observation
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.reduce.recording import Recording, Unit
-from checkmodel.graph.rewrite.quantised import CLAMPS
+from checkmodel.graph import walk
 from checkmodel.tensors.magnitudes import largest_size, typical_size
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Value, tensors_in
@@ -29,8 +29,8 @@ def fused_units(recording: Recording) -> list[Unit]:
 def main_node(recording: Recording, unit: Unit) -> pb.NodeProto:
     """The node that a unit is known by: the trusted model's own, and a Conv rather than what is folded into it."""
     nodes = [recording.trusted.nodes[index] for index in unit.trusted]
-    last = next((node for node in reversed(nodes) if node.op_type not in CLAMPS), nodes[-1])
-    return next((node for node in nodes if node.op_type in ("Conv", "MatMul", "Gemm")), last)
+    last = next((node for node in reversed(nodes) if not walk.facts(node).is_clamp), nodes[-1])
+    return next((node for node in nodes if walk.facts(node).span == "products"), last)
 
 
 def _size(value: Value) -> float:

@@ -19,6 +19,7 @@ from checkmodel.backends.api import Backend
 from checkmodel.diagnose.experiments.candidates import Build, Candidate
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.graph import walk
+from checkmodel.graph.index import Links
 from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite.cut import Cutter, enclose
 from checkmodel.graph.signature import dims_of, open_orders, tensor_type, type_of
@@ -110,7 +111,7 @@ class Recording:
     def _record(self, inputs: Values) -> Values:
         """Only the trusted side has everything exposed: on the suspect that would stop the fusions at fault."""
         proto = walk.copy_of(self.trusted.model)
-        known = {info.name for info in proto.graph.output} | self.trusted.literals
+        known = self.trusted.outputs | self.trusted.literals
         for name in (name for name in self.trusted.producer if name not in known):
             kind = self.trusted.declared.get(name)
             if kind is None and self.recorder.needs_output_types:
@@ -134,7 +135,7 @@ class Recording:
         value = self.values.get(name)
         if name in self.trusted.literals or name in self.suspect.literals or name not in self.suspect.producer:
             return False
-        if name in self._outputs:
+        if name in self.trusted.outputs:
             return name in self.values
         if not self.paired or not isinstance(value, Tensor):
             return isinstance(value, Tensor) or (
@@ -160,10 +161,6 @@ class Recording:
         )
 
     @functools.cached_property
-    def _outputs(self) -> set[str]:
-        return {info.name for info in self.trusted.model.graph.output}
-
-    @functools.cached_property
     def _shared(self) -> set[str]:
         return set(filter(self._is_shared, self.trusted.producer))
 
@@ -177,25 +174,20 @@ class Recording:
         return units
 
     @functools.cached_property
-    def _readers(self) -> dict[str, set[int]]:
-        readers = defaultdict(set)
-        for index, names in enumerate(self.suspect.reads):
-            for name in names:
-                readers[name].add(index)
-        return readers
+    def _links(self) -> Links[Unit]:
+        def reads(unit: Unit) -> list[str]:
+            sides = ((self.trusted, unit.trusted), (self.suspect, unit.suspect))
+            return [name for cutter, indices in sides for index in indices for name in cutter.reads[index]]
 
-    @functools.cached_property
-    def _reading_units(self) -> dict[str, list[Unit]]:
-        readers = defaultdict(list)
-        for unit in self.units:
-            for cutter, indices in ((self.trusted, unit.trusted), (self.suspect, unit.suspect)):
-                for name in (name for index in indices for name in cutter.reads[index]):
-                    readers[name].append(unit)
-        return readers
+        return Links(self.units, reads, lambda unit: unit.outputs)
 
     def readers_of(self, units: Sequence[Unit]) -> list[Unit]:
-        names = (name for unit in units for name in unit.outputs)
-        return list(dict.fromkeys(reader for name in names for reader in self._reading_units.get(name, ())))
+        return self._links.readers(*(name for unit in units for name in unit.outputs))
+
+    def writers_of(self, unit: Unit) -> list[Unit]:
+        """The units whose outputs it reads, in the graph's order."""
+        writers = {self._links.producer[name] for name in self._links.reads[unit] if name in self._links.producer}
+        return sorted(writers, key=lambda writer: writer.position)
 
     def candidate(self, units: Sequence[Unit], expose: str | Collection[str] = "edges") -> Candidate:
         """`expose`: "edges" for all that the rest of the graph would read, "ends" for the least, or names."""
@@ -203,12 +195,12 @@ class Recording:
         chosen = {index for unit in units for index in unit.suspect}
 
         def is_exposed(name: str) -> bool:
-            readers = self._readers.get(name, set())
+            readers = set(self.suspect.readers(name))
             if readers.isdisjoint(chosen):
-                return bool(readers) or name in self._outputs or self._is_first_output(name)
+                return bool(readers) or name in self.trusted.outputs or self._is_first_output(name)
             if expose == "ends":
                 return False
-            return name in self._outputs or (not readers <= chosen if expose == "edges" else name in expose)
+            return name in self.trusted.outputs or (not readers <= chosen if expose == "edges" else name in expose)
 
         outputs = [name for unit in units for name in unit.outputs if is_exposed(name)]
         suspect, proto = self._build(self.suspect, chosen, outputs)
@@ -226,7 +218,7 @@ class Recording:
         def as_trusted(found: Values) -> Values:
             return {
                 name: _unclamped(value, wanted)
-                if isinstance(wanted := expected.get(name), Tensor) and (name not in self._outputs or is_cast)
+                if isinstance(wanted := expected.get(name), Tensor) and (name not in self.trusted.outputs or is_cast)
                 else value
                 for name, value in found.items()
             }
@@ -239,7 +231,7 @@ class Recording:
         """An unread first output is exposed, so that its node runs; an unread later one is only optional."""
         node = self.suspect.nodes[self.suspect.producer[name]]
         return name == next(filter(None, node.output)) and not any(
-            self._readers.get(other) or other in self._outputs for other in node.output
+            self.suspect.readers(other) or other in self.trusted.outputs for other in node.output
         )
 
     def _build(self, cutter: Cutter, chosen: Collection[int], outputs: Sequence[str]) -> tuple[Build, pb.ModelProto]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from checkmodel.backends.api import Backend
@@ -16,10 +15,6 @@ Site = tuple[Unit, ...]  # in the order of the culprit's own units
 class _Matcher:
     def __init__(self, recording: Recording, pattern: Sequence[Unit]) -> None:
         self._recording = recording
-        self._writers: dict[Unit, list[Unit]] = defaultdict(list)
-        for unit in recording.units:
-            for reader in recording.readers_of([unit]):
-                self._writers[reader].append(unit)
         # Each unit after the first is reached from an earlier one, as its reader or as its writer.
         self._order, self._links = [pattern[0]], [(0, True)]
         for position, unit in enumerate(self._order):
@@ -45,7 +40,7 @@ class _Matcher:
                 yield from self._extend([*chosen, unit])
 
     def _beside(self, unit: Unit, is_reader: bool) -> list[Unit]:
-        return self._recording.readers_of([unit]) if is_reader else self._writers[unit]
+        return self._recording.readers_of([unit]) if is_reader else self._recording.writers_of(unit)
 
     def _is_like(self, first: Unit, second: Unit) -> bool:
         ours, theirs = ([node.op_type for node in self._recording.nodes_of([unit])] for unit in (first, second))

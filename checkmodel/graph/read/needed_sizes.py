@@ -13,7 +13,6 @@ from checkmodel.values.ports import Port, Shape, has_dynamic_size
 
 # By the number of spatial axes: enough to survive a usual network's strides.
 _SPATIAL_SIZES = {1: 1024, 2: 224, 3: 32}
-_ELEMENT_WISE = ("Add", "Sub", "Mul", "Div")
 
 Sizes = dict[tuple[str, int], int]
 
@@ -60,14 +59,14 @@ def settled_sizes(model: Model, ports: Sequence[Port], shapes: dict[str, Shape])
 def likely_rank(model: Model, port: Port) -> int:
     """For an input that declares no shape."""
     usage = Usage(model, {})
-    for use in (use for use in usage.uses(port.name) if usage.source(use.node.input[use.slot]) == port.name):
+    for use in (use for use in usage.reached_by(port.name) if usage.source(use.node.input[use.slot]) == port.name):
         op, node = walk.operator(use.node), use.node
         kernel = walk.attribute(node, "kernel_shape") or (usage.constant_dims(walk.operand(node, 1)) or ())[2:]
         if ("Conv" in op or "Pool" in op) and kernel:
             return 1 if use.slot == 2 else len(kernel) + 2
         if order := walk.attribute(node, "perm"):
             return len(order)
-        if op in ("RNN", "GRU", "LSTM") and not use.slot:
+        if walk.facts(node).span == "recurrence" and not use.slot:
             return 3
     return 2
 
@@ -75,7 +74,7 @@ def likely_rank(model: Model, port: Port) -> int:
 def numbers_in(model: Model) -> list[int]:
     """Sizes that the graph mentions, in the order of its nodes. An input may need one of them."""
     usage, found = Usage(model, {}), list[float]()
-    for node in walk.nested_nodes(usage.nodes):
+    for node in walk.nested_nodes(usage.graph.node):
         for name in node.input:
             dims = usage.constant_dims(name) or ()
             values = usage.constant(name) if len(dims) <= 1 and math.prod(dims) <= 8 else None
@@ -97,7 +96,7 @@ def _guesses(demanded: Sizes, shapes: dict[str, Shape]) -> list[tuple[str, int]]
 
 def _clash(usage: Usage) -> tuple[int, int] | None:
     """The first size that does not broadcast with a constant's, and that constant's."""
-    for node in (node for node in usage.nodes if walk.operator(node) in _ELEMENT_WISE):
+    for node in (node for node in usage.graph.node if walk.facts(node).is_basic):
         for computed, constant in (node.input, node.input[::-1]) if len(node.input) == 2 else ():
             sizes = usage.constant_dims(constant) or ()
             for found, wanted in zip(reversed(sizes and (usage.dims(computed) or ())), reversed(sizes), strict=False):
@@ -112,7 +111,7 @@ def _demanded_sizes(usage: Usage, ports: Sequence[Port]) -> Sizes:
     for port in ports:
         if port.dims is None or port.containers or not has_dynamic_size(port.dims):
             continue
-        for use in usage.uses(port.name):
+        for use in usage.reached_by(port.name):
             if usage.source(use.node.input[use.slot]) == port.name:
                 for axis, size in _demands(usage, use, len(port.dims)).items():
                     sizes.setdefault((port.name, axis % len(port.dims)), size)
@@ -122,7 +121,7 @@ def _demanded_sizes(usage: Usage, ports: Sequence[Port]) -> Sizes:
 def _demands(usage: Usage, use: Use, rank: int) -> dict[int, int]:
     node, op = use.node, walk.operator(use.node)
     other = usage.constant_dims(walk.operand(node, 0 if use.slot else 1)) or ()
-    if op in _ELEMENT_WISE:
+    if walk.facts(node).is_basic:
         return {-back: size for back, size in enumerate(reversed(other), 1) if size > 1 and back <= rank}
     if use.slot or not other:
         return {}
@@ -135,4 +134,4 @@ def _demands(usage: Usage, use: Use, rank: int) -> dict[int, int]:
         return {-1: other[max(len(other) - 2, 0)]}
     if op == "Gemm" and len(other) == 2:
         return {1 - walk.attribute(node, "transA", 0): other[walk.attribute(node, "transB", 0)]}
-    return {-1: other[-1]} if op in ("RNN", "GRU", "LSTM", "LayerNormalization") else {}
+    return {-1: other[-1]} if walk.facts(node).span == "recurrence" or op == "LayerNormalization" else {}

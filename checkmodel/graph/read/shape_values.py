@@ -29,7 +29,7 @@ def evaluate(node: pb.NodeProto, first_shape: Dims, values: Sequence[Vector | No
     op = walk.operator(node)
     if op == "Shape" and first_shape is not None:
         return list(first_shape[walk.attribute(node, "start", 0) : walk.attribute(node, "end")])
-    if op in ("Identity", "Cast", "Squeeze", "Unsqueeze", "Reshape"):
+    if walk.facts(node).keeps == "order":
         return values[0]
     known = [value for value in values if value is not None]
     if len(known) < len(values):

@@ -12,7 +12,6 @@ from checkmodel.graph.read.usage import Usage
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Dim, DimKey, Extent
 
-_KEEPS_POSITIONS = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Add", "Mul")
 _SUM = re.compile(r"(Add\(|d[0-9]+|[0-9]+|[,)])+")
 
 
@@ -33,7 +32,7 @@ def extents_of(
         for name, shape in dims.items()
     }
     usage, found = Usage(model, named), []
-    for extent, length in (bound for node in usage.nodes for bound in _bounds(usage, node)):
+    for extent, length in (bound for node in usage.graph.node for bound in _bounds(usage, node)):
         if not matters(extent) or isinstance(expression := length(), int):
             continue
         if expression and _SUM.fullmatch(expression):
@@ -70,14 +69,16 @@ def _counter(usage: Usage, name: str) -> tuple[pb.NodeProto, int, bool] | None:
     """The node that counts the positions in `name`, the constant added to them, and whether that is all."""
     offset, is_certain = 0, True
     for _ in range(16):
-        node = usage.producer(name)
-        if node is None or node.op_type not in (*_KEEPS_POSITIONS, "Range", "CumSum"):
+        if (node := usage.maker(name)) is None:
             return None
-        if node.op_type == "CumSum" or (node.op_type == "Range" and usage.constant(node.input[2]) == [1]):
+        op = walk.operator(node)
+        if op == "CumSum" or (op == "Range" and usage.constant(node.input[2]) == [1]):
             return node, offset, is_certain
-        if node.op_type == "Add" and (added := usage.constant(node.input[1])):
+        if op == "Add" and (added := usage.constant(node.input[1])):
             offset += int(max(added))
-        elif node.op_type in ("Add", "Mul"):
+        elif op in ("Add", "Mul"):
             is_certain = False
+        elif not walk.facts(node).keeps:
+            return None
         name = walk.operand(node, 0)
     return None

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from checkmodel.graph import arithmetic, flow, walk
+from checkmodel.graph import arithmetic, walk
 from checkmodel.graph.read import trees
 from checkmodel.graph.read.usage import Usage
 from checkmodel.tensors import dtypes
@@ -17,32 +17,8 @@ IntegerUse = Literal["any", "converted", "widened", "halved", "cautious"]
 
 _MOST_THRESHOLDS = 4096
 _INTEGER_CODES = [dtype.code for dtype in dtypes.ALL if dtype.kind == "int"]
-_PASSES_VALUES = arithmetic.MOVES - {"Shape", "Size", "Neg", "IsNaN", "IsInf", "OneHot", "If", "Loop", "Scan"} | {
-    "Cast",
-    "StringNormalizer",
-}
-_PASSES_EVERY_OPERAND = ("Concat", "Min", "Max", "Where", "ai.onnx.ml.FeatureVectorizer")
-_OWN_THRESHOLDS = {
-    **dict.fromkeys(("Floor", "Ceil", "Round"), (-2.5, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5)),
-    "HardSwish": (-3.0, 3.0),
-}
 _KEYS = ("keys_int64s", "keys_floats", "keys_strings", "cats_int64s", "cats_strings", "classes_strings")
 _POOLS = ("pool_int64s", "pool_strings", "stopwords")
-# No integer is too large for these.
-_TAKES_ANY_INTEGER = frozenset((
-    *arithmetic.COMPARISONS, *arithmetic.TREES, *("MatMulInteger", "ConvInteger", "DequantizeLinear", "Sign", "Not"),
-    *("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot", "ArgMax", "ArgMin", "TopK", "Unique", "NonZero"),
-    *("Shape", "Size"),
-))  # fmt: skip
-_SIZE_SLOTS = {
-    **dict.fromkeys(("ConstantOfShape", "HannWindow", "HammingWindow", "BlackmanWindow"), (0,)),
-    **dict.fromkeys(("Reshape", "Expand", "Tile", "Pad", "OneHot", "Upsample", "CenterCropPad", "AffineGrid"), (1,)),
-    "Range": (0, 1, 2),
-    "Resize": (1, 2, 3),
-    "Loop": (0,),
-    "MelWeightMatrix": (0, 1),
-    "DFT": (1,),
-}
 
 
 class _Reader(NamedTuple):
@@ -58,19 +34,17 @@ class _Reader(NamedTuple):
 
 
 def traits_of(usage: Usage, ports: Sequence[Port]) -> dict[str, Traits]:
-    nodes = list(walk.nested_nodes(usage.nodes))
-    sizes = [walk.operand(node, slot) for node in nodes for slot in _SIZE_SLOTS.get(walk.operator(node), ())]
+    sizes = [name for node in usage.nodes for name, operand in walk.operands(node) if operand.sets_size]
     # A loop that goes on until its values have settled is as long as they make it.
-    sizes += [
-        body.output[0].name for node in nodes if node.op_type == "Loop" for body in walk.bodies(node) if body.output
-    ]
-    sizing = flow.upstream(usage.graph, sizes)
+    loops = (node for node in usage.nodes if walk.operator(node) == "Loop")
+    sizes += [body.output[0].name for node in loops for body in walk.bodies(node) if body.output]
+    sizing = usage.upstream(sizes)
     return {port.name: _traits(usage, port, port.name in sizing) for port in ports}
 
 
 def inner_thresholds(usage: Usage) -> list[float]:
     """The constants that any of the model's values are compared with or clipped to."""
-    nodes = [node for node in walk.nested_nodes(usage.nodes) if node.op_type in (*arithmetic.COMPARISONS, "Clip")]
+    nodes = [node for node in walk.nested_nodes(usage.graph.node) if arithmetic.has_bounds(node)]
     return list(dict.fromkeys(value for node in nodes for value in _numbers(_constants_of(usage, node))))
 
 
@@ -101,15 +75,15 @@ def _traits(usage: Usage, port: Port, sets_sizes: bool) -> Traits:
 def _integer_use(usage: Usage, name: str, is_widened: bool = False) -> IntegerUse:
     """The most cautious that any reader of these integers calls for."""
     uses: list[IntegerUse] = ["any"]
-    for node, slot in usage.readers(name):
-        op, target = walk.operator(node), dtypes.BY_CODE.get(walk.attribute(node, "to", 0))
+    for node, slot in usage.uses(name):
+        op, facts, target = walk.operator(node), walk.facts(node), dtypes.BY_CODE.get(walk.attribute(node, "to", 0))
         by_constant = op in ("Div", "Mod") and not slot and min(usage.constant(node.input[1]) or [0]) > 0
         if op == "Cast" and target and target.inexact:
             uses.append("converted" if target.bits >= 32 else "halved")
-        elif op in _PASSES_VALUES and op != "Abs" and (not slot or op in _PASSES_EVERY_OPERAND):
+        elif facts.operand(slot).is_passed and op not in ("Abs", "CastLike"):
             widens = is_widened or (target is not None and target.bits >= 32)
             uses += [_integer_use(usage, output, widens) for output in node.output[:1]]
-        elif not (op in _TAKES_ANY_INTEGER or arithmetic.quantises(node) or by_constant):
+        elif not (facts.takes_any_integer or facts.operand(slot).is_outline or by_constant):
             uses.append("widened" if is_widened and op in ("Add", "Sub", "ReduceSum") else "cautious")
     return max(uses, key=get_args(IntegerUse).index)
 
@@ -129,7 +103,7 @@ def _readers(usage: Usage, name: str) -> Iterator[_Reader]:
     pending, seen = [(name, 1.0, 0.0)], {name}
     while pending:
         current, scale, shift = pending.pop()
-        for node, slot in usage.readers(current):
+        for node, slot in usage.uses(current):
             yield _Reader(node, slot, scale, shift)
             if node.output and node.output[0] not in seen and (step := _step(usage, node, slot)):
                 seen.update(node.output)
@@ -139,7 +113,7 @@ def _readers(usage: Usage, name: str) -> Iterator[_Reader]:
 def _step(usage: Usage, node: pb.NodeProto, slot: int) -> tuple[float, float] | None:
     """The factor and the term by which the node changes each value of an operand, if that is all that it does."""
     op = walk.operator(node)
-    if op in _PASSES_VALUES and (slot == 0 or op in _PASSES_EVERY_OPERAND):
+    if walk.facts(node).operand(slot).is_passed:
         return 1.0, 0.0
     other = _numbers(usage.constant(walk.operand(node, 1 - slot)) or []) if len(node.input) == 2 else []
     if len(other) != 1 or not other[0]:
@@ -162,11 +136,11 @@ def _numbers(constants: Sequence[Any]) -> list[float]:
 
 def _constants_of(usage: Usage, node: pb.NodeProto) -> list[Any]:
     """The numbers or strings at which the node's behaviour changes."""
-    op = walk.operator(node)
-    if op in (*arithmetic.COMPARISONS, "Clip", "Min", "Max"):
+    op, facts = walk.operator(node), walk.facts(node)
+    if arithmetic.has_bounds(node) or op in ("Min", "Max"):
         bounds = [walk.attribute(node, name) for name in ("min", "max")]
         return bounds + [value for name in node.input for value in usage.constant(usage.source(name)) or ()]
-    if op in arithmetic.TREES:
+    if facts.is_tree:
         return [split.value for split in trees.splits_of(node, usage.elements).values()]
     if op in ("ThresholdedRelu", "ai.onnx.ml.Binarizer"):
         return [walk.attribute(node, "alpha", 1.0) if op == node.op_type else walk.attribute(node, "threshold", 0.0)]
@@ -176,13 +150,13 @@ def _constants_of(usage: Usage, node: pb.NodeProto) -> list[Any]:
         return [(edge - walk.attribute(node, "beta", 0.5)) / slope for edge in (0, 1)]
     if keys := walk.attribute(node, "keys_tensor"):
         return usage.elements(keys)
-    return [*_OWN_THRESHOLDS.get(op, ()), *(key for name in _KEYS + _POOLS for key in walk.attribute(node, name, ()))]
+    return [*facts.edges, *(key for name in _KEYS + _POOLS for key in walk.attribute(node, name, ()))]
 
 
 def _leaves(usage: Usage, name: str, scaler: pb.NodeProto | None = None) -> Iterator[Leaf]:
     """Of the trees that read the input's columns as they are, or through one Scaler."""
-    for node, _ in usage.readers(name):
-        if walk.operator(node) in arithmetic.TREES:
+    for node, _ in usage.uses(name):
+        if walk.facts(node).is_tree:
             leaves = trees.leaves_of(trees.splits_of(node, usage.elements))
             yield from (_unscaled(leaf, scaler) if scaler else leaf for leaf in leaves)
         elif node.op_type in ("Cast", "Identity", "Imputer") or (node.op_type == "Scaler" and not scaler):

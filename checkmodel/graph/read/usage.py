@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from checkmodel.graph import walk
+from checkmodel.graph.index import Index
 from checkmodel.graph.model import Model
 from checkmodel.graph.read.value_types import Types
-from checkmodel.graph.rewrite.inline import without_functions
+from checkmodel.graph.rewrite.inline import flattened, is_flat
 from checkmodel.graph.signature import dims_of, pin_inputs
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Dim, Shape
-
-_KEEPS_SHAPE = ("Identity", "Cast", "DequantizeLinear", "QuantizeLinear")
-_KEEPS_ALL_VALUES = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten")
-_KEEPS_SOME_VALUES = ("Transpose", "Slice", "Expand", "Tile", "Gather", "Split", "Concat", "Pad")
 
 
 class Use(NamedTuple):
@@ -27,64 +23,47 @@ class Use(NamedTuple):
     whole: bool  # the operand is the input itself, not a part of it or something that it is part of
 
 
-class Usage:
+class Usage(Index):
+    """The index of a whole model, for inputs of these shapes."""
+
     def __init__(self, model: Model, shapes: Mapping[str, tuple[Dim, ...]]) -> None:
         self._model, self._shapes = model, shapes
-        self._proto = without_functions(model.proto) if model.proto.functions else model.proto
-        self.graph, self.nodes = self._proto.graph, self._proto.graph.node
-        self._readers: dict[str, list[tuple[pb.NodeProto, int]]] = defaultdict(list)
-        self._producers: dict[str, pb.NodeProto] = {}
-        self._constants: dict[str, pb.TensorProto] = {}
-        self._declared: dict[str, pb.TypeProto] = {}
-        for graph in walk.graphs(self._proto.graph):
-            self._constants.update(walk.constant_tensors(graph))
-            self._declared.update((info.name, info.type) for info in (*graph.value_info, *graph.output))
-            for node in graph.node:
-                self._producers.update(dict.fromkeys(node.output, node))
-                for slot, name in enumerate(node.input):
-                    self._readers[name].append((node, slot))
+        self._proto = model.proto if is_flat(model.proto) else flattened(model.proto)
+        super().__init__(self._proto.graph, nested=True)
 
-    def uses(self, name: str) -> Iterator[Use]:
+    def reached_by(self, name: str) -> Iterator[Use]:
         """The operands that the input's values reach unchanged."""
         pending, seen = [(name, True)], {name}
         while pending:
             current, whole = pending.pop()
-            for node, slot in self._readers.get(current, ()):
+            for node, slot in self.uses(current):
                 yield Use(node, slot, whole)
                 for carrier in self._carriers(node, slot):
                     if carrier not in seen:
                         seen.add(carrier)
-                        pending.append((carrier, whole and node.op_type in _KEEPS_ALL_VALUES))
+                        pending.append((carrier, whole and walk.facts(node).keeps == "order"))
 
-    @staticmethod
-    def _carriers(node: pb.NodeProto, slot: int) -> list[str]:
-        op = walk.operator(node)
-        if op in _KEEPS_ALL_VALUES + _KEEPS_SOME_VALUES and (slot == 0 or op == "Concat"):
-            return list(node.output)
-        if op == "Scan" or (op == "Loop" and slot >= 2):
-            return [body.input[slot].name for body in walk.bodies(node) if slot < len(body.input)]
-        return []
-
-    def producer(self, name: str) -> pb.NodeProto | None:
-        return self._producers.get(name)
-
-    def readers(self, name: str) -> list[tuple[pb.NodeProto, int]]:
-        return self._readers.get(name, [])
+    def _carriers(self, node: pb.NodeProto, slot: int) -> list[str]:
+        facts = walk.facts(node)
+        if facts.action == "encloses" and not facts.operand(slot).role:
+            inputs = (info.name for body in walk.bodies(node) for info in body.input)
+            return [name for name in inputs if self.handed_in.get(name) == node.input[slot]]
+        return list(node.output) if facts.action in ("moves", "casts") and facts.operand(slot).is_passed else []
 
     def source(self, name: str) -> str:
         """The value that `name` is a plain conversion of."""
         for _ in range(8):
-            if name in self._producers and self._producers[name].op_type in _KEEPS_SHAPE:
-                name = self._producers[name].input[0]
+            if (node := self.maker(name)) and walk.facts(node).is_conversion:
+                name = node.input[0]
         return name
 
     def constant_dims(self, name: str) -> Shape | None:
-        tensor = self._constants.get(self.source(name))
+        tensor = self.tensors.get(self.source(name))
         return None if tensor is None else tuple(tensor.dims)
 
     def constant(self, name: str) -> list[float] | None:
         """The values of a small constant."""
-        tensor = self._constants.get(name)
+        tensor = self.tensors.get(name)
         return self.elements(tensor) if tensor is not None and math.prod(tensor.dims) <= 64 else None
 
     def elements(self, tensor: pb.TensorProto) -> list[Any]:
@@ -95,7 +74,7 @@ class Usage:
         return self._types.integers.get(name)
 
     def declared_dims(self, name: str) -> tuple[Dim, ...] | None:
-        return dims_of(self._declared[name]) if name in self._declared else None
+        return dims_of(self.declared[name]) if name in self.declared else None
 
     def dims(self, name: str) -> tuple[Dim, ...] | None:
         source = self.source(name)

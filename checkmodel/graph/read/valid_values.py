@@ -7,35 +7,30 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from checkmodel.graph import walk
+from checkmodel.graph.operands import Role
 from checkmodel.graph.read.usage import Usage, Use
 from checkmodel.tensors import dtypes
 from checkmodel.values.ports import Port, Shape, ValidValues, static_sizes
 
-_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
-_SCALE = ValidValues("scale", 0.01, 0.1)
 _SIZE = ValidValues("size", 1, 4)
-_COUNT = ValidValues("count", 1, 8)
-_FIXED: dict[tuple[str, int], ValidValues] = {
-    ("QuantizeLinear", 1): _SCALE,
-    ("DequantizeLinear", 1): _SCALE,
-    **{(op, slot): _SCALE for op in ("QLinearConv", "QLinearMatMul") for slot in (1, 4, 6)},
-    ("BatchNormalization", 4): ValidValues("variance", 0.5, 1.5),
-    ("Dropout", 1): ValidValues("ratio", 0.0, 0.5),
-    ("Dropout", 2): ValidValues("training mode", 0, 0),
-    ("Loop", 0): _COUNT,
-    ("Loop", 1): ValidValues("condition", 1, 1),
-    ("OneHot", 1): ValidValues("depth", 2, 10),
-    ("Range", 0): ValidValues("start", 0, 2),
-    ("Range", 1): ValidValues("limit", 6, 12),
-    ("Range", 2): ValidValues("step", 1, 2),
-    ("Slice", 1): ValidValues("start", 0, 0),
-    ("Slice", 2): ValidValues("end", 2, 8),
-    ("Slice", 4): ValidValues("step", 1, 2),
-    ("NonMaxSuppression", 2): _COUNT,
-    ("NonMaxSuppression", 3): ValidValues("threshold", 0.3, 0.7),
-    ("BitShift", 1): ValidValues("shift", 0, 7),
-    ("ConstantOfShape", 0): _SIZE,
-    **{(op, 0): ValidValues("size", 4, 16) for op in ("HannWindow", "HammingWindow", "BlackmanWindow")},
+_FIXED: dict[Role, ValidValues] = {
+    "scale": ValidValues("scale", 0.01, 0.1),
+    "variance": ValidValues("variance", 0.5, 1.5),
+    "ratio": ValidValues("ratio", 0.0, 0.5),
+    "training mode": ValidValues("training mode", 0, 0),
+    "count": ValidValues("count", 1, 8),
+    "condition": ValidValues("condition", 1, 1),
+    "depth": ValidValues("depth", 2, 10),
+    "first": ValidValues("start", 0, 2),
+    "limit": ValidValues("limit", 6, 12),
+    "start": ValidValues("start", 0, 0),
+    "end": ValidValues("end", 2, 8),
+    "step": ValidValues("step", 1, 2),
+    "threshold": ValidValues("threshold", 0.3, 0.7),
+    "shift": ValidValues("shift", 0, 7),
+    "divisor": ValidValues("divisor", nonzero=True),
+    "new shape": _SIZE,
+    "window length": ValidValues("size", 4, 16),
 }
 
 
@@ -47,7 +42,7 @@ def valid_values(usage: Usage, ports: Sequence[Port], shapes: Mapping[str, Shape
         free_length = port.dims is not None and len(port.dims) == 1 and not isinstance(port.dims[0], int)
         shape = shapes[port.name]
         rules = _Rules(usage, dtypes.of_code(port.element_type), None if free_length else math.prod(shape), len(shape))
-        demands = [valid for use in usage.uses(port.name) if (valid := rules.demand(use))]
+        demands = [valid for use in usage.reached_by(port.name) if (valid := rules.demand(use))]
         if demands:
             found[port.name] = _intersect(demands)
     return found
@@ -71,9 +66,10 @@ class _Rules:
         self._usage, self._dtype, self._length, self._rank = usage, dtype, length, rank
 
     def demand(self, use: Use) -> ValidValues | None:
-        key = (walk.operator(use.node), use.slot)
-        rule = _RULES.get(key)
-        return rule(self, use) if rule else _FIXED.get(key)
+        role = walk.facts(use.node).operand(use.slot).role
+        if role is None:
+            return None
+        return _FIXED[role] if role in _FIXED else _RULES[role](self, use)
 
     def _data_dims(self, use: Use) -> list[int] | None:
         return static_sizes(self._usage.dims(use.node.input[0]))
@@ -116,9 +112,6 @@ class _Rules:
         if declared and isinstance(fixed := declared[axis % len(declared)], int):
             return ValidValues("k", fixed, fixed)
         return ValidValues("k", 1, self._usage.size(use.node.input[0], axis) or 1)
-
-    def divisor(self, use: Use) -> ValidValues:
-        return ValidValues("divisor", nonzero=True)
 
     def exponent(self, use: Use) -> ValidValues | None:
         return ValidValues("exponent", 0, 3) if self._dtype.kind == "int" else None
@@ -197,32 +190,23 @@ class _Rules:
         )
 
 
-_RULES: dict[tuple[str, int], Callable[[_Rules, Use], ValidValues | None]] = {
-    **{(op, 1): _Rules.index for op in ("Gather", "GatherElements", "Scatter", "ScatterElements")},
-    **{(op, 1): _Rules.coordinates for op in ("GatherND", "ScatterND")},
-    **{(op, 1): _Rules.label for op in ("SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss")},
-    **{(op, 4): _Rules.sequence_length for op in ("RNN", "GRU", "LSTM")},
-    **{(op, 1): _Rules.axes for op in ("Squeeze", "Unsqueeze", "CumSum", *(f"Reduce{r}" for r in _REDUCTIONS))},
-    **{("com.microsoft.EmbedLayerNormalization", slot): _Rules.embedding for slot in (0, 1, 8)},
-    ("com.microsoft.GatherBlockQuantized", 1): _Rules.batch_index,
-    ("ReverseSequence", 1): _Rules.sequence_length,
-    ("RoiAlign", 2): _Rules.batch_index,
-    ("OneHot", 0): _Rules.one_hot,
-    ("TopK", 1): _Rules.k,
-    ("Div", 1): _Rules.divisor,
-    ("Mod", 1): _Rules.divisor,
-    ("Reciprocal", 0): _Rules.divisor,
-    ("Pow", 1): _Rules.exponent,
-    ("Sub", 1): _Rules.inverted_mask,
-    ("Reshape", 1): _Rules.reshape,
-    ("Expand", 1): _Rules.expand,
-    ("Tile", 1): _Rules.repeats,
-    ("Upsample", 1): _Rules.scales,
-    ("Resize", 1): _Rules.scales,
-    ("Resize", 2): _Rules.scales,
-    ("Resize", 3): _Rules.sizes,
-    ("Pad", 1): _Rules.pads,
-    ("Pad", 3): _Rules.axes,
-    ("Slice", 3): _Rules.axes,
-    ("Split", 1): _Rules.split,
+_RULES: dict[Role, Callable[[_Rules, Use], ValidValues | None]] = {
+    "index": _Rules.index,
+    "coordinates": _Rules.coordinates,
+    "row": _Rules.batch_index,
+    "embedding": _Rules.embedding,
+    "label": _Rules.label,
+    "class": _Rules.one_hot,
+    "sequence length": _Rules.sequence_length,
+    "k": _Rules.k,
+    "axes": _Rules.axes,
+    "exponent": _Rules.exponent,
+    "subtrahend": _Rules.inverted_mask,
+    "shape": _Rules.reshape,
+    "broadcast shape": _Rules.expand,
+    "repeats": _Rules.repeats,
+    "scales": _Rules.scales,
+    "sizes": _Rules.sizes,
+    "pads": _Rules.pads,
+    "split": _Rules.split,
 }

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from checkmodel.graph import arithmetic, flow, walk
+from checkmodel.graph import arithmetic, walk
+from checkmodel.graph.index import Index
 from checkmodel.graph.rewrite.new_nodes import Builder, copy_to_rewrite
 from checkmodel.graph.signature import signature_of, tensor_type
 from checkmodel.tensors import dtypes
@@ -14,7 +15,6 @@ from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import static_sizes
 
 _SINGLE = dtypes.FLOAT32.code
-_WATCHED = ("If", "Clip", *arithmetic.COMPARISONS)
 
 
 class Goal(NamedTuple):
@@ -29,7 +29,7 @@ class Probe(NamedTuple):
 
 def probe_of(model: pb.ModelProto) -> Probe | None:
     """None if there is nothing to reach."""
-    if not any(walk.operator(node) in _WATCHED for node in walk.all_nodes(model)):
+    if not any(walk.operator(node) == "If" or arithmetic.has_bounds(node) for node in walk.all_nodes(model)):
         return None
     proto = copy_to_rewrite(model)
     watcher = _Watcher(proto)
@@ -44,11 +44,10 @@ def probe_of(model: pb.ModelProto) -> Probe | None:
 class _Watcher:
     def __init__(self, proto: pb.ModelProto) -> None:
         self._build = Builder(proto, "reach")
-        inputs = signature_of(proto.graph).inputs
-        self._varying = flow.downstream(proto.graph, (port.name for port in inputs))
-        self._sized = flow.downstream(
-            proto.graph, (port.name for port in inputs if static_sizes(port.dims) is None), True
-        )
+        inputs, index = signature_of(proto.graph).inputs, Index(proto.graph, nested=True)
+        self._varying = index.downstream(port.name for port in inputs)
+        dynamic = (port.name for port in inputs if static_sizes(port.dims) is None)
+        self._sized = index.downstream(dynamic, through_shapes=True)
 
     def watch(self, graph: pb.GraphProto, goals: list[Goal], counts: list[str]) -> tuple[list[Goal], str]:
         """The graph's goals after those given, and the value that it now computes for them."""
@@ -61,7 +60,7 @@ class _Watcher:
             elif op in ("Loop", "Scan"):
                 found = self._rounds(node)
             else:
-                found = self._thresholds(node) if op in _WATCHED and self._can_change(node) else []
+                found = self._thresholds(node) if arithmetic.has_bounds(node) and self._can_change(node) else []
             goals, counts = goals + [goal for part, _ in found for goal in part], counts + [name for _, name in found]
         total = build.emit("Concat", *counts, axis=0) if counts else ""
         graph.node.extend(build.nodes)

@@ -5,45 +5,34 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from checkmodel.graph import walk
+from checkmodel.graph.index import Index
 from checkmodel.graph.rewrite import inline
 from checkmodel.graph.signature import tensor_type
 from checkmodel.tensors.protos import pb
 
 
-class Cutter:
+class Cutter(Index):
     """Indexes one model once, so that each cut costs only as much as the part is large."""
 
     def __init__(self, model: pb.ModelProto) -> None:
         self.model, graph = model, model.graph
-        self.nodes = list(graph.node)
-        self.reads = [walk.reads(node) for node in self.nodes]
-        self.producer = {name: index for index, node in enumerate(self.nodes) for name in node.output if name}
-        self.declared = {
-            info.name: info.type for info in (*graph.value_info, *graph.output, *graph.input) if info.HasField("type")
-        }
+        super().__init__(graph)
         self._inputs = {info.name for info in graph.input}
         self._annotated = {info.name for info in (*graph.value_info, *graph.output)}
         self._initialisers = {tensor.name: tensor for tensor in graph.initializer}
         self._sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
-        self.literals = {name for name, index in self.producer.items() if self.nodes[index].op_type == "Constant"}
+        self.literals = {name for node in self.nodes if walk.operator(node) == "Constant" for name in node.output}
         # From IR 4 on, an initialiser that is also an input is only a default.
         self.constants = self.literals | self._sparse.keys()
         self.constants |= {name for name in self._initialisers if model.ir_version < 4 or name not in self._inputs}
-        for node, names in zip(self.nodes, self.reads, strict=True):
-            if names and self.constants.issuperset(names) and node.op_type not in walk.RANDOM_OPERATORS:
+        for index, node in enumerate(self.nodes):
+            is_folded = self.reads[index] and self.constants.issuperset(self.reads[index])
+            if is_folded and not any(walk.draws(inner, model) for inner in walk.nested_nodes([node])):
                 self.constants.update(node.output)
 
     def cone(self, outputs: Iterable[str], stops: Collection[str]) -> list[int]:
         """The nodes that compute `outputs` from `stops`, inputs and constants, in the graph's order."""
-        found = {self.producer[name] for name in outputs}
-        pending = list(found)
-        while pending:
-            for name in self.reads[pending.pop()]:
-                index = self.producer.get(name)
-                if index is not None and index not in found and name not in stops and name not in self.literals:
-                    found.add(index)
-                    pending.append(index)
-        return sorted(found)
+        return sorted(self.needed_for(outputs, lambda name: name in stops or name in self.literals))
 
     def cut(
         self,

@@ -11,16 +11,6 @@ from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Values
 
 _FIRST_IR_WITH_CONSTANT_INITIALISERS = 4
-# From this position on, the operator's operands hold an entry for each axis. Their lengths are ranks, and not sizes.
-_PER_AXIS_FROM = {
-    **dict.fromkeys(("AffineGrid", "CenterCropPad", "Col2Im", "Expand", "OneHot", "Pad", "Reshape", "Resize"), 1),
-    **dict.fromkeys(("Slice", "Split", "Squeeze", "Tile", "TopK", "Unsqueeze", "Upsample"), 1),
-    **{
-        f"Reduce{name}": 1
-        for name in ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "Sum", "SumSquare")
-    },
-    **{"ConstantOfShape": 0, "MaxUnpool": 2},
-}
 
 
 def with_open_shapes(model: Model, folder: Path) -> Model:
@@ -28,7 +18,7 @@ def with_open_shapes(model: Model, folder: Path) -> Model:
     proto, weights = _copy(model, folder)
     fixed = {tensor.name for graph in walk.graphs(proto.graph) for tensor in graph.initializer}
     for node in walk.all_nodes(proto):
-        fixed.update(node.input[_PER_AXIS_FROM.get(walk.operator(node), len(node.input)) :])
+        fixed.update(name for name, operand in walk.operands(node) if operand.is_short)
     for graph in walk.graphs(proto.graph):
         for info in (*graph.input, *graph.output, *graph.value_info):
             if info.name not in fixed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from checkmodel.graph import walk
@@ -28,7 +29,7 @@ def rename_graph(graph: pb.GraphProto, rename: Callable[[str], str]) -> None:
     rename_values(graph.node, rename)
     for info in (*graph.input, *graph.output, *graph.value_info):
         info.name = rename(info.name)
-    for tensor in graph.initializer:
+    for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)):
         tensor.name = rename(tensor.name)
 
 
@@ -87,3 +88,29 @@ def without_functions(model: pb.ModelProto) -> pb.ModelProto:
     import_function_opsets(flat)
     del flat.functions[:]
     return flat
+
+
+def is_flat(model: pb.ModelProto) -> bool:
+    """Whether it calls no functions, and each name stands for one value throughout."""
+    return not model.functions and not _repeated_names(model.graph)
+
+
+def flattened(model: pb.ModelProto) -> pb.ModelProto:
+    """A copy that `is_flat`. Two bodies, such as the branches of an If, are free to use the same names."""
+    flat = without_functions(model)
+    repeated = _repeated_names(flat.graph)
+    # Inner ones come first, so that a name which hides an outer one is gone when that one is renamed.
+    for number, body in enumerate(reversed(list(walk.graphs(flat.graph))[1:])):
+        _add_suffix(body, repeated & walk.defined_names(body), f"/body{number}")
+    return flat
+
+
+def _add_suffix(graph: pb.GraphProto, names: set[str], suffix: str) -> None:
+    if names:
+        rename_graph(graph, lambda name: name + suffix if name in names else name)
+
+
+def _repeated_names(graph: pb.GraphProto) -> set[str]:
+    graphs = list(walk.graphs(graph))
+    counts = Counter(name for scope in graphs for name in walk.defined_names(scope)) if graphs[1:] else {}
+    return {name for name, count in counts.items() if count > 1}

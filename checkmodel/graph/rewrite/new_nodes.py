@@ -10,7 +10,7 @@ import numpy as np
 
 from checkmodel.graph import walk
 from checkmodel.graph.names import name_nodes, named_copy
-from checkmodel.graph.rewrite.inline import without_functions
+from checkmodel.graph.rewrite.inline import flattened
 from checkmodel.tensors import pb_files
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor
@@ -29,8 +29,8 @@ def make_node(operator: str, inputs: Sequence[str], output: str, **attributes: A
 
 
 def copy_to_rewrite(model: pb.ModelProto) -> pb.ModelProto:
-    """With every node named as reports name it, no calls of local functions, and each graph in order."""
-    copy = without_functions(named_copy(model))
+    """With every node named as reports name it, flat, and with each graph in order."""
+    copy = flattened(named_copy(model))
     name_nodes(copy)  # a function that is called twice repeats its names
     for graph in walk.graphs(copy.graph):
         walk.sort_nodes(graph)

@@ -13,8 +13,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from checkmodel.graph import arithmetic, flow, walk
+from checkmodel.graph import arithmetic, walk
 from checkmodel.graph.arithmetic import Terms
+from checkmodel.graph.index import Index
 from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite.new_nodes import Builder, copy_to_rewrite
 from checkmodel.graph.rewrite.noise_nodes import Amount, NoiseSource
@@ -57,7 +58,8 @@ class _Rewriter:
     def __init__(self, proto: pb.ModelProto, narrowing: Narrowing | None) -> None:
         self._types, self._narrowing = Types(proto), narrowing
         self._build = Builder(proto, "jitter")
-        self._varying = flow.downstream(proto.graph, (port.name for port in signature_of(proto.graph).inputs))
+        index = Index(proto.graph, nested=True)
+        self._varying = index.downstream(port.name for port in signature_of(proto.graph).inputs)
         self._guessed: dict[str, DType | None] = {}
         self._exposures: dict[str, Exposure] = {}
         self._blurred: set[str] = set()  # these are not whole numbers by anything but chance
@@ -65,10 +67,10 @@ class _Rewriter:
         # Sizes are often computed in floats, and Floor(size * 2.0) must stay what it is.
         settings = [
             name
-            for node in walk.nested_nodes(proto.graph.node)
+            for node in index.nodes
             for name in (node.input if self._chooses(node) else arithmetic.settings_of(node))
         ]
-        self._untouched = flow.upstream(proto.graph, settings, lambda name: name not in self._varying)
+        self._untouched = index.upstream(settings, stops=self._varying)
 
     def _dtype(self, name: str) -> DType | None:
         return dtypes.BY_CODE.get(self._types.element_type(name)) or self._guessed.get(name)
@@ -110,20 +112,20 @@ class _Rewriter:
         self._build.nodes.append(node)
 
     def _rewrite_node(self, node: pb.NodeProto) -> None:
-        op, outputs, before = walk.operator(node), list(node.output), self.exposure_of(node.input)
+        facts, outputs, before = walk.facts(node), list(node.output), self.exposure_of(node.input)
         self._guess_type(node)
         narrow = self._narrow_epsilon(node)
         rounds = arithmetic.rounds(node, self._dtype(walk.operand(node, 0)), self._dtype(outputs[0]))
         chooses, is_blurred = self._chooses(node), not self._blurred.isdisjoint(node.input)
         has_floats = any(map(self._float_type, (*node.input, *outputs)))
-        if op in ("Shape", "Size"):
+        if facts.action == "measures":
             self._exposures[outputs[0]] = before._replace(rounded=False)
-        if op in ("Shape", "Size") or not (has_floats or before != Exposure()):
+        if facts.action == "measures" or not (has_floats or before != Exposure()):
             self._build.nodes.append(node)
             return
         is_noisy = has_floats and (rounds or (narrow > 0 and not self._varying.isdisjoint(outputs)))
-        spares_wholes = not is_blurred and (op in arithmetic.EXACT_ON_WHOLES or not rounds)
-        is_undefined = chooses and op == "Cast" and self._blur_undefined(node)
+        spares_wholes = not is_blurred and (facts.is_exact_on_wholes or not rounds)
+        is_undefined = chooses and facts.action == "casts" and self._blur_undefined(node)
         if is_noisy and narrow and self._narrowing and self._narrowing.rounds_once:
             self._add_roundings(node, narrow, spares_wholes)
         elif is_noisy:
@@ -134,7 +136,7 @@ class _Rewriter:
         decides = (chooses and rounded) or is_undefined or (has_floats and arithmetic.computes_a_choice(node))
         for name in outputs:
             # What a choice gives is exact again, unless it passes values on, as TopK does.
-            is_exact = (chooses and op in ("Floor", "Ceil", "Round", "Sign")) or self._is_whole(name)
+            is_exact = facts.gives_wholes or self._is_whole(name)
             self._exposures[name] = Exposure(rounded and not is_exact, before.decisions + decides)
             if not is_exact and (is_blurred or (is_noisy and not spares_wholes)):
                 self._blurred.add(name)
@@ -160,10 +162,10 @@ class _Rewriter:
 
     def _guess_type(self, node: pb.NodeProto) -> None:
         """ONNX knows nothing of other domains' operators, nor then of what follows them."""
-        op, result = walk.operator(node), node.output[0]
+        result = node.output[0]
         if self._types.element_type(result) or self._chooses(node) or not arithmetic.keeps_float_type(node):
             return
-        operands = node.input[:1] if op in arithmetic.MOVES and op != "Where" else node.input
+        operands = [name for name, operand in walk.operands(node) if operand.is_passed] or node.input
         self._guessed[result] = next(filter(None, map(self._float_type, operands)), None)
 
     def _narrow_epsilon(self, node: pb.NodeProto) -> float:
@@ -171,15 +173,15 @@ class _Rewriter:
         return narrowing.epsilon if narrowing and (narrowing.nodes is None or node.name in narrowing.nodes) else 0.0
 
     def _add_noise(self, node: pb.NodeProto, narrow: float, rounds: bool, spares_wholes: bool) -> None:
-        op = walk.operator(node)
+        facts = walk.facts(node)
         terms = arithmetic.terms_of(node, self._types) if rounds else 0
         if narrow:
             terms = min(terms, _DEVICE_TERMS) if isinstance(terms, int) else _DEVICE_TERMS
-        is_simple = not rounds or op in (*arithmetic.CORRECTLY_ROUNDED, "Cast", "Conv", "MatMul", "Gemm")
+        is_simple = not rounds or facts.is_basic or facts.action == "casts" or facts.span == "products"
         own = _ONE_ROUNDING if is_simple else _FUNCTION
         # A device also rounds the operands of an addition, which may then cancel.
-        slots = arithmetic.data_slots(node) if rounds else range(1)
-        slots = range(2) if narrow and op in arithmetic.CORRECTLY_ROUNDED else slots
+        slots = range(min(facts.erring_operands, len(node.input))) if rounds else range(1)
+        slots = range(2) if narrow and facts.is_basic else slots
         size = self._size_for(node, terms) if isinstance(terms, Terms) else math.hypot(own, _PER_ROOT_TERM * terms**0.5)
         gain = self._cancellation(node)
         for slot in slots:
@@ -199,7 +201,7 @@ class _Rewriter:
 
     def _add_roundings(self, node: pb.NodeProto, narrow: float, spares_wholes: bool) -> None:
         """Weights get noise too: their error is alike at every position, so no mean evens it out."""
-        size = _ONE_ROUNDING * (2 if arithmetic.takes_several_calls(node) else 1)
+        size = _ONE_ROUNDING * (2 if walk.facts(node).takes_several_calls else 1)
         settings = arithmetic.settings_of(node)
         for slot, name in enumerate(node.input):
             if name not in settings and (dtype := self._float_type(name)):

@@ -6,22 +6,20 @@ QuantizeLinear clamp. The two models agree only after the DequantizeLinear.
 
 from __future__ import annotations
 
-import re
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from checkmodel.graph import walk
+from checkmodel.graph.index import Index
 from checkmodel.graph.rewrite.new_nodes import make_node
 from checkmodel.tensors.protos import pb
 
 QUANTISE, DEQUANTISE = "QuantizeLinear", "DequantizeLinear"
-CLAMPS, PRODUCTS = ("Relu", "Clip"), ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_WORDS = ("Quantize", "Dequantize", "QLinear", "Integer", "MatMulNBits", "QGemm", "QAttention")
+# What ONNX Runtime's quantiser takes, besides products and clamps.
 _QUANTISABLE = (
-    *(*PRODUCTS, "Gather", "GatherElements", "Add", "Mul", "Where", "Concat", "Split"),
+    *("Gather", "GatherElements", "Add", "Mul", "Where", "Concat", "Split"),
     *("Sigmoid", "LeakyRelu", "Softmax", "AveragePool", "GlobalAveragePool", "MaxPool", "Resize", "Pad", "CumSum"),
-    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Slice", "TopK", *CLAMPS),
+    *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Slice", "TopK"),
     *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "EmbedLayerNormalization"),
 )
 _INTEGER_SUFFIX = "_quantized"  # which the quantiser's operator format adds to a value's name
@@ -35,32 +33,29 @@ class Rounding(NamedTuple):
 
 
 def is_quantising(node: pb.NodeProto) -> bool:
-    return any(word in inner.op_type for inner in walk.nested_nodes([node]) for word in _WORDS)
+    return any(walk.facts(inner).is_quantised for inner in walk.nested_nodes([node]))
 
 
-def float_operator(node: pb.NodeProto) -> str:
-    """The one whose work it does: MatMul for QLinearMatMul, MatMulInteger and MatMulNBits."""
-    return re.sub(r"^(QLinear|Q(?=Gemm))|(Integer|IntegerToFloat|NBits)$", "", node.op_type)
+def _is_quantisable(node: pb.NodeProto) -> bool:
+    facts = walk.facts(node)
+    return facts.span == "products" or facts.is_clamp or node.op_type in _QUANTISABLE
 
 
-def _readers(graph: pb.GraphProto) -> dict[str, list[pb.NodeProto]]:
-    readers = defaultdict(list)
-    for node in graph.node:
-        for name in walk.reads(node):
-            readers[name].append(node)
-    return readers
+def _is_integer_kernel(node: pb.NodeProto) -> bool:
+    facts = walk.facts(node)
+    return facts.gives_integers and not facts.is_conversion
 
 
 def roundings(graph: pb.GraphProto) -> Iterator[Rounding]:
     """Only those whose two halves have the same scale and zero point. Any other pair changes the value."""
-    readers, constants = _readers(graph), walk.constant_tensors(graph)
+    index = Index(graph)
 
     def parameters(node: pb.NodeProto) -> list[object]:
-        found = (constants.get(name, name) for name in node.input[1:])
+        found = (index.tensors.get(name, name) for name in node.input[1:])
         return [_nameless(item) if isinstance(item, pb.TensorProto) else item for item in found]
 
     for node in (node for node in graph.node if node.op_type == QUANTISE):
-        undoing = (reader for reader in readers[node.output[0]] if reader.op_type == DEQUANTISE)
+        undoing = (reader for reader in index.reading_nodes(node.output[0]) if reader.op_type == DEQUANTISE)
         yield from (Rounding(node, reader) for reader in undoing if parameters(reader) == parameters(node))
 
 
@@ -83,19 +78,17 @@ def align(floats: pb.GraphProto, quantised: pb.GraphProto) -> None:
 
 
 def _after_roundings(floats: pb.GraphProto, quantised: pb.GraphProto) -> Iterator[pb.NodeProto]:
-    originals = {name: node for node in floats.node for name in node.output}
-    producers = {name: node for node in quantised.node for name in node.output}
-    readers, outputs = _readers(quantised), {info.name for info in quantised.output}
+    originals, index = Index(floats), Index(quantised)
     first = {rounding.quantise.input[0]: rounding for rounding in reversed(list(roundings(quantised)))}
     for name, rounding in first.items():
-        if name not in originals or name not in producers or name in outputs:
+        original, producer = originals.maker(name), index.maker(name)
+        if original is None or producer is None or name in index.outputs:
             continue
-        if any(reader.op_type != QUANTISE or reader.input != rounding.quantise.input for reader in readers[name]):
+        if any(own.op_type != QUANTISE or own.input != rounding.quantise.input for own in index.reading_nodes(name)):
             continue
-        producer = producers[name]
-        reads_integers = any(is_quantising(producers[own]) for own in producer.input if own in producers)
+        reads_integers = any(map(is_quantising, filter(None, map(index.maker, producer.input))))
         # Any other node merely stands between two that are quantised, and the rounding belongs to the next.
-        if (reads_integers and producer.op_type in _QUANTISABLE) or producer.op_type != originals[name].op_type:
+        if (reads_integers and _is_quantisable(producer)) or producer.op_type != original.op_type:
             producer.output[list(producer.output).index(name)] = unrounded = f"{name}/unrounded"
             yield like(rounding.quantise, unrounded, f"{name}/integers")
             yield like(rounding.dequantise, f"{name}/integers", name)
@@ -117,14 +110,14 @@ def like(node: pb.NodeProto, operand: str, output: str, operator: str = "") -> p
 
 def _between_integer_nodes(floats: pb.GraphProto, quantised: pb.GraphProto) -> Iterator[pb.NodeProto]:
     """In the operator format, integers pass from node to node, each with its scale and zero point behind it."""
-    defined, readers, float_readers = walk.defined_names(quantised), _readers(quantised), _readers(floats)
-    for name in (name for node in floats.node for name in node.output):
+    defined, originals, index = walk.defined_names(quantised), Index(floats), Index(quantised)
+    for name in originals.producer:
         integers = name + _INTEGER_SUFFIX
-        users = [node for node in readers[integers] if node.op_type.startswith(("QLinear", "QGemm"))]
+        users = [node for node in index.reading_nodes(integers) if _is_integer_kernel(node)]
         if name in defined or not users:
             continue
-        following = float_readers[name]
-        if len(following) == 1 and following[0].op_type in CLAMPS:
+        following = originals.reading_nodes(name)
+        if len(following) == 1 and walk.facts(following[0]).is_clamp:
             if following[0].output[0] + _INTEGER_SUFFIX in defined:
                 continue
             name = following[0].output[0]
@@ -133,5 +126,5 @@ def _between_integer_nodes(floats: pb.GraphProto, quantised: pb.GraphProto) -> I
         if name not in defined:
             yield make_node(DEQUANTISE, [integers, *parameters], name)
         yield make_node(QUANTISE, [name, *parameters], again := f"{name}/integers")
-        for reader in (reader for reader in readers[integers] if reader.op_type != DEQUANTISE):
+        for reader in (reader for reader in index.reading_nodes(integers) if reader.op_type != DEQUANTISE):
             reader.input[:] = [again if own == integers else own for own in reader.input]

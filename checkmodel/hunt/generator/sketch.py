@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import onnx.parser
 
 from checkmodel.graph import walk
+from checkmodel.graph.index import needed_nodes
 from checkmodel.graph.rewrite.inline import without_functions
 from checkmodel.graph.signature import port_of
 from checkmodel.tensors import dtypes, pb_files
@@ -67,12 +68,8 @@ class Sketch:
 
     def prune(self) -> None:
         """Drop what no output needs."""
-        needed, kept = set(self.outputs), []
-        for node in reversed(self.nodes):
-            if not needed.isdisjoint(node.output):
-                needed.update(walk.reads(node))
-                kept.append(node)
-        self.nodes = kept[::-1]
+        self.nodes = needed_nodes(self.nodes, self.outputs)
+        needed = {*self.outputs, *(name for node in self.nodes for name in walk.reads(node))}
         self.sources = {name: source for name, source in self.sources.items() if name in needed}
 
 

@@ -6,26 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from checkmodel.graph import walk
+from checkmodel.graph import operators, walk
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor
 from checkmodel.values.ports import Shape
 
-_SCALARS = {"Range": (0, 1, 2), "Clip": (1, 2), "Pad": (2,), "Dropout": (1, 2), "CumSum": (1,), "Trilu": (1,)}
-_VECTORS = {
-    **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Expand", "Tile", "Split", "TopK"), (1,)),
-    **{"Pad": (1, 3), "Slice": (1, 2, 3, 4), "Resize": (1, 2, 3), "ConstantOfShape": (0,), "OneHot": (2,)},
-}
-# One value for each channel of the result.
-_PER_CHANNEL = {
-    **{"Conv": (2,), "ConvTranspose": (2,), "QLinearConv": (8,)},
-    **{"BatchNormalization": (1, 2, 3, 4), "InstanceNormalization": (1, 2)},
-}
-_BROADCAST_TO_RESULT = {"PRelu": (1,), "Gemm": (2,), "LayerNormalization": (1, 2)}
-_SCALES = {"QuantizeLinear": (1,), "DequantizeLinear": (1,), "QLinearConv": (1, 4, 6), "QLinearMatMul": (1, 4, 6)}
-_POOLS = ("MaxPool", "AveragePool", "LpPool")
-_NEEDS_ELEMENTS = ("Reduce", "Arg", "Global", "LayerNorm", "InstanceNorm", "DynamicQuantize", "LSTM", "GRU", "RNN")
 _ARITHMETIC: dict[str, Callable[..., Array]] = {
     **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Mod": np.divide, "Pow": np.power},
     **{"Neg": np.negative, "Abs": np.abs, "MatMul": np.matmul, "Cast": np.positive},
@@ -53,6 +39,7 @@ def require_valid(model: pb.ModelProto, shapes: Mapping[str, Shape], values: Map
 class _Facts:
     def __init__(self, node: pb.NodeProto, shapes: Mapping[str, Shape], values: Mapping[str, Tensor]) -> None:
         self.node, self.operator, self._shapes, self._values = node, node.op_type, shapes, values
+        self.known = walk.facts(node)
         self.result_shape, self.result = shapes.get(node.output[0]), values.get(node.output[0])
 
     def shape(self, slot: int) -> Shape | None:
@@ -61,27 +48,28 @@ class _Facts:
     def value(self, slot: int) -> Tensor | None:
         return self._values.get(walk.operand(self.node, slot))
 
-    def shapes(self, slots: Mapping[str, tuple[int, ...]]) -> list[Shape]:
-        return [shape for slot in slots.get(self.operator, ()) if (shape := self.shape(slot)) is not None]
+    def shapes(self, form: str) -> list[Shape]:
+        """Of the operands that must have that form."""
+        names = (name for name, operand in walk.operands(self.node) if operand.form == form)
+        return [self._shapes[name] for name in names if name in self._shapes]
 
 
 def _ranks(facts: _Facts) -> Iterator[str]:
     result = facts.result_shape
-    if any(facts.shapes(_SCALARS)):
+    if any(facts.shapes("scalar")):
         yield "an operand must be a scalar"
-    vectors = facts.shapes(_VECTORS | ({facts.operator: (1,)} if facts.operator.startswith("Reduce") else {}))
-    if any(len(shape) != 1 for shape in vectors):
+    if any(len(shape) != 1 for shape in facts.shapes("list")):
         yield "an operand must have one dimension"
-    if result is not None and any(shape != result[1:2] or not shape for shape in facts.shapes(_PER_CHANNEL)):
+    if result is not None and any(shape != result[1:2] or not shape for shape in facts.shapes("per channel")):
         yield "an operand must have one value for each channel"
-    for shape in facts.shapes(_BROADCAST_TO_RESULT) if result is not None else ():
+    for shape in facts.shapes("broadcast to the result") if result is not None else ():
         assert result is not None
         pairs = zip(reversed(shape), reversed(result), strict=False)
         if len(shape) > len(result) or any(size not in (1, wanted) for size, wanted in pairs):
             yield "an operand must broadcast to the result, and not widen it"
-    if facts.operator.startswith(_NEEDS_ELEMENTS) and 0 in (facts.shape(0) or ()):
+    if facts.known.needs_elements and 0 in (facts.shape(0) or ()):
         yield "it needs at least one element"
-    if facts.operator in walk.RANDOM_OPERATORS:
+    if facts.known.is_random:
         yield "it is random"
     keys = walk.attribute(facts.node, "keys_int64s", [])
     if len(set(keys)) < len(keys):
@@ -91,8 +79,8 @@ def _ranks(facts: _Facts) -> Iterator[str]:
 
 
 def _windows(facts: _Facts) -> Iterator[str]:
-    is_conv = facts.operator in ("Conv", "ConvInteger", "QLinearConv")
-    if not (is_conv or facts.operator in _POOLS) or (image := facts.shape(0)) is None:
+    is_conv = operators.float_twin(facts.operator) == "Conv"
+    if not (is_conv or facts.known.span == "window") or (image := facts.shape(0)) is None:
         return
     node, weights = facts.node, facts.shape(3 if facts.operator == "QLinearConv" else 1)
     kernel = list((weights or ())[2:]) if is_conv else walk.attribute(node, "kernel_shape", [])
@@ -113,7 +101,7 @@ def _windows(facts: _Facts) -> Iterator[str]:
 
 
 def _quantisation(facts: _Facts) -> Iterator[str]:
-    for slot in _SCALES.get(facts.operator, ()):
+    for slot in (slot for slot, operand in enumerate(facts.known.operands) if operand.role == "scale"):
         if (scale := facts.value(slot)) and not (scale.numbers() > 0).all():
             yield "a scale must be positive"
         shape, zero = facts.shape(slot), facts.shape(slot + 1)

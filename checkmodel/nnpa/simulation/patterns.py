@@ -63,6 +63,6 @@ def recognise_layer_norm(steps: list[Step], flow: Flow) -> list[Step]:
         if len(parts) < 5 or parts[4].node.input[0] != centred:
             continue
         subtract = flow.producer.get(centred)
-        private = centred not in flow.outputs and set(flow.readers[centred]) == {square, parts[4]}
+        private = centred not in flow.outputs and set(flow.readers(centred)) == {square, parts[4]}
         groups.append([subtract, *parts] if subtract and subtract.operator == "Sub" and private else parts)
     return _merge(steps, groups, "LayerNormalization")

@@ -43,7 +43,7 @@ def _has_placed_neighbour(step: Step, flow: Flow, context: Context) -> bool:
     operands = [name for name in step.inputs if not context.is_constant(name)]
     if any(name in flow.producer and flow.producer[name].placed for name in operands):
         return True
-    return any(other.placed and other is not step for name in operands + step.outputs for other in flow.readers[name])
+    return any(other.placed and other is not step for other in flow.readers(*operands, *step.outputs))
 
 
 def _fuse(steps: list[Step], flow: Flow, context: Context, allowed: set[Step]) -> list[Step]:

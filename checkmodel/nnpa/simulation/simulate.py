@@ -10,10 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from checkmodel.graph import walk
+from checkmodel.graph.index import needed_nodes
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import name_nodes, named_copy
 from checkmodel.graph.read.value_types import Types
-from checkmodel.graph.rewrite.inline import without_functions
+from checkmodel.graph.rewrite.inline import flattened
 from checkmodel.graph.signature import pin_inputs
 from checkmodel.graph.writing import WeightFile, write_outline
 from checkmodel.nnpa.config import Rule, Settings
@@ -34,7 +35,7 @@ class Simulation(NamedTuple):
 
 
 def simulate(model: Model, settings: Settings, shapes: Mapping[str, Sequence[Dim]], folder: Path) -> Simulation:
-    proto = without_functions(named_copy(model.proto))
+    proto = flattened(named_copy(model.proto))
     proto.ir_version = max(proto.ir_version, 4)
     pin_inputs(proto.graph, shapes)
     filled = {tensor.name for tensor in proto.graph.initializer}
@@ -77,13 +78,7 @@ def _drop_dead_nodes(graph: pb.GraphProto) -> None:
     for node in graph.node:
         for body in walk.bodies(node):
             _drop_dead_nodes(body)
-    producers = {name: node for node in graph.node for name in node.output}
-    pending, live = [info.name for info in graph.output], set()
-    while pending:
-        if (name := pending.pop()) not in live:
-            live.add(name)
-            pending += walk.reads(producers[name]) if name in producers else ()
-    needed = [node for node in graph.node if not live.isdisjoint(node.output)]
+    needed = needed_nodes(graph.node, (info.name for info in graph.output))
     if len(needed) < len(graph.node):
         walk.replace_items(graph.node, needed)
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from checkmodel.graph import walk
+from checkmodel.graph.index import Links
 from checkmodel.graph.read.value_types import Types
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
@@ -76,21 +76,17 @@ class Context:
         return float(np.ravel(self.weights[name]())[0])
 
 
-class Flow:
+class Flow(Links[Step]):
     """Who makes and who reads each value of one graph."""
 
     def __init__(self, steps: Sequence[Step], graph: pb.GraphProto) -> None:
         self.outputs = {info.name for info in graph.output}
-        self.producer = {name: step for step in steps for name in step.outputs}
-        self.readers: dict[str, list[Step]] = defaultdict(list)
-        for step in steps:
-            for name in step.inputs:
-                self.readers[name].append(step)
+        super().__init__(steps, lambda step: step.inputs, lambda step: step.outputs)
 
     def only_reader(self, step: Step) -> Step | None:
         if len(step.outputs) != 1 or step.outputs[0] in self.outputs:
             return None
-        readers = self.readers[step.outputs[0]]
+        readers = self.readers(step.outputs[0])
         return readers[0] if len(readers) == 1 else None
 
 

@@ -1,0 +1,291 @@
+"""What is known about each operator, by ONNX's specification. A fact is a field, and an operator is a row.
+
+What depends on a node's attributes or types is worked out in `arithmetic.py`. What one compiler or one device does
+with an operator belongs to its backend.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Literal, NamedTuple
+
+from checkmodel.graph.operands import (
+    AXES,
+    BROADCAST,
+    COORDINATES,
+    DATA,
+    DIVISOR,
+    EMBEDDING,
+    INDEX,
+    LENGTHS,
+    LIST,
+    OUTLINE,
+    PASSED,
+    PER_CHANNEL,
+    ROW,
+    SCALAR,
+    SCALE,
+    SETTING,
+    SIZE,
+    SIZE_SETTING,
+    SIZE_SETTINGS,
+    SIZES,
+    Operand,
+    meaning,
+)  # fmt: skip
+
+Action = Literal[
+    "computes",  # two right implementations may round differently
+    "casts",
+    "moves",  # the result holds its operands' elements, in places that their values have no say in
+    "picks",  # the result holds, but for their sign, those of its operands' elements that their values select
+    "fills",  # the result holds given numbers
+    "measures",  # the result is a size
+    "tests",  # for what no rounding changes
+    "compares",
+    "chooses",  # like a comparison, it jumps where an operand crosses a threshold, and computes nothing before
+    "encloses",  # its bodies do the work
+]
+# The elements behind one result, where they are more than one of each operand.
+Span = Literal["products", "recurrence", "window", "reduction", "axis", "interpolation", "steps", "long", "unknown"]
+EVERY = 2**31
+
+
+class Operator(NamedTuple):
+    operands: tuple[Operand, ...] = ()  # any further ones are plain data
+    is_variadic: bool = False  # any further ones are like the last
+    action: Action = "computes"
+
+    # Its values.
+    keeps: Literal["order", "all"] | None = None  # every element of the first operand, perhaps even in its order
+    is_unary: bool = False  # each result comes from the first operand's element in the same place
+    is_conversion: bool = False  # the same numbers, perhaps in another type
+    is_clamp: bool = False
+    is_random: bool = False
+    is_tree: bool = False
+    jumps: bool = False  # it computes, and then decides by what it computed
+    edges: tuple[float, ...] = ()  # operands at which its behaviour changes
+    gives_wholes: bool = False
+    takes_any_integer: bool = False  # none is so large that it overflows
+    needs_elements: bool = False  # its result for an empty operand is not settled
+
+    # Its rounding.
+    is_basic: bool = False  # one of the four operations, which broadcast and are correctly rounded
+    is_exact_on_wholes: bool = False  # on small ones, such as a mask's
+    has_absolute_error: bool = False  # its usual approximations are accurate beside 1, not beside the result
+    span: Span | None = None
+    hides: Literal["sum", "squares"] | None = None  # these may overflow although its result does not
+    erring_operands: int = 1  # through how many of the first an error enters its arithmetic
+    takes_several_calls: bool = False  # on a device
+    has_near_relation: bool = False  # which a device may put in its place
+
+    # Quantisation.
+    is_quantised: bool = False  # it reads or makes a quantised value
+    gives_integers: bool = False  # from floats, by a scale
+
+    def operand(self, slot: int) -> Operand:
+        if slot < len(self.operands):
+            return self.operands[slot]
+        return self.operands[-1] if self.is_variadic else DATA
+
+    @property
+    def quantises(self) -> bool:
+        return self.is_quantised and self.jumps
+
+
+_moves = functools.partial(Operator, action="moves", operands=(PASSED,))
+_picks = functools.partial(Operator, action="picks", operands=(PASSED,))
+_chooses = functools.partial(Operator, action="chooses")
+_conversion = functools.partial(Operator, is_unary=True, is_conversion=True)
+_casts = functools.partial(_conversion, action="casts", keeps="order", is_exact_on_wholes=True, erring_operands=0)
+_basic = functools.partial(Operator, is_basic=True, erring_operands=0)
+_function = functools.partial(Operator, is_unary=True)
+_reduction = functools.partial(Operator, operands=(DATA, AXES), span="reduction", needs_elements=True)
+_global_pool = functools.partial(Operator, span="reduction", needs_elements=True)
+_quantiser = functools.partial(Operator, is_quantised=True, jumps=True, takes_any_integer=True)
+_integer_kernel = functools.partial(_quantiser, gives_integers=True, erring_operands=EVERY)
+_HALVES = (-2.5, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
+_SCALES = meaning("scales", SIZE_SETTINGS)
+_SCALED = (DATA, SCALE, DATA, DATA, SCALE, DATA, SCALE, DATA)  # two operands and the result, each with its zero point
+
+# Operators with the same facts share a row. Those that have none but the defaults need no row.
+ROWS: dict[str, Operator] = {
+    # Moving.
+    "Identity": _moves(keeps="order", is_unary=True, is_conversion=True),
+    "Flatten": _moves(keeps="order"),
+    "Reshape": _moves(operands=(PASSED, meaning("shape", SIZES)), keeps="order"),
+    "Squeeze Unsqueeze": _moves(operands=(PASSED, AXES), keeps="order"),
+    "Transpose DepthToSpace SpaceToDepth": _moves(keeps="all"),
+    "Expand": _moves(operands=(PASSED, meaning("broadcast shape", SIZES)), keeps="all"),
+    "Tile": _moves(operands=(PASSED, meaning("repeats", SIZES)), keeps="all"),
+    "Concat SequenceConstruct ai.onnx.ml.FeatureVectorizer": _moves(is_variadic=True),
+    "Split": _moves(operands=(PASSED, meaning("split", LIST))),
+    "Slice": _moves(operands=(PASSED, meaning("start", LIST), meaning("end", LIST), AXES, meaning("step", LIST))),
+    "Pad": _moves(operands=(PASSED, meaning("pads", SIZE_SETTINGS), SETTING, AXES)),
+    "CenterCropPad": _moves(operands=(PASSED, SIZES)),
+    "Gather GatherElements": _moves(operands=(PASSED, INDEX)),
+    "GatherND": _moves(operands=(PASSED, COORDINATES)),
+    "Scatter": _moves(operands=(PASSED, INDEX, PASSED)),
+    "Trilu": _moves(operands=(PASSED, SCALAR)),
+    "ReverseSequence": _moves(operands=(PASSED, LENGTHS)),
+    "MaxUnpool": _moves(operands=(PASSED, DATA, SIZES)),
+    "SequenceInsert": _moves(operands=(PASSED, PASSED)),
+    "SequenceAt SequenceErase SplitToSequence ConcatFromSequence Optional OptionalGetElement": _moves(),
+    "ai.onnx.ml.ArrayFeatureExtractor ai.onnx.ml.ZipMap": _moves(),
+    # Picking.
+    "Where": _picks(operands=(DATA, PASSED, PASSED)),
+    "Min Max": _picks(is_variadic=True),
+    "Abs": _picks(is_unary=True),
+    "Neg": _picks(operands=(), is_unary=True),
+    "Relu": _picks(is_unary=True, is_clamp=True),
+    "Clip": _picks(operands=(PASSED, SETTING, SETTING), is_unary=True, is_clamp=True),
+    "Dropout": _picks(operands=(PASSED, meaning("ratio", SETTING), meaning("training mode", SETTING))),
+    "ReduceMin ReduceMax": _reduction(operands=(PASSED, AXES), action="picks"),
+    "MaxPool": _picks(span="window"),
+    "GlobalMaxPool": _picks(span="reduction", needs_elements=True),
+    "Compress StringNormalizer ai.onnx.ml.Imputer": _picks(),
+    # Other operators that round nothing.
+    "Constant": Operator(action="fills"),
+    "ConstantOfShape": Operator((meaning("new shape", SIZES),), action="fills"),
+    "EyeLike": Operator((OUTLINE,), action="fills"),
+    "OneHot": Operator(
+        (Operand("class"), SIZE_SETTING._replace(role="depth", form="one element"), LIST._replace(is_setting=True)),
+        action="fills",
+    ),
+    "Shape Size": Operator((OUTLINE,), action="measures"),
+    "IsNaN IsInf": Operator(action="tests", is_unary=True),
+    "If Scan SequenceMap": Operator(action="encloses"),
+    "Loop": Operator((meaning("count", SIZE), Operand("condition")), action="encloses"),
+    "Cast": _casts(operands=(PASSED,)),
+    "CastLike": _casts(operands=(PASSED, OUTLINE)),
+    # Deciding.
+    "Equal Greater GreaterOrEqual Less LessOrEqual": Operator(action="compares", takes_any_integer=True),
+    "ArgMax ArgMin": _chooses(takes_any_integer=True, needs_elements=True),
+    "TopK": _chooses(operands=(DATA, meaning("k", LIST)), takes_any_integer=True),
+    "NonZero Unique": _chooses(takes_any_integer=True),
+    "Floor Ceil Round": _chooses(
+        is_unary=True, gives_wholes=True, edges=(-2.5, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
+    ),
+    "Sign": _chooses(is_unary=True, gives_wholes=True, takes_any_integer=True),
+    "ThresholdedRelu ai.onnx.ml.Binarizer ai.onnx.ml.LabelEncoder": _chooses(is_unary=True),
+    "Hardmax ai.onnx.ml.OneHotEncoder": _chooses(),
+    "ai.onnx.ml.TreeEnsemble ai.onnx.ml.TreeEnsembleRegressor ai.onnx.ml.TreeEnsembleClassifier": _chooses(
+        is_tree=True, takes_any_integer=True, span="unknown", erring_operands=0
+    ),
+    "Mod": Operator((DATA, DIVISOR), jumps=True, erring_operands=EVERY),
+    "Shrink": _function(jumps=True),
+    "NonMaxSuppression": Operator((DATA, DATA, Operand("count"), Operand("threshold")), jumps=True),
+    "ai.onnx.ml.LinearClassifier ai.onnx.ml.SVMClassifier": Operator(jumps=True, span="unknown"),
+    # Element by element.
+    "Add Mul": _basic(is_exact_on_wholes=True),
+    "Sub": _basic(operands=(DATA, Operand("subtrahend")), is_exact_on_wholes=True),
+    "Div": _basic(operands=(DATA, DIVISOR)),
+    "Sum": Operator(is_exact_on_wholes=True, erring_operands=EVERY, takes_several_calls=True),
+    "Mean": Operator(hides="sum", erring_operands=EVERY, takes_several_calls=True),
+    "Pow": Operator((DATA, Operand("exponent", is_setting=True)), takes_several_calls=True),
+    "PRelu": Operator((DATA, BROADCAST)),
+    "Exp Log Sqrt Tan Atan Cosh Acosh Softsign HardSigmoid": _function(),
+    "Sigmoid Tanh Sin Cos Sinh Asin Acos Asinh Atanh Elu Selu Celu Mish Swish": _function(has_absolute_error=True),
+    "Erf Gelu": _function(has_absolute_error=True, has_near_relation=True),
+    "Softplus": _function(has_absolute_error=True, has_near_relation=True, takes_several_calls=True),
+    "HardSwish": _function(edges=(-3.0, 3.0)),
+    "LeakyRelu": _function(takes_several_calls=True),
+    "Reciprocal": _function(operands=(DIVISOR,), takes_several_calls=True),
+    "Not BitwiseNot": _function(takes_any_integer=True),
+    "BitwiseAnd BitwiseOr BitwiseXor": Operator(takes_any_integer=True),
+    "BitShift": Operator((DATA, Operand("shift"))),
+    "ai.onnx.ml.Scaler": Operator(is_exact_on_wholes=True),
+    # Summing.
+    "MatMul": Operator(span="products"),
+    "Gemm": Operator((DATA, DATA, BROADCAST), span="products"),
+    "Conv ConvTranspose": Operator((DATA, DATA, PER_CHANNEL), span="products"),
+    "RNN GRU LSTM": Operator(
+        (DATA, DATA, DATA, DATA, LENGTHS),
+        span="recurrence",
+        needs_elements=True,
+        has_absolute_error=True,
+        takes_several_calls=True,
+    ),
+    "AveragePool": Operator(span="window", hides="sum"),
+    "LpPool": Operator(span="window", hides="squares"),
+    "GlobalAveragePool": _global_pool(hides="sum"),
+    "GlobalLpPool": _global_pool(hides="squares"),
+    "ReduceSum": _reduction(is_exact_on_wholes=True),
+    "ReduceMean ReduceLogSum": _reduction(hides="sum"),
+    "ReduceL2": _reduction(hides="squares"),
+    "ReduceL1 ReduceProd ReduceLogSumExp ReduceSumSquare": _reduction(),
+    "CumSum": Operator((DATA, meaning("axes", SCALAR)), span="long", is_exact_on_wholes=True),
+    "Softmax": Operator(span="axis"),
+    "LogSoftmax": Operator(span="axis", has_absolute_error=True),
+    "Einsum": Operator(span="long", takes_several_calls=True),
+    "Attention Det STFT": Operator(span="long"),
+    "DFT": Operator((DATA, SIZE), span="long"),
+    "SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss": Operator((DATA, Operand("label")), span="long"),
+    "ScatterElements": Operator((DATA, INDEX)),
+    "ScatterND": Operator((DATA, COORDINATES)),
+    "Col2Im": Operator((DATA, SIZES, LIST)),
+    # Normalising. Folded into weights, BatchNormalization is off alike at every pixel, which no mean evens out.
+    "BatchNormalization": Operator((DATA, *[PER_CHANNEL] * 3, meaning("variance", PER_CHANNEL)), erring_operands=4),
+    "LayerNormalization": Operator((DATA, BROADCAST, BROADCAST), span="axis", hides="squares", needs_elements=True),
+    "InstanceNormalization": Operator((DATA, *[PER_CHANNEL] * 2), span="long", hides="squares", needs_elements=True),
+    "RMSNormalization LpNormalization": Operator(span="axis", hides="squares"),
+    "GroupNormalization MeanVarianceNormalization": Operator(span="long", hides="squares"),
+    "LRN": Operator(hides="squares"),
+    # Interpolating.
+    # Resize has its scales second in opset 10, and third from then on.
+    "Resize": Operator((DATA, _SCALES, _SCALES, meaning("sizes", SIZE_SETTINGS)), span="interpolation"),
+    "Upsample": Operator((DATA, _SCALES), span="interpolation"),
+    "GridSample": Operator(span="interpolation", erring_operands=EVERY),
+    "RoiAlign": Operator((DATA, DATA, ROW), span="interpolation", erring_operands=EVERY),
+    "DeformConv": Operator(span="interpolation"),
+    # Making values.
+    "Range": Operator(
+        (meaning("first", SIZE_SETTING), meaning("limit", SIZE_SETTING), meaning("step", SIZE_SETTING)),
+        span="steps",
+        is_exact_on_wholes=True,
+        erring_operands=0,
+    ),
+    "AffineGrid": Operator((DATA, SIZES)),
+    "HannWindow HammingWindow BlackmanWindow": Operator((meaning("window length", SIZE),)),
+    "MelWeightMatrix": Operator((SIZE, SIZE)),
+    "RandomNormal RandomUniform Bernoulli Multinomial": Operator(is_random=True),
+    "RandomNormalLike RandomUniformLike": Operator((OUTLINE,), is_random=True),
+    # Quantised.
+    "QuantizeLinear com.microsoft.QuantizeLinear": _quantiser(
+        operands=(DATA, SCALE), is_unary=True, is_conversion=True, gives_integers=True
+    ),
+    "DequantizeLinear com.microsoft.DequantizeLinear": _conversion(
+        operands=(DATA, SCALE), is_quantised=True, takes_any_integer=True
+    ),
+    "DynamicQuantizeLinear": _quantiser(gives_integers=True, needs_elements=True),
+    "QLinearMatMul": _integer_kernel(operands=_SCALED),
+    "QLinearConv": _integer_kernel(operands=(*_SCALED, PER_CHANNEL)),
+    "MatMulInteger ConvInteger": Operator(is_quantised=True, takes_any_integer=True),
+    "com.microsoft.QAttention": _quantiser(span="unknown", erring_operands=EVERY),
+    "com.microsoft.GatherBlockQuantized": _quantiser(operands=(DATA, ROW), span="unknown"),
+    "com.microsoft.EmbedLayerNormalization": Operator((EMBEDDING, EMBEDDING, *[DATA] * 6, EMBEDDING), span="unknown"),
+}
+TABLE = {name: row for names, row in ROWS.items() for name in names.split()}
+
+# Runtimes have many quantised operators of their own, and name them alike.
+_BY_NAME = {
+    "^(QLinear|QGemm)": _integer_kernel(),
+    "Quantize": _quantiser(),
+    "Dequantize|Integer|MatMulNBits": Operator(is_quantised=True),
+}
+
+
+@functools.lru_cache(maxsize=1024)
+def named(name: str) -> Operator:
+    """`name` has its domain in front, unless that is the standard one."""
+    if name in TABLE:
+        return TABLE[name]
+    domain, _, own = name.rpartition(".")
+    guess = next((row for pattern, row in _BY_NAME.items() if re.search(pattern, own)), Operator())
+    return guess._replace(span="unknown") if domain else guess
+
+
+def float_twin(op_type: str) -> str:
+    """The operator whose work it does: MatMul for QLinearMatMul, MatMulInteger and MatMulNBits."""
+    return re.sub(r"^(QLinear|Q(?=Gemm))|(Integer|IntegerToFloat|NBits)$", "", op_type)

@@ -10,31 +10,13 @@ import functools
 import re
 from typing import Literal, NamedTuple
 
-from checkmodel.graph.operands import (
-    AXES,
-    BROADCAST,
-    COORDINATES,
-    DATA,
-    DIVISOR,
-    EMBEDDING,
-    INDEX,
-    LENGTHS,
-    LIST,
-    OUTLINE,
-    PASSED,
-    PER_CHANNEL,
-    ROW,
-    SCALAR,
-    SCALE,
-    SETTING,
-    SIZE,
-    SIZE_SETTING,
-    SIZE_SETTINGS,
-    SIZES,
-    Operand,
-    meaning,
-)  # fmt: skip
-
+# What its values mean, where not every value is valid. `read/valid_values.py` has a rule for each.
+Role = Literal[
+    "index", "coordinates", "row", "embedding", "label", "class", "sequence length", "k", "count", "axes",
+    "shape", "broadcast shape", "new shape", "sizes", "scales", "pads", "repeats", "split", "depth", "window length",
+    "first", "limit", "start", "end", "step", "condition", "training mode", "ratio", "threshold", "shift",
+    "scale", "variance", "divisor", "exponent", "subtrahend",
+]  # fmt: skip
 Action = Literal[
     "computes",  # two right implementations may round differently
     "casts",
@@ -50,6 +32,20 @@ Action = Literal[
 # The elements behind one result, where they are more than one of each operand.
 Span = Literal["products", "recurrence", "window", "reduction", "axis", "interpolation", "steps", "long", "unknown"]
 EVERY = 2**31
+
+
+class Operand(NamedTuple):
+    role: Role | None = None
+    # The shape that it must have. A list has one dimension, whose length is a rank or is fixed, and so is no size.
+    form: Literal["scalar", "one element", "list", "per channel", "broadcast to the result"] | None = None
+    is_passed: bool = False  # its elements reach the result as they are
+    is_outline: bool = False  # only its shape or its type is read
+    is_setting: bool = False  # it says what the node is to do, so it must never be rounded
+    sets_size: bool = False  # a large value makes the result huge, or the run endless
+
+    @property
+    def is_short(self) -> bool:
+        return self.form in ("scalar", "one element", "list")
 
 
 class Operator(NamedTuple):
@@ -94,6 +90,34 @@ class Operator(NamedTuple):
         return self.is_quantised and self.jumps
 
 
+DATA = Operand()
+PASSED = Operand(is_passed=True)
+OUTLINE = Operand(is_outline=True)
+PER_CHANNEL = Operand(form="per channel")
+BROADCAST = Operand(form="broadcast to the result")
+SCALAR = Operand(form="scalar")
+LIST = Operand(form="list")
+SETTING = Operand(form="scalar", is_setting=True)
+
+INDEX = Operand("index")
+COORDINATES = Operand("coordinates")
+ROW = Operand("row")
+EMBEDDING = Operand("embedding")
+LENGTHS = Operand("sequence length")
+AXES = Operand("axes", "list")
+SCALE = Operand("scale")  # of a quantised value. Its zero point is the next operand
+DIVISOR = Operand("divisor")
+
+SIZE = Operand(sets_size=True)
+SIZES = Operand(form="list", sets_size=True)
+SIZE_SETTING = Operand(form="scalar", is_setting=True, sets_size=True)
+SIZE_SETTINGS = Operand(form="list", is_setting=True, sets_size=True)
+
+
+def _meaning(role: Role, like: Operand) -> Operand:
+    return like._replace(role=role)
+
+
 _moves = functools.partial(Operator, action="moves", operands=(PASSED,))
 _picks = functools.partial(Operator, action="picks", operands=(PASSED,))
 _chooses = functools.partial(Operator, action="chooses")
@@ -106,7 +130,7 @@ _global_pool = functools.partial(Operator, span="reduction", needs_elements=True
 _quantiser = functools.partial(Operator, is_quantised=True, jumps=True, takes_any_integer=True)
 _integer_kernel = functools.partial(_quantiser, gives_integers=True, erring_operands=EVERY)
 _HALVES = (-2.5, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
-_SCALES = meaning("scales", SIZE_SETTINGS)
+_SCALES = _meaning("scales", SIZE_SETTINGS)
 _SCALED = (DATA, SCALE, DATA, DATA, SCALE, DATA, SCALE, DATA)  # two operands and the result, each with its zero point
 
 # Operators with the same facts share a row. Those that have none but the defaults need no row.
@@ -114,15 +138,15 @@ ROWS: dict[str, Operator] = {
     # Moving.
     "Identity": _moves(keeps="order", is_unary=True, is_conversion=True),
     "Flatten": _moves(keeps="order"),
-    "Reshape": _moves(operands=(PASSED, meaning("shape", SIZES)), keeps="order"),
+    "Reshape": _moves(operands=(PASSED, _meaning("shape", SIZES)), keeps="order"),
     "Squeeze Unsqueeze": _moves(operands=(PASSED, AXES), keeps="order"),
     "Transpose DepthToSpace SpaceToDepth": _moves(keeps="all"),
-    "Expand": _moves(operands=(PASSED, meaning("broadcast shape", SIZES)), keeps="all"),
-    "Tile": _moves(operands=(PASSED, meaning("repeats", SIZES)), keeps="all"),
+    "Expand": _moves(operands=(PASSED, _meaning("broadcast shape", SIZES)), keeps="all"),
+    "Tile": _moves(operands=(PASSED, _meaning("repeats", SIZES)), keeps="all"),
     "Concat SequenceConstruct ai.onnx.ml.FeatureVectorizer": _moves(is_variadic=True),
-    "Split": _moves(operands=(PASSED, meaning("split", LIST))),
-    "Slice": _moves(operands=(PASSED, meaning("start", LIST), meaning("end", LIST), AXES, meaning("step", LIST))),
-    "Pad": _moves(operands=(PASSED, meaning("pads", SIZE_SETTINGS), SETTING, AXES)),
+    "Split": _moves(operands=(PASSED, _meaning("split", LIST))),
+    "Slice": _moves(operands=(PASSED, _meaning("start", LIST), _meaning("end", LIST), AXES, _meaning("step", LIST))),
+    "Pad": _moves(operands=(PASSED, _meaning("pads", SIZE_SETTINGS), SETTING, AXES)),
     "CenterCropPad": _moves(operands=(PASSED, SIZES)),
     "Gather GatherElements": _moves(operands=(PASSED, INDEX)),
     "GatherND": _moves(operands=(PASSED, COORDINATES)),
@@ -140,14 +164,14 @@ ROWS: dict[str, Operator] = {
     "Neg": _picks(operands=(), is_unary=True),
     "Relu": _picks(is_unary=True, is_clamp=True),
     "Clip": _picks(operands=(PASSED, SETTING, SETTING), is_unary=True, is_clamp=True),
-    "Dropout": _picks(operands=(PASSED, meaning("ratio", SETTING), meaning("training mode", SETTING))),
+    "Dropout": _picks(operands=(PASSED, _meaning("ratio", SETTING), _meaning("training mode", SETTING))),
     "ReduceMin ReduceMax": _reduction(operands=(PASSED, AXES), action="picks"),
     "MaxPool": _picks(span="window"),
     "GlobalMaxPool": _picks(span="reduction", needs_elements=True),
     "Compress StringNormalizer ai.onnx.ml.Imputer": _picks(),
     # Other operators that round nothing.
     "Constant": Operator(action="fills"),
-    "ConstantOfShape": Operator((meaning("new shape", SIZES),), action="fills"),
+    "ConstantOfShape": Operator((_meaning("new shape", SIZES),), action="fills"),
     "EyeLike": Operator((OUTLINE,), action="fills"),
     "OneHot": Operator(
         (Operand("class"), SIZE_SETTING._replace(role="depth", form="one element"), LIST._replace(is_setting=True)),
@@ -156,17 +180,15 @@ ROWS: dict[str, Operator] = {
     "Shape Size": Operator((OUTLINE,), action="measures"),
     "IsNaN IsInf": Operator(action="tests", is_unary=True),
     "If Scan SequenceMap": Operator(action="encloses"),
-    "Loop": Operator((meaning("count", SIZE), Operand("condition")), action="encloses"),
+    "Loop": Operator((_meaning("count", SIZE), Operand("condition")), action="encloses"),
     "Cast": _casts(operands=(PASSED,)),
     "CastLike": _casts(operands=(PASSED, OUTLINE)),
     # Deciding.
     "Equal Greater GreaterOrEqual Less LessOrEqual": Operator(action="compares", takes_any_integer=True),
     "ArgMax ArgMin": _chooses(takes_any_integer=True, needs_elements=True),
-    "TopK": _chooses(operands=(DATA, meaning("k", LIST)), takes_any_integer=True),
+    "TopK": _chooses(operands=(DATA, _meaning("k", LIST)), takes_any_integer=True),
     "NonZero Unique": _chooses(takes_any_integer=True),
-    "Floor Ceil Round": _chooses(
-        is_unary=True, gives_wholes=True, edges=(-2.5, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
-    ),
+    "Floor Ceil Round": _chooses(is_unary=True, gives_wholes=True, edges=_HALVES),
     "Sign": _chooses(is_unary=True, gives_wholes=True, takes_any_integer=True),
     "ThresholdedRelu ai.onnx.ml.Binarizer ai.onnx.ml.LabelEncoder": _chooses(is_unary=True),
     "Hardmax ai.onnx.ml.OneHotEncoder": _chooses(),
@@ -215,7 +237,7 @@ ROWS: dict[str, Operator] = {
     "ReduceMean ReduceLogSum": _reduction(hides="sum"),
     "ReduceL2": _reduction(hides="squares"),
     "ReduceL1 ReduceProd ReduceLogSumExp ReduceSumSquare": _reduction(),
-    "CumSum": Operator((DATA, meaning("axes", SCALAR)), span="long", is_exact_on_wholes=True),
+    "CumSum": Operator((DATA, _meaning("axes", SCALAR)), span="long", is_exact_on_wholes=True),
     "Softmax": Operator(span="axis"),
     "LogSoftmax": Operator(span="axis", has_absolute_error=True),
     "Einsum": Operator(span="long", takes_several_calls=True),
@@ -226,7 +248,7 @@ ROWS: dict[str, Operator] = {
     "ScatterND": Operator((DATA, COORDINATES)),
     "Col2Im": Operator((DATA, SIZES, LIST)),
     # Normalising. Folded into weights, BatchNormalization is off alike at every pixel, which no mean evens out.
-    "BatchNormalization": Operator((DATA, *[PER_CHANNEL] * 3, meaning("variance", PER_CHANNEL)), erring_operands=4),
+    "BatchNormalization": Operator((DATA, *[PER_CHANNEL] * 3, _meaning("variance", PER_CHANNEL)), erring_operands=4),
     "LayerNormalization": Operator((DATA, BROADCAST, BROADCAST), span="axis", hides="squares", needs_elements=True),
     "InstanceNormalization": Operator((DATA, *[PER_CHANNEL] * 2), span="long", hides="squares", needs_elements=True),
     "RMSNormalization LpNormalization": Operator(span="axis", hides="squares"),
@@ -234,20 +256,20 @@ ROWS: dict[str, Operator] = {
     "LRN": Operator(hides="squares"),
     # Interpolating.
     # Resize has its scales second in opset 10, and third from then on.
-    "Resize": Operator((DATA, _SCALES, _SCALES, meaning("sizes", SIZE_SETTINGS)), span="interpolation"),
+    "Resize": Operator((DATA, _SCALES, _SCALES, _meaning("sizes", SIZE_SETTINGS)), span="interpolation"),
     "Upsample": Operator((DATA, _SCALES), span="interpolation"),
     "GridSample": Operator(span="interpolation", erring_operands=EVERY),
     "RoiAlign": Operator((DATA, DATA, ROW), span="interpolation", erring_operands=EVERY),
     "DeformConv": Operator(span="interpolation"),
     # Making values.
     "Range": Operator(
-        (meaning("first", SIZE_SETTING), meaning("limit", SIZE_SETTING), meaning("step", SIZE_SETTING)),
+        (_meaning("first", SIZE_SETTING), _meaning("limit", SIZE_SETTING), _meaning("step", SIZE_SETTING)),
         span="steps",
         is_exact_on_wholes=True,
         erring_operands=0,
     ),
     "AffineGrid": Operator((DATA, SIZES)),
-    "HannWindow HammingWindow BlackmanWindow": Operator((meaning("window length", SIZE),)),
+    "HannWindow HammingWindow BlackmanWindow": Operator((_meaning("window length", SIZE),)),
     "MelWeightMatrix": Operator((SIZE, SIZE)),
     "RandomNormal RandomUniform Bernoulli Multinomial": Operator(is_random=True),
     "RandomNormalLike RandomUniformLike": Operator((OUTLINE,), is_random=True),

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from checkmodel.graph import operators
-from checkmodel.graph.operands import Operand
 from checkmodel.tensors.protos import pb
 
 _ATTRIBUTE_FIELDS = {1: "f", 2: "i", 3: "s", 4: "t", 5: "g", 6: "floats", 7: "ints", 8: "strings"}
@@ -23,7 +22,7 @@ def facts(node: pb.NodeProto) -> operators.Operator:
     return operators.named(operator(node))
 
 
-def operands(node: pb.NodeProto) -> list[tuple[str, Operand]]:
+def operands(node: pb.NodeProto) -> list[tuple[str, operators.Operand]]:
     """Each operand that the node is given, with what is known about it."""
     known = facts(node)
     return [(name, known.operand(slot)) for slot, name in enumerate(node.input) if name]

@@ -1,4 +1,8 @@
-"""--near: small connected parts of a user's model, as idioms."""
+"""--near: small connected parts of a user's model, as idioms.
+
+Findings are made to be posted, so a part has none of the model's weights. It keeps only single numbers, and the
+constants that say what a node is to do.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,7 @@ import numpy as np
 from checkmodel.checking.plan.models import open_model
 from checkmodel.checking.sources import recipes
 from checkmodel.graph import native, walk
+from checkmodel.graph.index import Index
 from checkmodel.graph.model import Model
 from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite import inline
@@ -34,7 +39,8 @@ from checkmodel.values.text import listing
 
 _SIZES = (1, 2, 3, 5, 8, 12)  # of windows, in nodes
 _MOST_WINDOWS, _MOST_TRIES = 300, 3000
-_LARGEST_LITERAL = 32  # larger constants are weights, and are drawn anew
+_LARGEST_LITERAL = 32
+_TRAINED_DOMAIN = "ai.onnx.ml"  # its operators keep their weights in attributes
 _LARGEST_SIZE, _MOST_ELEMENTS = 16, 2**18
 
 
@@ -63,6 +69,7 @@ class _Parts:
         pin_inputs(proto.graph, sizing.shapes)
         self.cutter, self._types = Cutter(proto), Types(proto)
         self._usable = {index for index, node in enumerate(self.cutter.nodes) if _may_be_in_a_window(node)}
+        self._steering = _steering_values(self.cutter)
         self._tried: dict[str, bool] = {}
 
     def choices(self) -> Iterator[list[int]]:
@@ -110,6 +117,8 @@ class _Parts:
             own.attribute.extend(node.attribute)
             for size in (item for item in own.attribute if item.name in ("group", "hidden_size")):
                 size.i = resized(size.i)
+            if node.domain == _TRAINED_DOMAIN:
+                _draw_attributes(own)
         read = {name for node in nodes for name in node.input}
         for name in made:
             if name in self.cutter.outputs or name not in read:
@@ -128,16 +137,42 @@ class _Parts:
         if known is not None and (sizes := static_sizes(known)) is not None and dtype.name == "int64":
             values = np.array([resized(size) if size < 2**20 else size for size in sizes], np.int64).reshape(shape)
             graph.initializer.append(pb_files.to_proto(Tensor.from_numpy(values), name))
-        elif name in self.cutter.tensors and smaller == shape and math.prod(shape) <= _LARGEST_LITERAL:
-            graph.initializer.append(pb_files.to_proto(self._model.read(self.cutter.tensors[name]), name))
+        elif smaller == shape and (literal := self._literal(name)):
+            graph.initializer.append(pb_files.to_proto(literal, name))
         else:
             kind = tensor_type(dtype.code, smaller)
             (graph.value_info if name in self.cutter.constants else graph.input).add(name=name, type=kind)
 
+    def _literal(self, name: str) -> Tensor | None:
+        """None for a value that is to be drawn."""
+        tensor = self.cutter.tensors.get(name)
+        if tensor is None or math.prod(tensor.dims) > _LARGEST_LITERAL:
+            return None
+        value = self._model.read(tensor)
+        return value if name in self._steering or np.unique(value.numbers()).size <= 1 else None
+
+
+def _steering_values(index: Index) -> set[str]:
+    """Sizes, axes, scales and indices, and the constants that they are computed from."""
+    varying = index.downstream(port.name for port in signature_of(index.graph).inputs)
+    operands = (pair for node in index.nodes for pair in walk.operands(node))
+    steering = (name for name, operand in operands if operand.is_short or operand.role in ("index", "coordinates"))
+    return index.upstream(steering, stops=varying)
+
+
+def _draw_attributes(node: pb.NodeProto) -> None:
+    random = np.random.RandomState(0)
+    for entry in node.attribute:
+        if len(entry.floats) > 1 and entry.name != "kernel_params":
+            entry.floats[:] = random.standard_normal(len(entry.floats))
+        elif entry.HasField("t") and (old := pb_files.from_proto(entry.t)).dtype.inexact and old.size > 1:
+            drawn = Tensor(old.dtype, old.shape, old.dtype.encode(random.standard_normal(old.shape)))
+            entry.t.CopyFrom(pb_files.to_proto(drawn))
+
 
 def _may_be_in_a_window(node: pb.NodeProto) -> bool:
     is_plain = not any(walk.bodies(node)) and not walk.facts(node).is_random and node.op_type != "Constant"
-    return is_plain and bool(node.output) and node.domain in ("", "ai.onnx", "ai.onnx.ml")
+    return is_plain and bool(node.output) and node.domain in ("", "ai.onnx", _TRAINED_DOMAIN)
 
 
 def _shrunk(size: int) -> int:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from checkmodel.graph import walk
-from checkmodel.graph.operands import Role
+from checkmodel.graph.operators import Role
 from checkmodel.graph.read.usage import Usage, Use
 from checkmodel.tensors import dtypes
 from checkmodel.values.ports import Port, Shape, ValidValues, static_sizes

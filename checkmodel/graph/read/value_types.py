@@ -39,6 +39,10 @@ class Types:
     def element_type(self, name: str) -> int:
         return self.types[name].tensor_type.elem_type if name in self.types else 0
 
+    def is_container(self, name: str) -> bool:
+        """Whether it is known to be a sequence, a map or an optional."""
+        return name in self.types and self.types[name].WhichOneof("value") not in (None, "tensor_type")
+
     def declare(self, name: str, element_type: int, dims: Sequence[Dim] | None) -> None:
         sizes = None if dims is None else [next(self._fresh) if size is None else size for size in dims]
         self.types[name] = tensor_type(element_type, sizes)

@@ -163,7 +163,8 @@ class _Rewriter:
     def _guess_type(self, node: pb.NodeProto) -> None:
         """ONNX knows nothing of other domains' operators, nor then of what follows them."""
         result = node.output[0]
-        if self._types.element_type(result) or self._chooses(node) or not arithmetic.keeps_float_type(node):
+        is_known = self._types.element_type(result) or self._types.is_container(result)
+        if is_known or self._chooses(node) or not arithmetic.keeps_float_type(node):
             return
         operands = [name for name, operand in walk.operands(node) if operand.is_passed] or node.input
         self._guessed[result] = next(filter(None, map(self._float_type, operands)), None)

@@ -85,10 +85,6 @@ class Operator(NamedTuple):
             return self.operands[slot]
         return self.operands[-1] if self.is_variadic else DATA
 
-    @property
-    def quantises(self) -> bool:
-        return self.is_quantised and self.jumps
-
 
 DATA = Operand()
 PASSED = Operand(is_passed=True)

@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterable, Sequence
 
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
-from checkmodel.graph.index import needed_nodes
 from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite import inline, quantised
+from checkmodel.graph.rewrite.cut import prune
 from checkmodel.graph.rewrite.new_nodes import make_node
 from checkmodel.graph.rewrite.quantised import DEQUANTISE, QUANTISE, like
 from checkmodel.tensors.protos import pb
@@ -94,7 +94,9 @@ class Mixer:
         proto.graph.MergeFrom(floats)
         domains = {entry.domain for entry in proto.opset_import}
         proto.opset_import.extend(entry for entry in trusted.model.opset_import if entry.domain not in domains)
-        return _without_dead_ends(proto)
+        prune(proto.graph)
+        walk.sort_nodes(proto.graph)
+        return proto
 
     def _float_type(self, name: str) -> int:
         value = self._recording.values.get(name)
@@ -108,14 +110,3 @@ def _cast(source: str, target: str, element_type: int) -> pb.NodeProto:
         if element_type
         else make_node("Identity", [source], target)
     )
-
-
-def _without_dead_ends(proto: pb.ModelProto) -> pb.ModelProto:
-    graph = proto.graph
-    walk.replace_items(graph.node, needed_nodes(graph.node, (info.name for info in graph.output)))
-    live = {info.name for info in (*graph.input, *graph.output)}
-    live.update(name for node in graph.node for name in walk.reads(node))
-    walk.replace_items(graph.initializer, (tensor for tensor in graph.initializer if tensor.name in live))
-    walk.replace_items(graph.value_info, (info for info in graph.value_info if info.name in live))
-    walk.sort_nodes(graph)
-    return proto

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from checkmodel.graph import arithmetic, walk
 from checkmodel.graph.names import named_copy
 from checkmodel.graph.read.value_types import Types
-from checkmodel.graph.rewrite.inline import without_functions
+from checkmodel.graph.rewrite.inline import flattened
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 
@@ -28,7 +28,7 @@ def nodes_computing_in(model: pb.ModelProto, names: Collection[str]) -> dict[str
     """For each of these types that has any, its nodes. Those without a name are given one."""
     if mentioned_types(model).isdisjoint(dtypes.BY_NAME[name].code for name in names):
         return {}
-    flat = without_functions(named_copy(model))
+    flat = flattened(named_copy(model))
     types, found = Types(flat), defaultdict(list)
     for node in filter(computes, walk.all_nodes(flat)):
         # Inference does not know the results of other domains' operators.

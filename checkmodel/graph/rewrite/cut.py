@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from checkmodel.graph import walk
-from checkmodel.graph.index import Index
+from checkmodel.graph.index import Index, needed_nodes
 from checkmodel.graph.rewrite import inline
 from checkmodel.graph.signature import tensor_type
 from checkmodel.tensors.protos import pb
@@ -72,6 +72,18 @@ class Cutter(Index):
         if source.functions and any(node.domain for node in walk.nested_nodes(graph.node)):
             part.functions.extend(source.functions)
         return part
+
+
+def prune(graph: pb.GraphProto) -> None:
+    """Drop the nodes and weights that no output needs, from its bodies too."""
+    for node in graph.node:
+        for body in walk.bodies(node):
+            prune(body)
+    walk.replace_items(graph.node, needed_nodes(graph.node, (info.name for info in graph.output)))
+    live = {info.name for info in (*graph.input, *graph.output)}
+    live.update(name for node in graph.node for name in (*walk.reads(node), *node.output))
+    walk.replace_items(graph.initializer, (tensor for tensor in graph.initializer if tensor.name in live))
+    walk.replace_items(graph.value_info, (info for info in graph.value_info if info.name in live))
 
 
 def enclose(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
-from checkmodel.graph.writing import WeightFile, write_outline
+from checkmodel.graph.writing import WeightFile, write_copy
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Values
 
@@ -15,7 +15,7 @@ _FIRST_IR_WITH_CONSTANT_INITIALISERS = 4
 
 def with_open_shapes(model: Model, folder: Path) -> Model:
     """Ranks stay. Every size that the graph declares for a value goes, since it would give the others away."""
-    proto, weights = _copy(model, folder)
+    proto = walk.copy_of(model.proto)
     fixed = {tensor.name for graph in walk.graphs(proto.graph) for tensor in graph.initializer}
     for node in walk.all_nodes(proto):
         fixed.update(name for name, operand in walk.operands(node) if operand.is_short)
@@ -23,12 +23,12 @@ def with_open_shapes(model: Model, folder: Path) -> Model:
         for info in (*graph.input, *graph.output, *graph.value_info):
             if info.name not in fixed:
                 _open(info.type)
-    return write_outline(proto, weights.path.with_name("model.onnx"), model)
+    return write_copy(proto, model, folder / "model.onnx")
 
 
 def with_constant_inputs(model: Model, values: Values, folder: Path) -> Model:
     """Only a tensor can be a constant, so a sequence or an optional stays an input."""
-    proto, weights = _copy(model, folder)
+    proto, weights = walk.copy_of(model.proto), WeightFile.apart_from(model, folder)
     graph = proto.graph
     constants = {
         info.name: value
@@ -40,13 +40,7 @@ def with_constant_inputs(model: Model, values: Values, folder: Path) -> Model:
     # Before IR 4 an initialiser had to be an input too, and was a constant all the same.
     if proto.ir_version >= _FIRST_IR_WITH_CONSTANT_INITIALISERS:
         walk.replace_items(graph.input, (info for info in graph.input if info.name not in constants))
-    return write_outline(proto, weights.path.with_name("model.onnx"), model)
-
-
-def _copy(model: Model, folder: Path) -> tuple[pb.ModelProto, WeightFile]:
-    proto, weights = walk.copy_of(model.require_onnx()), WeightFile.apart_from(model, folder)
-    weights.adopt(proto, model)
-    return proto, weights
+    return write_copy(proto, model, folder / "model.onnx")
 
 
 def _open(kind: pb.TypeProto) -> None:

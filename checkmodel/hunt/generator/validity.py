@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from checkmodel.graph import operators, walk
+from checkmodel.graph.index import Index
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor
@@ -26,9 +27,9 @@ class Invalid(Exception):
 def require_valid(model: pb.ModelProto, shapes: Mapping[str, Shape], values: Mapping[str, Tensor]) -> None:
     """By as many shapes and values as are known."""
     known = {**shapes, **{name: value.shape for name, value in values.items()}}
-    read = {name for node in model.graph.node for name in walk.reads(node)}
     for node in model.graph.node:
-        if node.op_type == "TopK" and walk.attribute(node, "sorted", 1) == 0 and read.intersection(node.output):
+        is_unsorted = node.op_type == "TopK" and walk.attribute(node, "sorted", 1) == 0
+        if is_unsorted and Index(model.graph).readers(*node.output):
             raise Invalid(f"TopK {node.name}: its order is open, and other nodes depend on it")
         facts = _Facts(node, known, values)
         for rule in (_ranks, _windows, _quantisation, _arithmetic):

@@ -10,11 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from checkmodel.graph import walk
-from checkmodel.graph.index import needed_nodes
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import name_nodes, named_copy
 from checkmodel.graph.read.value_types import Types
+from checkmodel.graph.rewrite.cut import prune
 from checkmodel.graph.rewrite.inline import flattened
+from checkmodel.graph.rewrite.new_nodes import Builder
 from checkmodel.graph.signature import pin_inputs
 from checkmodel.graph.writing import WeightFile, write_outline
 from checkmodel.nnpa.config import Rule, Settings
@@ -36,14 +37,14 @@ class Simulation(NamedTuple):
 
 def simulate(model: Model, settings: Settings, shapes: Mapping[str, Sequence[Dim]], folder: Path) -> Simulation:
     proto = flattened(named_copy(model.proto))
-    proto.ir_version = max(proto.ir_version, 4)
     pin_inputs(proto.graph, shapes)
     filled = {tensor.name for tensor in proto.graph.initializer}
     walk.replace_items(proto.graph.input, (info for info in proto.graph.input if info.name not in filled))
     names = list(dict.fromkeys(node.name for node in walk.all_nodes(proto) if node.op_type != "Constant"))
 
-    _drop_dead_nodes(proto.graph)
-    context = Context(walk.opset(proto), Types(proto))
+    prune(proto.graph)  # as the compiler does, so a node that no output needs is no work for the accelerator
+    build = Builder(proto, "nnpa")
+    context = Context(build.opset, Types(proto))
     weights = WeightFile.apart_from(model, folder)
     placed: set[str] = set()
     used_rules: set[Rule] = set()
@@ -57,10 +58,10 @@ def simulate(model: Model, settings: Settings, shapes: Mapping[str, Sequence[Dim
         steps = [Step([node], [node.name], walk.operator(node)) for node in graph.node]
         steps = place(fold(steps, graph, context), graph, context, settings, used_rules)
         placed.update(name for step in steps if step.placed for name in step.names)
-        Rounder(graph, context, weights, settings.saturate).write(steps)
+        Rounder(graph, build, context, weights, settings.saturate).write(steps)
 
     rewrite(proto.graph)
-    _drop_unused_weights(proto.graph)
+    prune(proto.graph)
     name_nodes(proto)  # a function that is called twice repeats its names
     weights.adopt(proto, model)
     accelerator = Accelerator("NNPA", [n for n in names if n in placed], [n for n in names if n not in placed])
@@ -71,20 +72,3 @@ def simulate(model: Model, settings: Settings, shapes: Mapping[str, Sequence[Dim
 def _read_weight(model: Model, tensor: pb.TensorProto) -> dtypes.Array:
     values = model.read(tensor).numbers()
     return values.astype(np.float32) if values.dtype == np.float16 else values
-
-
-def _drop_dead_nodes(graph: pb.GraphProto) -> None:
-    """As the compiler does. A node that no output needs is no work for the accelerator."""
-    for node in graph.node:
-        for body in walk.bodies(node):
-            _drop_dead_nodes(body)
-    needed = needed_nodes(graph.node, (info.name for info in graph.output))
-    if len(needed) < len(graph.node):
-        walk.replace_items(graph.node, needed)
-
-
-def _drop_unused_weights(main: pb.GraphProto) -> None:
-    used = {name for node in walk.nested_nodes(main.node) for name in node.input}
-    used.update(info.name for graph in walk.graphs(main) for info in graph.output)
-    for graph in walk.graphs(main):
-        walk.replace_items(graph.initializer, (tensor for tensor in graph.initializer if tensor.name in used))

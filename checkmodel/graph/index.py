@@ -76,6 +76,15 @@ class Index(Links[int]):
                 found.update(zip((info.name for info in body.input), node.input[skipped:], strict=False))
         return found
 
+    @functools.cached_property
+    def _handed_out(self) -> dict[str, list[int]]:
+        """For each output of a body, the nodes that hold such a body."""
+        found = defaultdict(list)
+        for at, node in enumerate(self.nodes):
+            for info in (info for body in walk.bodies(node) for info in body.output):
+                found[info.name].append(at)
+        return found
+
     def maker(self, name: str) -> pb.NodeProto | None:
         return self.nodes[self.producer[name]] if name in self.producer else None
 
@@ -92,11 +101,12 @@ class Index(Links[int]):
         while pending:
             if (name := pending.pop()) and name not in reached:
                 reached.add(name)
-                for at in self.readers(name):
-                    if at not in passed and (through_shapes or name in self._elements_read(at)):
-                        passed.add(at)
-                        pending += self.nodes[at].output
-                        pending += (info.name for body in walk.bodies(self.nodes[at]) for info in body.input)
+                readers = (at for at in self.readers(name) if at not in passed)
+                affected = [at for at in readers if through_shapes or name in self._elements_read(at)]
+                for at in (*affected, *self._handed_out.get(name, ())):
+                    passed.add(at)
+                    pending += self.nodes[at].output
+                    pending += (info.name for body in walk.bodies(self.nodes[at]) for info in body.input)
         return reached
 
     def upstream(self, names: Iterable[str], stops: Collection[str] = ()) -> set[str]:

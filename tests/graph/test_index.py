@@ -119,6 +119,14 @@ def test_the_needed_nodes_compute_the_output_and_none_is_spare(seed):
     assert all(index.readers(name) or name == output for name in index.producer)
 
 
+def test_a_weight_inside_a_body_reaches_what_follows_the_body():
+    text = """(bool c, float[2] x) => (y, z) { z = Neg(x)
+        v = If(c) <then_branch = t () => (r) { w = Constant <value = float[2] {3, 4}> () r = Abs(w) },
+                   else_branch = e () => (s) { s = Neg(x) }>
+        y = Neg(v) }"""
+    assert Index(parse(text).graph, nested=True).downstream(["w"]) == {"w", "r", "v", "y"}
+
+
 def usage_of(text):
     model = model_file.load(save(text), Path("scratch"))
     ports = signature_of(model.proto.graph).inputs

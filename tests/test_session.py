@@ -129,6 +129,7 @@ def test_workers_that_died_are_replaced_and_none_outlives_it(children):
 
 
 def test_an_interrupt_closes_it(children):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
     session = Session(parse(ENDLESS))
     threading.Timer(0.3, os.kill, (os.getpid(), signal.SIGINT)).start()
     with pytest.raises(KeyboardInterrupt):

@@ -114,8 +114,8 @@ def test_no_code_above_the_backends_names_a_compiler_an_accelerator_or_a_flag():
         re.I,
     )
     package, found = ROOT / "checkmodel", []
-    layers = ("checking", "cli", "diagnose", "execution", "report", "suite")
-    for path in [package / "api.py", *(path for layer in layers for path in (package / layer).rglob("*.py"))]:
+    layers = ("api", "checking", "cli", "diagnose", "execution", "report", "suite")
+    for path in (path for layer in layers for path in (package / layer).rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_text())):
             text = node.value if isinstance(node, ast.Constant) else getattr(node, "id", getattr(node, "attr", ""))
             if isinstance(text, str) and names.search(text) and "examples:\n" not in text:  # of --help

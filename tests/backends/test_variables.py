@@ -26,8 +26,8 @@ def test_one_that_changes_outputs_reaches_neither_the_cache_nor_a_used_worker_of
     settings = {"model": save(model), "backend": "ort", "inputs": [floats(1, 64, 16)], "rtol": 0, "atol": 0}
     case, outputs = options.make_case(options.read_all(settings)), []
 
-    def keep(evidence):
-        outputs.append(evidence.test.outputs[0]["y"].numpy().copy())
+    def keep(checked):
+        outputs.append(checked.evidence.ran.test.outputs[0]["y"].numpy().copy())
 
     with Processes() as processes:
         for value in ("0", "1"):

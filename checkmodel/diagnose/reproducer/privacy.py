@@ -18,7 +18,8 @@ from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.reproducer.lookalikes import SPREADS, Lookalikes, Spread, ordinary_elements
 from checkmodel.diagnose.reproducer.weights import weights_of
-from checkmodel.graph import flow, walk
+from checkmodel.graph import walk
+from checkmodel.graph.index import Index
 from checkmodel.graph.signature import pin_inputs
 from checkmodel.graph.writing import WeightFile, write_copy
 from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in
@@ -60,7 +61,7 @@ def _public_names(findings: Findings) -> set[str]:
     made = {name for own in walk.graphs(graph) for name in walk.defined_names(own)}
     if not private and not weights:
         made |= recording.values.keys()
-    return (inputs | made) - flow.downstream(graph, private | weights)
+    return (inputs | made) - Index(graph, nested=True).downstream(private | weights)
 
 
 def _says_something(tensor: Tensor) -> bool:

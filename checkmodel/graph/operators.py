@@ -47,6 +47,11 @@ class Operand(NamedTuple):
     def is_short(self) -> bool:
         return self.form in ("scalar", "one element", "list")
 
+    @property
+    def steers(self) -> bool:
+        """It gives sizes, axes or places, so training has not set it, and drawn values would not do."""
+        return self.is_short or self.role in ("index", "coordinates", "sequence length")
+
 
 class Operator(NamedTuple):
     operands: tuple[Operand, ...] = ()  # any further ones are plain data

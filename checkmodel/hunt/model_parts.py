@@ -156,7 +156,7 @@ def _steering_values(index: Index) -> set[str]:
     """Sizes, axes, scales and indices, and the constants that they are computed from."""
     varying = index.downstream(port.name for port in signature_of(index.graph).inputs)
     operands = (pair for node in index.nodes for pair in walk.operands(node))
-    steering = (name for name, operand in operands if operand.is_short or operand.role in ("index", "coordinates"))
+    steering = (name for name, operand in operands if operand.steers)
     return index.upstream(steering, stops=varying)
 
 

@@ -41,10 +41,7 @@ def test_large_weights_and_every_width_are_right_on_other_architectures(c_backen
         "--test-backend",
         "c",
         f"-t=--target={arch} -O2",
-        "--rtol",
-        1e-3,
-        "--atol",
-        1e-4,
+        "--thorough",
         "--trials",
         2,
     )

@@ -15,17 +15,6 @@ from checkmodel.graph.writing import WeightFile
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, text_bytes
 
-# Operands that give sizes, axes or places, and are not always int64.
-_STEERING = {
-    "Resize": (1, 2),
-    "Upsample": (1,),
-    "Slice": (1, 2, 3, 4),
-    "Pad": (3,),
-    "OneHot": (2,),
-    "SplitToSequence": (1,),
-    **dict.fromkeys(("Gather", "GatherElements", "Scatter", "ScatterElements"), (1,)),
-    **dict.fromkeys(("LSTM", "GRU", "RNN"), (4,)),
-}
 _WORD_LISTS = ("_strings", "string_vocabulary", "stopwords")
 
 
@@ -38,13 +27,13 @@ class Weight(NamedTuple):
 def weights_of(proto: pb.ModelProto, source: Model) -> Iterator[Weight]:
     """`proto` is the outline of `source`, or a copy of it."""
     steering = {
-        walk.operand(node, slot) for node in walk.all_nodes(proto) for slot in _STEERING.get(walk.operator(node), ())
+        name for node in walk.all_nodes(proto) for name, operand in walk.operands(node) if name and operand.steers
     }
     for weight in _constants(proto, source):
         kind = weight.value.dtype
         if kind.kind == "string" and weight.value.size:
             yield weight
-        elif kind.name not in ("int64", "bool", "string") and weight.name not in steering - {""}:
+        elif kind.name not in ("int64", "bool", "string") and weight.name not in steering:
             numbers = ordinary_elements(weight.value)
             if (numbers != numbers[:1]).any():
                 yield weight

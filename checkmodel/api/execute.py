@@ -9,13 +9,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from checkmodel.backends.choice import AUTO
+from checkmodel.checking import case_files
 from checkmodel.checking.bisecting import bisect_verdict
 from checkmodel.checking.checker import Checked, Checker, check_case
 from checkmodel.execution.runner import Runner
 from checkmodel.report import json_file
+from checkmodel.report.writing import reports_of
 from checkmodel.system.cleanup import scratch_place
+from checkmodel.system.outputs import Output, require_writable
+from checkmodel.tensors import saved
 from checkmodel.values import options
-from checkmodel.values.case import Case, label_of
+from checkmodel.values.case import DEFAULT_REPRODUCER_FOLDER, Case, label_of
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Result
 from checkmodel.values.terms import Status
@@ -38,6 +42,7 @@ def execute(
     `is_public` says that checkmodel drew the model and its inputs.
     """
     started = time.monotonic()
+    require_writable(outputs_of(case), case.paths_read)
     sought = _sought(case) if case.bisect_for else None
     with scratch_place() as scratch:
         saving = replace(case, save_ref=case.save_ref or save_in)
@@ -53,6 +58,16 @@ def execute(
             result = replace(result, diagnosis=diagnose(checked, scratch, is_public))
     bisect = None if sought is None else bisect_verdict(result, sought)
     return replace(result, bisect=bisect, seconds=round(time.monotonic() - started, 3))
+
+
+def outputs_of(case: Case) -> list[Output]:
+    """What it asks to have written. A default folder that is in the way costs a warning, and not the verdict."""
+    outputs = reports_of(case).outputs
+    if case.save_ref and not case.skip_ref and case.save_ref.resolve() not in case_files.data_folders(case):
+        outputs += saved.outputs_in(case.save_ref)
+    if case.reproducer and case.reproducer != DEFAULT_REPRODUCER_FOLDER:
+        outputs.append(Output("--reproducer", case.reproducer))
+    return outputs
 
 
 def _sought(case: Case) -> Result:

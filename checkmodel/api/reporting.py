@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from checkmodel.checking.case_files import privacy_of
 from checkmodel.report import terminal
-from checkmodel.report.writing import error_result, withdraw_reports, write_error_reports, write_reports
+from checkmodel.report.writing import error_result, reports_of
 from checkmodel.values import options
-from checkmodel.values.case import Case
+from checkmodel.values.case import PATH_FIELDS, Case
 from checkmodel.values.errors import UsageError, describe_os_error
 from checkmodel.values.results import Result
 
@@ -24,18 +25,16 @@ def case_of(settings: Mapping[str, Any]) -> Case:
 
 def run_and_report(settings: Mapping[str, Any], run: Callable[[Case], Result]) -> Result:
     """Write the reports that `settings` ask for, however `run` ends."""
-    reports = Case()
-    for field in ("json", "junit", "html", "bisect_for"):
+    paths = Case()
+    for field in ("json", "junit", "html", "bisect_for", *PATH_FIELDS):
         with contextlib.suppress(UsageError):  # raised again below
-            reports = replace(reports, **options.read_all({field: settings.get(field)}))
-    withdraw_reports(reports)
+            paths = replace(paths, **options.read_all({field: settings.get(field)}))
+    reports = reports_of(paths)
     try:
-        case = case_of(settings)
-        result = run(case)
-        write_reports(result, case)
-    except (Exception, KeyboardInterrupt) as error:
-        write_error_reports(error_result(error, settings["model"]), reports)
-        if isinstance(error, OSError):
-            raise UsageError(describe_os_error(error)) from error
-        raise
+        with reports.withdrawn(lambda error: error_result(error, settings["model"]), everywhere=True):
+            result = run(case := case_of(settings))
+            if case.has_reports:
+                reports.write(result, privacy_of(case))
+    except OSError as error:
+        raise UsageError(describe_os_error(error)) from error
     return replace(result, report=terminal.render(result))

@@ -8,13 +8,14 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from checkmodel.api.execute import execute
+from checkmodel.api.execute import execute, outputs_of
 from checkmodel.api.reporting import case_of, run_and_report
 from checkmodel.checking.checker import BUILD_FIELDS, Checker
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.report import terminal
 from checkmodel.system.cleanup import scratch_place
+from checkmodel.system.outputs import require_writable
 from checkmodel.tensors.tensor import to_python
 from checkmodel.values import options
 from checkmodel.values.case import Case
@@ -38,6 +39,7 @@ class Session:
         self._turn, stack = threading.RLock(), contextlib.ExitStack()
         self._finish = weakref.finalize(self, stack.close)
         with self._in_use(), contextlib.ExitStack() as opened:
+            require_writable(outputs_of(case), case.paths_read)
             scratch = opened.enter_context(scratch_place())
             self._runner = Runner(opened.enter_context(Processes(echo=case.log_level == "debug")))
             self._checker = opened.enter_context(Checker(case, self._runner, scratch, stays_loaded=True))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from checkmodel.checking import case_files
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources.source import Source
 from checkmodel.checking.summary import Saved
@@ -11,7 +12,7 @@ from checkmodel.checking.trials import Ran
 from checkmodel.execution import digests
 from checkmodel.tensors import saved
 from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, Case
-from checkmodel.values.errors import describe_os_error
+from checkmodel.values.errors import UsageError, describe_error
 from checkmodel.values.results import Notice, SideSummary
 
 
@@ -25,8 +26,9 @@ def save_reference(plan: Plan, source: Source, ran: Ran, side: SideSummary) -> S
     trials = list(zip(ran.batch.inputs, ran.reference.outputs, strict=True))
     is_thorough = plan.case.thorough or source.is_thorough
     try:
-        saved.save(folder, model, side, plan.signature, trials, source.input_sets, is_thorough)
-    except OSError as error:
+        privacy = case_files.privacy_of(plan.case)
+        saved.save(folder, model, side, plan.signature, trials, source.input_sets, is_thorough, privacy)
+    except (OSError, UsageError) as error:
         return Saved(None, [not_saved_warning(error)])
     return Saved(str(folder))
 
@@ -36,12 +38,9 @@ def _obstacle(case: Case, source: Source, folder: Path) -> str | None:
         return "it is of a data set"
     if case.form != "static":
         return f"it is of the {case.form} form"
-    for place in (own.resolve() for own in (case.inputs, case.load_ref) if isinstance(own, Path)):
-        if folder.resolve() == (place.parent if place.is_file() else place):
-            return f"{folder} holds the inputs"
-    return None
+    return f"{folder} holds the inputs" if folder.resolve() in case_files.data_folders(case) else None
 
 
-def not_saved_warning(error: OSError) -> Notice:
+def not_saved_warning(error: OSError | UsageError) -> Notice:
     """The verdict stands without the saved reference."""
-    return Notice("not-saved", f"the reference was not saved: {describe_os_error(error)}")
+    return Notice("not-saved", f"the reference was not saved: {describe_error(error)}")

@@ -15,6 +15,7 @@ from checkmodel.cli.imports import quick_imports
 from checkmodel.cli.progress import ProgressLine
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, Case
+from checkmodel.values.errors import UsageError
 from checkmodel.values.text import printable
 
 if TYPE_CHECKING:
@@ -51,44 +52,53 @@ def compare(arguments: Sequence[str]) -> int:
             command=shlex.join(["checkmodel", "compare", *map(str, paths), *(options.to_arguments(case) or ())]),
         )
 
-    return _report(arguments, parse, work)
+    return _report(arguments, parse, work, paths)
 
 
 def _text_stream(case: Case) -> TextIO:
     return sys.stderr if str(case.json) == "-" else sys.stdout
 
 
-def _report(arguments: Sequence[str], parse: Callable[[], Case], work: Callable[[Case], Result]) -> int:
+def _report(
+    arguments: Sequence[str], parse: Callable[[], Case], work: Callable[[Case], Result], compared: Sequence[Path] = ()
+) -> int:
     """Write the reports that were asked for, however the work ends."""
-    case = None
     try:
         case = parse()
-        if case.json or case.junit or case.html:
-            from checkmodel.report.writing import withdraw_reports
-
-            withdraw_reports(case)
-        # What a plug-in or a user's script prints must not get into the JSON.
-        with interrupts.undisguised(), contextlib.redirect_stdout(_text_stream(case)):
-            result = work(case)
-        from checkmodel.report import terminal, writing
-
-        stream, brief = _text_stream(case), case.log_level not in ("debug", "info")
-        if result.status == "error":
-            print(f"checkmodel: error: {printable(result.message or '')}", file=sys.stderr)
-        else:
-            print(terminal.render(result, terminal.wants_colour(stream), brief), file=stream)
-        writing.write_reports(result, case)
-    except (Exception, KeyboardInterrupt) as error:
-        from checkmodel.report import writing
+    except UsageError as error:
+        from checkmodel.report.writing import error_result, reports_of
 
         paths: dict[str, Any] = {
             field: parser.path_in(arguments, options.OPTIONS[field].long)
             for field in ("json", "junit", "html", "bisect_for")
         }
-        case = case or Case(**paths)
-        writing.write_error_reports(writing.error_result(error, case.model), case)
+        reports_of(Case(**paths)).withdraw(error_result(error), everywhere=True)
         raise
+    if not case.has_reports:
+        return _show(case, work).exit_code
+    from checkmodel.report.writing import error_result, reports_of
+
+    reports = reports_of(case, compared)
+    with reports.withdrawn(lambda error: error_result(error, case.model), everywhere=True):
+        result = _show(case, work)
+        from checkmodel.checking.case_files import privacy_of
+
+        reports.write(result, privacy_of(case, more=compared))
     return result.exit_code
+
+
+def _show(case: Case, work: Callable[[Case], Result]) -> Result:
+    # What a plug-in or a user's script prints must not get into the JSON.
+    with interrupts.undisguised(), contextlib.redirect_stdout(_text_stream(case)):
+        result = work(case)
+    from checkmodel.report import terminal
+
+    stream, brief = _text_stream(case), case.log_level not in ("debug", "info")
+    if result.status == "error":
+        print(f"checkmodel: error: {printable(result.message or '')}", file=sys.stderr)
+    else:
+        print(terminal.render(result, terminal.wants_colour(stream), brief), file=stream)
+    return result
 
 
 def _run_check(case: Case) -> Result:

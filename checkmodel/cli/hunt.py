@@ -12,7 +12,7 @@ from typing import Any
 from checkmodel.cli import parser
 from checkmodel.cli.progress import ProgressLine
 from checkmodel.cli.suites import known_file
-from checkmodel.hunt.command import HuntCommand
+from checkmodel.hunt.command import HuntCommand, replay_folder
 from checkmodel.report import hunts, terminal
 from checkmodel.suite.results.folder import withdrawn_results
 from checkmodel.values import options
@@ -37,7 +37,9 @@ def hunt(arguments: Sequence[str]) -> int:
     try:
         command = _command(parser.hunt_parser().read(arguments))
     except UsageError:
-        with withdrawn_results(parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER, "hunt"):
+        out = parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER
+        is_replay = any(word.partition("=")[0] == "--replay" for word in arguments)
+        with withdrawn_results(replay_folder(out) if is_replay else out, "hunt"):
             raise
     talkative = command.sides.get("log_level", "info") in ("debug", "info")
     with contextlib.ExitStack() as stack:
@@ -48,7 +50,7 @@ def hunt(arguments: Sequence[str]) -> int:
             for colour, text in lines:
                 progress.say(terminal.paint(colour, text, terminal.wants_colour(sys.stdout)), sys.stdout)
 
-        with withdrawn_results(command.out, "hunt"):
+        with withdrawn_results(command.out, "hunt", [command.known.path] if command.known else []):
             from checkmodel.hunt.dispatch import HuntWorkers
 
             workers = HuntWorkers(command, stack)  # the first one starts while the rest is imported
@@ -97,9 +99,10 @@ def _command(given: argparse.Namespace) -> HuntCommand:
         raise UsageError("--shape-info gives the sizes of the model of --near, and there is none")
     if given.only_given and not given.idioms:
         raise UsageError("--only-given needs --idioms PATH")
+    out = DEFAULT_RESULTS_FOLDER if given.out is None else options.read(options.path, given.out, "--out")
     return HuntCommand(
         sides=sides,
-        out=DEFAULT_RESULTS_FOLDER if given.out is None else options.read(options.path, given.out, "--out"),
+        out=out if given.replay is None else replay_folder(out),
         near=None if given.near is None else options.read(options.model, given.near, "--near"),
         shape_info=given.shape_info,
         operators=operators,

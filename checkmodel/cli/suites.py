@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import itertools
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -12,13 +13,14 @@ from typing import TYPE_CHECKING
 
 from checkmodel.cli import parser
 from checkmodel.cli.progress import ProgressLine
-from checkmodel.report import terminal, words
+from checkmodel.report import json_file, terminal, words
 from checkmodel.suite.command import SuiteCommand, parse_shard
 from checkmodel.suite.results import merge
-from checkmodel.suite.results.folder import withdrawn_results, write_all
+from checkmodel.suite.results.folder import reports_in, withdrawn_results
 from checkmodel.suite.results.known import KnownFile
+from checkmodel.system.privacy import Privacy
 from checkmodel.values import options
-from checkmodel.values.case import DEFAULT_RESULTS_FOLDER
+from checkmodel.values.case import DEFAULT_RESULTS_FOLDER, PAGE
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Record, Summary
 from checkmodel.values.text import count, listing, printable
@@ -36,8 +38,7 @@ def suite(arguments: Sequence[str]) -> int:
         except UsageError:
             if "--list" in arguments:
                 raise
-            out = parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER
-            with withdrawn_results(out, "suite", keep_cases="--rerun-failed" in arguments):
+            with withdrawn_results(parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER, "suite"):
                 raise
         talkative = command.overrides.get("log_level", "info") in ("debug", "info")
         progress = stack.enter_context(ProgressLine(talkative and not command.only_list))
@@ -45,9 +46,9 @@ def suite(arguments: Sequence[str]) -> int:
         if command.only_list:
             sys.stdout.writelines(printable(task.label.name) + "\n" for task in _start(command, stack).tasks)
             return 0
-        with withdrawn_results(command.out, str(command.suite_file), keep_cases=command.rerun_failed) as earlier:
+        with withdrawn_results(command.out, str(command.suite_file), command.inputs, command.shard):
             run = _start(command, stack)
-            run.prepare(earlier)
+            run.prepare()
         total, red = len(run.tasks), 0
 
         def show(left: int) -> None:
@@ -108,10 +109,14 @@ def report(arguments: Sequence[str]) -> int:
     except UsageError:
         if (out := parser.path_in(arguments, "--out")) is None:
             raise
-        with withdrawn_results(out, "report", keep_cases=True):
+        # Any other word may be a result that was to be merged.
+        others = [word for before, word in itertools.pairwise(["", *arguments]) if before != "--out"]
+        with withdrawn_results(out, "report", (json_file.results_file(Path(word)) for word in others)):
             raise
-    summary = merge.merge(given.results, given.baseline, (given.require_arch or "").split(","), given.out, known)
-    write_all(summary, given.out)
+    sources = [json_file.results_file(path) for path in (*given.results, given.baseline) if path]
+    with withdrawn_results(given.out, "report", [*sources, known.path] if known else sources):
+        summary = merge.merge(given.results, given.baseline, (given.require_arch or "").split(","), known)
+    reports_in(given.out).write(summary, Privacy.of(sources))
     for record in summary.records:
         if not record.expected:
             print(_line(record, f" on {record.label.arch}"))
@@ -154,6 +159,6 @@ def _conclude(summary: Summary, out: Path) -> int:
             ("yellow", "cases with warnings: " + ", ".join(f"{number:,} {code}" for code, number in warnings.items()))
         )
     lines.append(("green" if green else "red", f"{'OK' if green else 'FAILED'}: {words.totals(outcomes)}"))
-    for colour, text in [*lines, ("", f"Report: {out / 'index.html'}")]:
+    for colour, text in [*lines, ("", f"Report: {out / PAGE}")]:
         print(terminal.paint(colour, text, terminal.wants_colour(sys.stdout)))
     return 0 if green else 1

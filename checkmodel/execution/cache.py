@@ -3,6 +3,7 @@
 An entry is written aside and renamed into place. It is read by copying it out while checking its hashes,
 so a reader needs no lock, and a damaged or half-evicted entry is just a miss. An entry without files is
 its record alone, since a folder costs more to make and remove than a small model does to run.
+Only its owner can read an entry: it holds weights and outputs, and a key does not say whose they are.
 """
 
 from __future__ import annotations
@@ -42,6 +43,10 @@ def default_folder() -> Path:
 
 def holds_cache(folder: Path) -> bool:
     return (folder / _ROOT).is_dir()
+
+
+def is_in_cache(path: Path) -> bool:
+    return _ROOT in path.parts
 
 
 def _record(key: str, info: Any, files: dict[str, tuple[str, int]]) -> bytes:
@@ -105,7 +110,7 @@ class Cache:
                 # The sweep takes this lock too, so it never sees a staged entry that is not locked yet.
                 with locked(self._work):
                     self._sweep()
-                    staged.mkdir() if paths else staged.write_bytes(record)
+                    staged.mkdir(0o700) if paths else staged.touch(0o600)
                     stack.enter_context(locked(staged))
                 files = {}
                 for path in paths:
@@ -117,6 +122,9 @@ class Cache:
                     )
                 if paths:
                     (staged / _RECORD).write_bytes(_record(key, info, files))
+                else:
+                    with staged.open("ab") as stream:  # truncating a file makes ext4 flush it
+                        stream.write(record)
                 if not entry.exists():
                     self._account(size)
                     with contextlib.suppress(OSError):  # another job got there first
@@ -145,9 +153,9 @@ class Cache:
                     break
             yield
 
-    def keepsakes(self, name: str) -> Path:
+    def keepsakes(self, name: str, mode: int = 0o700) -> Path:
         """A folder for files that are used in place, and so are never evicted. `clear` removes it."""
-        (folder := self._root / "kept" / name).mkdir(parents=True, exist_ok=True)
+        (folder := self._root / "kept" / name).mkdir(mode, parents=True, exist_ok=True)
         return folder
 
     def _sweep(self) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from checkmodel.suite.results.folder import last_results, runs_in
 from checkmodel.suite.results.known import KnownFile
 from checkmodel.values import options
 from checkmodel.values.case import Case
@@ -37,3 +38,11 @@ class HuntCommand:
         words += [word for path in self.idioms for word in ("--idioms", str(path))]
         words += ["--only-given"] if self.only_given else []
         return shlex.join([*words, "--seed", str(self.seed), "--replay", str(index)])
+
+
+def replay_folder(out: Path) -> Path:
+    """A replay replaces only another replay's results. Beside any others it gets a folder of its own."""
+    file = last_results(out)
+    runs = runs_in(file)
+    is_free = file is None or (len(runs) == 1 and runs[0].hunt and runs[0].hunt.replay is not None)
+    return out if is_free else out / "replay"

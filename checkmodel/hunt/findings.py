@@ -14,13 +14,17 @@ from checkmodel.hunt.messages import Examination
 from checkmodel.hunt.worker.signatures import folder_name
 from checkmodel.report import hunts
 from checkmodel.system.files import atomic_file, unique_name
+from checkmodel.system.privacy import Privacy
 from checkmodel.values.records import Label, Record, Sighting
 
 
 class Findings:
-    def __init__(self, out: Path, like: Label, seed: int, replay_command: Callable[[int], str]) -> None:
+    def __init__(
+        self, folder: Path, privacy: Privacy, like: Label, seed: int, replay_command: Callable[[int], str]
+    ) -> None:
         """`like` has what the labels of all findings share."""
-        self._folder, self._like, self._seed, self._replay_command = out / "reproducers", like, seed, replay_command
+        self._folder, self._like, self._seed, self._replay_command = folder, like, seed, replay_command
+        self._privacy = privacy
         self._records: dict[str, Record] = {}
 
     def __contains__(self, signature: str) -> bool:
@@ -62,10 +66,8 @@ class Findings:
         staged = root / unique_name(".checkmodel-part-")
         try:
             for name, text in found.files.items():
-                with atomic_file(staged / name) as stream:
+                with atomic_file(staged / name, self._privacy, 0o777 if name.endswith(".sh") else 0o666) as stream:
                     stream.write(base64.b64decode(text))
-            for script in staged.glob("*.sh"):
-                script.chmod(0o755)
             return staged.rename(next(path for path in free_paths(root) if not os.path.lexists(path)))
         finally:
             shutil.rmtree(staged, ignore_errors=True)

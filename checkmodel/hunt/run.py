@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from checkmodel.checking.case_files import privacy_of
 from checkmodel.checking.evaluators import first_line
 from checkmodel.hunt.command import HuntCommand
 from checkmodel.hunt.dispatch import HuntWorkers
@@ -18,10 +19,12 @@ from checkmodel.hunt.findings import Findings
 from checkmodel.hunt.messages import Examination, Lead, Search, SearchResult, Survey
 from checkmodel.hunt.planning import Planner
 from checkmodel.hunt.starting_idioms import corpus_of
-from checkmodel.suite.results.folder import unfinished, write_all
+from checkmodel.suite.results.folder import REPRODUCERS, reports_in, unfinished
 from checkmodel.suite.results.known import Known
 from checkmodel.suite.results.merge import concluded, nothing_checked
 from checkmodel.system.child import POLL_SECONDS
+from checkmodel.system.outputs import Output, require_writable
+from checkmodel.values.case import Case
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.records import HuntTotals, Label, Record, Run, Summary
 from checkmodel.values.results import from_plain, to_plain
@@ -40,6 +43,8 @@ class HuntRun:
     def __init__(self, command: HuntCommand, workers: HuntWorkers, started: float) -> None:
         self._command, self._workers, self._started = command, workers, started
         self._known = Known(command.known) if command.known else None
+        require_writable([Output("--out", command.out / REPRODUCERS)])
+        self._privacy = privacy_of(Case(model=command.near, **command.sides), more=command.idioms)
         corpus, self.notes = corpus_of(command)
         self._corpus, self._has_idioms = to_plain(corpus), bool(corpus.idioms)
         try:
@@ -49,7 +54,7 @@ class HuntRun:
         self._name = f"the {survey.test.backend} hunt"
         column = shlex.join([survey.test.backend, *survey.test.flags])
         like = Label("", "failed", self._name, workers.arch, survey.test.arch, column=column)
-        self._findings = Findings(command.out, like, command.seed, command.replaying)
+        self._findings = Findings(command.out / REPRODUCERS, self._privacy, like, command.seed, command.replaying)
         self._planner = Planner(survey, workers.jobs, command.models)
         self._counts: Counter[str] = Counter()
         self._dismissed: Counter[str] = Counter()
@@ -70,7 +75,7 @@ class HuntRun:
         """`on_change` gets each new finding, or None for new totals. The reports are written however this ends."""
         is_finished = False
         try:
-            write_all(self.summary(), self._command.out)
+            self._write(self.summary())
             on_change(None)
             if self._command.replay is not None:
                 self._replay(self._command.replay, on_change)
@@ -78,10 +83,13 @@ class HuntRun:
                 self._hunt(on_change)
             is_finished = True
         finally:
-            write_all(summary := self.summary(is_finished), self._command.out)
+            self._write(summary := self.summary(is_finished))
         if self._known and self._known.updating:  # last, so that a file which cannot be written loses no result
-            write_all(summary := concluded(summary, self._known), self._command.out)
+            self._write(summary := concluded(summary, self._known))
         return summary
+
+    def _write(self, summary: Summary) -> None:
+        reports_in(self._command.out).write(summary, self._privacy)
 
     def _replay(self, index: int, on_change: Callable[[Record | None], None]) -> None:
         try:
@@ -110,7 +118,7 @@ class HuntRun:
                 record = self._take(*answers.get(timeout=POLL_SECONDS))
                 busy -= 1
             if record or time.monotonic() > written + _REPORT_SECONDS:
-                write_all(self.summary(), self._command.out)
+                self._write(self.summary())
                 written = time.monotonic()
             on_change(record)
 
@@ -172,6 +180,7 @@ class HuntRun:
         counts: dict[str, Any] = {name: self._counts[name] for name in _COUNTED}
         return HuntTotals(
             seed=self._command.seed,
+            replay=self._command.replay,
             seconds=round(time.monotonic() - self._started, 1),
             finished=is_finished,
             on_device=self._counts["on_device"] if self.survey.has_device else None,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,14 +11,14 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from checkmodel.report import figures, hunts, samples, words
+from checkmodel.report import figures, hunts, recognition, samples, words
 from checkmodel.system.files import atomic_file, value_digest, write_text
+from checkmodel.system.privacy import Privacy
+from checkmodel.values.case import STYLESHEET
 from checkmodel.values.records import Record, Summary
 from checkmodel.values.text import printable_lines
 
 _FIGURES = "checkmodel-figures"
-_FIGURE_NAME = re.compile(r"[0-9a-f]{20}\.svg")
-_STYLESHEET = "checkmodel.css"
 _MOST_DETAILED = 500
 
 
@@ -45,8 +45,8 @@ def _cell(record: Record, anchor: str | None) -> _Cell:
 
 
 class _Page:
-    def __init__(self, summary: Summary, folder: Path) -> None:
-        self._summary, self._folder = summary, folder
+    def __init__(self, summary: Summary, folder: Path, privacy: Privacy) -> None:
+        self._summary, self._folder, self._privacy = summary, folder, privacy
         self.figures: set[str] = set()
         self.outcomes: Counter[str] = Counter()
         self.columns: dict[str, dict[str, None]] = defaultdict(dict)
@@ -78,11 +78,16 @@ class _Page:
                 yield self.anchors[position], record, _tone(record)
 
     def figure(self, svg: str) -> str:
-        name = f"{value_digest(svg)[:20]}.svg"
+        name = _figure_name(svg)
         if name not in self.figures:
             self.figures.add(name)
-            write_text(self._folder / _FIGURES / name, svg)
+            write_text(self._folder / _FIGURES / name, svg, self._privacy)
         return f"{_FIGURES}/{name}"
+
+
+def _figure_name(svg: str) -> str:
+    """By its contents, so that it can be told from any other file."""
+    return f"{value_digest(svg)[:20]}.svg"
 
 
 def _as_text(value: Any) -> str:
@@ -102,14 +107,18 @@ def _template() -> jinja2.Template:
     return environment.get_template("page.html.jinja")
 
 
-def write(summary: Summary, folder: Path) -> None:
-    page = _Page(summary, folder)
-    write_text(folder / _STYLESHEET, Path(__file__).with_name(_STYLESHEET).read_text())
-    with atomic_file(folder / "index.html") as stream:
+def write(summary: Summary, path: Path, privacy: Privacy) -> None:
+    page = _Page(summary, path.parent, privacy)
+    write_text(path.with_name(STYLESHEET), Path(__file__).with_name(STYLESHEET).read_text())
+    with atomic_file(path, privacy) as stream:
         parts = _template().generate(
             page=page, summary=summary, words=words, figures=figures, hunts=hunts, samples=samples
         )
         stream.writelines(part.encode() for part in parts)
-    for path in (folder / _FIGURES).glob("*.svg"):
-        if _FIGURE_NAME.fullmatch(path.name) and path.name not in page.figures:
-            path.unlink(missing_ok=True)
+        if not summary.has_results:
+            stream.write(b"\n" + recognition.NO_RESULTS)
+    if summary.has_results and summary.is_finished:  # until then, a page that was set aside needs its figures
+        for old in (old for old in path.with_name(_FIGURES).glob("*.svg") if old.name not in page.figures):
+            with contextlib.suppress(OSError):
+                if old.name == _figure_name(old.read_text("utf-8", "replace")):
+                    old.unlink()

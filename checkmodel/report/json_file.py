@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from checkmodel.system.files import atomic_file
+from checkmodel.system.privacy import Privacy
+from checkmodel.values.case import RESULTS
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Record, Run, Summary
 from checkmodel.values.results import FORMAT, Result, from_plain, to_plain
@@ -16,22 +18,26 @@ def dumps(result: Result) -> str:
     return json.dumps(result.to_json(), indent=2, allow_nan=False) + "\n"
 
 
-def write_summary(summary: Summary, path: Path) -> None:
+def write_summary(summary: Summary, path: Path, privacy: Privacy) -> None:
     """One case a line, so that memory does not grow with their number."""
     head = {"format": FORMAT, "runs": to_plain(summary.runs), "problems": summary.problems}
     head.update({"hunt": to_plain(summary.hunts[0])} if len(summary.hunts) == 1 else {})
     head.update({} if summary.changes is None else {"changes": to_plain(summary.changes)})
     head.update({} if summary.known_changes is None else {"known_changes": to_plain(summary.known_changes)})
-    with atomic_file(path) as stream:
+    with atomic_file(path, privacy) as stream:
         stream.write(json.dumps(head)[:-1].encode() + b', "cases": [')
         for position, record in enumerate(summary.records):
             stream.write((b",\n" if position else b"\n") + json.dumps(record.to_json(), allow_nan=False).encode())
         stream.write(b"\n]}\n")
 
 
+def results_file(path: Path) -> Path:
+    return path / RESULTS if path.is_dir() else path
+
+
 def read_summary(path: Path) -> tuple[list[Record], list[Run]]:
     """A suite's results.json, the folder that holds it, or a single check's JSON."""
-    path = path / "results.json" if path.is_dir() else path
+    path = results_file(path)
     try:
         data: Any = json.loads(path.read_bytes())
         if data["format"] > FORMAT:

@@ -6,8 +6,9 @@ from collections import Counter
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from checkmodel.report import terminal, words
+from checkmodel.report import recognition, terminal, words
 from checkmodel.system.files import atomic_file
+from checkmodel.system.privacy import Privacy
 from checkmodel.values.records import Record, Summary
 from checkmodel.values.text import printable
 
@@ -39,14 +40,14 @@ def _test_case(record: Record) -> Element:
     return case
 
 
-def write(summary: Summary, path: Path) -> None:
+def write(summary: Summary, path: Path, privacy: Privacy) -> None:
     counts: Counter[str | None] = Counter({"error": len(summary.problems)})
     seconds = 0.0
     for record in summary.records:
         counts[_element_name(record)] += 1
         seconds += record.result.seconds
     totals = f'tests="{counts.total()}" failures="{counts["failure"]}" errors="{counts["error"]}" time="{seconds:.3f}"'
-    with atomic_file(path) as stream:
+    with atomic_file(path, privacy) as stream:
         stream.write(f'<?xml version="1.0" encoding="UTF-8"?>\n<testsuites {totals}>\n'.encode())
         stream.write(f'<testsuite name="checkmodel" {totals} skipped="{counts["skipped"]}">\n'.encode())
         for position, problem in enumerate(summary.problems, 1):
@@ -56,3 +57,5 @@ def write(summary: Summary, path: Path) -> None:
         for record in summary.records:
             stream.write(tostring(_test_case(record), encoding="unicode").encode() + b"\n")
         stream.write(b"</testsuite>\n</testsuites>\n")
+        if not summary.has_results:
+            stream.write(recognition.NO_RESULTS)

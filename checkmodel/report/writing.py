@@ -1,4 +1,4 @@
-"""Writing the reports that a check asks for, however it ended.
+"""A command's reports: writing them, and keeping an earlier command's from passing for them.
 
 Nothing here needs NumPy: an interrupt may have left it half imported, and it cannot be imported twice.
 """
@@ -8,18 +8,23 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from checkmodel.report import json_file
+from checkmodel.report import json_file, recognition
 from checkmodel.system.files import write_text
-from checkmodel.values.case import Case, label_of
+from checkmodel.system.outputs import Output, is_stream, require_writable
+from checkmodel.system.privacy import PUBLIC, Privacy, give_mode
+from checkmodel.values.case import PAGE, STYLESHEET, Case, label_of
 from checkmodel.values.errors import UsageError, describe_error
 from checkmodel.values.records import Record, Summary
 from checkmodel.values.results import Result
 
 UNFINISHED = "the command that writes this report has not finished"
+_EARLIER = ".checkmodel-earlier"  # comes last in the name, so that no pattern for reports matches it
+
+Content = Result | Summary
 
 
 def error_result(error: BaseException, model: Any = None) -> Result:
@@ -30,50 +35,101 @@ def error_result(error: BaseException, model: Any = None) -> Result:
     return Result("error", label, message=f"a bug in checkmodel: {type(error).__name__}: {error}", internal_error=True)
 
 
-@contextlib.contextmanager
-def or_emptied(report: Path) -> Iterator[None]:
-    """Around replacing a report that must not stay green. Emptying a file works even on a full disk."""
-    try:
-        yield
-    except OSError:
-        with contextlib.suppress(OSError):
-            os.truncate(report, 0)
+class Report(NamedTuple):
+    option: str
+    kind: Literal["json", "junit", "html"]
+    path: Path
+
+    @property
+    def is_printed(self) -> bool:
+        return self.kind == "json" and str(self.path) == "-"
+
+    @property
+    def outputs(self) -> list[Output]:
+        paths = [self.path, self.path.with_name(STYLESHEET)] if self.kind == "html" else [self.path]
+        return [] if self.is_printed else [Output(self.option, path, recognition.is_report) for path in paths]
+
+    def write(self, content: Content, privacy: Privacy) -> None:
+        require_writable(self.outputs)  # a file may have appeared during the run
+        summary = Summary([Record.of_check(content)]) if isinstance(content, Result) else content
+        if self.kind == "junit":
+            from checkmodel.report import junit
+
+            junit.write(summary, self.path, privacy)
+        elif self.kind == "html":
+            from checkmodel.report import html
+
+            html.write(summary, self.path, privacy)
+        elif isinstance(content, Summary):
+            json_file.write_summary(summary, self.path, privacy)
+        elif self.is_printed:
+            sys.stdout.write(json_file.dumps(content))
+        else:
+            write_text(self.path, json_file.dumps(content), privacy)
 
 
-def _each_report(case: Case) -> Iterator[tuple[Case, Path]]:
-    for alone in (Case(junit=case.junit), Case(html=case.html), Case(json=case.json)):
-        file = alone.junit or alone.json or (alone.html and alone.html / "index.html")
-        if file and not case.is_sought(file):
-            yield alone, file
+class Reports:
+    """Those of one command, in the order in which they are written. `inputs` are the paths that it reads."""
+
+    def __init__(self, reports: Iterable[Report], inputs: Iterable[Path] = ()) -> None:
+        self._reports, self._inputs = list(reports), list(inputs)
+        self.outputs = [output for report in self._reports for output in report.outputs]
+
+    def write(self, content: Content, privacy: Privacy) -> None:
+        for report in self._reports:
+            report.write(content, privacy)
+        if content.is_finished if isinstance(content, Summary) else content.status != "error":
+            for report in self._reports:
+                if not report.is_printed and (earlier := earlier_of(report.path)).is_file():
+                    earlier.unlink(missing_ok=True)
+
+    def withdraw(self, notice: Content, everywhere: bool = False) -> None:
+        """Put `notice` in place of the reports that are there, or `everywhere`, and set their results aside.
+
+        It does what it can, and raises nothing: the command's own error is the one to show.
+        """
+        for report in self._reports:
+            with contextlib.suppress(UsageError, OSError):
+                require_writable(report.outputs[:1], self._inputs)
+                is_there = not report.is_printed and report.path.is_file() and not is_stream(report.path)
+                if is_there and recognition.holds_results(report.path):
+                    _set_aside(report.path)
+                if is_there or everywhere:
+                    report.write(notice, PUBLIC)
+
+    @contextlib.contextmanager
+    def withdrawn(self, notice_of: Callable[[BaseException], Content], everywhere: bool = False) -> Iterator[None]:
+        """Red at once, in case the command is killed, and with the cause if the block fails."""
+        try:
+            self.withdraw(notice_of(UsageError(UNFINISHED)))
+            require_writable(self.outputs, self._inputs)
+            yield
+        except (Exception, KeyboardInterrupt) as error:
+            self.withdraw(notice_of(error), everywhere)
+            raise
 
 
-def withdraw_reports(case: Case) -> None:
-    """Replace those that an earlier check left, so that none can pass for this one's if it is killed."""
-    for alone, file in _each_report(case):
-        if str(file) != "-" and os.path.isfile(file) and not str(file).startswith(("/dev/", "/proc/")):  # noqa: PTH113
-            with or_emptied(file):
-                write_reports(error_result(UsageError(UNFINISHED), case.model), alone)
-
-
-def write_error_reports(result: Result, case: Case) -> None:
-    """As many as can be written, without raising: the first error is the one to show."""
-    for alone, file in _each_report(case):
-        with contextlib.suppress(OSError) if str(file) == "-" else or_emptied(file):
-            write_reports(result, alone)
-
-
-def write_reports(result: Result, case: Case) -> None:
+def reports_of(case: Case, more_inputs: Iterable[Path] = ()) -> Reports:
     """JSON comes last, so that it is never green beside a report that could not be written."""
-    summary = Summary([Record.of_check(result)])
-    if case.junit:
-        from checkmodel.report import junit
+    reports = [Report("--junit", "junit", case.junit)] if case.junit else []
+    reports += [Report("--html", "html", case.html / PAGE)] if case.html else []
+    reports += [Report("--json", "json", case.json)] if case.json else []
+    sought = [json_file.results_file(case.bisect_for)] if case.bisect_for else []
+    return Reports(reports, [*case.paths_read, *sought, *more_inputs])
 
-        junit.write(summary, case.junit)
-    if case.html:
-        from checkmodel.report import html
 
-        html.write(summary, case.html)
-    if case.json and str(case.json) == "-":
-        sys.stdout.write(json_file.dumps(result))
-    elif case.json:
-        write_text(case.json, json_file.dumps(result))
+def earlier_of(report: Path) -> Path:
+    """Where its results wait, from the time that a command withdraws it until one has finished."""
+    return Path(os.path.realpath(report) + _EARLIER)
+
+
+def _set_aside(report: Path) -> None:
+    """An empty file of the same mode takes its place. Renaming works even on a full disk."""
+    real, earlier = report.resolve(), earlier_of(report)
+    try:
+        real.replace(earlier)
+    except PermissionError:  # the folder is closed, and the report must still not stay green
+        os.truncate(real, 0)
+    else:
+        real.touch(0o600)
+        give_mode(real, PUBLIC, successor_of=earlier)

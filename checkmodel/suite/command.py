@@ -25,6 +25,10 @@ class SuiteCommand:
     overrides: dict[str, Any]  # options for every case
     known: KnownFile | None = None
 
+    @property
+    def inputs(self) -> list[Path]:
+        return [self.suite_file, self.known.path] if self.known else [self.suite_file]
+
 
 def parse_shard(text: str) -> tuple[int, int]:
     parts = re.fullmatch(r"([0-9]{1,6})/([0-9]{1,6})", text)

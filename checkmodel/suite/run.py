@@ -8,19 +8,21 @@ import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from checkmodel.api.execute import outputs_of
 from checkmodel.backends.choice import likely_workers
+from checkmodel.checking import case_files
 from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache, default_folder
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.report import json_file
-from checkmodel.report.writing import error_result, withdraw_reports, write_error_reports, write_reports
+from checkmodel.report.writing import UNFINISHED, error_result, reports_of
 from checkmodel.suite import tasks
 from checkmodel.suite.command import SuiteCommand
 from checkmodel.suite.reading import suite_file
 from checkmodel.suite.reading.expansion import expand
 from checkmodel.suite.reading.operator_cases import operator_folder
-from checkmodel.suite.results.folder import RESULTS, unfinished, write_all
+from checkmodel.suite.results.folder import REPRODUCERS, last_results, reports_in, unfinished
 from checkmodel.suite.results.known import Known
 from checkmodel.suite.results.merge import concluded, nothing_checked
 from checkmodel.suite.results.spool import Spool
@@ -28,6 +30,10 @@ from checkmodel.suite.tasks import Task
 from checkmodel.system import host
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import value_digest
+from checkmodel.system.outputs import require_writable
+from checkmodel.system.privacy import PUBLIC
+from checkmodel.tensors.layout import MANIFEST
+from checkmodel.values.case import RESULTS
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Record, Run, Summary
 from checkmodel.values.results import Result
@@ -67,7 +73,8 @@ class SuiteRun:
             run = replace(
                 run, gone=self._known.absent(run, lambda name: name not in names and tasks.belongs_to(name, run))
             )
-        self._run = run
+        self._run, self._selected = run, selected
+        self._reports, self._privacy = reports_in(command.out), PUBLIC
         self.tasks = [task for task in selected if tasks.in_shard(task.label.name, *command.shard)]
         self._wavering: list[str] = []
         self._spool = Spool(self._scratch / "records")
@@ -76,23 +83,32 @@ class SuiteRun:
         self.kept = 0  # good results that --rerun-failed took over
         self.carried: list[Record] = []  # red ones, of cases that this command does not run
 
-    def prepare(self, earlier: Summary | None) -> None:
-        """`earlier` is what --out held."""
-        for task in self.tasks:
-            withdraw_reports(task.case)
+    def prepare(self) -> None:
+        for case in (task.case for task in self.tasks):
+            reports_of(case, self._command.inputs).withdraw(error_result(UsageError(UNFINISHED), case.model))
         if self._suite.host not in (None, self._arch):
             raise UsageError(f"{self._command.suite_file} is for {self._suite.host} machines, and this is {self._arch}")
         if not self._cluster and (first := next((task for task in self.tasks if not task.skip), None)):
             self._processes.warm_up_all(likely_workers(first.case))
+        self._require_writable()
+        self._privacy = case_files.privacy_of(*(task.case for task in self.tasks if not task.skip))
         digest_of = functools.cache(lambda path: digests.of_file(path, self._cache))
         self.tasks = [task if task.skip else task.defined(digest_of) for task in self.tasks]
         if self._command.rerun_failed:
-            self._take_over(earlier or self._read_earlier())
+            if (earlier := last_results(self._command.out)) is None:
+                raise UsageError(f"--rerun-failed: there is no {self._command.out / RESULTS} to start from")
+            self._take_over(Summary(*json_file.read_summary(earlier)))
 
-    def _read_earlier(self) -> Summary:
-        if not (self._command.out / RESULTS).is_file():
-            raise UsageError(f"--rerun-failed: there is no {self._command.out / RESULTS} to start from")
-        return Summary(*json_file.read_summary(self._command.out))
+    def _require_writable(self) -> None:
+        """For the cases of all shards, which may share a disk."""
+        outputs, inputs = list(self._reports.outputs), self._command.inputs
+        for task in (self._placed(task) for task in self._selected if not task.skip):
+            outputs += [own._replace(option=f"{own.option[2:]} of {task.label.name}") for own in outputs_of(task.case)]
+            inputs += task.case.paths_read
+        if any(task.case.save_ref for task in self._selected):  # which another case may read
+            folders = {folder for task in self._selected for folder in case_files.data_folders(task.case)}
+            inputs += [folder / MANIFEST for folder in folders]
+        require_writable(outputs, inputs)
 
     def _take_over(self, earlier: Summary) -> None:
         """A red result stays until its case has run again, whatever is selected, and so does a case that never ran."""
@@ -135,7 +151,7 @@ class SuiteRun:
             finish(task, task.skipped())
         # Those that may be kept come first, so that an interruption loses few of them.
         pending = sorted((self._placed(task) for task in self.tasks if not task.skip), key=lambda t: not t.unchanged_if)
-        write_all(self._summary(), self._command.out)
+        self._reports.write(self._summary(), self._privacy)
         try:
             for done, (task, result) in enumerate(self._final_results(pending), 1):
                 reported = _reported(self._earlier[self._key(task)].result if result is None else result, task)
@@ -146,15 +162,15 @@ class SuiteRun:
                     on_record(record, len(pending) - done)
         finally:
             self._processes.close()
-            write_all(summary := self._summary(), self._command.out)
+            self._reports.write(summary := self._summary(), self._privacy)
         if self._known and self._known.updating:  # last, so that a file which cannot be written loses no result
-            write_all(summary := concluded(summary, self._known), self._command.out)
+            self._reports.write(summary := concluded(summary, self._known), self._privacy)
         return summary
 
     def _placed(self, task: Task) -> Task:
         case = task.case
         if case.diagnose or case.reproducer:
-            folder = (case.reproducer or self._command.out / "reproducers") / task.slug
+            folder = (case.reproducer or self._command.out / REPRODUCERS) / task.slug
             before = self._known.ending(self._key(task)) if self._known else None
             is_foreseen = bool(task.xfail or (before and before.foresees_failure))
             case = replace(case, diagnose=not is_foreseen, reproducer=None if is_foreseen else folder)
@@ -196,7 +212,8 @@ class SuiteRun:
 def _reported(result: Result, task: Task) -> Result:
     """After writing the reports that the case itself asks for, which can fail."""
     try:
-        write_reports(result, task.case)
-    except OSError as error:
-        write_error_reports(result := error_result(error, task.case.model), task.case)
+        if task.case.has_reports:
+            reports_of(task.case).write(result, case_files.privacy_of(task.case))
+    except (OSError, UsageError) as error:
+        reports_of(task.case).withdraw(result := error_result(error, task.case.model), everywhere=True)
     return result

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from checkmodel.suite.reading import case_files
+from checkmodel.checking import case_files
 from checkmodel.system.files import value_digest
 from checkmodel.values import options
 from checkmodel.values.case import Case

@@ -11,6 +11,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from checkmodel.system.outputs import is_stream
+from checkmodel.system.privacy import PUBLIC, Privacy, give_mode
+
 BLOCK_BYTES = 2**20
 
 
@@ -29,18 +32,20 @@ def naming(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def atomic_file(path: Path) -> Iterator[BinaryIO]:
-    """A file that appears whole at `path`, or not at all."""
-    if path.exists() and not path.is_file():
-        # A device or a pipe must be written to, never replaced.
-        with naming(path), path.open("wb") as stream:
+def atomic_file(path: Path, privacy: Privacy = PUBLIC, mode: int = 0o666) -> Iterator[BinaryIO]:
+    """A file that appears whole at `path`, or not at all. `mode` is that of a new one, before the umask."""
+    if is_stream(path):
+        with naming(path), path.open("ab") as stream:
             yield stream
         return
-    target = path.resolve()
+    target = Path(os.path.realpath(path))
     target.parent.mkdir(parents=True, exist_ok=True)
     staged = target.with_name(unique_name(".checkmodel-part-"))
+    # Whoever could open it even for a moment could go on reading it.
+    mode = 0o600 if target.exists() else privacy.limit(mode, target, os.getegid())
     try:
-        with staged.open("xb") as stream:
+        with os.fdopen(os.open(staged, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
+            give_mode(staged, privacy, successor_of=target)
             yield stream
         staged.replace(target)
     except OSError as error:
@@ -51,8 +56,8 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         staged.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic_file(path) as stream:
+def write_text(path: Path, text: str, privacy: Privacy = PUBLIC) -> None:
+    with atomic_file(path, privacy) as stream:
         stream.write(text.encode("utf-8", "backslashreplace"))
 
 

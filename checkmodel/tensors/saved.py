@@ -8,6 +8,7 @@ writer that is killed at any point leaves either the old reference or the new on
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import re
 import shutil
@@ -16,7 +17,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from checkmodel.system.files import file_digest, locked, unique_name
-from checkmodel.tensors import datasets, pb_files
+from checkmodel.system.outputs import Output, require_writable
+from checkmodel.system.privacy import PUBLIC, Privacy, give_mode
+from checkmodel.tensors import datasets, layout, pb_files
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.layout import MANIFEST
 from checkmodel.tensors.tensor import Values
@@ -56,16 +59,17 @@ def save(
     trials: list[tuple[Values, Values]],
     described: Sequence[InputSet] = (),
     thorough: bool = False,
+    privacy: Privacy = PUBLIC,
 ) -> None:
     """Save each trial's inputs and outputs. `model` is its name and digest."""
-    with _transaction(folder) as staging:
+    with _transaction(folder, privacy) as staging:
         files = _stage(staging, signature, trials)
         _write_manifest(staging, Manifest(_FORMAT, *model, side, staging.name, files, list(described), thorough))
 
 
-def install(folder: Path, files: Mapping[str, bytes]) -> None:
+def install(folder: Path, files: Mapping[str, bytes], privacy: Privacy) -> None:
     """Save a reference that was made elsewhere."""
-    with _transaction(folder) as staging:
+    with _transaction(folder, privacy) as staging:
         for name in filter(_DATA_FILE.fullmatch, files):
             (staging / name).write_bytes(files[name])
         _write_manifest(staging, replace(from_plain(Manifest, json.loads(files[MANIFEST])), staging=staging.name))
@@ -75,15 +79,58 @@ def _write_manifest(staging: Path, manifest: Manifest) -> None:
     (staging / MANIFEST).write_text(json.dumps(to_plain(manifest), indent=1))
 
 
+def outputs_in(folder: Path) -> list[Output]:
+    """The files that a save there would replace or remove, and those that it always writes."""
+    names, ours = {MANIFEST, "input_0.pb", "output_0.pb"}, set()
+    if folder.is_dir():
+        with locked(folder):
+            _settle(folder)
+            names.update(filter(_DATA_FILE.fullmatch, (path.name for path in folder.iterdir())))
+            ours = _ours_in(folder)
+    return [Output("--save-ref", folder / name, lambda path: path.name in ours) for name in sorted(names)]
+
+
+def _ours_in(folder: Path) -> set[str]:
+    """What is as a manifest has it, and what CheckONNXModel.py saved, perhaps over that."""
+    try:
+        manifest = _read_manifest(folder)
+    except UsageError:
+        return set()
+    hashes = {file.name: file.sha256 for file in manifest.files} if manifest else {}
+    files = [path for path in folder.iterdir() if _DATA_FILE.fullmatch(path.name) and path.is_file()]
+    ours = {path.name for path in files if path.name in hashes and file_digest(path) == hashes[path.name]}
+    return {MANIFEST, *ours, *_of_checkonnxmodel(folder, ours)}
+
+
+def _of_checkonnxmodel(folder: Path, others: set[str]) -> list[str]:
+    """It leaves no mark, but it numbers its inputs and outputs from 0, and names none of them."""
+    found: list[str] = []
+    for role in ("input", "output"):
+        names = (f"{role}_{position}.pb" for position in itertools.count())
+        found += itertools.takewhile(lambda name: name not in others and _is_unnamed(folder / name), names)
+    is_whole = "output_0.pb" in found and ("input_0.pb" in found or not (folder / "input_0.pb").exists())
+    is_test_data = any(map(layout.is_data_set, (folder.absolute(), folder.resolve())))  # often unnamed too
+    return found if is_whole and not is_test_data else []
+
+
+def _is_unnamed(path: Path) -> bool:
+    with contextlib.suppress(UsageError):
+        return path.is_file() and not pb_files.read(path)[0]
+    return False
+
+
 @contextlib.contextmanager
-def _transaction(folder: Path) -> Iterator[Path]:
+def _transaction(folder: Path, privacy: Privacy) -> Iterator[Path]:
+    require_writable(outputs_in(folder))
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         _settle(folder)
         staging = folder / unique_name(_STAGING)
         try:
-            staging.mkdir()
+            staging.mkdir(0o700)
             yield staging
+            for path in staging.iterdir():
+                give_mode(path, privacy, successor_of=folder / path.name)
             (staging / MANIFEST).replace(folder / MANIFEST)
         except OSError as error:
             error.filename, error.filename2 = str(folder), None
@@ -133,7 +180,7 @@ def _read_manifest(folder: Path) -> Manifest | None:
         if "/" in manifest.staging or not all(_DATA_FILE.fullmatch(file.name) for file in manifest.files):
             raise ValueError("it lists a file that is no part of a reference")
     except (ValueError, TypeError) as error:
-        raise UsageError(f"{path} is damaged ({error}); save the reference again") from None
+        raise UsageError(f"{path} is damaged ({error}); remove the reference, and save it again") from None
     if manifest.format > _FORMAT:
         raise UsageError(f"{path} has format {manifest.format}, which needs a newer checkmodel")
     return manifest

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 Flags = tuple[str, ...]
+PATH_FIELDS = ("model", "test_model", "inputs", "golden", "load_ref", "load_ref_from_numpy")
 AUTO_ATOL = -1.0  # stands for `auto` in a PerOutput until it is measured; no real tolerance is negative
 
 
@@ -116,9 +117,15 @@ class Case:
     def is_timed(self) -> bool:
         return bool(self.n_iteration or self.warmup)
 
-    def is_sought(self, report: Path) -> bool:
-        """Whether it is the result that --bisect-for reads, which no report may replace."""
-        return self.bisect_for is not None and report.resolve() == self.bisect_for.resolve()
+    @property
+    def has_reports(self) -> bool:
+        return bool(self.json or self.junit or self.html)
+
+    @property
+    def paths_read(self) -> list[Path]:
+        """The files and folders that its options name as models or data."""
+        named = [value for name in PATH_FIELDS if isinstance(value := getattr(self, name), Path)]
+        return [*named, self.save_ref or DEFAULT_REFERENCE_FOLDER] if self.skip_ref else named
 
 
 def label_of(source: Any) -> str:
@@ -130,3 +137,4 @@ DEFAULT_ATOL = 0.01
 DEFAULT_REFERENCE_FOLDER = Path("check-ref")
 DEFAULT_REPRODUCER_FOLDER = Path("check-repro")
 DEFAULT_RESULTS_FOLDER = Path("check-results")
+RESULTS, PAGE, STYLESHEET = "results.json", "index.html", "checkmodel.css"

@@ -306,8 +306,6 @@ def make_case(values: Mapping[str, Any]) -> Case:
             raise UsageError(
                 f"{' and '.join('/'.join(OPTIONS[f].spellings[:2]) for f in (first, second))} exclude each other"
             )
-    if case.json and case.is_sought(case.json):
-        raise UsageError(f"--json would replace {case.json}, which --bisect-for reads")
     if case.form != "static" and not names_data(case):
         raise UsageError(f"the {case.form} form needs stored data: give --golden or --inputs")
     if case.form != "static" and (case.thorough or case.trials):

@@ -52,6 +52,7 @@ class HuntTotals:
     """Counts are of models."""
 
     seed: int
+    replay: int | None = None  # the index of the only case that it ran
     seconds: float = 0.0
     finished: bool = False
     models: int = 0  # valid ones, which went to the backends
@@ -142,6 +143,15 @@ class Summary:
     changes: list[Change] | None = None  # against --baseline
     known_changes: list[Change] | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_results(self) -> bool:
+        """Unlike one that only says why there are none."""
+        return any(not run.stopped for run in self.runs) or any(own.result.status != "error" for own in self.records)
+
+    @property
+    def is_finished(self) -> bool:
+        return all(run.hunt.finished if run.hunt else not (run.stopped or run.not_run) for run in self.runs)
 
     @property
     def hunts(self) -> list[HuntTotals]:

@@ -8,17 +8,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from checkmodel.checking import case_files
 from checkmodel.checking.saving import not_saved_warning
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.runner import Runner
 from checkmodel.suite.local import run_case
-from checkmodel.suite.reading import case_files
 from checkmodel.suite.tasks import Identities
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import atomic_file, write_text
+from checkmodel.system.privacy import PUBLIC, Privacy
 from checkmodel.tensors import layout, saved
 from checkmodel.values import options
-from checkmodel.values.case import Case
+from checkmodel.values.case import PATH_FIELDS, Case
+from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Result, from_plain
 
 _WRITTEN = ("reproducer", "save_ref")
@@ -67,11 +69,10 @@ def pack(case: Case, unchanged_if: Identities | None = None) -> PackedCase:
     return PackedCase(replace(case, **_THIS_MACHINE_ONLY, **flags), places, files, taken, unchanged_if)
 
 
-def write_files(files: Files, root: str) -> None:
+def write_files(files: Files, root: str, privacy: Privacy = PUBLIC) -> None:
     for name, (data, mode) in files.items():
-        with atomic_file(Path(root + name)) as stream:
+        with atomic_file(Path(root + name), privacy, mode) as stream:
             stream.write(data)
-        Path(root + name).chmod(mode)
 
 
 def files_under(folder: Path) -> Files:
@@ -96,7 +97,7 @@ def run_packed(packed: PackedCase, processes: Processes) -> Answer:
         case = opened(packed, folder)
         changes: dict[str, Any] = {
             name: Path(there[str(value)])
-            for name in case_files.PATH_FIELDS + _WRITTEN
+            for name in PATH_FIELDS + _WRITTEN
             if isinstance(value := getattr(case, name), Path)
         }
         placeholders = [changes["reproducer"] / name for name in packed.taken]
@@ -122,10 +123,11 @@ def unpack(case: Case, answer: Answer) -> Result | None:
         return None
     result = from_plain(Result, answer.result)
     if files := answer.written.get("reproducer"):
-        write_files(files, str(case.reproducer))
+        write_files(files, str(case.reproducer), case_files.privacy_of(case))
     if (files := answer.written.get("save_ref")) and case.save_ref:
         try:
-            saved.install(case.save_ref, {name[1:]: contents for name, (contents, _) in files.items()})
-        except OSError as error:
+            contents = {name[1:]: data for name, (data, _) in files.items()}
+            saved.install(case.save_ref, contents, case_files.privacy_of(case))
+        except (OSError, UsageError) as error:
             return replace(result, saved_reference=None, warnings=[*result.warnings, not_saved_warning(error)])
     return result

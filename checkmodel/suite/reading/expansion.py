@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from checkmodel.backends import choice, registry
+from checkmodel.checking.case_files import FLAG_FIELDS
 from checkmodel.suite.reading import sources
-from checkmodel.suite.reading.case_files import FLAG_FIELDS
 from checkmodel.suite.reading.sources import Found, LeftOut
 from checkmodel.suite.reading.suite_file import AXES, Layer, SuiteFile, overlay
 from checkmodel.suite.tasks import Task

@@ -24,7 +24,7 @@ _TIMEOUT = 3600
 
 def operator_folder(cache: Cache, processes: Processes) -> Path:
     """The onnx package builds its cases in code, which takes a while, so they are kept."""
-    root = cache.keepsakes("operator-cases")
+    root = cache.keepsakes("operator-cases", 0o777)
     folder = root / f"onnx-{package_version('onnx')}"
     with locked(root):
         if not folder.is_dir():

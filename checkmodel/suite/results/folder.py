@@ -1,41 +1,36 @@
-"""The three reports in --out, and keeping an earlier command's from passing for this one's."""
+"""The three reports in --out, and who may replace them."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from checkmodel.report import json_file, junit
-from checkmodel.report.writing import UNFINISHED, error_result, or_emptied
+from checkmodel.report import json_file, recognition
+from checkmodel.report.writing import UNFINISHED, Report, Reports, earlier_of, error_result
 from checkmodel.system import host
+from checkmodel.system.files import locked
+from checkmodel.values.case import PAGE, RESULTS
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Run, Summary
 from checkmodel.values.text import count, listing
 
-RESULTS = "results.json"
+REPRODUCERS, _JUNIT = "reproducers", "junit.xml"
 
 
-def _write_page(summary: Summary, path: Path) -> None:
-    from checkmodel.report import html
-
-    html.write(summary, path.parent)
-
-
-_WRITERS: dict[str, Callable[[Summary, Path], None]] = {
-    RESULTS: json_file.write_summary,
-    "junit.xml": junit.write,
-    "index.html": _write_page,
-}
-
-
-def write_all(summary: Summary, folder: Path) -> None:
-    for name, write in _WRITERS.items():
-        write(summary, folder / name)
+def reports_in(folder: Path, inputs: Iterable[Path] = ()) -> Reports:
+    """JSON comes first, so that a full disk costs the results last."""
+    reports = [
+        Report("--out", "json", folder / RESULTS),
+        Report("--out", "junit", folder / _JUNIT),
+        Report("--out", "html", folder / PAGE),
+    ]
+    return Reports(reports, inputs)
 
 
 def holds_reports(folder: Path) -> bool:
-    return all((folder / name).is_file() for name in _WRITERS)
+    return all((folder / name).is_file() for name in (RESULTS, _JUNIT, PAGE))
 
 
 def unfinished(run: Run) -> list[str]:
@@ -52,33 +47,46 @@ def lost_cases(run: Run) -> list[str]:
     return [f"{run.suite} on {run.host_arch}: {gone}: {listing(run.gone)}"] if run.gone else []
 
 
+def last_results(folder: Path) -> Path | None:
+    """The file of the last command that had any, which a later one may have set aside."""
+    files = (folder / RESULTS, earlier_of(folder / RESULTS))
+    return next((file for file in files if file.is_file() and recognition.holds_results(file)), None)
+
+
+def runs_in(file: Path | None) -> list[Run]:
+    with contextlib.suppress(UsageError, OSError):  # whoever needs the file says what is wrong with it
+        return json_file.read_summary(file)[1] if file and file.is_file() else []
+    return []
+
+
 @contextlib.contextmanager
 def withdrawn_results(
-    folder: Path, title: str, keep_cases: bool = False, spare_results: bool = False
-) -> Iterator[Summary | None]:
-    """Make the reports in `folder` red at once, and put the cause in them if the block fails.
+    folder: Path, title: str, inputs: Iterable[Path] = (), shard: tuple[int, int] = (1, 1)
+) -> Iterator[None]:
+    """Make the reports in `folder` red at once, and put the cause in them if the block fails."""
+    reports, run = reports_in(folder, inputs), Run(title, host.arch(), *shard)
 
-    With `keep_cases` the earlier cases stay in them, for a later command to use, and are what this yields.
-    With `spare_results`, results.json is left alone.
-    """
-    earlier = None
-    if keep_cases:
-        with contextlib.suppress(UsageError, OSError):  # whoever needs them says what is wrong
-            earlier = Summary(*json_file.read_summary(folder))
-    present = [name for name in _WRITERS if (folder / name).is_file() and not (spare_results and name == RESULTS)]
+    def notice_of(error: BaseException) -> Summary:
+        stop = replace(run, stopped=error_result(error).message or UNFINISHED)
+        return Summary([], [stop], unfinished(stop))
 
-    def replace(cause: str) -> None:
-        stop = Run(title, host.arch(), stopped=cause)
-        runs = [run for run in earlier.runs if not run.stopped] if earlier else []
-        summary = Summary(earlier.records if earlier else [], [*runs, stop], unfinished(stop))
-        for name in present:
-            # The cases that are kept must not be lost to a full disk.
-            with contextlib.suppress(OSError) if earlier and name == RESULTS else or_emptied(folder / name):
-                _WRITERS[name](summary, folder / name)
+    with contextlib.ExitStack() as stack:
+        if run.shards == 1:
+            stack.enter_context(reports.withdrawn(notice_of))
+        else:
+            folder.mkdir(parents=True, exist_ok=True)
+            with locked(folder):  # shards may start at the same moment, so the first leaves its number
+                _require_no_other_shard(folder, run.shard)
+                stack.enter_context(reports.withdrawn(notice_of))
+                reports.withdraw(notice_of(UsageError(UNFINISHED)), everywhere=True)
+        yield
 
-    replace(UNFINISHED)
-    try:
-        yield earlier
-    except (Exception, KeyboardInterrupt) as error:
-        replace(error_result(error).message or UNFINISHED)
-        raise
+
+def _require_no_other_shard(folder: Path, shard: int) -> None:
+    for file in dict.fromkeys([folder / RESULTS, last_results(folder)]):
+        for run in runs_in(file):
+            if run.shards > 1 and run.shard != shard and run.stopped in (None, UNFINISHED):
+                raise UsageError(
+                    f"--out would replace {file}, which is of shard {run.shard}/{run.shards}; "
+                    "give each shard a folder of its own, and merge them with `checkmodel report`"
+                )

@@ -10,7 +10,7 @@ from pathlib import Path
 from checkmodel.report import json_file
 from checkmodel.suite import tasks
 from checkmodel.suite.results import changes
-from checkmodel.suite.results.folder import RESULTS, lost_cases, unfinished, withdrawn_results
+from checkmodel.suite.results.folder import lost_cases, unfinished
 from checkmodel.suite.results.known import Known, KnownFile
 from checkmodel.system import host
 from checkmodel.values.errors import UsageError
@@ -107,33 +107,22 @@ def _problems(runs: Sequence[Run], records: Sequence[Record]) -> Iterator[str]:
 
 
 def merge(
-    paths: Sequence[Path],
-    baseline: Path | None,
-    architectures: Sequence[str],
-    out: Path,
-    known_file: KnownFile | None = None,
+    paths: Sequence[Path], baseline: Path | None, architectures: Sequence[str], known_file: KnownFile | None
 ) -> Summary:
-    """The reports in `out` are withdrawn first. Its results.json may be one of `paths`, or the baseline."""
-
-    def is_own(path: Path) -> bool:
-        return path.resolve() in (out.resolve(), (out / RESULTS).resolve())
-
-    own_baseline = baseline is not None and is_own(baseline)
-    with withdrawn_results(out, "report", keep_cases=own_baseline, spare_results=any(map(is_own, paths))):
-        records: list[Record] = []
-        runs: list[Run] = []
-        for path in paths:
-            more_records, more_runs = json_file.read_summary(path)
-            records, runs = records + more_records, runs + more_runs
-        if known := Known(known_file) if known_file else None:
-            records, runs = list(map(known.judged, records)), [_with_gone(run, known, records) for run in runs]
-        problems = list(_problems(runs, records))
-        checked = {record.label.arch for record in records if record.was_checked}
-        checked |= {run.hunt.test.arch for run in runs if run.hunt and run.hunt.test and run.hunt.compared}
-        required = (host.canonical_arch(name.strip()) for name in architectures if name.strip())
-        problems += [f"there is no result from {arch}" for arch in required if arch not in checked]
-        if not records and not problems and not any(run.hunt for run in runs):
-            raise UsageError("the results hold no cases")
-        before = None if baseline is None else json_file.read_summary(baseline)[0]
-        changed = None if before is None else list(changes.against_baseline(before, records, runs))
-        return concluded(Summary(records, runs, problems, changed), known, every_section=True)
+    records: list[Record] = []
+    runs: list[Run] = []
+    for path in paths:
+        more_records, more_runs = json_file.read_summary(path)
+        records, runs = records + more_records, runs + more_runs
+    if known := Known(known_file) if known_file else None:
+        records, runs = list(map(known.judged, records)), [_with_gone(run, known, records) for run in runs]
+    problems = list(_problems(runs, records))
+    checked = {record.label.arch for record in records if record.was_checked}
+    checked |= {run.hunt.test.arch for run in runs if run.hunt and run.hunt.test and run.hunt.compared}
+    required = (host.canonical_arch(name.strip()) for name in architectures if name.strip())
+    problems += [f"there is no result from {arch}" for arch in required if arch not in checked]
+    if not records and not problems and not any(run.hunt for run in runs):
+        raise UsageError("the results hold no cases")
+    before = None if baseline is None else json_file.read_summary(baseline)[0]
+    changed = None if before is None else list(changes.against_baseline(before, records, runs))
+    return concluded(Summary(records, runs, problems, changed), known, every_section=True)

@@ -1,0 +1,80 @@
+"""The files that a case reads, and who else can read them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from checkmodel.backends import choice, registry
+from checkmodel.backends.dialect import ParsedFlags
+from checkmodel.execution.cache import is_in_cache
+from checkmodel.graph.model import external_locations
+from checkmodel.system.files import suffix_of
+from checkmodel.system.privacy import OWNER_ONLY, Privacy
+from checkmodel.tensors import layout
+from checkmodel.values.case import Case
+from checkmodel.values.errors import UsageError
+
+FLAG_FIELDS = ("ref", "test", "extra")
+
+
+def parsed_flags(case: Case) -> dict[str, ParsedFlags]:
+    """The flags that are given, by field, each in the dialect of its side."""
+    ref_name, test_name = choice.names_for(case)
+    return {
+        field: registry.parse_flags(ref_name if field == "ref" else test_name, flags)
+        for field in FLAG_FIELDS
+        if (flags := getattr(case, field))
+    }
+
+
+def files_in(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
+    """Unlike rglob, this follows a link to a folder of data, unless that leads in a circle."""
+    if not path.is_dir():
+        return [path] if path.is_file() else []
+    if (real := path.resolve()) in above:
+        return []
+    inner = (
+        entry
+        for entry in sorted(path.iterdir())
+        if not entry.is_symlink() or entry.is_file() or layout.is_data_set(entry) or layout.looks_like_data(entry)
+    )
+    return [file for entry in inner for file in files_in(entry, (*above, real))]
+
+
+def named_by(case: Case) -> list[Path]:
+    """The files and folders that its options spell out, and the files that its flags do."""
+    in_flags = (Path(path) for flags in parsed_flags(case).values() for path in flags.paths)
+    return case.paths_read + [path for path in in_flags if path.is_file()]
+
+
+def read_by(case: Case) -> Iterator[Path]:
+    models = [path for path in (case.model, case.test_model) if isinstance(path, Path)]
+    needed = [path for path in named_by(case) if path not in models or path in (case.inputs, case.golden)]
+    if isinstance(case.golden, Path):
+        needed += layout.tolerance_files(case.golden)
+    beside = {
+        name for side in choice.names_for(case) for name in registry.reader_of(side).flag_dialect.files_beside_model
+    }
+    models = [model for path in models for model in (layout.models_in(path) if path.is_dir() else [path])]
+    for model in filter(Path.is_file, models):
+        locations = external_locations(model) if suffix_of(model) == ".onnx" else set()
+        needed += [model.parent / name for name in sorted(beside | locations)]
+    yield from dict.fromkeys(file for path in models + needed for file in files_in(path))
+
+
+def data_folders(case: Case) -> set[Path]:
+    """Those that its inputs or its golden really lie in. No reference is saved there."""
+    places = [path for path in (case.inputs, case.load_ref, case.golden) if isinstance(path, Path)]
+    inner = (entry for place in places if place.is_dir() for entry in layout.visible(place))
+    places += [entry for entry in inner if entry.is_file() or layout.is_data_set(entry)]
+    return {place.resolve().parent if place.is_file() else place.resolve() for place in places}
+
+
+def privacy_of(*cases: Case, more: Iterable[Path] = ()) -> Privacy:
+    """That of all they write, since even a report shows values. The cache lends only ONNX's own cases."""
+    try:
+        files = [file for case in cases for file in read_by(case)] + [file for path in more for file in files_in(path)]
+    except (OSError, UsageError):
+        return OWNER_ONLY
+    return Privacy.of(file for file in files if not is_in_cache(file))

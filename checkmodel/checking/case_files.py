@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from checkmodel.backends import choice, registry
@@ -42,25 +42,35 @@ def files_in(path: Path, above: tuple[Path, ...] = ()) -> list[Path]:
     return [file for entry in inner for file in files_in(entry, (*above, real))]
 
 
-def named_by(case: Case) -> list[Path]:
-    """The files and folders that its options spell out, and the files that its flags do."""
-    in_flags = (Path(path) for flags in parsed_flags(case).values() for path in flags.paths)
-    return case.paths_read + [path for path in in_flags if path.is_file()]
+def named_in_flags(case: Case) -> list[Path]:
+    return [Path(path) for flags in parsed_flags(case).values() for path in flags.paths if Path(path).is_file()]
 
 
-def read_by(case: Case) -> Iterator[Path]:
-    models = [path for path in (case.model, case.test_model) if isinstance(path, Path)]
-    needed = [path for path in named_by(case) if path not in models or path in (case.inputs, case.golden)]
+def read_by(case: Case) -> list[Path]:
+    return list(dict.fromkeys(_models_and_data(case) + _settings(case)))
+
+
+def _models(case: Case) -> list[Path]:
+    paths = (path for path in (case.model, case.test_model) if isinstance(path, Path))
+    return [model for path in paths for model in (layout.models_in(path) if path.is_dir() else files_in(path))]
+
+
+def _models_and_data(case: Case) -> list[Path]:
+    needed = _models(case)
+    for model in (model for model in _models(case) if suffix_of(model) == ".onnx"):
+        needed += [model.parent / name for name in sorted(external_locations(model))]
+    needed += case.data_paths
     if isinstance(case.golden, Path):
         needed += layout.tolerance_files(case.golden)
-    beside = {
-        name for side in choice.names_for(case) for name in registry.reader_of(side).flag_dialect.files_beside_model
-    }
-    models = [model for path in models for model in (layout.models_in(path) if path.is_dir() else [path])]
-    for model in filter(Path.is_file, models):
-        locations = external_locations(model) if suffix_of(model) == ".onnx" else set()
-        needed += [model.parent / name for name in sorted(beside | locations)]
-    yield from dict.fromkeys(file for path in models + needed for file in files_in(path))
+    return [file for path in needed for file in files_in(path)]
+
+
+def _settings(case: Case) -> list[Path]:
+    """The files that its compilers read."""
+    dialects = (registry.reader_of(side).flag_dialect for side in choice.names_for(case))
+    names = sorted({name for dialect in dialects for name in dialect.files_beside_model})
+    beside = (model.with_name(name) for model in _models(case) for name in names)
+    return [*named_in_flags(case), *filter(Path.is_file, beside)]
 
 
 def data_folders(case: Case) -> set[Path]:
@@ -71,10 +81,11 @@ def data_folders(case: Case) -> set[Path]:
     return {place.resolve().parent if place.is_file() else place.resolve() for place in places}
 
 
-def privacy_of(*cases: Case, more: Iterable[Path] = ()) -> Privacy:
-    """That of all they write, since even a report shows values. The cache lends only ONNX's own cases."""
+def privacy_of(*cases: Case, more: Iterable[Path] = (), with_settings: bool = False) -> Privacy:
+    """That of all they write, since even a report shows values. A reproducer also copies their settings."""
     try:
-        files = [file for case in cases for file in read_by(case)] + [file for path in more for file in files_in(path)]
+        files = [file for case in cases for file in (read_by(case) if with_settings else _models_and_data(case))]
+        files += [file for path in more for file in files_in(path)]
     except (OSError, UsageError):
         return OWNER_ONLY
-    return Privacy.of(file for file in files if not is_in_cache(file))
+    return Privacy.of(file for file in files if not is_in_cache(file))  # ONNX's own cases are public

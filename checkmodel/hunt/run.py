@@ -44,7 +44,7 @@ class HuntRun:
         self._command, self._workers, self._started = command, workers, started
         self._known = Known(command.known) if command.known else None
         require_writable([Output("--out", command.out / REPRODUCERS)])
-        self._privacy = privacy_of(Case(model=command.near, **command.sides), more=command.idioms)
+        self._privacy = privacy_of(Case(model=command.near, **command.sides), more=command.idioms, with_settings=True)
         corpus, self.notes = corpus_of(command)
         self._corpus, self._has_idioms = to_plain(corpus), bool(corpus.idioms)
         try:

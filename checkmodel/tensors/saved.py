@@ -19,7 +19,7 @@ from pathlib import Path
 from checkmodel.system.files import file_digest, locked, unique_name
 from checkmodel.system.outputs import Output, require_writable
 from checkmodel.system.privacy import PUBLIC, Privacy, give_mode
-from checkmodel.tensors import datasets, layout, pb_files
+from checkmodel.tensors import datasets, pb_files
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.layout import MANIFEST
 from checkmodel.tensors.tensor import Values
@@ -103,13 +103,16 @@ def _ours_in(folder: Path) -> set[str]:
 
 
 def _of_checkonnxmodel(folder: Path, others: set[str]) -> list[str]:
-    """It leaves no mark, but it numbers its inputs and outputs from 0, and names none of them."""
+    """It leaves no mark, but it numbers its inputs and outputs from 0, and names none of them.
+
+    ONNX's test data often looks the same, and is known by its folder's name.
+    """
     found: list[str] = []
     for role in ("input", "output"):
         names = (f"{role}_{position}.pb" for position in itertools.count())
         found += itertools.takewhile(lambda name: name not in others and _is_unnamed(folder / name), names)
     is_whole = "output_0.pb" in found and ("input_0.pb" in found or not (folder / "input_0.pb").exists())
-    is_test_data = any(map(layout.is_data_set, (folder.absolute(), folder.resolve())))  # often unnamed too
+    is_test_data = any(path.name.lower().startswith("test_data") for path in (folder, folder.resolve()))
     return found if is_whole and not is_test_data else []
 
 

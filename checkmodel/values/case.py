@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 Flags = tuple[str, ...]
-PATH_FIELDS = ("model", "test_model", "inputs", "golden", "load_ref", "load_ref_from_numpy")
+_DATA_FIELDS = ("inputs", "golden", "load_ref", "load_ref_from_numpy")
+PATH_FIELDS = ("model", "test_model", *_DATA_FIELDS)
 AUTO_ATOL = -1.0  # stands for `auto` in a PerOutput until it is measured; no real tolerance is negative
 
 
@@ -122,10 +123,14 @@ class Case:
         return bool(self.json or self.junit or self.html)
 
     @property
+    def data_paths(self) -> list[Path]:
+        named = [value for name in _DATA_FIELDS if isinstance(value := getattr(self, name), Path)]
+        return [*named, self.save_ref or DEFAULT_REFERENCE_FOLDER] if self.skip_ref else named
+
+    @property
     def paths_read(self) -> list[Path]:
         """The files and folders that its options name as models or data."""
-        named = [value for name in PATH_FIELDS if isinstance(value := getattr(self, name), Path)]
-        return [*named, self.save_ref or DEFAULT_REFERENCE_FOLDER] if self.skip_ref else named
+        return [path for path in (self.model, self.test_model) if isinstance(path, Path)] + self.data_paths
 
 
 def label_of(source: Any) -> str:

@@ -1,10 +1,12 @@
-"""From the moment a suite or a merge starts, no earlier green report remains in --out."""
+"""From the moment a suite or a merge starts, no earlier green report remains in --out, and no result is lost."""
 
+import json
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ADD, outcomes, run, save, suite
+from helpers import ADD, COMMAND, outcomes, run, save, suite
 
 
 def is_green(folder):
@@ -31,18 +33,72 @@ def earlier(isolated):
 )
 @pytest.mark.full
 def test_a_suite_that_cannot_start(text, words):
-    assert suite(text, *words).code == 2 and not is_green("check-results")
-    assert outcomes() == ({"model.onnx": "passed"} if "--rerun-failed" in words else {})
+    before = {name: Path("check-results", name).read_bytes() for name in ("results.json", "junit.xml", "index.html")}
+    assert suite(text, *words).code == suite(text, *words).code == 2
+    assert not is_green("check-results") and outcomes() == {}
+    assert {name: Path("check-results", f"{name}.checkmodel-earlier").read_bytes() for name in before} == before
+    assert "kept from the earlier run: 1 case" in suite("cases: [model.onnx]", "--rerun-failed").out
+    assert not list(Path("check-results").glob("*earlier"))
 
 
 def test_listing_touches_nothing():
     assert suite("cases: [gone.onnx]", "--list").code == 2 and is_green("check-results")
 
 
-def test_a_merge_that_fails_and_one_into_its_own_baseline():
+def test_a_merge_that_fails():
     shutil.copytree("check-results", "merged")
-    assert run("report", "check-results", "lost", "--out", "merged", "--baseline", "merged").code == 2
-    assert not is_green("merged")
-    done = run("report", "check-results", "--out", "merged", "--baseline", "merged/results.json")
-    assert done.code == 0 and "nothing has changed" in done.out
-    assert run("report", "merged", "--out", "merged").code == 0 and outcomes("merged") == {"model.onnx": "passed"}
+    assert run("report", "check-results", "lost", "--out", "merged").code == 2 and not is_green("merged")
+    assert run("report", "merged/results.json.checkmodel-earlier", "--out", "merged").code == 0 and is_green("merged")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [("check-results",), ("copy", "--baseline", "check-results/results.json"), ("check-results", "--baselin", "copy")],
+)
+def test_a_merge_never_replaces_what_it_reads(words):
+    shutil.copytree("check-results", "copy")
+    run("report", *words, "--out", "check-results").refuses("--baselin" if "--baselin" in words else "results.json")
+    assert Path("check-results/results.json").read_bytes() == Path("copy/results.json").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["results.json", "junit.xml", "index.html", "checkmodel.css"])
+def test_a_foreign_file_among_our_reports_stays(name):
+    Path("check-results", name).write_text("mine")
+    run("suite", "suite.yaml").refuses(f"check-results/{name}", "did not write")
+    assert Path("check-results", name).read_text() == "mine"
+    assert '<header class="good">' not in Path("check-results/index.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("cases: [{model: model.onnx, test: [-O1, -O2], json: r.json}]", "would both write r.json"),
+        ("cases: [{model: model.onnx, html: check-results}]", "would both write check-results/index.html"),
+        ("cases: [{model: model.onnx, junit: suite.yaml}]", "suite.yaml, which this command reads"),
+        ("cases: [{model: model.onnx, json: next.npy}, {model: model.onnx, inputs: next.npy}]", "next.npy"),
+        ("cases: [{model: model.onnx, save-ref: ref}, {model: model.onnx, golden: ref}]", "ref/checkmodel.json"),
+    ],
+)
+def test_what_the_cases_write_is_settled_before_any_runs(text, named):
+    suite(text).refuses(named)
+    assert outcomes() == {} and Path("suite.yaml").read_text() == text
+
+
+def test_the_known_file_is_no_report_and_no_other_json_is_a_known_file():
+    run("suite", "suite.yaml", "--out", "new", "--known", "new/results.json", "--update-known").refuses("new/results")
+    Path("k.json").write_text(text := '{"format": 1, "suites": {}, "owner": "me"}')
+    run("suite", "suite.yaml", "--known", "k.json", "--update-known").refuses("k.json", "owner")
+    assert Path("k.json").read_text() == text
+
+
+@pytest.mark.full
+def test_of_shards_that_share_a_folder_one_runs_and_the_other_is_refused():
+    Path("suite.yaml").write_text(json.dumps({"cases": [{"model": "model.onnx", "name": name} for name in "abcdef"]}))
+    commands = {shard: [*COMMAND, "suite", "suite.yaml", "--shard", shard] for shard in ("1/2", "2/2")}
+    started = {shard: subprocess.Popen(command) for shard, command in commands.items()}
+    codes = {process.wait(): shard for shard, process in started.items()}
+    assert codes.keys() == {0, 2}
+    assert list(outcomes()) == run("suite", "suite.yaml", "--shard", codes[0], "--list").out.split()
+    assert run("suite", "suite.yaml", "--typo").code == 2
+    run("suite", "suite.yaml", "--shard", codes[2]).refuses(f"shard {codes[0]}")
+    assert run("suite", "suite.yaml", "--shard", codes[0]).code == 0

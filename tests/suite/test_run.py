@@ -180,7 +180,8 @@ def test_a_rerun_never_drops_a_red_result():
     for entries, words in ((f"{good}, {bad}", ("-k", "good")), (good, ()), (f"{good}, {bad[:-1]}, skip: later}}", ())):
         done = suite(f"cases: [{entries}]", "--rerun-failed", *words)
         assert (done.code, outcomes()) == (1, {"good": "passed", "bad": "failed"}) and "bad, in the earlier" in done.out
-    assert suite("typo", "--rerun-failed").code == 2 and outcomes()["bad"] == "failed"
+    assert suite("typo", "--rerun-failed").code == 2
+    assert suite(f"cases: [{good}]", "--rerun-failed").code == 1 and outcomes()["bad"] == "failed"
     save(ADD, "far.onnx")
     assert suite(f"cases: [{good}, {bad}]", "--rerun-failed").code == 0
 

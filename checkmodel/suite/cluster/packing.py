@@ -55,7 +55,11 @@ def _absolute(path: str | Path) -> str:
 
 
 def pack(case: Case, unchanged_if: Identities | None = None) -> PackedCase:
-    named = (*case_files.named_by(case), *filter(None, (getattr(case, name) for name in _WRITTEN)))
+    named = (
+        *case.paths_read,
+        *case_files.named_in_flags(case),
+        *filter(None, (getattr(case, name) for name in _WRITTEN)),
+    )
     files = {_absolute(file): _contents(file) for file in case_files.read_by(case)}
     if isinstance(case.model, Path) and not options.names_data(case) and layout.has_test_data(case.model.parent):
         # Unused data stays here, but the warning about it must not.
@@ -123,7 +127,7 @@ def unpack(case: Case, answer: Answer) -> Result | None:
         return None
     result = from_plain(Result, answer.result)
     if files := answer.written.get("reproducer"):
-        write_files(files, str(case.reproducer), case_files.privacy_of(case))
+        write_files(files, str(case.reproducer), case_files.privacy_of(case, with_settings=True))
     if (files := answer.written.get("save_ref")) and case.save_ref:
         try:
             contents = {name[1:]: data for name, (data, _) in files.items()}

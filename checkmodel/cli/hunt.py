@@ -14,7 +14,7 @@ from checkmodel.cli.progress import ProgressLine
 from checkmodel.cli.suites import known_file
 from checkmodel.hunt.command import HuntCommand, replay_folder
 from checkmodel.report import hunts, terminal
-from checkmodel.suite.results.folder import withdrawn_results
+from checkmodel.suite.results.folder import withdraw_results, withdrawn_results
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_RESULTS_FOLDER
 from checkmodel.values.errors import UsageError
@@ -36,11 +36,11 @@ def hunt(arguments: Sequence[str]) -> int:
     started = time.monotonic()
     try:
         command = _command(parser.hunt_parser().read(arguments))
-    except UsageError:
+    except UsageError as error:
         out = parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER
         is_replay = any(word.partition("=")[0] == "--replay" for word in arguments)
-        with withdrawn_results(replay_folder(out) if is_replay else out, "hunt"):
-            raise
+        withdraw_results(replay_folder(out) if is_replay else out, "hunt", error)
+        raise
     talkative = command.sides.get("log_level", "info") in ("debug", "info")
     with contextlib.ExitStack() as stack:
         progress = stack.enter_context(ProgressLine(talkative))

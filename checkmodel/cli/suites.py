@@ -16,7 +16,7 @@ from checkmodel.cli.progress import ProgressLine
 from checkmodel.report import json_file, terminal, words
 from checkmodel.suite.command import SuiteCommand, parse_shard
 from checkmodel.suite.results import merge
-from checkmodel.suite.results.folder import reports_in, withdrawn_results
+from checkmodel.suite.results.folder import reports_in, withdraw_results, withdrawn_results
 from checkmodel.suite.results.known import KnownFile
 from checkmodel.system.privacy import Privacy
 from checkmodel.values import options
@@ -35,11 +35,10 @@ def suite(arguments: Sequence[str]) -> int:
     with contextlib.ExitStack() as stack:
         try:
             command = _suite_command(parser.suite_parser().read(arguments))
-        except UsageError:
-            if "--list" in arguments:
-                raise
-            with withdrawn_results(parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER, "suite"):
-                raise
+        except UsageError as error:
+            if "--list" not in arguments:
+                withdraw_results(parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER, "suite", error)
+            raise
         talkative = command.overrides.get("log_level", "info") in ("debug", "info")
         progress = stack.enter_context(ProgressLine(talkative and not command.only_list))
         progress("suite", "finding the cases")
@@ -106,13 +105,12 @@ def report(arguments: Sequence[str]) -> int:
     try:
         given = parser.report_parser().read(arguments)
         known = known_file(given)
-    except UsageError:
-        if (out := parser.path_in(arguments, "--out")) is None:
-            raise
-        # Any other word may be a result that was to be merged.
-        others = [word for before, word in itertools.pairwise(["", *arguments]) if before != "--out"]
-        with withdrawn_results(out, "report", (json_file.results_file(Path(word)) for word in others)):
-            raise
+    except UsageError as error:
+        if out := parser.path_in(arguments, "--out"):
+            # Any other word may be a result that was to be merged.
+            others = (Path(word) for before, word in itertools.pairwise(["", *arguments]) if before != "--out")
+            withdraw_results(out, "report", error, map(json_file.results_file, others))
+        raise
     sources = [json_file.results_file(path) for path in (*given.results, given.baseline) if path]
     with withdrawn_results(given.out, "report", [*sources, known.path] if known else sources):
         summary = merge.merge(given.results, given.baseline, (given.require_arch or "").split(","), known)

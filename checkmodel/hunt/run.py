@@ -96,7 +96,7 @@ class HuntRun:
             self.replayed = found = from_plain(Examination, self._ask({"examine": index}))
         except StageFailure as error:
             raise UsageError(f"case {index} cannot be replayed: {first_line(error.message)}") from None
-        self._counts.update({"models": 1, "compared": found.was_compared, "on_device": found.was_on_device})
+        self._counts.update(models=1, compared=int(found.was_compared), on_device=int(found.was_on_device))
         self._obstacle = found.dismissal
         if found.is_out_of_time:
             raise UsageError(f"the budget ran out before case {index} was settled; --budget raises it")

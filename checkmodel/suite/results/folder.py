@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -59,17 +60,23 @@ def runs_in(file: Path | None) -> list[Run]:
     return []
 
 
+def _notice(run: Run, error: BaseException) -> Summary:
+    stop = replace(run, stopped=error_result(error).message or UNFINISHED)
+    return Summary([], [stop], unfinished(stop))
+
+
+def withdraw_results(folder: Path, title: str, error: UsageError, inputs: Iterable[Path] = ()) -> None:
+    """For a command line that cannot be read."""
+    reports_in(folder, inputs).withdraw(_notice(Run(title, host.arch()), error))
+
+
 @contextlib.contextmanager
 def withdrawn_results(
     folder: Path, title: str, inputs: Iterable[Path] = (), shard: tuple[int, int] = (1, 1)
 ) -> Iterator[None]:
     """Make the reports in `folder` red at once, and put the cause in them if the block fails."""
     reports, run = reports_in(folder, inputs), Run(title, host.arch(), *shard)
-
-    def notice_of(error: BaseException) -> Summary:
-        stop = replace(run, stopped=error_result(error).message or UNFINISHED)
-        return Summary([], [stop], unfinished(stop))
-
+    notice_of = functools.partial(_notice, run)
     with contextlib.ExitStack() as stack:
         if run.shards == 1:
             stack.enter_context(reports.withdrawn(notice_of))

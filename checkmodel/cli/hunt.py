@@ -14,7 +14,7 @@ from checkmodel.cli.progress import ProgressLine
 from checkmodel.cli.suites import known_file
 from checkmodel.hunt.command import HuntCommand, replay_folder
 from checkmodel.report import hunts, terminal
-from checkmodel.suite.results.folder import withdraw_results, withdrawn_results
+from checkmodel.suite.results.folder import ResultsFolder
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_RESULTS_FOLDER
 from checkmodel.values.errors import UsageError
@@ -38,8 +38,7 @@ def hunt(arguments: Sequence[str]) -> int:
         command = _command(parser.hunt_parser().read(arguments))
     except UsageError as error:
         out = parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER
-        is_replay = any(word.partition("=")[0] == "--replay" for word in arguments)
-        withdraw_results(replay_folder(out) if is_replay else out, "hunt", error)
+        ResultsFolder(replay_folder(out) if parser.value_in(arguments, "--replay") else out).withdraw("hunt", error)
         raise
     talkative = command.sides.get("log_level", "info") in ("debug", "info")
     with contextlib.ExitStack() as stack:
@@ -50,7 +49,7 @@ def hunt(arguments: Sequence[str]) -> int:
             for colour, text in lines:
                 progress.say(terminal.paint(colour, text, terminal.wants_colour(sys.stdout)), sys.stdout)
 
-        with withdrawn_results(command.out, "hunt", [command.known.path] if command.known else []):
+        with ResultsFolder(command.out, [command.known.path] if command.known else []).withdrawn("hunt"):
             from checkmodel.hunt.dispatch import HuntWorkers
 
             workers = HuntWorkers(command, stack)  # the first one starts while the rest is imported

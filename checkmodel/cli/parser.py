@@ -114,11 +114,15 @@ class Parser(argparse.ArgumentParser):
         return namespace
 
 
-def path_in(arguments: Sequence[str], option: str) -> Path | None:
+def value_in(arguments: Sequence[str], option: str) -> str | None:
     """From a command line that may not parse, so that even then no earlier green report is left in place."""
     words = [part for word in arguments for part in (word.split("=", 1) if word.startswith("--") else [word])]
     values = [value for name, value in itertools.pairwise(words) if name == option and value[:2] not in ("", "--")]
-    return options.path(values[-1]) if values else None
+    return values[-1] if values else None
+
+
+def path_in(arguments: Sequence[str], option: str) -> Path | None:
+    return options.path(value) if (value := value_in(arguments, option)) else None
 
 
 def option_values(namespace: argparse.Namespace) -> dict[str, Any]:

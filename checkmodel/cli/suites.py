@@ -16,7 +16,7 @@ from checkmodel.cli.progress import ProgressLine
 from checkmodel.report import json_file, terminal, words
 from checkmodel.suite.command import SuiteCommand, parse_shard
 from checkmodel.suite.results import merge
-from checkmodel.suite.results.folder import reports_in, withdraw_results, withdrawn_results
+from checkmodel.suite.results.folder import ResultsFolder
 from checkmodel.suite.results.known import KnownFile
 from checkmodel.system.privacy import Privacy
 from checkmodel.values import options
@@ -37,7 +37,7 @@ def suite(arguments: Sequence[str]) -> int:
             command = _suite_command(parser.suite_parser().read(arguments))
         except UsageError as error:
             if "--list" not in arguments:
-                withdraw_results(parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER, "suite", error)
+                _intended_folder(arguments).withdraw("suite", error)
             raise
         talkative = command.overrides.get("log_level", "info") in ("debug", "info")
         progress = stack.enter_context(ProgressLine(talkative and not command.only_list))
@@ -45,7 +45,7 @@ def suite(arguments: Sequence[str]) -> int:
         if command.only_list:
             sys.stdout.writelines(printable(task.label.name) + "\n" for task in _start(command, stack).tasks)
             return 0
-        with withdrawn_results(command.out, str(command.suite_file), command.inputs, command.shard):
+        with command.folder.withdrawn(str(command.suite_file)):
             run = _start(command, stack)
             run.prepare()
         total, red = len(run.tasks), 0
@@ -71,6 +71,13 @@ def suite(arguments: Sequence[str]) -> int:
         if run.kept:
             print(f"Not run again, but kept from the earlier run: {count(run.kept, 'case')}")
         return _conclude(summary, command.out)
+
+
+def _intended_folder(arguments: Sequence[str]) -> ResultsFolder:
+    out = parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER
+    with contextlib.suppress(UsageError):
+        return ResultsFolder(out, shard=parse_shard(parser.value_in(arguments, "--shard") or ""))
+    return ResultsFolder(out)
 
 
 def _suite_command(given: argparse.Namespace) -> SuiteCommand:
@@ -109,12 +116,13 @@ def report(arguments: Sequence[str]) -> int:
         if out := parser.path_in(arguments, "--out"):
             # Any other word may be a result that was to be merged.
             others = (Path(word) for before, word in itertools.pairwise(["", *arguments]) if before != "--out")
-            withdraw_results(out, "report", error, map(json_file.results_file, others))
+            ResultsFolder(out, list(map(json_file.results_file, others))).withdraw("report", error)
         raise
     sources = [json_file.results_file(path) for path in (*given.results, given.baseline) if path]
-    with withdrawn_results(given.out, "report", [*sources, known.path] if known else sources):
+    folder = ResultsFolder(given.out, [*sources, known.path] if known else sources)
+    with folder.withdrawn("report"):
         summary = merge.merge(given.results, given.baseline, (given.require_arch or "").split(","), known)
-    reports_in(given.out).write(summary, Privacy.of(sources))
+    folder.reports.write(summary, Privacy.of(sources))
     for record in summary.records:
         if not record.expected:
             print(_line(record, f" on {record.label.arch}"))

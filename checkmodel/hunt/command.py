@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from checkmodel.suite.results.folder import last_results, runs_in
+from checkmodel.report import json_file
+from checkmodel.suite.results.folder import ResultsFolder
 from checkmodel.suite.results.known import KnownFile
 from checkmodel.values import options
 from checkmodel.values.case import Case
+from checkmodel.values.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,10 @@ class HuntCommand:
 
 def replay_folder(out: Path) -> Path:
     """A replay replaces only another replay's results. Beside any others it gets a folder of its own."""
-    file = last_results(out)
-    runs = runs_in(file)
-    is_free = file is None or (len(runs) == 1 and runs[0].hunt and runs[0].hunt.replay is not None)
-    return out if is_free else out / "replay"
+    if (file := ResultsFolder(out).last_results()) is None:
+        return out
+    with contextlib.suppress(UsageError):
+        runs = json_file.read_summary(file)[1]
+        if len(runs) == 1 and runs[0].hunt and runs[0].hunt.replay is not None:
+            return out
+    return out / "replay"

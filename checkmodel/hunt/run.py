@@ -19,7 +19,7 @@ from checkmodel.hunt.findings import Findings
 from checkmodel.hunt.messages import Examination, Lead, Search, SearchResult, Survey
 from checkmodel.hunt.planning import Planner
 from checkmodel.hunt.starting_idioms import corpus_of
-from checkmodel.suite.results.folder import REPRODUCERS, reports_in, unfinished
+from checkmodel.suite.results.folder import REPRODUCERS, ResultsFolder, unfinished
 from checkmodel.suite.results.known import Known
 from checkmodel.suite.results.merge import concluded, nothing_checked
 from checkmodel.system.child import POLL_SECONDS
@@ -89,7 +89,7 @@ class HuntRun:
         return summary
 
     def _write(self, summary: Summary) -> None:
-        reports_in(self._command.out).write(summary, self._privacy)
+        ResultsFolder(self._command.out).reports.write(summary, self._privacy)
 
     def _replay(self, index: int, on_change: Callable[[Record | None], None]) -> None:
         try:

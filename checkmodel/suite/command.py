@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from checkmodel.suite.results.folder import ResultsFolder
 from checkmodel.suite.results.known import KnownFile
 from checkmodel.values.errors import UsageError
 
@@ -26,8 +27,9 @@ class SuiteCommand:
     known: KnownFile | None = None
 
     @property
-    def inputs(self) -> list[Path]:
-        return [self.suite_file, self.known.path] if self.known else [self.suite_file]
+    def folder(self) -> ResultsFolder:
+        inputs = [self.suite_file, self.known.path] if self.known else [self.suite_file]
+        return ResultsFolder(self.out, inputs, self.shard)
 
 
 def parse_shard(text: str) -> tuple[int, int]:

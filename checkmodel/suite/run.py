@@ -22,7 +22,7 @@ from checkmodel.suite.command import SuiteCommand
 from checkmodel.suite.reading import suite_file
 from checkmodel.suite.reading.expansion import expand
 from checkmodel.suite.reading.operator_cases import operator_folder
-from checkmodel.suite.results.folder import REPRODUCERS, last_results, reports_in, unfinished
+from checkmodel.suite.results.folder import REPRODUCERS, unfinished
 from checkmodel.suite.results.known import Known
 from checkmodel.suite.results.merge import concluded, nothing_checked
 from checkmodel.suite.results.spool import Spool
@@ -74,7 +74,7 @@ class SuiteRun:
                 run, gone=self._known.absent(run, lambda name: name not in names and tasks.belongs_to(name, run))
             )
         self._run, self._selected = run, selected
-        self._reports, self._privacy = reports_in(command.out), PUBLIC
+        self._reports, self._privacy = command.folder.reports, PUBLIC
         self.tasks = [task for task in selected if tasks.in_shard(task.label.name, *command.shard)]
         self._wavering: list[str] = []
         self._spool = Spool(self._scratch / "records")
@@ -85,7 +85,7 @@ class SuiteRun:
 
     def prepare(self) -> None:
         for case in (task.case for task in self.tasks):
-            reports_of(case, self._command.inputs).withdraw(error_result(UsageError(UNFINISHED), case.model))
+            reports_of(case, self._command.folder.inputs).withdraw(error_result(UsageError(UNFINISHED), case.model))
         if self._suite.host not in (None, self._arch):
             raise UsageError(f"{self._command.suite_file} is for {self._suite.host} machines, and this is {self._arch}")
         if not self._cluster and (first := next((task for task in self.tasks if not task.skip), None)):
@@ -95,13 +95,13 @@ class SuiteRun:
         digest_of = functools.cache(lambda path: digests.of_file(path, self._cache))
         self.tasks = [task if task.skip else task.defined(digest_of) for task in self.tasks]
         if self._command.rerun_failed:
-            if (earlier := last_results(self._command.out)) is None:
+            if (earlier := self._command.folder.last_results()) is None:
                 raise UsageError(f"--rerun-failed: there is no {self._command.out / RESULTS} to start from")
             self._take_over(Summary(*json_file.read_summary(earlier)))
 
     def _require_writable(self) -> None:
         """For the cases of all shards, which may share a disk."""
-        outputs, inputs = list(self._reports.outputs), self._command.inputs
+        outputs, inputs = list(self._reports.outputs), list(self._command.folder.inputs)
         for task in (self._placed(task) for task in self._selected if not task.skip):
             outputs += [own._replace(option=f"{own.option[2:]} of {task.label.name}") for own in outputs_of(task.case)]
             inputs += task.case.paths_read

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -28,6 +29,12 @@ def is_stream(path: Path) -> bool:
     while path.is_symlink() and not _DESCRIPTORS.fullmatch(os.path.realpath(path.parent)):
         path = path.parent / path.readlink()
     return bool(_DESCRIPTORS.fullmatch(os.path.realpath(path.parent)))
+
+
+def _is_foreign(file: Path, is_ours: Callable[[Path], bool]) -> bool:
+    with contextlib.suppress(FileNotFoundError):  # another shard has just set it aside
+        return _holds_data(file) and not is_ours(file)
+    return False
 
 
 def _holds_data(path: Path) -> bool:
@@ -57,7 +64,7 @@ def require_writable(outputs: Iterable[Output], inputs: Iterable[Path] = ()) -> 
             raise UsageError(f"{option} needs a file, and {path} is a folder")
         if key in read:
             raise UsageError(f"{option} would replace {path}, which this command reads")
-        if _holds_data(real) and not output.is_ours(real):
+        if _is_foreign(real, output.is_ours):
             raise UsageError(f"{option} would replace {path}, which checkmodel did not write; move it, or name another")
         if key in files:
             raise UsageError(f"{files[key].option} and {option} would both write {path}")

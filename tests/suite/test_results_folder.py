@@ -92,13 +92,14 @@ def test_the_known_file_is_no_report_and_no_other_json_is_a_known_file():
 
 
 @pytest.mark.full
-def test_of_shards_that_share_a_folder_one_runs_and_the_other_is_refused():
+def test_shards_that_share_a_folder_lose_nothing():
     Path("suite.yaml").write_text(json.dumps({"cases": [{"model": "model.onnx", "name": name} for name in "abcdef"]}))
-    commands = {shard: [*COMMAND, "suite", "suite.yaml", "--shard", shard] for shard in ("1/2", "2/2")}
-    started = {shard: subprocess.Popen(command) for shard, command in commands.items()}
-    codes = {process.wait(): shard for shard, process in started.items()}
-    assert codes.keys() == {0, 2}
-    assert list(outcomes()) == run("suite", "suite.yaml", "--shard", codes[0], "--list").out.split()
-    assert run("suite", "suite.yaml", "--typo").code == 2
-    run("suite", "suite.yaml", "--shard", codes[2]).refuses(f"shard {codes[0]}")
-    assert run("suite", "suite.yaml", "--shard", codes[0]).code == 0
+    started = [subprocess.Popen([*COMMAND, "suite", "suite.yaml", "--shard", shard]) for shard in ("1/2", "2/2")]
+    assert [process.wait() for process in started] == [0, 0]
+    merge = ("report", *Path("check-results").glob("results.shard-*.json"), "--out", "merged")
+    assert run(*merge).code == 0 and sorted(outcomes("merged")) == list("abcdef")
+    assert run("suite", "suite.yaml", "--shard", "1/2", "--typo").code == 2 and run(*merge).code == 1
+    for shard in ("2/2", "1/2"):
+        again = run("suite", "suite.yaml", "--shard", shard, "--rerun-failed")
+        assert f"kept from the earlier run: {len(outcomes())} case" in again.out
+    assert run(*merge).code == 0

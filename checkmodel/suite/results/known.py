@@ -136,7 +136,7 @@ def _read(path: Path) -> Sections:
             raise TypeError(f"its format is {data['format']!r}, and not a whole number")
         if data["format"] > _FORMAT:
             raise ValueError(f"its format {data['format']} needs a newer checkmodel")
-        if others := data.keys() - {"format", "suites"}:  # which an update would drop
+        if "suites" in data and (others := data.keys() - {"format", "suites"}):  # which an update would drop
             raise ValueError(f"it has the unknown key {min(others)!r}")
         return {
             (suite, arch): {name: _ending(name, entry) for name, entry in _mapping(cases, arch).items()}

@@ -91,13 +91,15 @@ class SuiteRun:
         if not self._cluster and (first := next((task for task in self.tasks if not task.skip), None)):
             self._processes.warm_up_all(likely_workers(first.case))
         self._require_writable()
-        self._privacy = case_files.privacy_of(*(task.case for task in self.tasks if not task.skip))
         digest_of = functools.cache(lambda path: digests.of_file(path, self._cache))
         self.tasks = [task if task.skip else task.defined(digest_of) for task in self.tasks]
+        copied = []
         if self._command.rerun_failed:
             if (earlier := self._command.folder.last_results()) is None:
                 raise UsageError(f"--rerun-failed: there is no {self._command.out / RESULTS} to start from")
             self._take_over(Summary(*json_file.read_summary(earlier)))
+            copied.append(earlier)
+        self._privacy = case_files.privacy_of(*(task.case for task in self.tasks if not task.skip), more=copied)
 
     def _require_writable(self) -> None:
         """For the cases of all shards, which may share a disk."""

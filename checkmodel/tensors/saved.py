@@ -81,13 +81,17 @@ def _write_manifest(staging: Path, manifest: Manifest) -> None:
 
 def outputs_in(folder: Path) -> list[Output]:
     """The files that a save there would replace or remove, and those that it always writes."""
-    names, ours = {MANIFEST, "input_0.pb", "output_0.pb"}, set()
+    is_ours = dict.fromkeys((MANIFEST, "input_0.pb", "output_0.pb"), True)
     if folder.is_dir():
-        with locked(folder):
+        with locked(folder):  # so that all are judged at one moment, while other checks save there
             _settle(folder)
-            names.update(filter(_DATA_FILE.fullmatch, (path.name for path in folder.iterdir())))
+            names = sorted(path.name for path in folder.iterdir())
             ours = _ours_in(folder)
-    return [Output("--save-ref", folder / name, lambda path: path.name in ours) for name in sorted(names)]
+            is_ours |= {name: name in ours for name in names if name == MANIFEST or _DATA_FILE.fullmatch(name)}
+    return [
+        Output("--save-ref", folder / name, (lambda _: True) if own else (lambda _: False))
+        for name, own in is_ours.items()
+    ]
 
 
 def _ours_in(folder: Path) -> set[str]:

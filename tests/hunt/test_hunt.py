@@ -188,7 +188,7 @@ def test_a_hunt_that_tested_nothing_is_inconclusive(planted, words, cause):
 )
 def test_bad_options_are_refused_and_an_earlier_report_does_not_stay_green(words, cause):
     Path("check-results").mkdir()
-    Path("check-results/results.json").write_text('{"format": 1, "problems": [], "cases": []}')
+    Path("check-results/results.json").write_text('{"format": 1, "runs": [], "problems": [], "cases": []}')
     done = run("hunt", "--backend", "ort", *words)
     done.refuses(cause)
     assert cause in json.loads(Path("check-results/results.json").read_text())["problems"][0]

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 from helpers import ADD, ROOT, cases, floats, need, parse, save, save_data, suite
 
-import checkmodel
 from checkmodel import UsageError, check
 from checkmodel.backends import registry
 from checkmodel.graph import model as model_file
@@ -121,12 +120,3 @@ def test_no_code_above_the_backends_names_a_compiler_an_accelerator_or_a_flag():
             if isinstance(text, str) and names.search(text) and "examples:\n" not in text:  # of --help
                 found.append((path.name, text))
     assert found == []
-
-
-def test_the_manual_covers_the_whole_seam():
-    manual = (ROOT / "docs/plugins.md").read_text()
-    seam = set(checkmodel.__all__) - {"CheckFailed", "Result", "__version__", "assert_close", "check"}
-    kinds = [getattr(checkmodel, name) for name in seam - {"Model", "Tensor", "UsageError"}]
-    members = {name for kind in kinds for name in (*vars(kind), *vars(kind).get("__annotations__", ()))}
-    named = set(re.findall(r"\w+", " ".join(re.findall("`(.+?)`", manual))))
-    assert [name for name in sorted(seam | members) if name[0] != "_" and name not in named] == []

@@ -214,7 +214,8 @@ def test_the_signatures_that_plug_ins_are_shown():
     kinds = {name: getattr(checkmodel, name) for name in checkmodel.__all__ if name[0].isupper()}
     methods = {name: getattr(kind, name, None) for kind in kinds.values() for name in members(kind)}
     callables = {name: own for name, own in (methods | kinds).items() if callable(own)}
-    shown = {span.partition("(")[0]: re.findall(r"[(,] ?(\w+)", span) for span in spans(PLUGINS) if "(" in span}
+    calls = [span for span in spans(PLUGINS) if "(" in span and span != "describe(options)"]  # that is a loader's
+    shown = {call.partition("(")[0]: re.findall(r"[(,] ?(\w+)", call) for call in calls}
     assert {"Loaded", "Reading", "Trace", "Snapshot", "Notice", "Accelerator", "StageFailure"} <= shown.keys()
     for name in shown.keys() & callables.keys():
         taken = inspect.signature(callables[name]).parameters.values()

@@ -16,7 +16,7 @@ cases:
     shape-info: batch:1..3,rows:1..70
   - model: nnpa/z17.onnxtext
     test: [-O0 --maccel=NNPA --march=z17, -O3 --maccel=NNPA --march=z17]
-  # Faults of onnx-mlir at commit cc5be7b94, which docs/emulation.md describes. Remove the xfail of one that is mended.
+  # Faults of onnx-mlir at commit cc5be7b94, which docs/evidence.md describes. Remove the xfail of one that is mended.
   - model: nnpa/bugs/*.onnxtext
     exclude: ["*leaky*"]
     test: -O3 --maccel=NNPA --march=z16

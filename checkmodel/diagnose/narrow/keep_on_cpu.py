@@ -9,6 +9,7 @@ from pathlib import Path
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
+from checkmodel.checking.case_files import privacy_of
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.yardstick.formats import only_simulates
 from checkmodel.diagnose.experiments.questions import placement_of
@@ -99,7 +100,7 @@ def lasting_flags(plan: Plan, device: Device, nodes: Sequence[pb.NodeProto]) -> 
         folder = plan.case.reproducer or plan.cache.keepsakes("device-configs")
         paths = free_paths(folder, Path(name).stem, Path(name).suffix)
         path = next(path for path in paths if not path.exists() or path.read_bytes() == text.encode())
-        write_text(path, text)
+        write_text(path, text, privacy_of(plan.case))
         return path
 
     may_write = plan.case.reproducer or not plan.case.no_cache

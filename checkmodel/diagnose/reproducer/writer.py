@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from checkmodel.backends.api import Backend
+from checkmodel.checking.case_files import privacy_of
 from checkmodel.checking.checker import check_case
 from checkmodel.checking.plan.interface import element_types
 from checkmodel.diagnose.experiments.budget import OutOfTime
@@ -29,6 +30,7 @@ from checkmodel.graph.signature import port_of, signature_of, type_of
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import unique_name
+from checkmodel.system.privacy import give_mode
 from checkmodel.tensors import external, layout, pb_files
 from checkmodel.tensors.tensor import Values
 from checkmodel.values import options
@@ -217,8 +219,10 @@ def write_reproducer(experiments: Experiments, problem: Problem, finding: Findin
     experiments.budget.announce("checking the reproducer")
     root.mkdir(parents=True, exist_ok=True)
     staged = root.absolute() / unique_name(".checkmodel-part-")
+    privacy = privacy_of(problem.plan.case, with_settings=True)
     staged.mkdir()
     try:
+        give_mode(staged, privacy)
         writer = _Writer(experiments, problem, finding, staged)
         writer.write_files()
         command, case = writer.write_script(), writer.case(staged)
@@ -244,6 +248,8 @@ def write_reproducer(experiments: Experiments, problem: Problem, finding: Findin
         (staged / "result.json").write_text(
             record.replace(json.dumps(f"{staged}/")[1:-1], "").replace(json.dumps(str(staged))[1:-1], ".") + "\n"
         )
+        for path in staged.rglob("*"):  # each may be copied out alone
+            give_mode(path, privacy)
         target = next(path for path in free_paths(root) if not os.path.lexists(path))
         staged.rename(target)
         return str(target)

@@ -8,11 +8,13 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, need
 from hypothesis import HealthCheck, settings
+from warm import WarmWorkers
 
 from checkmodel.backends import cross, registry
 from checkmodel.system.files import locked
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # or each new process spins on a core that another test needs
 REAL_ONNX_MLIR = os.environ.get("ONNX_MLIR_HOME")
 
 settings.register_profile(
@@ -30,6 +32,18 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     folders = [folder for folder in os.environ["PATH"].split(os.pathsep) if not shutil.which("onnx-mlir", path=folder)]
     monkeypatch.setenv("PATH", os.pathsep.join([str(Path(sys.executable).parent), *folders]))
+
+
+@pytest.fixture(scope="session")
+def parked():
+    yield (workers := WarmWorkers())
+    workers.close()
+
+
+@pytest.fixture(autouse=True)
+def warm_workers(request, parked, monkeypatch):
+    if not request.node.get_closest_marker("cold"):
+        parked.lend(monkeypatch)
 
 
 @pytest.fixture

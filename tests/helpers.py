@@ -1,3 +1,6 @@
+import contextlib
+import gc
+import io
 import json
 import os
 import subprocess
@@ -10,6 +13,7 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from checkmodel.cli.main import main
 from checkmodel.graph.native import _extension
 from checkmodel.graph.walk import all_nodes
 from checkmodel.suite.reading import suite_file
@@ -54,24 +58,40 @@ def _strict(constant):
 
 
 def run(*arguments, command=COMMAND, **options):
-    """Run the command. A check or a comparison also gets --json."""
+    """Run the command, in a process of its own."""
+
+    def start(words):
+        done = subprocess.run([*command, *words], capture_output=True, text=True, timeout=600, **options)
+        return done.returncode, done.stdout, done.stderr
+
+    return _outcome(arguments, start)
+
+
+def call(*arguments):
+    """Run the command's `main` in this process, on warm workers."""
+
+    def start(words):
+        with contextlib.redirect_stdout(io.StringIO()) as out, contextlib.redirect_stderr(io.StringIO()) as err:
+            code = main(words)
+        gc.unfreeze()  # the command does not expect its process to live on
+        return code, out.getvalue(), err.getvalue()
+
+    return _outcome(arguments, start)
+
+
+def _outcome(arguments, start):
+    """A check or a comparison also gets --json."""
     words, report = [str(word) for word in arguments], Path("result.json")
     wants_json = (
         words[0] not in ("suite", "hunt", "report", "backends", "cache", "--help", "--version")
         and "--json" not in words
     )
     report.unlink(missing_ok=True)
-    done = subprocess.run(
-        [*command, *words, *["--json", str(report)] * wants_json],
-        capture_output=True,
-        text=True,
-        timeout=600,
-        **options,
-    )
-    assert "Traceback" not in done.stderr, done.stderr
+    code, out, err = start([*words, *["--json", str(report)] * wants_json])
+    assert "Traceback" not in err, err
     data = json.loads(report.read_text(), parse_constant=_strict) if report.exists() else None
-    assert "at a bug in checkmodel" not in done.stdout, done.stdout
-    return Run(done.returncode, done.stdout, done.stderr, data)
+    assert "at a bug in checkmodel" not in out, out
+    return Run(code, out, err, data)
 
 
 def cases(folder="check-results"):
@@ -162,7 +182,7 @@ def compiles(standin):
 def suite(text, *words, path="suite.yaml"):
     Path(path).parent.mkdir(exist_ok=True)
     Path(path).write_text(text)
-    return run("suite", path, *words)
+    return call("suite", path, *words)
 
 
 def expanded(data, arch="amd64"):

@@ -15,6 +15,8 @@ from helpers import ADD, ENDLESS, EXAMPLE, FAR, blamed, compiles, floats, marked
 
 from checkmodel import CheckFailed, Session, UsageError, check
 
+pytestmark = pytest.mark.cold
+
 GATHER = "(float[4] x, int64[1] at) => (float[1] y) { y = Gather(x, at) }"
 
 

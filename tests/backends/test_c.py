@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ADD, codes, floats, need, parse, run, save, script
+from helpers import ADD, call, codes, floats, need, parse, run, save, script
 from onnx import TensorProto, helper
 
 from checkmodel import check
@@ -33,7 +33,7 @@ def test_large_weights_and_every_width_are_right_on_other_architectures(c_backen
         h = MatMul(x, w) y = Tanh(h) t = Gather(table, ids) m = Mul(n, n) p = Less(n, m) }"""
     model = save(text, weights={"w": floats(600, 500), "table": floats(20000).astype(float)})
     assert model.stat().st_size > 2**20
-    done = run(
+    done = call(
         "-m",
         model,
         "--ref-backend",
@@ -72,13 +72,13 @@ def test_the_c_compiler_really_gets_the_flags_and_one_of_six_is_blamed(c_backend
 
 
 def test_c_flags_that_are_wrong_or_make_no_program(c_backend):
-    run("-m", save(ADD), "--backend", "c", "-t=-ffastest").refuses("-ffastest")
-    run("-m", "model.onnx", "--backend", "c", "-t=--target=sparc").refuses("sparc")
-    assert run("-m", "model.onnx", "--backend", "c", "-t=-fsyntax-only").code == 3
+    call("-m", save(ADD), "--backend", "c", "-t=-ffastest").refuses("-ffastest")
+    call("-m", "model.onnx", "--backend", "c", "-t=--target=sparc").refuses("sparc")
+    assert call("-m", "model.onnx", "--backend", "c", "-t=-fsyntax-only").code == 3
     Path("extra.h").write_text("")
-    assert run("-m", "model.onnx", "--backend", "c", "-t=-include extra.h").code == 0
+    assert call("-m", "model.onnx", "--backend", "c", "-t=-include extra.h").code == 0
     Path("extra.h").write_text("#error edited")
-    assert run("-m", "model.onnx", "--backend", "c", "-t=-include extra.h").code == 3
+    assert call("-m", "model.onnx", "--backend", "c", "-t=-include extra.h").code == 3
 
 
 def test_a_c_compiler_behind_a_wrapper_is_not_cached(c_backend):

@@ -4,7 +4,7 @@ import importlib.util
 
 import numpy as np
 import pytest
-from helpers import need, run, save
+from helpers import call, need, save
 
 from checkmodel import check
 
@@ -22,4 +22,4 @@ def test_iree_keeps_types_and_refuses_unknown_flags():
     )
     x, u = np.array([1 + 1e-12, -2, 3]), np.uint8([0, 200, 255])
     assert check(model, backend="iree", inputs=[x, u], golden=[x + x, u, x > 0], rtol=0, atol=0).passed
-    run("-m", model, "--backend", "iree", "-t=--iree-fastest").refuses("--iree-fastest")
+    call("-m", model, "--backend", "iree", "-t=--iree-fastest").refuses("--iree-fastest")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, EXAMPLE, codes, need, parse, run, save
+from helpers import ADD, EXAMPLE, call, codes, need, parse, save
 
 from checkmodel import UsageError, check
 from checkmodel.backends import registry
@@ -33,7 +33,7 @@ def test_a_fault_is_diagnosed_and_no_process_touches_the_telemetry(monkeypatch):
     Path("site/openvino_telemetry.py").write_text(f"import os\nos.mkdir({str(Path('used').absolute())!r})\nos._exit(9)")
     monkeypatch.setenv("PYTHONPATH", str(Path("site").absolute()), prepend=os.pathsep)
     sides = ("--ref-backend", "ort", "--test-backend", "openvino", "-t=--mode=plain")
-    (culprit,) = run("-m", save(MISTAKEN), *sides, "--reproducer", "repro").json["diagnosis"]["culprits"]
+    (culprit,) = call("-m", save(MISTAKEN), *sides, "--reproducer", "repro").json["diagnosis"]["culprits"]
     assert culprit["kind"] == "wrong-code" and "mean" in culprit["nodes"]
     alone = subprocess.run(["repro/1/compile.sh"], capture_output=True, text=True, check=True)
     assert float(alone.stdout.split()[-1]) > 0.01 and not Path("used").exists()
@@ -76,7 +76,7 @@ def test_narrowed_types_are_reported_and_reach_the_diagnosis():
 
 
 def test_a_precision_is_used_or_refused():
-    done = run("-m", EXAMPLE, "--ref-backend", "ort", "--test-backend", "openvino", "-t=--precision=bf16")
+    done = call("-m", EXAMPLE, "--ref-backend", "ort", "--test-backend", "openvino", "-t=--precision=bf16")
     if done.code == 2:
         done.refuses("would compute in f32, not in bf16")
     else:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bugs import model_with
-from helpers import ADD, EXAMPLE, ROOT, cases, floats, need, outcomes, parse, run, save, save_data, suite
+from helpers import ADD, EXAMPLE, ROOT, call, cases, floats, need, outcomes, parse, save, save_data, suite
 
 from checkmodel import UsageError, check
 from checkmodel.backends import registry
@@ -21,10 +21,10 @@ def test_another_onnx_runtime_through_another_python(kept):
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([folder / "bin/pip", "install", "--quiet", "onnxruntime==1.20.1"], check=True)
 
-    done = run("-m", EXAMPLE, "-t", "-O0", "--test-compiler", kept("older-onnxruntime", install) / "bin/python")
+    done = call("-m", EXAMPLE, "-t", "-O0", "--test-compiler", kept("older-onnxruntime", install) / "bin/python")
     assert done.code == 0 and done.json["test"]["version"] == "1.20.1" != done.json["reference"]["version"]
     assert "same-build" not in done.warnings
-    run("-m", EXAMPLE, "--backend", "ort", "--test-compiler", "/bin/true").refuses("/bin/true", "onnxruntime")
+    call("-m", EXAMPLE, "--backend", "ort", "--test-compiler", "/bin/true").refuses("/bin/true", "onnxruntime")
 
 
 def test_a_setting_that_acts_once_in_a_process_is_neither_ignored_nor_inherited():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import codes, need, parse, run, save
+from helpers import call, codes, need, parse, save
 
 from checkmodel import check
 from checkmodel.backends import registry
@@ -59,13 +59,13 @@ def test_bfloat16_is_called_widened_just_where_it_is_not_rounded(backend, flags,
 def test_the_warning_names_each_side_outlasts_the_cache_and_gives_true_advice():
     np.savez("in.npz", x=LARGE.astype(np.float16), c=np.array(True))
     words = ("-m", save(IN_A_BRANCH), "--backend", "ort", "--inputs", "in.npz")
-    assert run(*words).code == 0
-    again = run(*words, "--fail-on", "precision-widened")
+    assert call(*words).code == 0
+    again = call(*words, "--fail-on", "precision-widened")
     assert again.code == 4 and again.json["reference"]["cached"] and "float16 as float32" in again.out
     reference, test = (item["message"] for item in again.json["warnings"] if item["code"] == "precision-widened")
     assert reference.startswith("the reference side") and "--ref-backend reference" in reference
     assert test.startswith("the test side") and "--test-backend reference" in test
-    narrow = run(*words, "--test-backend", "reference")
+    narrow = call(*words, "--test-backend", "reference")
     assert narrow.code == 1 and narrow.json["outputs"][0]["worst"][0]["test"] == "inf"
 
 

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ADD, COMMAND, run, save
+from helpers import ADD, COMMAND, call, save
 
 CHECK = ["-m", "model.onnx", "--test-model", "repository/built.onnx"]
 SOUGHT, SMALLER = ADD.replace("{1}", "{50}"), ADD.replace("{1}", "{1.5}")
@@ -20,7 +20,7 @@ def git(*words):
 def sought():
     save(ADD)
     save(SOUGHT, "repository/built.onnx")
-    assert run(*CHECK, "--json", "sought.json").code == 1
+    assert call(*CHECK, "--json", "sought.json").code == 1
 
 
 @pytest.mark.full
@@ -40,14 +40,14 @@ def test_git_bisect_steps_around_commits_that_are_broken_in_other_ways(sought):
 def test_the_exit_codes(sought):
     for text, code in ((ADD, 0), (SOUGHT, 1), (SMALLER, 125), (BROKEN, 125)):
         save(text, "repository/built.onnx")
-        assert run(*CHECK, "--bisect-for", "sought.json").code == code
-    assert run(*CHECK, "--bisect-for", "sought.json", "--no-such-option").code == 125
+        assert call(*CHECK, "--bisect-for", "sought.json").code == code
+    assert call(*CHECK, "--bisect-for", "sought.json", "--no-such-option").code == 125
 
 
 def test_the_sought_result_must_be_a_failure_and_is_never_replaced(sought):
     text = Path("sought.json").read_text()
-    done = run(*CHECK, "--bisect-for", "sought.json", "--json", "sought.json")
+    done = call(*CHECK, "--bisect-for", "sought.json", "--json", "sought.json")
     assert done.code == 125 and "would replace" in done.err and Path("sought.json").read_text() == text
-    run("-m", "model.onnx", "--json", "good.json")
-    done = run(*CHECK, "--bisect-for", "good.json")
+    call("-m", "model.onnx", "--json", "good.json")
+    done = call(*CHECK, "--bisect-for", "good.json")
     assert done.code == 125 and "one failed check" in done.err

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cases, codes, floats, parse, run, save, save_data, suite
+from helpers import call, cases, codes, floats, parse, save, save_data, suite
 
 from checkmodel import UsageError, check
 from checkmodel.checking.sources import samples as sample_source
@@ -35,7 +35,7 @@ def data():
 
 
 def test_the_report_counts_the_failures_names_the_worst_and_draws_the_spread(data):
-    done = run(*WORDS, "--html", "page")
+    done = call(*WORDS, "--html", "page")
     assert done.code == 1 and "2 of 12 samples fail, the worst being s10.npz" in done.out
     assert "logits, s10.npz: 6 of 12" in done.out and "top-1 agrees in 91.67% of rows over all 12" in done.out
     assert re.search(r"Samples by max abs of logits\n +0 +to +22 +10 +#{40}\n", done.out)
@@ -47,7 +47,7 @@ def test_the_report_counts_the_failures_names_the_worst_and_draws_the_spread(dat
 
 @pytest.mark.parametrize(("bound", "code"), [(0.9, 0), (0.95, 1)])
 def test_a_requirement_is_over_all_samples_together(data, bound, code):
-    done = run(*WORDS, "--require", f"top1>={bound}")
+    done = call(*WORDS, "--require", f"top1>={bound}")
     (measure,) = done.json["measures"]
     assert done.code == code and all(output["passed"] for output in done.json["outputs"]) == (code == 0)
     assert [measure[key] for key in ("output", "name", "value", "required", "passed")] == [
@@ -122,7 +122,7 @@ cases:
         "loose": [True],
         "strict": [True, False],
     }
-    assert run("report", "check-results", "--out", "again").code == 1
+    assert call("report", "check-results", "--out", "again").code == 1
     assert "s10.npz" in Path("again/index.html").read_text()
     suite(text.replace("cosine", "cosin")).refuses("suite.yaml:5", "cosine")
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import cases, floats, outcomes, run, save, save_data, suite
+from helpers import call, cases, floats, outcomes, save, save_data, suite
 
 from checkmodel import check
 
@@ -45,5 +45,5 @@ def test_a_list_of_forms_multiplies_a_case_and_each_is_judged_by_the_stored_outp
 
 
 def test_a_form_needs_stored_data(stored):
-    run("-m", "case", "--form", "constant").refuses("stored data")
+    call("-m", "case", "--form", "constant").refuses("stored data")
     suite("cases: [{model: case, form: [static, open]}]").refuses("open", "dynamic")

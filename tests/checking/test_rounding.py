@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from helpers import ADD, EXAMPLE, codes, floats, parse, run, save
+from helpers import ADD, EXAMPLE, call, codes, floats, parse, save
 
 from checkmodel import UsageError, assert_close, check
 
@@ -192,11 +192,11 @@ def test_random_operators_need_a_seed():
 @pytest.mark.full
 def test_auto_by_name_with_an_rtol_in_the_command_and_where_there_is_no_model():
     save("(float[4] x) => (float[4] a, float[4] b) { a = Exp(x) b = Sin(x) }")
-    done = run("-m", "model.onnx", "--atol", "a=auto", "--rtol", "a=1e-3")
+    done = call("-m", "model.onnx", "--atol", "a=auto", "--rtol", "a=1e-3")
     assert [(o["atol_source"], o["rtol"]) for o in done.json["outputs"]] == [("measured", 1e-3), ("default", 0.05)]
     assert "a=auto" in shlex.split(done.json["command"]) and "for a: measured on ort" in done.out
-    run("-m", "model.onnx", "--rtol", "auto").refuses("--rtol", "auto")
-    run("compare", "check-ref", "check-ref", "--atol", "auto").refuses("--atol auto", "no model")
+    call("-m", "model.onnx", "--rtol", "auto").refuses("--rtol", "auto")
+    call("compare", "check-ref", "check-ref", "--atol", "auto").refuses("--atol auto", "no model")
     with pytest.raises(UsageError, match="no model"):
         assert_close([1.0], [1.0], atol="auto")
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import ADD, FAR, codes, floats, parse, run, save, save_data
+from helpers import ADD, FAR, call, codes, floats, parse, save, save_data
 
 from checkmodel import UsageError, check
 
@@ -13,7 +13,7 @@ from checkmodel import UsageError, check
 def test_saved_references_are_plain_tensor_protos_and_spare_other_files():
     save_data("check-ref", [floats(1)] * 3, [floats(1)] * 3)
     Path("check-ref/notes.txt").write_text("mine")
-    assert run("-m", save(ADD)).code == 0
+    assert call("-m", save(ADD)).code == 0
     assert sorted(path.name for path in Path("check-ref").iterdir()) == [
         "checkmodel.json",
         "input_0.pb",
@@ -27,32 +27,32 @@ def test_saved_references_are_plain_tensor_protos_and_spare_other_files():
 @pytest.mark.full
 def test_skip_ref_reads_folders_of_checkonnxmodel_and_notices_the_wrong_ones():
     model, x = save(ADD), floats(2, 3)
-    assert run("-m", model, "--skip-ref", "-s", save_data("theirs", [x], [x + 1])).code == 0
-    assert run("-m", model, "--skip-ref", "-s", save_data("theirs", [x], [x + 2])).code == 1
-    run("-m", model)
-    assert "reference-differs" in run("-m", model, "--skip-ref", "-r", "-O1").warnings
+    assert call("-m", model, "--skip-ref", "-s", save_data("theirs", [x], [x + 1])).code == 0
+    assert call("-m", model, "--skip-ref", "-s", save_data("theirs", [x], [x + 2])).code == 1
+    call("-m", model)
+    assert "reference-differs" in call("-m", model, "--skip-ref", "-r", "-O1").warnings
     other = save(ADD.replace("{1}", "{1.001}"), "other.onnx")
-    run("-m", other, "--skip-ref").refuses("another model", "model.onnx")
-    assert "reference-differs" in run("-m", other, "--golden", "check-ref").warnings
+    call("-m", other, "--skip-ref").refuses("another model", "model.onnx")
+    assert "reference-differs" in call("-m", other, "--golden", "check-ref").warnings
     save_data("check-ref", [x], [])
-    run("-m", model, "--skip-ref").refuses("input_0.pb", "changed")
+    call("-m", model, "--skip-ref").refuses("input_0.pb", "changed")
 
 
 def test_input_and_golden_folders_are_never_written_to():
     x = floats(2, 3)
     folder = save_data("check-ref", [x], [x * 9])
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    assert "not-saved" in run("-m", save(ADD), "--load-ref", folder).warnings
-    assert run("-m", "model.onnx", "--golden", folder).code == 1
+    assert "not-saved" in call("-m", save(ADD), "--load-ref", folder).warnings
+    assert call("-m", "model.onnx", "--golden", folder).code == 1
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
 def test_a_golden_must_hold_outputs():
     Path("empty").mkdir()
-    run("-m", save(ADD), "--golden", "empty").refuses("empty", "no .pb")
-    run("-m", "model.onnx", "--golden", save_data("half", [floats(2, 3)], [])).refuses("half", "no outputs")
+    call("-m", save(ADD), "--golden", "empty").refuses("empty", "no .pb")
+    call("-m", "model.onnx", "--golden", save_data("half", [floats(2, 3)], [])).refuses("half", "no outputs")
     np.savez("dump.npz", x=floats(2, 3), y=floats(2, 3) + 1, z=floats(1))
-    assert [output["reason"] for output in run("-m", "model.onnx", "--golden", "dump.npz").json["outputs"]] == [
+    assert [output["reason"] for output in call("-m", "model.onnx", "--golden", "dump.npz").json["outputs"]] == [
         None,
         "missing",
     ]
@@ -133,6 +133,6 @@ def test_a_data_set_that_is_a_dead_link_is_an_error():
 
 def test_a_verdict_survives_a_reference_that_cannot_be_saved():
     Path("check-ref").write_text("mine")
-    done = run("-m", save(ADD), "--test-model", save(FAR, "far.onnx"))
+    done = call("-m", save(ADD), "--test-model", save(FAR, "far.onnx"))
     assert (done.code, done.json["saved_reference"]) == (1, None) and "not-saved" in done.warnings
     assert Path("check-ref").read_text() == "mine"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import floats, run, save_data
+from helpers import call, floats, save_data
 
 from checkmodel.tensors.tensor import to_value
 from checkmodel.tolerance.comparison import compare_outputs
@@ -25,15 +25,15 @@ def test_compare_pairs_by_name_or_else_by_position():
     np.savez("a.npz", a=a)
     np.save("one.npy", a)
     np.save("other.npy", a + 1)
-    assert run("compare", "ab.npz", "ba.npz").code == 0
-    assert run("compare", "ab.npz", save_data("numbered", [b], [a, b])).code == 0
-    assert run("compare", "ba.npz", "numbered").code == 1
-    assert run("compare", "one.npy", "numbered/output_0.pb").code == 0
-    assert [output["reason"] for output in run("compare", "ab.npz", "a.npz").json["outputs"]] == [None, "missing"]
-    different = run("compare", "one.npy", "other.npy")
+    assert call("compare", "ab.npz", "ba.npz").code == 0
+    assert call("compare", "ab.npz", save_data("numbered", [b], [a, b])).code == 0
+    assert call("compare", "ba.npz", "numbered").code == 1
+    assert call("compare", "one.npy", "numbered/output_0.pb").code == 0
+    assert [output["reason"] for output in call("compare", "ab.npz", "a.npz").json["outputs"]] == [None, "missing"]
+    different = call("compare", "one.npy", "other.npy")
     assert different.code == 1 and different.out.splitlines()[-1].strip() == "checkmodel compare one.npy other.npy"
-    assert run("compare", "one.npy", "other.npy", "--atol", "1.1").code == 0
-    assert "same-build" in run("compare", "one.npy", "one.npy").warnings
+    assert call("compare", "one.npy", "other.npy", "--atol", "1.1").code == 0
+    assert "same-build" in call("compare", "one.npy", "one.npy").warnings
 
 
 def test_compare_never_passes_on_nothing():
@@ -41,9 +41,9 @@ def test_compare_never_passes_on_nothing():
     np.save("nan.npy", np.float32([np.nan]))
     np.save("inf.npy", np.float32([np.inf]))
     Path("empty").mkdir()
-    assert run("compare", "nothing.npz", "nothing.npz").code == 4
-    assert run("compare", "inf.npy", "nan.npy").json["outputs"][0]["max_abs"] is None
-    run("compare", "empty", "empty").refuses("empty")
+    assert call("compare", "nothing.npz", "nothing.npz").code == 4
+    assert call("compare", "inf.npy", "nan.npy").json["outputs"][0]["max_abs"] is None
+    call("compare", "empty", "empty").refuses("empty")
 
 
 def write(path, array):
@@ -57,23 +57,23 @@ def test_capitals_and_inner_folders_are_compared(path, name):
     for side, shift in (("r", 0), ("t", 50)):
         write(f"{side}/a.npy", floats(4))
         write(f"{side}/{path}", floats(4) + shift)
-    done = run("compare", "r", "t")
+    done = call("compare", "r", "t")
     assert [output["name"] for output in done.json["outputs"] if not output["passed"]] == [name]
 
 
 def test_what_cannot_be_compared_is_named():
     for path in ("r/a.npy", "t/a.npy", "r/b.bin", "t/only/c.npy"):
         write(path, floats(4))
-    done = run("compare", "r", "t", "--fail-on", "unread-files")
+    done = call("compare", "r", "t", "--fail-on", "unread-files")
     assert done.code == 4 and "not compared: r/b.bin, t/only" in done.out
 
 
 def test_numbered_files_with_other_names_pair_by_position():
     x = floats(4)
-    assert run("compare", save_data("r", [x], [x, -x], "abc"), save_data("t", [x], [x, -x], "xyz")).code == 0
-    assert run("compare", "r", save_data("t", [x], [-x, x], "acb")).code == 0
-    assert run("compare", "r", save_data("t", [x], [-x, x], "xyz")).code == 1
+    assert call("compare", save_data("r", [x], [x, -x], "abc"), save_data("t", [x], [x, -x], "xyz")).code == 0
+    assert call("compare", "r", save_data("t", [x], [-x, x], "acb")).code == 0
+    assert call("compare", "r", save_data("t", [x], [-x, x], "xyz")).code == 1
 
 
 def test_folders_of_inputs_alone_prove_little():
-    assert run("compare", save_data("r", [floats(4)], []), save_data("t", [floats(4)], [])).warnings == {"vacuous"}
+    assert call("compare", save_data("r", [floats(4)], []), save_data("t", [floats(4)], [])).warnings == {"vacuous"}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, EXAMPLE, cases, codes, floats, parse, run, save, suite
+from helpers import ADD, EXAMPLE, call, cases, codes, floats, parse, save, suite
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -70,10 +70,10 @@ def test_hints_are_obeyed(low, span, batch, seed):
 @pytest.mark.full
 def test_ranges_by_input_in_a_plain_check_and_mistyped():
     save(MEAN)
-    assert run("-m", "model.onnx", "--shape-info", "x:2..4x1..9").json["inputs"][0]["type"] == "float32[2x9]"
+    assert call("-m", "model.onnx", "--shape-info", "x:2..4x1..9").json["inputs"][0]["type"] == "float32[2x9]"
     assert max(len(x) for x in drawn(parse(MEAN), shape_info="batch:1..40")[1]) == 40
     for text, cause in (("seq:9..3", "ends before"), ("seq:1..", "not a shape"), ("x:1x2x1..3", "no range")):
-        run("-m", "model.onnx", "--thorough", "--shape-info", text).refuses("--shape-info", cause)
+        call("-m", "model.onnx", "--thorough", "--shape-info", text).refuses("--shape-info", cause)
 
 
 @pytest.mark.parametrize("trials", [1, 3, 20])
@@ -101,12 +101,12 @@ def test_it_adds_to_given_inputs():
 def test_the_failing_set_is_named_repeated_saved_and_diagnosed():
     save(MEAN), save(BAKED, "baked.onnx")
     words = ("-m", "model.onnx", "--test-model", "baked.onnx")
-    done = run(*words, "--thorough", "--diagnose", "--html", "page")
+    done = call(*words, "--thorough", "--diagnose", "--html", "page")
     assert done.code == 1 and "in trial 1 (batch=3, seq=7; large)" in done.out
     assert "batch=3, seq=7" in Path("page/index.html").read_text()
     assert set(done.json["diagnosis"]["culprits"][0]["nodes"]) == {"s", "y"}
     for again in (shlex.split(done.json["command"])[1:], (*words, "--skip-ref"), (*words, "--load-ref", "check-ref")):
-        outputs = run(*again).json["outputs"]
+        outputs = call(*again).json["outputs"]
         assert [(o["passed"], o["atol"]) for o in outputs] == [(o["passed"], o["atol"]) for o in done.json["outputs"]]
 
 
@@ -249,7 +249,7 @@ def test_in_a_suite():
     text += "- {model: model.onnx, test-model: baked.onnx, name: a}\n"
     assert suite(text + "- {model: model.onnx, name: b, thorough: false, atol: auto}\n").code == 1
     assert [(case["status"], len(case["input_sets"])) for case in cases().values()] == [("mismatch", 10), ("pass", 0)]
-    assert run("report", "check-results/results.json", "--out", "again").code == 1
+    assert call("report", "check-results/results.json", "--out", "again").code == 1
 
 
 @pytest.mark.full

@@ -4,22 +4,22 @@ from pathlib import Path
 
 import pytest
 from bugs import model_with
-from helpers import ADD, FAR, codes, floats, parse, run, save, save_data
+from helpers import ADD, FAR, call, codes, floats, parse, save, save_data
 
 from checkmodel import check
 
 
 def test_a_failing_reference_outranks_whatever_the_test_did():
-    done = run("-m", save(model_with("relu-clip")), "-r", "-O3", "-t", "-O2")
+    done = call("-m", save(model_with("relu-clip")), "-r", "-O3", "-t", "-O2")
     assert (done.code, done.json["status"], done.json["failure"]["side"]) == (5, "reference-failed", "reference")
     assert not Path("check-ref").exists()
 
 
 def test_the_same_build_on_both_sides_is_loud():
     model = save(ADD)
-    assert "same-build" in run("-m", model, "-r", "-O3 -O0", "-t", "-O0").warnings
-    assert run("-m", model, "-t", "-O0", "--fail-on", "same-build").code == 4
-    assert "same-build" not in run("-m", model).warnings
+    assert "same-build" in call("-m", model, "-r", "-O3 -O0", "-t", "-O0").warnings
+    assert call("-m", model, "-t", "-O0", "--fail-on", "same-build").code == 4
+    assert "same-build" not in call("-m", model).warnings
 
 
 @pytest.mark.parametrize(
@@ -34,24 +34,24 @@ def test_the_same_build_on_both_sides_is_loud():
 )
 @pytest.mark.full
 def test_checks_that_prove_little_say_so(text, code, warning):
-    done = run("-m", save(text))
+    done = call("-m", save(text))
     assert done.code == code and warning in done.warnings
 
 
 def test_random_operators_name_the_option_that_pins_them():
     model = save("(float[64] x) => (float[64] y) { noise = RandomNormalLike(x) y = Add(x, noise) }")
-    done = run("-m", model)
+    done = call("-m", model)
     assert done.code == 1 and "--pin-random" in done.out
-    assert run("-m", model, "--pin-random").code == 0
+    assert call("-m", model, "--pin-random").code == 0
 
 
 def test_softmax_comparison_ignores_a_shift_and_survives_large_logits():
     logits = floats(2, 3) + 5000
     model, golden = save(ADD), save_data("golden", [logits], [logits + 701])
-    assert run("-m", model, "--golden", golden).code == 1
-    assert run("-m", model, "--golden", golden, "--verify-with-softmax", "-1").code == 0
+    assert call("-m", model, "--golden", golden).code == 1
+    assert call("-m", model, "--golden", golden, "--verify-with-softmax", "-1").code == 0
     save_data("golden", [logits], [logits[:, ::-1]])
-    assert run("-m", model, "--golden", golden, "--verify-with-softmax", "-1").code == 1
+    assert call("-m", model, "--golden", golden, "--verify-with-softmax", "-1").code == 1
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bugs import BUGS
-from helpers import blamed, compiles, floats, parse, run, save
+from helpers import blamed, call, compiles, floats, parse, save
 
 from checkmodel import check
 
@@ -87,7 +87,7 @@ def test_one_bug_at_twelve_places_is_one_culprit():
             f"m{number} = MatMul(v{number}, w) a{number} = Sin(m{number}) {body} v{number + 1} = Cos(b{number})"
         )
     text = f"(float[8,8] v0) => (float[8,8] v12) {{ {' '.join(layers)} }}"
-    done = run("-m", save(text, opset=19, weights={"w": floats(8, 8), **bug.weights}), "--diagnose")
+    done = call("-m", save(text, opset=19, weights={"w": floats(8, 8), **bug.weights}), "--diagnose")
     (culprit,) = done.json["diagnosis"]["culprits"]
     assert sorted(culprit["sites"]) == sorted([f"q1_{n}", f"d1_{n}", f"q2_{n}", f"b{n}"] for n in range(12))
     assert len(culprit["nodes"]) == 48 and culprit["passes"] == bug.passes and "12 sites" in done.out

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import blamed, codes, floats, parse, run, save
+from helpers import blamed, call, codes, floats, parse, save
 
 from checkmodel import UsageError, check
 
@@ -179,7 +179,7 @@ def test_the_command_prints_the_list_whole():
     for at, sample in enumerate(samples()):
         np.savez(f"data/{at}.npz", **sample)
     words = ("-m", network(), "--test-model", quantised("dynamic"), "--inputs", "data", "--require", "snr>=15")
-    done = run(*words, "--diagnose")
+    done = call(*words, "--diagnose")
     assert done.code == 1 and "Keep in float, verified: ['b']" in done.out
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bugs import model_with
-from helpers import floats, need, parse, run, save
+from helpers import call, floats, need, parse, save
 
 from checkmodel import check
 
@@ -46,7 +46,7 @@ def test_one_stand_in_compiler_gives_the_pass_its_switch_and_its_ir(standin, nam
 def test_without_a_switch_it_takes_a_second_compiler_and_does_not_guess(standin):
     sound = shutil.copytree(standin, standin.with_name("sound"))
     plant(standin, "convert-krnl-to-llvm wrong")
-    done = run("-m", save(CHAIN), "--ref-backend", "ort", "--test-backend", "onnx-mlir", "--diagnose")
+    done = call("-m", save(CHAIN), "--ref-backend", "ort", "--test-backend", "onnx-mlir", "--diagnose")
     (culprit,) = done.json["diagnosis"]["culprits"]
     assert (culprit["passes"], done.json["diagnosis"]["workaround"]) == ([], None)
     assert "not found" in done.out and "still right after recompose-onnx" in culprit["pass_evidence"]

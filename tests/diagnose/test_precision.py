@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import EXAMPLE, floats, parse, run
+from helpers import EXAMPLE, call, floats, parse
 
 from checkmodel import check
 
@@ -13,7 +13,7 @@ from checkmodel import check
 @pytest.mark.full
 def test_nnpa_gets_a_ranking_and_a_verified_cpu_set():
     words = ("-m", EXAMPLE, "--rtol", 0, "--atol", 0.004)
-    done = run(*words, "-a", "--maccel=NNPA", "--diagnose")
+    done = call(*words, "-a", "--maccel=NNPA", "--diagnose")
     diagnosis = done.json["diagnosis"]
     assert done.code == 1 and (diagnosis["culprits"][0]["kind"], diagnosis["culprits"][0]["flags"]) == (
         "precision-loss",
@@ -24,7 +24,7 @@ def test_nnpa_gets_a_ranking_and_a_verified_cpu_set():
         diagnosis["keep_on_cpu"]
     )
     assert all(0 <= entry["own"] < 0.01 for entry in diagnosis["node_errors"] if entry["operator"] == "Conv")
-    again = run(*words, "-a", f"--maccel=NNPA {diagnosis['workaround']}", "--seed", 5)
+    again = call(*words, "-a", f"--maccel=NNPA {diagnosis['workaround']}", "--seed", 5)
     assert again.code == 0 and set(diagnosis["keep_on_cpu"]) <= set(again.json["test"]["accelerator"]["nodes_off"])
 
 

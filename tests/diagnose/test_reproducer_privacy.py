@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from bugs import BUGS, model_with
-from helpers import floats, parse, run, save
+from helpers import call, floats, parse, save
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
@@ -72,7 +72,7 @@ def test_a_wrong_weight_stays_real_and_every_report_says_so_at_the_top():
     save(GEMM, "a.onnx", weights={"w": W, "v": V})
     save(GEMM, "b.onnx", weights={"w": changed, "v": V})
     np.save("x.npy", X)
-    done = run(
+    done = call(
         "-m", "a.onnx", "--test-model", "b.onnx", "--inputs", "x.npy", "--reproducer", "repro", "--html", "pages"
     )
     held = "the model's own weights (w)"

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 from bugs import AFTER, BEFORE, BUGS, model_with, weights_of
-from helpers import ADD, COMMAND, blamed, floats, parse, run, save, save_data, wait_until
+from helpers import ADD, COMMAND, blamed, call, floats, parse, save, save_data, wait_until
 
 from checkmodel import check
 
@@ -19,7 +19,7 @@ from checkmodel import check
 @pytest.mark.full
 def test_reported_bugs_get_their_pass_nodes_workaround_and_reproducer(name):
     bug, model = BUGS[name], save(model_with(name))
-    done = run("-m", model, "--diagnose", "--reproducer", "repro")
+    done = call("-m", model, "--diagnose", "--reproducer", "repro")
     (culprit,), workaround = done.json["diagnosis"]["culprits"], done.json["diagnosis"]["workaround"]
     assert done.code == bug.exit_code
     assert (set(culprit["nodes"]), culprit["flags"], culprit["level"], culprit["minimal"]) == (
@@ -29,7 +29,7 @@ def test_reported_bugs_get_their_pass_nodes_workaround_and_reproducer(name):
         True,
     )
     assert culprit["kind"] == ("wrong-code" if bug.exit_code == 1 else "build-failure")
-    assert run("-m", model, "-t", f"-O3 {workaround}").code == 0
+    assert call("-m", model, "-t", f"-O3 {workaround}").code == 0
 
     moved = Path(shutil.move(culprit["reproducer"], "moved elsewhere")).absolute()
     model.unlink()
@@ -38,7 +38,7 @@ def test_reported_bugs_get_their_pass_nodes_workaround_and_reproducer(name):
     assert (
         bug.passes[0] in (moved / "README.md").read_text() and "opset_import" in (moved / "model.onnxtext").read_text()
     )
-    assert run("-m", moved, "--golden", moved / "test_data_set_0", "-t", "-O0").code == 0
+    assert call("-m", moved, "--golden", moved / "test_data_set_0", "-t", "-O0").code == 0
 
 
 CHAIN = "(float[2,3] x) => (float[2,3] y) { a = Add(x, x) b = Mul(a, x) c = Neg(b) d = Abs(c) y = Sub(d, x) }"
@@ -58,7 +58,7 @@ def test_a_guilty_reference(name, status, kind):
 @pytest.mark.full
 def test_with_only_a_golden_it_finds_a_side_to_trust_or_says_why_not():
     model = save(model_with("layer-norm"))
-    run("-m", model, "-s", "golden")
+    call("-m", model, "-s", "golden")
     assert blamed(check(model, golden="golden", diagnose=True)) == [(BUGS["layer-norm"].nodes, "wrong-code")]
     x = floats(2, 3)
     wrong = check(save(ADD), golden=save_data("wrong", [x], [x]), diagnose=True)

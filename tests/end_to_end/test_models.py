@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import floats, parse, run, save, save_data
+from helpers import call, floats, parse, save, save_data
 
 from checkmodel import check
 
@@ -98,16 +98,16 @@ def test_a_character_network_against_a_stored_golden():
     state = elman(weights["table"][tokens], weights["w"][0], weights["r"][0], lengths)[1][None].astype(np.float32)
     outputs = [state @ weights["out"], (state @ weights["out"]).argmax(2), state]
     assert (
-        run(
+        call(
             "-m", model, "--golden", save_data("golden", [tokens, lengths], outputs), "--rtol", "1e-3", "--atol", "1e-5"
         ).code
         == 0
     )
-    wrong = run(
+    wrong = call(
         "-m", model, "--golden", save_data("golden", [tokens, lengths], [outputs[0] + 1, outputs[1] + 1, state])
     )
     assert [output["passed"] for output in wrong.json["outputs"]] == [False, False, True]
-    assert run("-m", model, "--trials", 4).code == 0
+    assert call("-m", model, "--trials", 4).code == 0
 
 
 @pytest.mark.parametrize(
@@ -142,9 +142,9 @@ def test_strings_sequences_maps_and_optionals_survive_a_saved_reference():
             same = Identity(o)
         }"""
     )
-    first = run("-m", model)
+    first = call("-m", model)
     assert first.code == 0 and [output["total"] for output in first.json["outputs"]] == [3, 6, 4, 1, 2]
-    assert run("-m", model, "--skip-ref").json["outputs"] == first.json["outputs"]
+    assert call("-m", model, "--skip-ref").json["outputs"] == first.json["outputs"]
 
 
 @pytest.mark.full

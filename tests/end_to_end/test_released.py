@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, cases, codes, outcomes, run
+from helpers import ROOT, call, cases, codes, outcomes
 
 from checkmodel import check
 
@@ -54,7 +54,7 @@ def test_a_thorough_check_draws_the_sets_that_it_drew():
 def test_results_open_whole(release, name):
     unpack(release)
     stored = json.loads(Path(name).read_text())
-    done = run("report", name, "--out", "merged", "--baseline", name)
+    done = call("report", name, "--out", "merged", "--baseline", name)
     is_green = name == "check.json" or (release == SECOND and "cases" in stored)  # those failures were known
     assert done.code == (0 if is_green else 1) and "nothing has changed" in done.out
     assert contains(list(cases("merged").values()), stored.get("cases", [stored]))
@@ -65,31 +65,31 @@ def test_a_suite_ends_as_it_did_also_when_its_old_results_are_rerun():
     before = outcomes(".")
     Path("out").mkdir()
     shutil.copy("results.json", "out")
-    done = run("suite", "suite.yaml", "--out", "out", "--rerun-failed")
+    done = call("suite", "suite.yaml", "--out", "out", "--rerun-failed")
     assert (done.code, outcomes("out")) == (1, before) and "kept" not in done.out
 
 
 def test_known_failures_are_still_known_until_they_grow_and_an_update_names_their_sets():
     unpack(SECOND)
     words = ("suite", "suite.yaml", "--known", "known.json", "--out", "out")
-    assert (run(*words).code, outcomes("out")) == (0, outcomes("."))
-    assert run("report", "out", "--out", "merged", "--baseline", "results.json").out.count("nothing has changed") == 1
+    assert (call(*words).code, outcomes("out")) == (0, outcomes("."))
+    assert call("report", "out", "--out", "merged", "--baseline", "results.json").out.count("nothing has changed") == 1
 
     stored = json.loads(Path("known.json").read_text())
     for name in ("red", "red-thorough"):
         stored["suites"]["stored"]["amd64"][name]["outputs"]["y"]["error"] = 0.2
     Path("known.json").write_text(json.dumps(stored))
-    done = run(*words)
+    done = call(*words)
     assert done.code == 1 and done.out.count("error-grew") == 2
 
-    assert run(*words, "--update-known").code == 0
+    assert call(*words, "--update-known").code == 0
     red = json.loads(Path("known.json").read_text())["suites"]["stored"]["amd64"]["red"]
     assert len(red["outputs"]["y"]["sets"]) == 2
 
 
 def test_a_hunts_known_findings_open():
     unpack(SECOND)
-    done = run("report", "hunt-results.json", "--known", "hunt-known.json", "--out", "merged")
+    done = call("report", "hunt-results.json", "--known", "hunt-known.json", "--out", "merged")
     assert done.code == 0 and [case["known"] for case in cases("merged").values()] == [True] * 4
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
-from helpers import EXAMPLE, need, run, save
+from helpers import EXAMPLE, call, need, save
 
 from checkmodel import check
 from checkmodel.tensors.protos import pb
@@ -20,10 +20,10 @@ def load(path):
 @pytest.mark.parametrize(("name", "convolutions"), [("resnet18", 20), ("resnet50", 53)])
 def test_resnets_on_simulated_nnpa(trained, name, convolutions):
     words = ("-m", trained(name), "-r", "-O0", "-a", "--maccel=NNPA", "--atol", "1e-5")
-    done = run(*words)
+    done = call(*words)
     kinds = {node.name: node.op_type for node in load(trained(name)).graph.node}
     placed = Counter(kinds[node] for node in done.json["test"]["accelerator"]["nodes_on"])
-    assert done.code == 0 and run(*words, "--rtol", "1e-5").code == 1
+    assert done.code == 0 and call(*words, "--rtol", "1e-5").code == 1
     assert [placed[op] for op in ("Conv", "Gemm", "GlobalAveragePool", "MaxPool")] == [convolutions, 1, 1, 0]
 
 
@@ -84,9 +84,9 @@ def test_a_thorough_check_fails_every_planted_fault(trained, name):
 
 def test_a_model_from_the_hub(trained):
     trained("minilm")
-    assert run("-m", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx@main").code == 0
-    assert run("-m", "hf://models/Xenova/all-MiniLM-L6-v2@main/onnx/model.onnx").code == 0
-    run("-m", "hf://Xenova").refuses("hf://owner/repo[@revision]/path")
+    assert call("-m", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx@main").code == 0
+    assert call("-m", "hf://models/Xenova/all-MiniLM-L6-v2@main/onnx/model.onnx").code == 0
+    call("-m", "hf://Xenova").refuses("hf://owner/repo[@revision]/path")
 
 
 @pytest.mark.parametrize("backend", ["c", "iree"])

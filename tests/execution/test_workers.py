@@ -9,6 +9,8 @@ from checkmodel.execution import processes
 from checkmodel.execution.conversation import describe
 from checkmodel.system.background import Background
 
+pytestmark = pytest.mark.cold
+
 LOADER = """
 import os, time
 from pathlib import Path

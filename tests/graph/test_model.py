@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, EXAMPLE, floats, parse, run, save, suite
+from helpers import ADD, EXAMPLE, call, floats, parse, save, suite
 
 from checkmodel import UsageError, check
 from checkmodel.graph import model as model_file
@@ -28,7 +28,7 @@ from checkmodel.graph import model as model_file
 def test_bad_models_get_one_line(contents, named):
     if contents is not None:
         Path("bad.onnx").write_bytes(contents)
-    run("-m", "bad.onnx").refuses("bad.onnx", named)
+    call("-m", "bad.onnx").refuses("bad.onnx", named)
 
 
 def external_model(location):
@@ -44,12 +44,12 @@ def external_model(location):
 
 def test_external_data_is_read_and_is_part_of_the_cache_key():
     model = external_model("w.bin")
-    assert [run("-m", model).json["reference"]["cached"] for _ in range(2)] == [False, True]
+    assert [call("-m", model).json["reference"]["cached"] for _ in range(2)] == [False, True]
     Path("models/w.bin").write_bytes(floats(600, seed=1).tobytes())
-    again = run("-m", model, "-a", "--maccel=NNPA")
+    again = call("-m", model, "-a", "--maccel=NNPA")
     assert (again.code, again.json["reference"]["cached"]) == (0, False)
     Path("models/w.bin").write_bytes(b"short")
-    run("-m", model).refuses("w.bin", "truncated")
+    call("-m", model).refuses("w.bin", "truncated")
 
 
 @pytest.mark.parametrize(
@@ -60,15 +60,15 @@ def test_external_data_must_be_beside_the_model(location, named):
     model = external_model(location)
     Path("secret.bin").write_bytes(bytes(2400))
     Path("models/link.bin").symlink_to("../secret.bin")
-    run("-m", model).refuses(location, named)
+    call("-m", model).refuses(location, named)
 
 
 @pytest.mark.full
 def test_text_models():
     Path("good.onnxtext").write_text(f'<ir_version: 8, opset_import: ["" : 17]>\nmain {ADD}')
-    assert run("-m", "good.onnxtext").code == 0
+    assert call("-m", "good.onnxtext").code == 0
     Path("bad.onnxtext").write_text("main (float[2 x) =>")
-    run("-m", "bad.onnxtext").refuses("bad.onnxtext", "not valid ONNX text")
+    call("-m", "bad.onnxtext").refuses("bad.onnxtext", "not valid ONNX text")
 
 
 def test_an_outline_leaves_large_weights_on_disk_and_loses_nothing():
@@ -119,4 +119,4 @@ def test_onnx_runtimes_own_format_is_named():
     settings = onnxruntime.SessionOptions()
     settings.optimized_model_filepath = "model.ort"
     onnxruntime.InferenceSession(save(ADD), settings)
-    run("-m", "model.ort").refuses("model.ort", ".ort format", ".onnx file")
+    call("-m", "model.ort").refuses("model.ort", ".ort format", ".onnx file")

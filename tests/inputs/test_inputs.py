@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, floats, parse, run, save, save_data, saved
+from helpers import ADD, call, floats, parse, save, save_data, saved
 
 from checkmodel import UsageError, check
 
@@ -188,7 +188,7 @@ def test_every_way_to_give_inputs():
         ["--load-ref", theirs],
         ["--load-ref-from-numpy", "make.py"],
     ):
-        assert run("-m", model, *words).code == 0
+        assert call("-m", model, *words).code == 0
         assert np.array_equal(saved("output_0"), x + 1)
 
 
@@ -198,5 +198,5 @@ def test_pickles_are_never_loaded():
             return os.mkdir, ("unpickled",)
 
     np.savez("bomb.npz", x=np.array([Bomb()], object))
-    run("-m", save(ADD), "--inputs", "bomb.npz").refuses("bomb.npz", "pickled")
+    call("-m", save(ADD), "--inputs", "bomb.npz").refuses("bomb.npz", "pickled")
     assert not Path("unpickled").exists()

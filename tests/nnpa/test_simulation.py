@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import EXAMPLE, floats, parse, run, saved
+from helpers import EXAMPLE, call, floats, parse, saved
 
 from checkmodel import UsageError, check
 from checkmodel.nnpa import dlfloat16
@@ -126,7 +126,7 @@ def test_nodes_in_bodies_and_functions_are_placed():
 
 
 def test_an_older_machine_is_inconclusive():
-    done = run("-m", EXAMPLE, "-a", "--maccel=NNPA --march=z15")
+    done = call("-m", EXAMPLE, "-a", "--maccel=NNPA --march=z15")
     assert done.code == 4 and "march-ignored" in done.warnings
 
 

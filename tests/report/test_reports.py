@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 import xmlschema
 from bugs import model_with
-from helpers import ADD, need, run, save
+from helpers import ADD, call, need, save
 from junitparser import JUnitXml
 
 JENKINS_POLICY = "sandbox allow-same-origin; default-src 'none'; img-src 'self'; style-src 'self';"
@@ -34,7 +34,7 @@ def mixed_suite():
     Path("broken.onnx").write_text("no model")
     entries = ["model.onnx", {"model": "model.onnx", "name": NASTY, "skip": NASTY}, "broken.onnx", "bug.v1.onnx"]
     Path("suite.yaml").write_text(json.dumps({"cases": entries}))
-    done = run("suite", "suite.yaml", "--diagnose")
+    done = call("suite", "suite.yaml", "--diagnose")
     assert done.code == 1 and "\x1b" not in done.out
     return Path("check-results")
 
@@ -63,7 +63,7 @@ def test_junit_follows_the_schema_of_jenkinss_plug_in(mixed_suite, kept):
             member = next(name for name in archive.getnames() if name.endswith("/junit-10.xsd"))
             (folder / "junit.xsd").write_bytes(archive.extractfile(member).read())
 
-    run("-m", "bug.v1.onnx", "--junit", "single.xml")
+    call("-m", "bug.v1.onnx", "--junit", "single.xml")
     schema = xmlschema.XMLSchema(kept("junit-schema", fetch) / "junit.xsd")
     for path in (mixed_suite / "junit.xml", "single.xml"):
         schema.validate(str(path))

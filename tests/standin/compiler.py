@@ -15,9 +15,6 @@ import sys
 import time
 from pathlib import Path
 
-from checkmodel.graph import model as model_file
-from checkmodel.graph.signature import signature_of
-
 TYPE_NAMES = {1: "f32", 5: "i16", 10: "f16", 11: "f64", 7: "i64", 8: "string", 9: "i1"}
 FORMULAS = {
     "Add": "a + b",
@@ -71,6 +68,9 @@ def read_model(path):
             for out, op, operands in re.findall(r'(%\d+) = "\w+\.(\w+)"\((.*?)\)', text)
         ]
         return inputs, [(nodes[-1][2], 1, inputs[0][2])], nodes, {}
+    from checkmodel.graph import model as model_file  # slow, and many calls need no model
+    from checkmodel.graph.signature import signature_of
+
     model = model_file.load(path, path.parent)
     graph = model.proto.graph
     inputs, outputs = (

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import ADD, cases, outcomes, run, save, suite
+from helpers import ADD, call, cases, outcomes, save, suite
 
 from checkmodel.suite.results.known import Known, KnownFile
 from checkmodel.system import host
@@ -76,7 +76,7 @@ def test_each_kind_of_news_is_red_and_a_baseline_shows_the_same():
         assert done.code == 1 and changes("known_changes") == {kind: kind}, done.out
         assert kind in done.out and kind in Path("check-results/index.html").read_text()
         assert any(word in Path("check-results/junit.xml").read_text() for word in ("<failure", "<error"))
-        assert run("report", "check-results", *KNOWN, "--baseline", "before", "--out", "merged").code == 1
+        assert call("report", "check-results", *KNOWN, "--baseline", "before", "--out", "merged").code == 1
         assert changes("changes", "merged") == changes("known_changes", "merged") == {kind: kind}
     assert job(before | {"new": "wrong"}, *KNOWN).code == 1
 
@@ -148,7 +148,7 @@ def test_an_update_leaves_out_old_results_that_a_rerun_only_carries():
     job({"a": "right", "b": "right"}, *KNOWN, "--update-known", "--rerun-failed", "--out", "old", "-k", "b")
     assert [entry["outcome"] for entry in recorded().values()] == ["pass", "pass"]
     job({"a": "right", "b": "right"}, "-k", "b")
-    run("report", "check-results", "--baseline", "old", "--out", "merged")
+    call("report", "check-results", "--baseline", "old", "--out", "merged")
     assert changes("changes", "merged") == {}
 
 
@@ -175,7 +175,7 @@ def test_another_architectures_failures_excuse_nothing_and_are_kept():
     Path("known.json").write_text(Path("known.json").read_text().replace(host.arch(), "elsewhere"))
     done = job({"a": "wrong"}, *KNOWN)
     assert done.code == 1 and "every failure there is new" in done.out
-    assert run("report", "check-results", *KNOWN, "--update-known", "--out", "merged").code == 0
+    assert call("report", "check-results", *KNOWN, "--update-known", "--out", "merged").code == 0
     assert json.loads(Path("known.json").read_text())["suites"]["suite"].keys() == {"elsewhere", host.arch()}
 
 

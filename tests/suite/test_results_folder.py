@@ -6,13 +6,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ADD, COMMAND, outcomes, run, save, suite
+from helpers import ADD, COMMAND, call, outcomes, save, suite
 
 
 def is_green(folder):
     pages = 'failures="0" errors="0"' in Path(folder, "junit.xml").read_text()
     assert pages == ('<header class="good">' in Path(folder, "index.html").read_text())
-    assert pages == (run("report", folder, "--out", "scratch").code == 0)
+    assert pages == (call("report", folder, "--out", "scratch").code == 0)
     return pages
 
 
@@ -47,8 +47,8 @@ def test_listing_touches_nothing():
 
 def test_a_merge_that_fails():
     shutil.copytree("check-results", "merged")
-    assert run("report", "check-results", "lost", "--out", "merged").code == 2 and not is_green("merged")
-    assert run("report", "merged/results.json.checkmodel-earlier", "--out", "merged").code == 0 and is_green("merged")
+    assert call("report", "check-results", "lost", "--out", "merged").code == 2 and not is_green("merged")
+    assert call("report", "merged/results.json.checkmodel-earlier", "--out", "merged").code == 0 and is_green("merged")
 
 
 @pytest.mark.parametrize(
@@ -57,14 +57,14 @@ def test_a_merge_that_fails():
 )
 def test_a_merge_never_replaces_what_it_reads(words):
     shutil.copytree("check-results", "copy")
-    run("report", *words, "--out", "check-results").refuses("--baselin" if "--baselin" in words else "results.json")
+    call("report", *words, "--out", "check-results").refuses("--baselin" if "--baselin" in words else "results.json")
     assert Path("check-results/results.json").read_bytes() == Path("copy/results.json").read_bytes()
 
 
 @pytest.mark.parametrize("name", ["results.json", "junit.xml", "index.html", "checkmodel.css"])
 def test_a_foreign_file_among_our_reports_stays(name):
     Path("check-results", name).write_text("mine")
-    run("suite", "suite.yaml").refuses(f"check-results/{name}", "did not write")
+    call("suite", "suite.yaml").refuses(f"check-results/{name}", "did not write")
     assert Path("check-results", name).read_text() == "mine"
     assert '<header class="good">' not in Path("check-results/index.html").read_text()
 
@@ -85,9 +85,9 @@ def test_what_the_cases_write_is_settled_before_any_runs(text, named):
 
 
 def test_the_known_file_is_no_report_and_no_other_json_is_a_known_file():
-    run("suite", "suite.yaml", "--out", "new", "--known", "new/results.json", "--update-known").refuses("new/results")
+    call("suite", "suite.yaml", "--out", "new", "--known", "new/results.json", "--update-known").refuses("new/results")
     Path("k.json").write_text(text := '{"format": 1, "suites": {}, "owner": "me"}')
-    run("suite", "suite.yaml", "--known", "k.json", "--update-known").refuses("k.json", "owner")
+    call("suite", "suite.yaml", "--known", "k.json", "--update-known").refuses("k.json", "owner")
     assert Path("k.json").read_text() == text
 
 
@@ -97,9 +97,9 @@ def test_shards_that_share_a_folder_lose_nothing():
     started = [subprocess.Popen([*COMMAND, "suite", "suite.yaml", "--shard", shard]) for shard in ("1/2", "2/2")]
     assert [process.wait() for process in started] == [0, 0]
     merge = ("report", *Path("check-results").glob("results.shard-*.json"), "--out", "merged")
-    assert run(*merge).code == 0 and sorted(outcomes("merged")) == list("abcdef")
-    assert run("suite", "suite.yaml", "--shard", "1/2", "--typo").code == 2 and run(*merge).code == 1
+    assert call(*merge).code == 0 and sorted(outcomes("merged")) == list("abcdef")
+    assert call("suite", "suite.yaml", "--shard", "1/2", "--typo").code == 2 and call(*merge).code == 1
     for shard in ("2/2", "1/2"):
-        again = run("suite", "suite.yaml", "--shard", shard, "--rerun-failed")
+        again = call("suite", "suite.yaml", "--shard", shard, "--rerun-failed")
         assert f"kept from the earlier run: {len(outcomes())} case" in again.out
-    assert run(*merge).code == 0
+    assert call(*merge).code == 0

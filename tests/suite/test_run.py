@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from bugs import model_with
-from helpers import ADD, COMMAND, ENDLESS, FAR, cases, marked_processes, outcomes, run, save, suite
+from helpers import ADD, COMMAND, ENDLESS, FAR, call, cases, marked_processes, outcomes, run, save, suite
 
 
 def test_a_matrix_shares_its_reference_even_without_the_cache():
@@ -67,15 +67,15 @@ def test_shards_are_complete_and_stable_and_k_selects():
     for number in range(30):
         save(ADD, f"m{number}.onnx")
     everything = suite("cases: [{model: '*.onnx', test: [-O1, -O2]}]", "--list").out.splitlines()
-    shards = [run("suite", "suite.yaml", "--list", "--shard", f"{index}/3").out.splitlines() for index in (1, 2, 3)]
+    shards = [call("suite", "suite.yaml", "--list", "--shard", f"{index}/3").out.splitlines() for index in (1, 2, 3)]
     assert sorted(name for shard in shards for name in shard) == sorted(everything) and all(shards)
     save(ADD, "a-new-one.onnx")
     assert [
-        name for name in run("suite", "suite.yaml", "--list", "--shard", "2/3").out.splitlines() if "new" not in name
+        name for name in call("suite", "suite.yaml", "--list", "--shard", "2/3").out.splitlines() if "new" not in name
     ] == shards[1]
-    assert run("suite", "suite.yaml", "--list", "-k", "m7.onnx [-O2]").out == "m7.onnx [-O2]\n"
-    run("suite", "suite.yaml", "-k", "nothing").refuses("-k nothing")
-    run("suite", "suite.yaml", "--shard", "0/3").refuses("--shard")
+    assert call("suite", "suite.yaml", "--list", "-k", "m7.onnx [-O2]").out == "m7.onnx [-O2]\n"
+    call("suite", "suite.yaml", "-k", "nothing").refuses("-k nothing")
+    call("suite", "suite.yaml", "--shard", "0/3").refuses("--shard")
 
 
 @pytest.mark.full
@@ -88,7 +88,7 @@ def test_failures_are_diagnosed_as_they_occur_and_only_they_are_rerun():
         "check-results/reproducers/bad-onnx"
     )
     shutil.copy("good.onnx", "bad.onnx")
-    again = run("suite", "suite.yaml", "--rerun-failed")
+    again = call("suite", "suite.yaml", "--rerun-failed")
     assert (
         again.code == 0
         and "good.onnx" not in again.out
@@ -144,7 +144,7 @@ def test_an_interrupted_run_keeps_what_it_has_and_is_not_green(number):
     assert process.returncode != 0 and list(cases()) == ["a.onnx"] * (number == signal.SIGTERM)
     assert "b.onnx" in json.loads(Path("check-results/results.json").read_text())["runs"][0]["not_run"]
     assert 'errors="1"' in Path("check-results/junit.xml").read_text()
-    assert run("report", "check-results", "--out", "merged").code == 1
+    assert call("report", "check-results", "--out", "merged").code == 1
 
 
 @pytest.mark.full
@@ -195,6 +195,6 @@ def test_a_suite_that_compares_nothing_is_red_but_one_shard_may():
     assert done.code == 1 and "compared nothing" in done.out
     for more, code in (("", 1), (", model.onnx", 0)):
         assert [suite(f"cases: [{idle}{more}]", "--shard", f"{n}/2", "--out", f"s{n}").code for n in (1, 2)] == [0, 0]
-        assert run("report", "s1", "s2", "--out", "merged").code == code
+        assert call("report", "s1", "s2", "--out", "merged").code == code
     assert suite("cases: [model.onnx, {model: model.onnx, backend: c, test: --target=s390x, skip: later}]").code == 0
-    assert "no result from s390x" in run("report", "check-results", "--out", "merged", "--require-arch", "s390x").out
+    assert "no result from s390x" in call("report", "check-results", "--out", "merged", "--require-arch", "s390x").out

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, ROOT, cases, floats, outcomes, run, save, save_data, suite
+from helpers import ADD, ROOT, call, cases, floats, outcomes, save, save_data, suite
 
 
 def test_folders_in_onnxs_layout_check_every_data_set():
@@ -20,7 +20,7 @@ def test_folders_in_onnxs_layout_check_every_data_set():
 
 @pytest.mark.full
 def test_all_of_onnxs_operator_cases_run_and_are_counted_apart():
-    assert run("suite", ROOT / "configs/operators.yaml", "-l", "error").code == 1
+    assert call("suite", ROOT / "configs/operators.yaml", "-l", "error").code == 1
     found = outcomes()
     assert len(found) > 2000 and list(found.values()).count("passed") > 1700
     assert {found[name] for name in ("test_add", "test_identity_sequence", "test_cast_FLOAT_to_BFLOAT16")} <= {

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import floats, run
+from helpers import call, floats
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -126,12 +126,12 @@ def test_compare_takes_two_folders_of_samples():
         Path(side).mkdir()
         for number in range(10):
             np.savez(f"{side}/{number}.npz", y=floats(1, 8, seed=number) * (-1 if (side, number) == ("b", 7) else 1))
-    done = run("compare", "a", "b", "--require", "top1>=0.9")
+    done = call("compare", "a", "b", "--require", "top1>=0.9")
     assert (done.code, done.json["measures"][0]["value"], done.json["samples"]["failed"]) == (0, 0.9, 1)
-    assert "the worst being 7.npz" in done.out and run("compare", "a", "b").code == 1
-    assert "vacuous" in run("compare", "a", "b", "--require", "top1>=0").warnings
+    assert "the worst being 7.npz" in done.out and call("compare", "a", "b").code == 1
+    assert "vacuous" in call("compare", "a", "b", "--require", "top1>=0").warnings
     Path("b/3.npz").unlink()
-    run("compare", "a", "b", "--require", "top1>=0.9").refuses("3.npz")
+    call("compare", "a", "b", "--require", "top1>=0.9").refuses("3.npz")
 
 
 def test_a_measure_of_classes_does_not_fall_on_what_it_cannot_see():

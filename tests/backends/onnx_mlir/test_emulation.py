@@ -9,7 +9,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, ROOT, blamed, cases, codes, expanded, floats, marked_processes, parse, run, save, script, suite
+from helpers import (
+    ADD,
+    ROOT,
+    blamed,
+    call,
+    cases,
+    codes,
+    expanded,
+    floats,
+    marked_processes,
+    parse,
+    save,
+    script,
+    suite,
+)
 
 from checkmodel import check
 from checkmodel.nnpa import dlfloat16
@@ -64,13 +78,13 @@ def test_a_constant_that_cannot_be_swapped_is_refused(flag):
 
 
 def test_the_headline_command_runs_the_compilers_code_and_every_report_says_so():
-    done = run("-m", chain(), "-r", "-O0", "-a", "--maccel=NNPA", "--html", "page", "--junit", "junit.xml")
+    done = call("-m", chain(), "-r", "-O0", "-a", "--maccel=NNPA", "--html", "page", "--junit", "junit.xml")
     test = done.json["test"]
     assert (done.code, test["backend"], test["arch"]) == (0, "onnx-mlir", "s390x")
     assert test["emulated"] and test["simulated"] and 1e-4 < done.json["outputs"][0]["max_abs"] < 0.05
     for text in (done.out, Path("page/index.html").read_text(), Path("junit.xml").read_text()):
         assert "NNPA emulation: 3 of 5 nodes" in text
-    assert run("-m", "model.onnx", "-a=--maccel=NNPA", "--fail-on", "simulated").code == 4
+    assert call("-m", "model.onnx", "-a=--maccel=NNPA", "--fail-on", "simulated").code == 4
     assert check(save(ADD.replace("Add", "Sub")), extra="--maccel=NNPA").status == "inconclusive"
 
 
@@ -83,7 +97,7 @@ def test_a_device_that_gets_no_call_is_inconclusive_whatever_was_placed():
 
 
 def test_a_processor_that_llvm_would_ignore_is_refused_and_a_wrapper_may_have_any_name(standin):
-    run("-m", chain(), "-t=--mcpu=pwr99").refuses("pwr99")
+    call("-m", chain(), "-t=--mcpu=pwr99").refuses("pwr99")
     wrapper = script("zdlc", f'exec {standin}/bin/onnx-mlir "$@"')
     assert check("model.onnx", extra="--maccel=NNPA", test_compiler=wrapper).test.emulated
 
@@ -216,7 +230,7 @@ def test_a_guest_that_misbehaves_is_a_result_and_leaves_nothing_behind(statement
 
 
 def test_a_fault_of_two_nodes_is_wrong_code_and_its_reproducer_passes_once_it_is_mended():
-    done = run("-m", chain(), "-a=--maccel=NNPA --standin-chained", "--atol", "1e-9", "--rtol", 0, "--diagnose")
+    done = call("-m", chain(), "-a=--maccel=NNPA --standin-chained", "--atol", "1e-9", "--rtol", 0, "--diagnose")
     (culprit,) = done.json["diagnosis"]["culprits"]
     assert (culprit["kind"], culprit["nodes"]) == ("wrong-code", ["b", "c"])
     assert culprit["flags"] == ["--maccel=NNPA", "--standin-chained"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ADD, blamed, codes, compiles, floats, parse, run, save, script
+from helpers import ADD, blamed, call, codes, compiles, floats, parse, save, script
 
 from checkmodel import UsageError, check
 from checkmodel.backends import registry
@@ -26,15 +26,15 @@ MLIR = """func.func @main_graph(%arg0: tensor<?x3xf32>, %arg1: tensor<?x3xf32>) 
 
 @pytest.mark.full
 def test_auto_finds_it_through_the_variable_or_the_path(standin, monkeypatch):
-    done = run("-m", save(ADD), "-t=-O3 --standin-warn")
+    done = call("-m", save(ADD), "-t=-O3 --standin-warn")
     assert (done.code, done.json["test"]["backend"], done.warnings) == (0, "onnx-mlir", {"compiler-warning", "no-simd"})
-    assert "uneasy" in run("-m", "model.onnx", "-t=-O3 --standin-warn").out and compiles(standin) == 2
+    assert "uneasy" in call("-m", "model.onnx", "-t=-O3 --standin-warn").out and compiles(standin) == 2
     monkeypatch.setenv("PATH", f"{standin / 'bin'}:{os.environ['PATH']}")
     monkeypatch.setenv("ONNX_MLIR_HOME", "/nowhere")
-    run("-m", "model.onnx").refuses("ONNX_MLIR_HOME=/nowhere")
-    run("-m", "model.onnx", "-a=--maccel=NNPA").refuses("ONNX_MLIR_HOME=/nowhere")
+    call("-m", "model.onnx").refuses("ONNX_MLIR_HOME=/nowhere")
+    call("-m", "model.onnx", "-a=--maccel=NNPA").refuses("ONNX_MLIR_HOME=/nowhere")
     monkeypatch.delenv("ONNX_MLIR_HOME")
-    assert run("-m", "model.onnx").json["test"]["backend"] == "onnx-mlir"
+    assert call("-m", "model.onnx").json["test"]["backend"] == "onnx-mlir"
 
 
 def test_strings_booleans_dynamic_shapes_stored_constants_and_awkward_files():
@@ -61,23 +61,23 @@ def test_mlir_models_get_their_signature_from_the_library(standin):
     assert check("add.mlir", ref="--standin-compile=error").status == "reference-failed"
     culprit = check("add.mlir", test="-O2 --standin-wrong=Add", diagnose=True, reproducer="repro").diagnosis.culprits[0]
     assert culprit.flags == ["--standin-wrong=Add"] and Path(culprit.reproducer, "model.mlir").exists()
-    run("-m", "add.mlir", "--backend", "ort").refuses("add.mlir", "only the onnx-mlir backend")
+    call("-m", "add.mlir", "--backend", "ort").refuses("add.mlir", "only the onnx-mlir backend")
 
 
 @pytest.mark.full
 def test_flags_that_make_no_library_fail_and_unknown_ones_are_errors():
-    done = run("-m", save(ADD), "-t=--EmitObj")
+    done = call("-m", save(ADD), "-t=--EmitObj")
     assert done.code == 3 and "no library" in done.out
-    run("-m", "model.onnx", "-t=--fastest").refuses("--fastest")
+    call("-m", "model.onnx", "-t=--fastest").refuses("--fastest")
 
 
 @pytest.mark.full
 def test_nnpa_without_the_cross_tools(without_qemu):
-    simulated = run("-m", save(ADD), "-a=--maccel=NNPA")
+    simulated = call("-m", save(ADD), "-a=--maccel=NNPA")
     assert [simulated.json[side]["backend"] for side in ("reference", "test")] == ["ort", "ort"]
     assert "simulated" in simulated.warnings and not simulated.json["test"]["emulated"]
     assert "To run onnx-mlir's own code, run apt-get install gcc-s390x-linux-gnu" in simulated.out
-    real = run("-m", "model.onnx", "-a=--maccel=NNPA", "--backend", "onnx-mlir")
+    real = call("-m", "model.onnx", "-a=--maccel=NNPA", "--backend", "onnx-mlir")
     assert real.code == 3 and real.json["test"]["accelerator"]["nodes_on"] == ["y"] and "march-assumed" in real.warnings
     assert not real.json["failure"]["unsupported"]
     assert real.json["failure"]["message"].startswith("these flags make code for s390x") and "collect2" not in real.out

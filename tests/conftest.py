@@ -14,7 +14,6 @@ from checkmodel.backends import cross, registry
 from checkmodel.system.files import locked
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-os.environ["OPENBLAS_THREAD_TIMEOUT"] = "4"  # or each new process spins on a core that another test needs
 REAL_ONNX_MLIR = os.environ.get("ONNX_MLIR_HOME")
 
 settings.register_profile(

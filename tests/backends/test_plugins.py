@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from helpers import ADD, EXAMPLE, ROOT, call, cases, save, suite
+from helpers import ADD, EXAMPLE, ROOT, cases, run, save, suite
 
 from checkmodel import Device, NumberFormat, UsageError, check
 
@@ -70,10 +70,10 @@ def test_the_plug_in_of_the_manual(install_plugin):
     code, table = (re.search(rf"```{language}\n(.*?)```", manual, re.DOTALL)[1] for language in ("python", "toml"))
     name, target = re.search(r'"checkmodel.backends"\]\n(\S+) = "(.*)"', table).groups()
     install_plugin(name, target, code)
-    assert name in call("backends").out
+    assert name in run("backends").out
     words = ("-m", EXAMPLE, "--ref-backend", "ort", "--test-backend", name)
-    assert call(*words).code == 0 and call(*words, "--rtol", 1e-6, "--atol", 0).code == 1
-    call(*words, "-t=-O3").refuses("-O3")
+    assert run(*words).code == 0 and run(*words, "--rtol", 1e-6, "--atol", 0).code == 1
+    run(*words, "-t=-O3").refuses("-O3")
 
 
 @pytest.mark.parametrize("how", ["raise", "exit"])
@@ -95,8 +95,8 @@ def test_none_of_that_hangs_a_suite(faulty):
 
 def test_one_that_exits_when_it_is_imported(install_plugin):
     install_plugin("broken", "broken:Broken", "raise SystemExit(0)")
-    call("-m", save(ADD), "--backend", "broken").refuses("did not load", "SystemExit")
-    assert "did not load" in call("backends").out
+    run("-m", save(ADD), "--backend", "broken").refuses("did not load", "SystemExit")
+    assert "did not load" in run("backends").out
 
 
 def test_an_edited_plug_in_does_not_get_its_old_builds(half_device, install_plugin):
@@ -125,7 +125,7 @@ def test_nonsense_is_its_own_sides_failure_too_and_is_never_unsupported(faulty):
 
 
 def test_what_one_prints_stays_out_of_the_json(faulty):
-    assert json.loads(call("-m", faulty, "--backend", "faulty", "--json", "-").out)["status"] == "pass"
+    assert json.loads(run("-m", faulty, "--backend", "faulty", "--json", "-").out)["status"] == "pass"
 
 
 def test_a_devices_format_has_an_epsilon_or_is_refused(faulty):

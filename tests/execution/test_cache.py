@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import ADD, ROOT, call, codes, compiles, save, script
+from helpers import ADD, ROOT, codes, compiles, run, save, script
 
 from checkmodel import check
 from checkmodel.execution import own_code
@@ -53,10 +53,10 @@ def test_each_side_can_keep_its_builds_in_a_folder_of_its_own(standin):
     Path("mine").mkdir()
     Path("mine/model.so").write_text("from CheckONNXModel.py")
     words = ("--cache-ref-model", "mine", "--cache-test-model", "other", "--no-cache")
-    assert [call("-m", save(ADD), *words).json["test"]["cached"] for _ in range(2)] == [False, True]
+    assert [run("-m", save(ADD), *words).json["test"]["cached"] for _ in range(2)] == [False, True]
     assert compiles(standin) == 2 and not Path("cache").exists() and Path("mine/model.so").exists()
-    assert call("-m", "model.onnx", *words, "-t=--standin-wrong=Add").code == 1
-    assert "option-unused" in call("-m", "model.onnx", *words, "--backend", "ort").warnings
+    assert run("-m", "model.onnx", *words, "-t=--standin-wrong=Add").code == 1
+    assert "option-unused" in run("-m", "model.onnx", *words, "--backend", "ort").warnings
 
 
 @pytest.mark.full
@@ -67,7 +67,7 @@ def test_the_cache_is_bounded_and_clears_only_its_own(monkeypatch):
     assert 80_000 < sum(path.stat().st_size for path in Path("cache").rglob("*") if path.is_file()) <= 300 * 1024
     assert check(model, seed=5, backend="ort").reference.cached
     Path("cache/notes.txt").write_text("mine")
-    assert "of at most 300 KiB" in call("cache").out and call("cache", "--clear").code == 0
+    assert "of at most 300 KiB" in run("cache").out and run("cache", "--clear").code == 0
     assert [path.name for path in Path("cache").rglob("*") if path.is_file()] == ["notes.txt"]
 
 
@@ -126,7 +126,7 @@ def test_only_an_edit_to_the_code_that_made_an_entry_misses_it(standin):
     words = ("-m", save(ADD), "--ref-backend", "ort", "--test-backend", "onnx-mlir")
 
     def cached():
-        done = call(*words)
+        done = run(*words)
         assert done.code == 0
         return done.json["reference"]["cached"], done.json["test"]["cached"]
 

@@ -4,7 +4,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import ADD, blamed, call, save
+from helpers import ADD, blamed, run, save
 
 from checkmodel import check
 from checkmodel.execution.timing import speedup_of, timing_of
@@ -19,7 +19,7 @@ def on_run(number, statement):
 def test_both_sides_are_timed_every_time_and_the_speed_up_follows_from_their_medians():
     save(ADD)
     for _ in range(2):  # the second could have come from the cache
-        done = call("-m", "model.onnx", "-n", 7, "-w", 2)
+        done = run("-m", "model.onnx", "-n", 7, "-w", 2)
         reference, test = (done.json[side]["timing"] for side in ("reference", "test"))
         assert done.code == 0 and reference["runs"] == test["runs"] == 7 and "times as fast" in done.out
         assert done.json["speedup"]["median"] == pytest.approx(reference["run"] / test["run"])

@@ -24,6 +24,7 @@ FORMULAS = {
     "Relu": "a > 0 ? a : 0",
     "Abs": "a > 0 ? a : -a",
 }
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # starting them is much of its time
 IS_OLD = os.environ.get("STANDIN_RELEASE") == "0.4.3"
 CONFIG_FLAG = "nnpa-load-device-placement-file" if IS_OLD else "config-file"
 KNOWN = (

@@ -160,7 +160,7 @@ def test_a_hunt_runs_on_the_workers_and_its_reproducers_come_home(planted, clust
 
 
 FREEZING = """
-import os, pathlib, signal
+import os, pathlib, signal, sys
 from planted import Planted
 
 class Freezing(Planted):
@@ -169,12 +169,13 @@ class Freezing(Planted):
     def configure(self, model):
         super().configure(model)
         # The first Dask worker to get here stops. In a hunt, that is this process's parent.
-        if "MARKER" in os.environ:
+        job = "hunt" if sys.argv[0].endswith("start_worker.py") else "suite"
+        if "MARKER" in os.environ and job == pathlib.Path("job").read_text():
             try:
                 pathlib.Path("frozen").mkdir()
             except FileExistsError:
                 return
-            os.kill(os.getppid() if "hunt" in pathlib.Path("job").read_text() else os.getpid(), signal.SIGSTOP)
+            os.kill(os.getppid() if job == "hunt" else os.getpid(), signal.SIGSTOP)
 """
 
 

@@ -139,3 +139,13 @@ def test_an_interrupt_closes_it(children):
     wait_until(lambda: not children())
     with pytest.raises(UsageError, match="closed"):
         session.check()
+
+
+def test_run_refuses_a_reference_that_is_stored_and_takes_one_that_computes():
+    sample = {"x": floats(2, 3, seed=9)}
+    check(save(ADD), save_ref="stored")
+    for settings in ({"golden": "stored"}, {"skip_ref": True, "save_ref": "stored"}):
+        with Session("model.onnx", **settings) as session, pytest.raises(UsageError, match="stored"):
+            session.run(sample)
+    with Session("model.onnx", golden=lambda x: 2 * x) as session:
+        np.testing.assert_array_equal(session.run(sample)[0]["y"], 2 * sample["x"])

@@ -72,6 +72,9 @@ class Session:
         """The reference's and the test's outputs for one sample, by name. A side that fails raises CheckFailed."""
         if inputs is None:
             raise UsageError("run needs a sample: a dict or a list of arrays, or a path")
+        golden = self._settings.get("golden")
+        if self._settings.get("skip_ref") or not (golden is None or callable(golden)):
+            raise UsageError("run needs a reference that computes, and this Session's outputs are stored; use `check`")
         settings = {field: value for field, value in self._settings.items() if field in _RUN_FIELDS}
         with self._in_use(), scratch_place() as scratch:
             result, _, evidence, _ = self._checker.check(case_of(settings | {"inputs": inputs}), scratch)

@@ -64,6 +64,8 @@ def suite(arguments: Sequence[str]) -> int:
 
         show(total)
         summary = run.run(on_record)
+        if summary.is_finished:
+            command.folder.remove_other_splits()
         progress("suite", "")
         progress.say("", sys.stdout)
         for record in run.carried:

@@ -13,7 +13,7 @@ from checkmodel.checking.sides.other_model import inputs_for_test, paired_output
 from checkmodel.checking.sources.samples import SampleSource
 from checkmodel.checking.trials import Trial
 from checkmodel.diagnose.experiments.candidates import Build, Candidate
-from checkmodel.execution.requests import Outcome
+from checkmodel.execution.requests import Outcome, as_of_run
 from checkmodel.tolerance.usual import Usual, usual_rules
 
 
@@ -72,12 +72,6 @@ def narrow_device_of(backend: Backend | None) -> Device | None:
     """Its device, if that computes in a narrower number format than the model's."""
     device = backend.describe_device() if backend else None
     return device if device and device.number_format else None
-
-
-def as_of_run(outcome: Outcome, run: int) -> Outcome:
-    """With each input set's latest outputs up to that run of it."""
-    latest = {later.trial: later.outputs for later in outcome.later if later.run <= run}
-    return replace(outcome, outputs=[latest.get(trial, first) for trial, first in enumerate(outcome.outputs)], later=[])
 
 
 def reference_is_suspect(evidence: Evidence) -> bool:

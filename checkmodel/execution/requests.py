@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from checkmodel.backends.api import Backend, Reading
@@ -71,3 +71,9 @@ class Outcome:
     later: list[LaterRun] = field(default_factory=list)
     timing: Timing | None = None
     precision: dict[str, str] = field(default_factory=dict)
+
+
+def as_of_run(outcome: Outcome, run: int) -> Outcome:
+    """With each input set's latest outputs up to that run of it."""
+    latest = {later.trial: later.outputs for later in outcome.later if later.run <= run}
+    return replace(outcome, outputs=[latest.get(trial, first) for trial, first in enumerate(outcome.outputs)], later=[])

@@ -46,8 +46,11 @@ class Report(NamedTuple):
 
     @property
     def outputs(self) -> list[Output]:
-        paths = [self.path, self.path.with_name(STYLESHEET)] if self.kind == "html" else [self.path]
-        return [] if self.is_printed else [Output(self.option, path, recognition.is_report) for path in paths]
+        if self.is_printed:
+            return []
+        paths = [self.path] if is_stream(self.path) else [self.path, earlier_of(self.path)]
+        paths += [self.path.with_name(STYLESHEET)] if self.kind == "html" else []
+        return [Output(self.option, path, recognition.is_report) for path in paths]
 
     def write(self, content: Content, privacy: Privacy) -> None:
         require_writable(self.outputs)  # a file may have appeared during the run
@@ -72,7 +75,8 @@ class Reports:
     """Those of one command, in the order in which they are written. `inputs` are the paths that it reads."""
 
     def __init__(self, reports: Iterable[Report], inputs: Iterable[Path] = ()) -> None:
-        self._reports, self._inputs = list(reports), list(inputs)
+        self._reports = list(reports)
+        self._inputs = [path for path in inputs if not path.name.endswith(_EARLIER)]  # reading one restores it
         self.outputs = [output for report in self._reports for output in report.outputs]
 
     def write(self, content: Content, privacy: Privacy) -> None:
@@ -90,7 +94,7 @@ class Reports:
         """
         for report in self._reports:
             with contextlib.suppress(UsageError, OSError):
-                require_writable(report.outputs[:1], self._inputs)
+                require_writable([own for own in report.outputs if own.path.name != STYLESHEET], self._inputs)
                 is_there = not report.is_printed and report.path.is_file() and not is_stream(report.path)
                 if is_there and recognition.holds_results(report.path):
                     _set_aside(report.path)

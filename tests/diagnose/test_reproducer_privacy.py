@@ -1,5 +1,6 @@
 """What a reproducer holds of the user's weights, samples and annotations."""
 
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -179,3 +180,19 @@ def test_the_ir_around_the_pass_is_still_given_beside_drawn_values(standin):
     culprit = reproduced(model, ref_backend="ort", test_backend="onnx-mlir", inputs={"x": X})
     assert culprit.private_data == holders(X) == []
     assert ".Neg" in Path("repro/1/before.mlir").read_text() and ".Neg" not in Path("repro/1/after.mlir").read_text()
+
+
+def test_inputs_that_the_constant_form_builds_in_are_drawn_whatever_their_type():
+    text = "(int64[4] ids, float[1] pay) => (float[4] y) { n = Neg(ids) c = Cast <to = 1> (n) y = Add(c, pay) }"
+    sample = {"ids": np.array([27069, 9662, 27160, 20487]), "pay": np.float32([12345.5])}
+    for sound, wrong in (("Add", "Sub"), ("Neg", "Abs")):
+        shutil.rmtree("repro", ignore_errors=True)
+        culprit = reproduced(parse(text), test_model=parse(text.replace(sound, wrong)), inputs=sample, form="constant")
+        assert culprit.private_data == []
+        assert not any(holders(secret) for secret in (*sample.values(), -sample["ids"], "27069", "12345"))
+
+
+def test_a_message_of_the_runtime_does_not_give_the_users_folder_away(tmp_path):
+    text = "(float[4,8] x) => (float[a,b] y) { y = Gemm <transB = 1> (x, x) }"
+    check(parse(text), test_model=parse(text.replace("Gemm <transB = 1>", "Conv")), reproducer="repro")
+    assert "test-model.onnx failed" in Path("repro/1/README.md").read_text() and holders(str(tmp_path)) == []

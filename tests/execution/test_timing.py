@@ -47,3 +47,10 @@ def test_a_later_runs_fault_is_diagnosed_and_reproduced(standin):
     assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == 1
     crash = check("model.onnx", test=on_run(3, "abort();"), n_iteration=5).failure
     assert (crash.symptom, crash.run) == ("crash", 2)
+
+
+def test_each_run_of_a_seeded_generator_is_held_against_the_same_run_of_the_other_side():
+    text = "(float[4] x) => (float[4] y) { r = RandomUniformLike <seed = 3.0> (x) y = Add(x, r) }"
+    assert check(save(text), n_iteration=3, warmup=1).passed
+    other = save(text.replace("3.0", "4.0"), "other.onnx")
+    assert check("model.onnx", test_model=other, n_iteration=3).status == "mismatch"

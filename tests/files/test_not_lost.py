@@ -191,3 +191,11 @@ def test_a_hunt_survives_its_replay(planted):
     assert [run(*replay, *more).code for more in ([], ["--typo"], ["--out", "check-results"])] == [1, 2, 1]
     assert before.items() <= contents("check-results").items() and list(cases("check-results/replay")) == [case["name"]]
     assert run(*replay, "--out", "check-results/replay").code == 1 and not Path("check-results/replay/replay").exists()
+
+
+def test_a_foreign_file_where_earlier_results_would_wait_is_refused():
+    check(save(ADD), json="r.json")
+    (notes := Path("r.json.checkmodel-earlier")).write_text("my notes")
+    with pytest.raises(UsageError, match=notes.name):
+        check("model.onnx", json="r.json")
+    assert notes.read_text() == "my notes"

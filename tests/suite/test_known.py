@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ADD, call, cases, outcomes, save, suite
 
@@ -229,3 +230,17 @@ def test_the_command_line_chooses_backends_and_compilers(standin):
     }
     assert suite(text, "--backend", "ort").code == 0 and len(cases()) == 1
     suite(text, "--backend", "orc").refuses("orc")
+
+
+def test_another_wrong_sample_of_a_data_set_is_news():
+    text = "(float[n] x) => (float[n] y) <float low = {-1000}, float high = {1000}> { y = Clip(x, low, high) }"
+    save(text)
+    for name, values in {"a": [-100, -3, -3, -3], "b": [7, 1], "c": [1, 1]}.items():
+        Path("samples").mkdir(exist_ok=True)
+        np.savez(f"samples/{name}.npz", x=np.float32(values))
+    case, known = "cases: [{model: model.onnx, test-model: test.onnx, inputs: samples}]", ("--known", "known.json")
+    save(text := text.replace("-1000", "0"), "test.onnx")
+    assert suite(case, *known, "--update-known").code == suite(case, *known).code == 0
+    save(text.replace("1000", "5"), "test.onnx")
+    done = suite(case, *known)
+    assert done.code == 1 and "now also in the input set b" in done.out

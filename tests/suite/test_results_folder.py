@@ -103,3 +103,13 @@ def test_shards_that_share_a_folder_lose_nothing():
         again = call("suite", "suite.yaml", "--shard", shard, "--rerun-failed")
         assert f"kept from the earlier run: {len(outcomes())} case" in again.out
     assert call(*merge).code == 0
+
+
+def test_the_shards_of_an_earlier_run_do_not_outlast_a_run_that_is_split_otherwise():
+    Path("suite.yaml").write_text(json.dumps({"cases": [{"model": "model.onnx", "name": name} for name in "abcdef"]}))
+    assert [call("suite", "suite.yaml", "--shard", shard).code for shard in ("1/2", "2/2")] == [0, 0]
+    Path("check-results/results.shard-mine-of-old.json").write_text("my notes")
+    assert call("suite", "suite.yaml", "--typo").code == 2
+    assert len(list(Path().glob("*/results.shard-?-of-2.json"))) == 2
+    assert call("suite", "suite.yaml").code == 0
+    assert [file.name for file in Path().glob("*/results.shard-*")] == ["results.shard-mine-of-old.json"]

@@ -30,6 +30,7 @@ def in_form(plan: Plan, source: Source) -> tuple[Plan, Source]:
     model = test_model = changed(plan.model, first.inputs, "reference")
     if plan.test_model is not plan.model:
         test_model = changed(plan.test_model, inputs_for_test(plan, Batch([first]))[0], "test")
+    given = {port.name for port in (*plan.signature.inputs, *plan.test_signature.inputs)}
     plan = replace(plan, model=model, signature=signature_of(model.proto.graph)).with_test_model(test_model)
     if form != "constant":
         return plan, source
@@ -37,4 +38,4 @@ def in_form(plan: Plan, source: Source) -> tuple[Plan, Source]:
     warnings = list(source.warnings)
     if source.has_several:
         warnings.append(Notice("unread-files", f"{model.label}: the constant form takes only the first data set"))
-    return plan, GivenSource([replace(first, inputs=inputs)], warnings)
+    return replace(plan, built_in=frozenset(given)), GivenSource([replace(first, inputs=inputs)], warnings)

@@ -30,6 +30,7 @@ class Plan(Setup):
     signature: Signature
     test_signature: Signature
     random_nodes: list[pb.NodeProto]  # without a seed
+    built_in: frozenset[str] = frozenset()  # the inputs that the constant form has made constants
 
     @functools.cached_property
     def narrow_format(self) -> NarrowFormat | None:

@@ -11,7 +11,7 @@ from checkmodel.checking.sides.side import Side
 from checkmodel.checking.trials import Batch, Ran
 from checkmodel.checking.yardstick import beyond_rounding, rounding
 from checkmodel.checking.yardstick.rounding import Measurement, Subject
-from checkmodel.execution.requests import Outcome
+from checkmodel.execution.requests import Outcome, as_of_run
 from checkmodel.execution.runner import no_progress
 from checkmodel.graph.signature import open_orders
 from checkmodel.tolerance.allowances import Allowance
@@ -98,6 +98,11 @@ class Yardstick:
             *((later.run, expected, later.outputs) for later in ran.test.later if later.trial == trial),
             *((later.run, later.outputs, actual) for later in ran.reference.later if later.trial == trial),
         ]
+        if self._plan and self._plan.draws_seeded_numbers:  # each run draws on, so it is held against its own like
+            runs = [
+                (run, as_of_run(ran.reference, run).outputs[trial], as_of_run(ran.test, run).outputs[trial])
+                for run in {run for run, _, _ in runs}
+            ]
         is_first = not (trial or ran.batch.samples)
         found: dict[str, Compared] = {}
         for run, ours, theirs in sorted(runs, key=lambda entry: entry[0]):

@@ -15,9 +15,9 @@ from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.files import CandidateFiles
 from checkmodel.diagnose.experiments.judge import Judge
 from checkmodel.diagnose.experiments.observations import Observation
-from checkmodel.diagnose.problem import Problem, as_of_run
+from checkmodel.diagnose.problem import Problem
 from checkmodel.execution.cache import Cache
-from checkmodel.execution.requests import Outcome, Request, Runs
+from checkmodel.execution.requests import Outcome, Request, Runs, as_of_run
 from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import Flags

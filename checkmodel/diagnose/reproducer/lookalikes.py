@@ -29,6 +29,14 @@ def ordinary_elements(tensor: Tensor) -> Array:
     return np.asarray(numbers[_is_ordinary(tensor, numbers)])
 
 
+def says_something(tensor: Tensor) -> bool:
+    """One that is all 0 or all 1, as a mask often is, does not."""
+    if tensor.dtype.kind == "string":
+        return tensor.size > 0
+    numbers = ordinary_elements(tensor)
+    return not any((numbers == plain).all() for plain in (0, 1))
+
+
 def _sample(numbers: Array) -> Array:
     return numbers.reshape(-1)[:: max(1, numbers.size // _SAMPLED)].copy()
 

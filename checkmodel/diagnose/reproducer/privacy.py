@@ -16,7 +16,7 @@ from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding, Findings
 from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.passes.cures import CureSearch
-from checkmodel.diagnose.reproducer.lookalikes import SPREADS, Lookalikes, Spread, ordinary_elements
+from checkmodel.diagnose.reproducer.lookalikes import SPREADS, Lookalikes, Spread, says_something
 from checkmodel.diagnose.reproducer.weights import weights_of
 from checkmodel.graph import walk
 from checkmodel.graph.index import Index
@@ -44,32 +44,29 @@ def with_drawn_values(experiments: Experiments, findings: Findings, finding: Fin
         return _Search(experiments, findings, finding).run()
 
 
-def _public_names(findings: Findings) -> set[str]:
-    """The values whose elements owe nothing to a weight or to the user's data."""
+class _Origins(NamedTuple):
+    """Of the whole model's values. Any other, such as one from inside a function, may owe something to either."""
+
+    public: set[str]  # their elements owe nothing to a weight or to the user's data
+    private: dict[str, str]  # with what each is
+
+
+def _origins(findings: Findings) -> _Origins:
     problem, recording = findings.problem, findings.recording
     is_given = any(options.is_set(problem.plan.case, field) for field in options.GIVING)
-    builds = (problem.whole.trusted, problem.whole.suspect)
-    inputs = {name for build in builds for name in build.inputs}
-    private = set() if isinstance(problem.evidence.source, GeneratedSource) and not is_given else set(inputs)
+    inputs = {*problem.whole.trusted.inputs, *problem.whole.suspect.inputs, *problem.plan.built_in}
+    is_generated = isinstance(problem.evidence.source, GeneratedSource) and not is_given
+    private = {} if is_generated else dict.fromkeys(inputs, _INPUTS)
     if recording is None:
-        return inputs - private
-    model = builds[0].model()
-    weights = {weight.name for weight in weights_of(model.proto, model)}
-    graph = model.proto.graph
-    if model.proto.functions and weights:  # names inside a function say nothing of where its results go
-        return inputs - private
-    made = {name for own in walk.graphs(graph) for name in walk.defined_names(own)}
-    if not private and not weights:
-        made |= recording.values.keys()
-    return (inputs | made) - Index(graph, nested=True).downstream(private | weights)
-
-
-def _says_something(tensor: Tensor) -> bool:
-    """One that is all 0 or all 1, as a mask often is, does not."""
-    if tensor.dtype.kind == "string":
-        return tensor.size > 0
-    numbers = ordinary_elements(tensor)
-    return not any((numbers == plain).all() for plain in (0, 1))
+        return _Origins(inputs - private.keys(), private)
+    model = problem.whole.trusted.model()
+    private = {weight.name: _WEIGHTS for weight in weights_of(model.proto, model)} | private
+    if not private:
+        return _Origins(inputs | recording.values.keys(), private)
+    private = dict.fromkeys(Index(model.proto.graph, nested=True).downstream(private), _COMPUTED) | private
+    made = {name for graph in walk.graphs(model.proto.graph) for name in walk.defined_names(graph)}
+    # Names inside a function say nothing of where its results go.
+    return _Origins((inputs if model.proto.functions else inputs | made) - private.keys(), private)
 
 
 def _mapped(value: Value, change: Callable[[Tensor], Tensor]) -> Value:
@@ -99,7 +96,7 @@ class _Search:
         self._recorder = self._problem.other
         if findings.recording and not (candidate.is_whole and self._recorder):
             self._recorder = findings.recording.recorder
-        self._public = _public_names(findings)
+        self._public, self._derived = _origins(findings)
         weights = [self._weights(build) for build in self._builds]
         inputs = [item for build in self._builds for item in self._inputs(build)]
         self._private = [*(item for own in weights for item in own), *inputs]
@@ -124,16 +121,18 @@ class _Search:
 
     def _weights(self, build: Build) -> list[_Private]:
         model = build.model()
-        weights = weights_of(model.outline, model) if model.outline else ()
-        return [_Private(self._lookalikes.number_of(weight.value), _WEIGHTS, weight.name) for weight in weights]
+        weights = weights_of(model.outline, model, self._derived) if model.outline else ()
+        return [
+            _Private(self._lookalikes.number_of(value), self._derived.get(name, _WEIGHTS), name)
+            for name, value, _ in weights
+        ]
 
     def _inputs(self, build: Build) -> list[_Private]:
-        given = self._problem.whole.trusted.inputs | self._problem.whole.suspect.inputs
         return [
-            _Private(self._lookalikes.number_of(tensor), _INPUTS if name in given else _COMPUTED, name)
+            _Private(self._lookalikes.number_of(tensor), self._derived.get(name, _COMPUTED), name)
             for name, value in build.inputs.items()
             for tensor in _tensors(value)
-            if name not in self._public and _says_something(tensor)
+            if name not in self._public and says_something(tensor)
         ]
 
     def _described(self, real: Collection[int]) -> list[str]:
@@ -177,7 +176,7 @@ class _Search:
             return Build(build.model, inputs)
         proto, path = walk.copy_of(model.proto), self._experiments.files.new_folder() / "model.onnx"
         file = WeightFile.apart_from(model, path.parent)
-        for weight in list(weights_of(proto, model)):
+        for weight in list(weights_of(proto, model, self._derived)):
             weight.overwrite(draw(weight.value), file)
         # Flags that fix shapes are dropped for any model but the user's own.
         if self._finding.candidate.is_whole and self._problem.suspect.shape_information:

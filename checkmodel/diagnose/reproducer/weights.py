@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from checkmodel.diagnose.reproducer.lookalikes import ordinary_elements
+from checkmodel.diagnose.reproducer.lookalikes import ordinary_elements, says_something
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.writing import WeightFile
@@ -24,16 +24,17 @@ class Weight(NamedTuple):
     overwrite: Callable[[Tensor, WeightFile], None]  # in the proto that it was found in
 
 
-def weights_of(proto: pb.ModelProto, source: Model) -> Iterator[Weight]:
-    """`proto` is the outline of `source`, or a copy of it."""
+def weights_of(proto: pb.ModelProto, source: Model, private: Collection[str] = ()) -> Iterator[Weight]:
+    """`proto` is the outline of `source`, or a copy of it. Constants named in `private` count whatever their type."""
     steering = {
         name for node in walk.all_nodes(proto) for name, operand in walk.operands(node) if name and operand.steers
     }
     for weight in _constants(proto, source):
         kind = weight.value.dtype
-        if kind.kind == "string" and weight.value.size:
-            yield weight
-        elif kind.name not in ("int64", "bool", "string") and weight.name not in steering:
+        if kind.kind == "string" or weight.name in private:
+            if says_something(weight.value):
+                yield weight
+        elif kind.name not in ("int64", "bool") and weight.name not in steering:
             numbers = ordinary_elements(weight.value)
             if (numbers != numbers[:1]).any():
                 yield weight

@@ -243,7 +243,7 @@ def write_reproducer(experiments: Experiments, problem: Problem, finding: Findin
             return None
         own_commands = writer.write_for_the_tracker()
         text = summary(problem, finding, result, command, own_commands, sorted(path.name for path in staged.iterdir()))
-        (staged / "README.md").write_text(text, encoding="utf-8")
+        (staged / "README.md").write_text(text.replace(f"{staged}/", ""), encoding="utf-8")
         record = json.dumps(replace(result, command="./run.sh").to_json(), indent=2)
         (staged / "result.json").write_text(
             record.replace(json.dumps(f"{staged}/")[1:-1], "").replace(json.dumps(str(staged))[1:-1], ".") + "\n"

@@ -10,7 +10,9 @@ from pathlib import Path
 from checkmodel.report import recognition
 from checkmodel.report.writing import UNFINISHED, Report, Reports, earlier_of, error_result
 from checkmodel.system import host
+from checkmodel.system.outputs import Output, require_writable
 from checkmodel.values.case import PAGE, RESULTS
+from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Run, Summary
 from checkmodel.values.text import count, listing
 
@@ -41,6 +43,14 @@ class ResultsFolder:
         """The file of the last command that had any, which a later one may have set aside."""
         files = (file for current in self._results for file in (current, earlier_of(current)))
         return next((file for file in files if file.is_file() and recognition.holds_results(file)), None)
+
+    def remove_other_splits(self) -> None:
+        """What an earlier run left in another number of shards would pass for this run's."""
+        for file in self.path.glob("results.shard-*-of-*.json"):
+            if not file.name.endswith(f"-of-{self.shard[1]}.json"):
+                with contextlib.suppress(UsageError, OSError):
+                    require_writable([Output("--out", file, recognition.is_report)], self.inputs)
+                    file.unlink()
 
     def withdrawn(self, title: str) -> contextlib.AbstractContextManager[None]:
         return self.reports.withdrawn(lambda error: _notice(title, error))

@@ -103,7 +103,7 @@ def test_generated_inputs_and_single_numbers_are_not_private():
     assert Path("repro/1/test_data_set_0/input_0.pb").read_bytes()[-24:] == Path("saved/input_0.pb").read_bytes()[-24:]
 
 
-LISTED = np.round(floats(16, seed=9), 4)
+LISTED = floats(16, seed=11)
 BYTES = np.random.RandomState(1).randint(-100, 100, (16,)).astype(np.int8)
 IN_TEXT = ", ".join(map(str, LISTED))
 PLACES = {

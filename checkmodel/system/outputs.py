@@ -53,8 +53,10 @@ def _identity(path: Path) -> object:
 
 def require_writable(outputs: Iterable[Output], inputs: Iterable[Path] = ()) -> None:
     """Raises UsageError for the first that may not be written."""
-    read, files = set(map(_identity, inputs)), dict[object, Output]()
     outputs = [output for output in outputs if not (output.is_ours and is_stream(output.path))]
+    if not outputs:
+        return
+    read, files = set(map(_identity, inputs)), dict[object, Output]()
     for output in outputs:
         if output.is_ours is None:
             continue

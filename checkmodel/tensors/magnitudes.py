@@ -22,6 +22,11 @@ def _finite_chunks(tensor: Tensor) -> Iterator[Array]:
         yield chunk if np.isfinite(chunk).all() else chunk[np.isfinite(chunk)]
 
 
+def may_hold_masks(chunk: Array) -> bool:
+    """If not, none of these elements is at or below its tensor's `mask_limit`."""
+    return chunk.dtype.kind == "f" and bool((chunk <= -_LEAST_MASK / _MASKS_ADDED).any())
+
+
 def mask_limit(tensor: Tensor) -> float:
     """The elements at or below it are a mask's sentinels: very low, much alike, and far from all the others."""
     if tensor.dtype.kind != "float":

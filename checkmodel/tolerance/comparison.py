@@ -168,7 +168,8 @@ def _compare(
         worst=[element for _, element in tally.worst],
         picture=drawn,
     )
-    return _measured(result, Pair(tensors, tally.mismatched), rules, wanted, tally.has_nonzero)
+    pair = Pair(tensors, tally.mismatched, tally.products if allowance.loose is None else None)
+    return _measured(result, pair, rules, wanted, tally.has_nonzero)
 
 
 def _measured(

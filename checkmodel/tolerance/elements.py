@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from checkmodel.tensors.dtypes import Array
+from checkmodel.tensors.magnitudes import may_hold_masks
 from checkmodel.tensors.tensor import Tensor
 from checkmodel.values.results import Element
 from checkmodel.values.terms import Vacuity
@@ -67,6 +68,8 @@ class Tally:
     first_string: str | None = None
     inexact: bool = False
     has_nonzero: bool = False  # among the reference's finite floats
+    # A cosine's sums, for as long as every element counts in it. They spare a large output a second pass.
+    products: Array | None = field(default_factory=lambda: np.zeros(4))
     worst: list[tuple[float, Element]] = field(default_factory=list)
 
     @property
@@ -96,6 +99,7 @@ class Tally:
                     left, right = reference.dtype.decode(left), reference.dtype.decode(right)
                     severity = self._floats(left, right, room)
                 else:
+                    self.products = None
                     severity = self._strings(left, right) if left.dtype == object else self._integers(left, right)
                 if severity is not None:
                     self._note_worst(severity, left, right, number * CHUNK, reference.shape, path)
@@ -107,7 +111,12 @@ class Tally:
         rtol, atol = self.tolerance.rtol, self.tolerance.atol
         reference, test, spare = room[:, : len(left)]
         reference[:], test[:] = left, right
-        ordinary = left.dtype.kind == "f" and rtol < _HUGE and dot(reference, reference) + dot(test, test) < _HUGE
+        squares = (dot(reference, reference), dot(test, test)) if left.dtype.kind == "f" else (math.inf,)
+        ordinary = rtol < _HUGE and sum(squares) < _HUGE
+        if self.products is not None and ordinary and left.itemsize < 8 and not may_hold_masks(left):
+            self.products += (len(left), dot(reference, test), *squares)
+        else:
+            self.products = None
         if self.passing_constants and left.dtype.kind == "f" and (ordinary or np.isfinite(reference).all()):
             slack = np.add(np.multiply(np.abs(reference, out=spare), rtol, out=spare), atol, out=spare)
             self._narrow_constants(float((reference - slack).max()), float((reference + slack).min()))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tensors.magnitudes import mask_limit
+from checkmodel.tensors.magnitudes import mask_limit, may_hold_masks
 from checkmodel.tensors.tensor import Tensor
 from checkmodel.tolerance.elements import CHUNK, dot
 
@@ -23,20 +24,26 @@ class Pair(NamedTuple):
 
     tensors: Sequence[tuple[Tensor, Tensor]]  # the reference's and the test's
     mismatched: int
+    products: Array | None = None  # if the comparison of elements has added them up already
 
     def finite_elements(self) -> Iterator[tuple[Array, Array]]:
         """Without a mask that both sides share, beside which no other element would count."""
         for reference, test in self.tensors:
-            limit = mask_limit(reference)
+            limit = functools.cache(functools.partial(mask_limit, reference))  # which takes a pass of its own
             # The squares of float64's extremes need a wider type still.
             wide = np.longdouble if reference.dtype.inexact and reference.dtype.epsilon < 1e-10 else np.float64
+            room = np.empty(
+                (2, 2 * min(CHUNK, reference.size)), wide
+            )  # each chunk replaces the last: fresh ones cost page faults
             for left, right in _chunks(reference, test, CHUNK):
                 counts = np.isfinite(left) & np.isfinite(right)
-                if math.isfinite(limit):
-                    counts &= (left != right) | (left > limit)
+                if may_hold_masks(left) and math.isfinite(limit()):
+                    counts &= (left != right) | (left > limit())
                 if not counts.all():
                     left, right = left[counts], right[counts]
-                yield _real(left).astype(wide), _real(right).astype(wide)
+                widened = room[:, : _real(left).size]
+                widened[0], widened[1] = _real(left), _real(right)
+                yield widened[0], widened[1]
 
     def rows(self) -> Iterator[tuple[Array, Array]]:
         """Of scores. A NaN on both sides is the least score, and a row needs a finite largest one."""
@@ -71,6 +78,9 @@ def _is_numeric(tensor: Tensor) -> bool:
 
 
 def _products(pair: Pair) -> Iterator[Sequence[Any]]:
+    if pair.products is not None:
+        yield pair.products.tolist()
+        return
     for reference, test in pair.finite_elements():
         yield len(test), dot(reference, test), dot(reference, reference), dot(test, test)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import re
@@ -62,6 +63,11 @@ def _library(path: str) -> str:
     return str(Path(path).absolute())  # a bare name would be looked for among the system's libraries
 
 
+@functools.cache
+def _libraries(package: Path) -> list[Path]:
+    return sorted(package.glob("capi/*pybind11_state*"))
+
+
 class OrtBackend(Backend):
     name = "ort"
     default_level = "-O3"
@@ -82,7 +88,7 @@ class OrtBackend(Backend):
         if package is None:
             raise UsageError(_MISSING)
         self._package, self.version = package, _version(package)
-        self.compiler_file = max(self._libraries(), default=None) if self.compiler else None
+        self.compiler_file = max(_libraries(self._package), default=None) if self.compiler else None
         model.require_onnx()
         config = self._read_config()
         if missing := missing_level(self.flags_in_dialect(self.hidden_flags + self.flags)):
@@ -99,9 +105,6 @@ class OrtBackend(Backend):
         if os.environ.get(environment.OVERRULING) == "1":
             message = f"{environment.OVERRULING}=1 is not passed on, since it would overrule the flags"
             self.warnings.append(Notice("option-unused", message))
-
-    def _libraries(self) -> list[Path]:
-        return sorted(self._package.glob("capi/*pybind11_state*"))
 
     def _read_config(self) -> nnpa.Config:
         named = self.flags_in_dialect(self.flags).value_of(nnpa.FLAG)
@@ -157,7 +160,7 @@ class OrtBackend(Backend):
         return [self.name, str(self._package), options, self.shape_information, repr(self._nnpa)]
 
     def fingerprint(self, job: Job) -> object:
-        libraries = [job.digest(path) for path in self._libraries()]
+        libraries = [job.digest(path) for path in _libraries(self._package)]
         surroundings = [tools.surroundings(job, self.flags, ()), environment.possibly_read()]
         return [self.version, libraries, self._custom_ops(job), self.flags, surroundings]
 

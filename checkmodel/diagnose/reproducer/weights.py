@@ -15,6 +15,7 @@ from checkmodel.graph.writing import WeightFile
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, text_bytes
 
+_GLANCE = 256
 _WORD_LISTS = ("_strings", "string_vocabulary", "stopwords")
 
 
@@ -34,10 +35,15 @@ def weights_of(proto: pb.ModelProto, source: Model, private: Collection[str] = (
         if kind.kind == "string" or weight.name in private:
             if says_something(weight.value):
                 yield weight
-        elif kind.name not in ("int64", "bool") and weight.name not in steering:
-            numbers = ordinary_elements(weight.value)
-            if (numbers != numbers[:1]).any():
-                yield weight
+        elif kind.name not in ("int64", "bool") and weight.name not in steering and _varies(weight.value):
+            yield weight
+
+
+def _varies(tensor: Tensor) -> bool:
+    """Its first elements nearly always show that, which spares reading a model's every weight."""
+    first = next(tensor.chunks(_GLANCE), np.empty(0, tensor.dtype.storage))
+    looks = map(ordinary_elements, (Tensor(tensor.dtype, first.shape, first), tensor))
+    return any((numbers != numbers[:1]).any() for numbers in looks)
 
 
 def _constants(proto: pb.ModelProto, source: Model) -> Iterator[Weight]:

@@ -42,7 +42,11 @@ def warnings(plan: Plan, rules: Rules, ran: Ran, test: Side, outputs: Sequence[O
         size = 1.0 if rules.softmax_axis is not None else None
         return Usual.of(expected[output.trial][output.name], narrow.epsilon if narrow else 0.0, size)
 
-    suspects = [(own, usual) for own in erring if (own.max_abs or 0) > (usual := usual_for(own)).surely_rounding]
+    def unremarkable(usual: Usual) -> float:
+        """In a narrow format, every deep network is beyond what is surely rounding, and would pay for measuring."""
+        return usual.seldom_rounding if narrow else usual.surely_rounding
+
+    suspects = [(own, usual) for own in erring if (own.max_abs or 0) > unremarkable(usual := usual_for(own))]
     trials = list(dict.fromkeys(output.trial for output, _ in suspects))[:_MOST_TRIALS]
     subject = Subject(
         plan.model, [ran.batch.trials[at].inputs for at in trials], [expected[at] for at in trials], rules
@@ -62,7 +66,7 @@ def warnings(plan: Plan, rules: Rules, ran: Ran, test: Side, outputs: Sequence[O
                 explained = f"rounding explains at most {measured[name].atol:.2g}"
                 excesses.setdefault(name, f"{name} is off by {error:.2g}, and {explained}")
             elif name not in measured and error > usual.surely_a_fault:
-                explained = f"rounding usually explains {usual.surely_rounding:.2g}"
+                explained = f"rounding usually explains {unremarkable(usual):.2g}"
                 excesses.setdefault(name, f"{name} is off by {error:.2g}, and {explained}")
     if excesses:
         first, *others = excesses

@@ -56,8 +56,9 @@ def _models(case: Case) -> list[Path]:
 
 
 def _models_and_data(case: Case) -> list[Path]:
-    needed = _models(case)
-    for model in (model for model in _models(case) if suffix_of(model) == ".onnx"):
+    models = _models(case)
+    needed = list(models)
+    for model in (model for model in models if suffix_of(model) == ".onnx"):
         needed += [model.parent / name for name in sorted(external_locations(model))]
     needed += case.data_paths
     if isinstance(case.golden, Path):

@@ -74,6 +74,13 @@ def all_nodes(model: pb.ModelProto) -> Iterator[pb.NodeProto]:
         yield from nested_nodes(function.node)
 
 
+def all_graphs(model: pb.ModelProto) -> Iterator[pb.GraphProto]:
+    """With the bodies inside its functions."""
+    yield model.graph
+    for node in all_nodes(model):
+        yield from bodies(node)
+
+
 def all_tensors(model: pb.ModelProto) -> Iterator[pb.TensorProto]:
     yield from _initialisers(model.graph)
     for node in all_nodes(model):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tensors.magnitudes import mask_limit, may_hold_masks
+from checkmodel.tensors.magnitudes import mask_limit
 from checkmodel.tensors.tensor import Tensor
 from checkmodel.tolerance.elements import CHUNK, dot
 
@@ -29,21 +28,16 @@ class Pair(NamedTuple):
     def finite_elements(self) -> Iterator[tuple[Array, Array]]:
         """Without a mask that both sides share, beside which no other element would count."""
         for reference, test in self.tensors:
-            limit = functools.cache(functools.partial(mask_limit, reference))  # which takes a pass of its own
+            limit = mask_limit(reference)
             # The squares of float64's extremes need a wider type still.
             wide = np.longdouble if reference.dtype.inexact and reference.dtype.epsilon < 1e-10 else np.float64
-            room = np.empty(
-                (2, 2 * min(CHUNK, reference.size)), wide
-            )  # each chunk replaces the last: fresh ones cost page faults
             for left, right in _chunks(reference, test, CHUNK):
                 counts = np.isfinite(left) & np.isfinite(right)
-                if may_hold_masks(left) and math.isfinite(limit()):
-                    counts &= (left != right) | (left > limit())
+                if math.isfinite(limit):
+                    counts &= (left != right) | (left > limit)
                 if not counts.all():
                     left, right = left[counts], right[counts]
-                widened = room[:, : _real(left).size]
-                widened[0], widened[1] = _real(left), _real(right)
-                yield widened[0], widened[1]
+                yield _real(left).astype(wide), _real(right).astype(wide)
 
     def rows(self) -> Iterator[tuple[Array, Array]]:
         """Of scores. A NaN on both sides is the least score, and a row needs a finite largest one."""

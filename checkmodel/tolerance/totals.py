@@ -18,10 +18,9 @@ from checkmodel.tolerance.measures import MEASURES, shown_cosine, shown_top1
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values.case import Requirement
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import MeasureResult, Notice, OutputResult, Samples, Spread
+from checkmodel.values.results import MOST_KEPT_SAMPLES, MeasureResult, Notice, OutputResult, Samples, Spread
 from checkmodel.values.text import listing
 
-_MOST_KEPT = 100  # of a data set's samples, for each output
 _MOST_NAMED, _BARS = 10, 10
 
 
@@ -71,7 +70,7 @@ class _Output:
 
     def prune(self) -> None:
         """Warnings are made from what is kept, so the most and the least telling references stay too."""
-        worst = sorted(self.kept, key=lambda item: item.badness, reverse=True)[:_MOST_KEPT]
+        worst = sorted(self.kept, key=lambda item: item.badness, reverse=True)[:MOST_KEPT_SAMPLES]
         most_nan = max(self.kept, key=lambda item: item.result.nan_share)
         soundest = min(self.kept, key=lambda item: (item.result.vacuous, item.result.nan_share))
         self.kept = list({item.result.trial: item for item in (*worst, most_nan, soundest)}.values())
@@ -147,7 +146,7 @@ class Totals:
         for compared in outputs:
             output = self._outputs[compared.result.name]
             output.add(compared)
-            if self._source is not None and len(output.kept) > 2 * _MOST_KEPT:
+            if self._source is not None and len(output.kept) > 2 * MOST_KEPT_SAMPLES:
                 output.prune()
 
     def is_worst_failure(self, compared: Compared) -> bool:

@@ -7,14 +7,14 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from checkmodel.values.results import Failure, InputSet, OutputResult, Result
+from checkmodel.values.results import MOST_KEPT_SAMPLES, Failure, InputSet, OutputResult, Result
 from checkmodel.values.text import listing, printable_lines, round_up
 
 _CAUSE = re.compile("error|assert|fatal|unreachable", re.IGNORECASE)
 _PROGRESS = re.compile(r"\s*(\[\d+/\d+\] |#?\d+ +0x|\.\.\.|$)")
 # Folders, addresses, and numbers other than those inside a word such as float16.
 _FOLDERS, _NUMBERS = re.compile(r"[^\s'\"(=:]*/"), re.compile(r"\b0x[0-9a-f]+\b|#?(?<![\w.])\d[\d.]*(e[-+]?\d+)?")
-_LONGEST, _MOST_SAMPLES = 300, 100
+_LONGEST = 300
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def ending_of(result: Result) -> Ending:
         overall = (output for output in result.data_set.outputs if output.name in wrong)
         extents = {output.name: _extent([output], False, []) for output in overall}
         # A measure allows for some wrong samples, and of very many only the worst are listed.
-        if not result.measures and result.data_set.failed <= min(len({own.trial for own in failed}), _MOST_SAMPLES):
+        if not result.measures and result.data_set.failed <= min(len({own.trial for own in failed}), MOST_KEPT_SAMPLES):
             for name, extent in extents.items():
                 extents[name] = replace(extent, sets=sorted(str(own.sample) for own in wrong[name]))
     for measure in (measure for measure in result.measures if not measure.passed and measure.output in extents):

@@ -188,6 +188,9 @@ class Spread:
     counts: list[int]
 
 
+MOST_KEPT_SAMPLES = 100  # of a data set, for each output
+
+
 @dataclass(frozen=True)
 class Samples:
     """All the input sets of a check together."""

@@ -16,8 +16,7 @@ def without_annotations(model: pb.ModelProto) -> pb.ModelProto:
     bare.DiscardUnknownFields()
     for field in _OF_A_MODEL:
         bare.ClearField(field)
-    nodes = list(walk.all_nodes(bare))
-    graphs = [bare.graph, *(body for node in nodes for body in walk.bodies(node))]
+    nodes, graphs = list(walk.all_nodes(bare)), list(walk.all_graphs(bare))
     parts: list[Any] = [bare, *bare.functions, *graphs, *nodes, *walk.all_tensors(bare)]
     parts += [entry for node in nodes for entry in node.attribute]
     parts += [info for graph in graphs for info in (*graph.input, *graph.output, *graph.value_info)]

@@ -27,9 +27,7 @@ class Weight(NamedTuple):
 
 def weights_of(proto: pb.ModelProto, source: Model, private: Collection[str] = ()) -> Iterator[Weight]:
     """`proto` is the outline of `source`, or a copy of it. Constants named in `private` count whatever their type."""
-    steering = {
-        name for node in walk.all_nodes(proto) for name, operand in walk.operands(node) if name and operand.steers
-    }
+    steering = {name for node in walk.all_nodes(proto) for name, operand in walk.operands(node) if operand.steers}
     for weight in _constants(proto, source):
         kind = weight.value.dtype
         if kind.kind == "string" or weight.name in private:
@@ -50,11 +48,10 @@ def _constants(proto: pb.ModelProto, source: Model) -> Iterator[Weight]:
     def in_tensor(name: str, tensor: pb.TensorProto) -> Weight:
         return Weight(name, source.read(tensor), partial(_overwrite_tensor, tensor))
 
-    nodes = list(walk.all_nodes(proto))
-    for graph in (proto.graph, *(body for node in nodes for body in walk.bodies(node))):
+    for graph in walk.all_graphs(proto):
         for tensor in (*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)):
             yield in_tensor(tensor.name, tensor)
-    for node in nodes:
+    for node in walk.all_nodes(proto):
         name = next(iter(node.output), node.op_type)
         # A standard operator's lists of floats are settings, such as an activation's slopes.
         may_list_weights = node.op_type == "Constant" or walk.operator(node) != node.op_type

@@ -24,9 +24,10 @@ def save_reference(plan: Plan, source: Source, ran: Ran, side: SideSummary) -> S
         return Saved(None, [Notice("not-saved", f"the reference was not saved, because {obstacle}")])
     model = (plan.model.label, digests.of_model(plan.model, plan.cache))
     trials = list(zip(ran.batch.inputs, ran.reference.outputs, strict=True))
+    is_thorough = plan.case.thorough or source.is_thorough  # stored inputs know only how they were drawn
     try:
         privacy = case_files.privacy_of(plan.case)
-        saved.save(folder, model, side, plan.signature, trials, source.input_sets, source.is_thorough, privacy)
+        saved.save(folder, model, side, plan.signature, trials, source.input_sets, is_thorough, privacy)
     except (OSError, UsageError) as error:
         return Saved(None, [not_saved_warning(error)])
     return Saved(str(folder))

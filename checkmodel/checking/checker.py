@@ -112,7 +112,7 @@ class Checker:
         rules = rules_of(plan, stored.tolerances if stored else {}, case.thorough or source.is_thorough)
         heading = _heading(case, [*notices, *plan.warnings(), *(stored.warnings if stored else ())])
         plan, source = in_form(plan, source)
-        context = Context(heading, case.fail_on)
+        context = Context(heading, case.fail_on, case.allow)
         if stored is None:
             context = replace(context, save=functools.partial(save_reference, plan, source))
         reference_side = reference_of(plan, stored and stored.side) or self._side(plan, "reference")

@@ -103,7 +103,7 @@ def compare_files(reference: Path, test: Path, case: Case) -> Result:
         source.warnings.append(Notice("same-build", "both sides are the same file, so they cannot differ"))
     ours = StoredSide("reference", SideSummary("file", source=str(reference)), is_computed=True)
     theirs = StoredSide("test", SideSummary("file", source=str(test)), is_computed=True)
-    return run_check(source, ours, theirs, Yardstick(rules), Context(fail_on=case.fail_on)).result
+    return run_check(source, ours, theirs, Yardstick(rules), Context(fail_on=case.fail_on, allow=case.allow)).result
 
 
 def _open(path: Path, is_nested: bool = False) -> StoredData:

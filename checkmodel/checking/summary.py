@@ -28,6 +28,7 @@ class Context:
 
     heading: Result = field(default_factory=lambda: Result("error"))  # with the model's name, and earlier warnings
     fail_on: Sequence[str] = ()
+    allow: Sequence[str] = ()
     is_excerpt: bool = False  # a part of a data set fails wherever a sample does
     save: Callable[[Ran, SideSummary], Saved] = lambda ran, side: Saved()  # the reference
 
@@ -77,6 +78,7 @@ def sum_up(
         is_computed=reference.is_computed,
         devices={side.role: side.device for side in (reference, test) if side.device},
         fail_on=context.fail_on,
+        allow=context.allow,
         unmeasured=totals.unmeasured(),
         too_new=reading.words if reading.meaning == "too-new" else None,
     )

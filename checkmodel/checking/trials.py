@@ -20,6 +20,8 @@ class Trial:
     name: str
     inputs: Values
     stored: Mapping[Role, Values] = field(default_factory=dict)  # the outputs of a side that does not run
+    is_drawn: bool = False  # checkmodel generated its inputs
+    is_added: bool = False  # it is neither the user's nor the first drawn one, so a given tolerance may give way
 
 
 class Batch(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from checkmodel.checking.warnings import by_name
-from checkmodel.values.results import Result
+from checkmodel.values.results import Doubt, Result
 from checkmodel.values.terms import Role
 
 
@@ -17,6 +17,7 @@ class Demands:
     is_computed: bool = True  # a reference that was run, and not supplied, must give something to compare
     devices: Mapping[Role, str] = field(default_factory=dict)  # each must get a node
     fail_on: Sequence[str] = ()
+    allow: Sequence[str] = ()
     unmeasured: str | None = None  # why a requirement has no value
     too_new: str | None = None  # the reference's complaint, if the model's opset or IR version is beyond it
 
@@ -62,3 +63,5 @@ def _doubts(result: Result, demands: Demands) -> Iterator[str]:
     for notice in result.warnings:
         if notice.code in demands.fail_on:
             yield f"--fail-on {notice.code}: {notice.message}"
+        elif isinstance(notice, Doubt) and notice.code not in demands.allow:
+            yield f"{notice.message} (--allow {notice.code} accepts that)"

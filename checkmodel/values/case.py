@@ -87,6 +87,8 @@ class Case:
     unordered: tuple[tuple[str, ...], ...] = ()
     verify_with_softmax: int | None = None
     fail_on: tuple[str, ...] = ()
+    allow: tuple[str, ...] = ()
+    ignore_output: tuple[str, ...] = ()
 
     save_ref: Path | None = None
     no_save_ref: bool = False

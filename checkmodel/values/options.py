@@ -218,6 +218,7 @@ SECTIONS = {
         _option("--unordered", _groups, "A[,B]", "these outputs may be permuted together along their last axis"),
         _option("--verify-with-softmax", whole(-32, 32), "AXIS", "compare after a softmax along this axis"),
         _option("--fail-on", _codes, "CODE[,CODE]", "these warnings make the check inconclusive"),
+        _option("--allow", _codes, "CODE[,CODE]", "these warnings do not make it inconclusive"),
     ),
     "timing": (
         _option("-n --n-iteration", whole(1, _MOST_RUNS), "N", "time N runs of each build, and compare them all"),

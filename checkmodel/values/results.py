@@ -42,6 +42,11 @@ class Notice:
 
 
 @dataclass(frozen=True)
+class Doubt(Notice):
+    """A warning that the check has shown nothing. It makes a pass inconclusive, unless --allow names its code."""
+
+
+@dataclass(frozen=True)
 class Accelerator:
     """Where a side placed the model's nodes, by their names: on its device, or off it."""
 

@@ -168,7 +168,8 @@ class _Chooser:
         values, origins, is_styled = draw(self._recipe(sizing), self._plan.case.seed, style, wanted.stream)
         title = str(style) if is_styled else "drawn afresh"
         about = InputSet(str(sizing), title, describe_inputs(values, origins), wanted.name)
-        return DescribedSet(Trial(wanted.name, values), about, style.is_special and is_styled)
+        trial = Trial(wanted.name, values, is_drawn=True, is_added=True)
+        return DescribedSet(trial, about, style.is_special and is_styled)
 
     def _try(self, sets: list[DescribedSet]) -> dict[str, str]:
         """What was said of each that is rejected, by its name."""

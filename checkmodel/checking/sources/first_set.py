@@ -61,7 +61,8 @@ def drawn_start(plan: Plan, guess: Guess) -> Start:
         traits = {} if model.outline is None else traits_of(Usage(model, {}), recipe.ports)
         recipe, style = replace(recipe, traits=traits), SPECIAL
     drawn = draw(recipe, case.seed, style)
-    return Start(Trial("first", drawn.values), guess, drawn.origins, is_drawn=True, is_special=drawn.is_styled)
+    trial = Trial("first", drawn.values, is_drawn=True)
+    return Start(trial, guess, drawn.origins, is_drawn=True, is_special=drawn.is_styled)
 
 
 def search_for_start(plan: Plan, rejected: Start, validity: Validity, complaint: str) -> tuple[Start, Notice] | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import random
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from checkmodel.inputs.edges import sets_needed
@@ -19,6 +20,7 @@ from checkmodel.values.ports import DimKey, Extent, Traits
 _LONGEST, _MOST_ELEMENTS, _MOST_IF_LONG = 517, 2**18, 2**22
 _SMALL_ELEMENTS = 2**16
 _MOST_THRESHOLD_SETS, _MOST_LONG_SETS, _MOST_ROWS = 24, 3, 4096
+_PAST_A_TILE, _MOST_GROUPS = 131, 7
 _SHORTER = (257, 129, 128, 65)  # for a table that only the reference's failure reveals
 _STRIDES = (8, 32)  # for a network that halves its sizes, and then doubles them again
 
@@ -29,20 +31,22 @@ class _Wish(NamedTuple):
     batch: int
     length: int  # where the batch is the only open dimension, it gets this size
     least_batch: int = 1  # which the budget then does not cut
+    is_essential: bool = False
 
 
 _LONG = _Wish("long", "mixed", 1, _LONGEST, 5)
 _SHORTEST = _Wish("shortest", "realistic", 1, 1)
 _WIDEST = _Wish("widest", "positive", 5, 33)
-# The lengths lie just past the usual vector widths and tiles.
-_LEADING = (_Wish("large", "large", 3, 7, 3), _LONG, _SHORTEST)
+_MEDIUM = _Wish("medium", "mixed", 1, _PAST_A_TILE, is_essential=True)
+# The lengths lie just past the usual vector widths and tiles. Some repeat, since a new shape may cost a build.
+_LEADING = (_Wish("large", "large", 3, 7, 3, is_essential=True), _LONG, _SHORTEST)
 _FOLLOWING = (
     _Wish("normal", "realistic", 2, 68),
-    _Wish("ties", "ties", 2, 17, 2),
+    _Wish("ties", "ties", 5, 33, 2),
     _WIDEST,
-    _Wish("negative", "negative", 1, 130),
+    _Wish("negative", "negative", 1, _PAST_A_TILE),
 )
-_IF_SMALL = (_Wish("zeros", "zeros", 2, 10), _Wish("sunken", "sunken", 4, 21))
+_IF_SMALL = (_Wish("zeros", "zeros", 3, 7), _Wish("sunken", "sunken", 3, 7))
 
 
 # Changing a number here changes what a seed draws for that set.
@@ -64,7 +68,10 @@ class NamedSet(NamedTuple):
 
     name: str
     style: Style
-    sizings: list[Sizing]  # the first that the reference takes is used
+    sizing: Sizing
+    fallbacks: Callable[[], Sequence[Sizing]] = tuple  # the first that the reference takes stands in for it
+    is_essential: bool = False  # it is worth its cost in any model
+    held: frozenset[str] = frozenset()  # the inputs that keep the first set's values
 
     @property
     def stream(self) -> int:
@@ -80,14 +87,17 @@ class SetPlanner:
         """`first` is known to run. The weights leave no choice in the `settled` dimensions."""
         self._first, self._extents, self._ranges = first, extents, first.hints.ranges
         self.sets_for_thresholds = 0  # how many it would take to try them all
-        varied = [key for key in first.free if key in self._ranges or set(first.places[key]).isdisjoint(settled)]
+        varied = {
+            key for key in first.free if key in self._ranges or not any(at in settled for at in first.places[key])
+        }
         self._batches = [key for key in first.batches if key in varied]
         self._lengths = [key for key in first.lengths if key in varied]
         # Unnamed dimensions at one axis are likely to be one and the same.
         kinds = {key: key if isinstance(key, str) else key[1] - len(first.dims[key[0]]) for key in self._lengths}
-        self._groups = {key: list(dict.fromkeys(kinds.values())).index(kind) for key, kind in kinds.items()}
+        numbers = {kind: number for number, kind in enumerate(dict.fromkeys(kinds.values()))}
+        self._groups = {key: numbers[kind] % _MOST_GROUPS for key, kind in kinds.items()}
 
-    def named_sets(self, traits: Mapping[str, Traits], special: bool, trials: int | None, seed: int) -> list[NamedSet]:
+    def named_sets(self, traits: Mapping[str, Traits], special: bool) -> list[NamedSet]:
         """All but the first set, the most telling first."""
         kinds: list[Kind] = ["nan", "infinite", "tiny"] if special else []
         if any(found.takes_nan for found in traits.values()):
@@ -95,11 +105,12 @@ class SetPlanner:
         has_floats = any(dtypes.of_code(port.element_type).inexact for port in self._first.ports)
         thresholds = self._threshold_sets(traits)
         long_sets = min(len(set(self._groups.values())), _MOST_LONG_SETS)
-        wanted = [
+        return [
             *map(self._named_set, _LEADING),
-            *thresholds[:1],
-            *(self._named_set(_Wish(kind, kind, 3, 19, 2)) for kind in kinds),
+            *(own._replace(is_essential=True) for own in thresholds[:1]),
+            *(self._named_set(_Wish(kind, kind, 3, 19, 2, is_essential=True)) for kind in kinds),
             *map(self._named_set, _FOLLOWING),
+            *map(self._named_set, [_MEDIUM] if self._lengths else ()),
             *(
                 self._named_set(_LONG._replace(name=_numbered("long", group), kind="realistic"), group)
                 for group in range(1, long_sets)
@@ -107,9 +118,6 @@ class SetPlanner:
             *map(self._named_set, _IF_SMALL if has_floats and self._first.elements <= _SMALL_ELEMENTS else ()),
             *thresholds[1:],
         ]
-        if trials is None:
-            return wanted
-        return list(itertools.islice(itertools.chain(wanted, self._at_random(seed)), trials - 1))
 
     def _threshold_sets(self, traits: Mapping[str, Traits]) -> list[NamedSet]:
         # Each leaf gets a few rows, since only some of them lie on its edges.
@@ -117,16 +125,17 @@ class SetPlanner:
         if not any(rows):
             return []
         length = min(max(*rows, 35), 67 if self._lengths else _MOST_ROWS)
-        sizings = self._named_set(_Wish("thresholds", "thresholds", 3, length)).sizings
-        needed = max(sets_needed(traits[name], shape) for name, shape in sizings[0].shapes.items())
+        like = self._named_set(_Wish("thresholds", "thresholds", 3, length))
+        needed = max(sets_needed(traits[name], shape) for name, shape in like.sizing.shapes.items())
         parts = needed * 4 if needed > 1 and any(found.leaves for found in traits.values()) else needed
         self.sets_for_thresholds = needed
         return [
-            NamedSet(_numbered("thresholds", part), Style("thresholds", part), sizings)
+            like._replace(name=_numbered("thresholds", part), style=Style("thresholds", part))
             for part in range(min(parts, _MOST_THRESHOLD_SETS))
         ]
 
-    def _at_random(self, seed: int) -> Iterator[NamedSet]:
+    def at_random(self, seed: int) -> Iterator[NamedSet]:
+        """Any number of further sets."""
         draw = random.Random(seed)
         for number, wish in enumerate(itertools.cycle(_LEADING + _FOLLOWING), 1):
             length = round(math.exp(draw.uniform(0, math.log(_LONGEST / 2))))
@@ -139,13 +148,19 @@ class SetPlanner:
         lengths = self._lengths_for(wish, long_group)
         ends = self._range_ends(wish, batch | lengths)
         batch, lengths = ({key: ends.get(key, size) for key, size in sizes.items()} for sizes in (batch, lengths))
-        # What is taken for a batch may have to be a multiple of the size that is known to run.
-        batches = [batch, {key: size + -size % max(1, self._first.sizes[key]) for key, size in batch.items()}]
-        others = [lengths, *self._stand_ins(wish, lengths)]
-        choices = [*(rows | other for other in others for rows in batches), lengths, *batches]
-        sizings = [self._affordable(sizes, wish, ends) for sizes in choices]
-        distinct = {repr(sizing.shapes): sizing for sizing in (*sizings, self._first)}
-        return NamedSet(wish.name, Style(wish.kind), list(distinct.values()))
+        sizing = self._affordable(batch | lengths, wish, ends)
+
+        @functools.cache
+        def fallbacks() -> list[Sizing]:
+            # What is taken for a batch may have to be a multiple of the size that is known to run.
+            batches = [batch, {key: size + -size % max(1, self._first.sizes[key]) for key, size in batch.items()}]
+            others = [lengths, *self._stand_ins(wish, lengths)]
+            choices = [*(rows | other for other in others for rows in batches), lengths, *batches]
+            sizings = [self._affordable(sizes, wish, ends) for sizes in choices]
+            return list({repr(own.shapes): own for own in (*sizings, self._first)}.values())[1:]
+
+        is_essential = wish.is_essential or bool(ends) or (wish == _SHORTEST and bool(lengths))
+        return NamedSet(wish.name, Style(wish.kind), sizing, fallbacks, is_essential)
 
     def _lengths_for(self, wish: _Wish, long_group: int) -> dict[DimKey, int]:
         """They differ, so that a build which mixes two up shows."""
@@ -173,7 +188,7 @@ class SetPlanner:
 
         yield from ({key: multiple(key, unit) for key in lengths} for unit in _STRIDES)
         yield {key: multiple(key, max(1, first[key])) for key in lengths}
-        yield from ({key: min(size, most) for key, size in lengths.items()} for most in _SHORTER if is_long)
+        yield from ({key: min(size, most) for key, size in lengths.items()} for most in _SHORTER if wish.length > 128)
         yield dict.fromkeys(lengths, max(lengths.values(), default=0))
         yield {key: first[key] + wish.length for key in lengths}
         yield from ({key: lengths[key]} for key in self._lengths[:4])
@@ -183,7 +198,8 @@ class SetPlanner:
         budget, least_batch = _MOST_ELEMENTS, wish.least_batch
         if self._lengths:
             budget = min(max(budget, 2 * self._first.elements), _MOST_IF_LONG)
-            budget, least_batch = _MOST_IF_LONG if wish.length == _LONGEST else budget, min(2, wish.batch)
-        floors = {key: least_batch if key in self._batches else 3 for key in sizes if key not in ends}
+            budget = _MOST_IF_LONG if wish.length == _LONGEST or wish == _MEDIUM else budget
+            least_batch = min(2, wish.batch)
+        floors = {key: 3 if key in self._groups else least_batch for key in sizes if key not in ends}
         sizing = self._first.changed(sizes).at_most(budget, floors).within(self._extents)
         return sizing.changed({key: size for key, size in ends.items() if sizes.get(key) == size})

@@ -73,7 +73,7 @@ class Sizing:
         demanded = {place: size for key, size in sizes.items() for place in self.places[key]}
         return choose_shapes(self.ports, self.hints, demanded)
 
-    @property
+    @functools.cached_property
     def elements(self) -> int:
         return sum(map(math.prod, self.shapes.values()))
 
@@ -95,7 +95,7 @@ class Sizing:
 
     @property
     def lengths(self) -> list[DimKey]:
-        batches = self.batches
+        batches = set(self.batches)
         return [key for key in self.free if key not in batches]
 
     def changed(self, sizes: Sizes) -> Sizing:
@@ -104,7 +104,9 @@ class Sizing:
         for key, size in sizes.items():
             low, high = self.hints.ranges.get(key, (size, size))
             allowed[key] = min(max(size, low), high)
-        return replace(self, sizes={**self.sizes, **allowed})
+        other = replace(self, sizes={**self.sizes, **allowed})
+        vars(other).update(dims=self.dims, places=self.places)  # which no size changes
+        return other
 
     def within(self, extents: Sequence[Extent]) -> Sizing:
         """With the least change that keeps the model's own bounds."""
@@ -114,6 +116,8 @@ class Sizing:
                 for key in sorted(set(keys) & set(sizing.free), key=lambda key: (-self.sizes[key], str(key))):
                     total = sum(sizing.size_of(term) for term in keys)
                     wanted = max(extent.least, total if extent.most is None else min(total, extent.most))
+                    if wanted == total:
+                        break
                     sizing = sizing.changed({key: max(min(1, sizing.sizes[key]), sizing.sizes[key] + wanted - total)})
         return sizing
 

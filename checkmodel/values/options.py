@@ -193,14 +193,14 @@ SECTIONS = {
         _option("--timeout", seconds, "SECONDS", "deadline for each compile and each run (default 3600)"),
     ),
     "inputs": (
-        _option("--thorough", switch, "", "try input sets of many shapes and values, under --atol auto"),
+        _option("--thorough", switch, "", "also try the input sets that are costly for this model"),
         _option("--special-values", switch, "", "also draw NaN, infinities, negative zero and subnormals"),
         _option("--shape-info", _text, "SPEC", "dynamic sizes: 0:1x3x224x224, input_ids:1x16, batch:4, seq:1..512"),
         _option("--input-value", _text, "SPEC", "values by input: 0:min-1max1, 1:val0, mask:soz-1"),
         _option("--lower-bound", _text, "SPEC", "lowest random value by type: float32:-1,int64:0"),
         _option("--upper-bound", _text, "SPEC", "highest random value by type"),
         _option("--seed", _seed, "N", "seed of the random inputs (default 42)"),
-        _option("--trials", whole(1, _MOST_TRIALS), "N", "number of input sets (default 1; --thorough chooses)"),
+        _option("--trials", whole(1, _MOST_TRIALS), "N", "number of input sets (default: by the size of the model)"),
         _option("--inputs --inputs-from-arrays", data, "PATH", "one sample's file or folder, or a folder of samples"),
         _option("--load-ref", path, "PATH", "take the inputs, and only those, from a saved reference"),
         _option("--load-ref-from-numpy", path, "FILE", "run this Python file and take its list `inputs`"),
@@ -295,7 +295,8 @@ def make_case(values: Mapping[str, Any]) -> Case:
     case = Case(**values)
     if case.extra == ():
         case = replace(case, extra=None)
-    if case.trials == 1 and not case.thorough:
+    is_given = names_data(replace(case, golden=None) if callable(case.golden) else case)
+    if case.trials == 1 and is_given and not case.thorough:  # such inputs get no added sets anyway
         case = replace(case, trials=None)
     if case.model is None:
         raise UsageError("no model to check: give one with -m (--help shows examples)")

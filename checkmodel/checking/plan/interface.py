@@ -33,7 +33,7 @@ def element_types(signature: Signature) -> list[int]:
     return [port.element_type for port in signature.inputs + signature.outputs]
 
 
-def _pairs(ours: Sequence[Port], theirs: Sequence[Port]) -> list[tuple[Port, Port]]:
+def paired_ports(ours: Sequence[Port], theirs: Sequence[Port]) -> list[tuple[Port, Port]]:
     by_name = {port.name: port for port in theirs}
     if any(port.name in by_name for port in ours):
         return [(port, by_name[port.name]) for port in ours if port.name in by_name]
@@ -43,7 +43,7 @@ def _pairs(ours: Sequence[Port], theirs: Sequence[Port]) -> list[tuple[Port, Por
 def _changes(
     verb: str, ours: Sequence[Port], theirs: Sequence[Port], differs: Callable[[Dim, Dim], bool]
 ) -> Iterator[str]:
-    for own, other in _pairs(ours, theirs):
+    for own, other in paired_ports(ours, theirs):
         if own.dims is None or other.dims is None:
             continue
         if len(own.dims) != len(other.dims) or any(map(differs, own.dims, other.dims)):

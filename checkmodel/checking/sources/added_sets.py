@@ -1,4 +1,4 @@
-"""The sets of --thorough and --trials: chosen from the reference model alone, and tried on it before they are used."""
+"""The sets beyond the first: drawn, tried on the reference before they are used, and added to until all is reached."""
 
 from __future__ import annotations
 
@@ -10,21 +10,18 @@ from typing import NamedTuple
 from checkmodel.checking.evaluators import first_line
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources import recipes
-from checkmodel.checking.sources.coverage import watching
+from checkmodel.checking.sources.coverage import Watcher, watching
 from checkmodel.checking.sources.first_set import Start, search_for_start
+from checkmodel.checking.sources.menu import Menu
 from checkmodel.checking.sources.source import describe_inputs
 from checkmodel.checking.sources.validity import Validity
 from checkmodel.checking.trials import Trial, shapes_of
 from checkmodel.checking.yardstick.formats import mentions_halves
-from checkmodel.graph import walk
-from checkmodel.graph.read.needed_sizes import settled_sizes
-from checkmodel.graph.read.size_limits import extents_of
-from checkmodel.graph.read.traits import inner_thresholds, traits_of
-from checkmodel.graph.read.usage import Usage
+from checkmodel.graph.read.traits import inner_thresholds
 from checkmodel.graph.rewrite.branch_probe import Goal
 from checkmodel.inputs.drawing import PLAIN, draw
 from checkmodel.inputs.fallbacks import Guess
-from checkmodel.inputs.named_sets import NamedSet, SetPlanner
+from checkmodel.inputs.named_sets import NamedSet
 from checkmodel.inputs.recipe import Recipe
 from checkmodel.inputs.sizing import Sizing, dimension_name
 from checkmodel.inputs.styles import Style
@@ -33,7 +30,8 @@ from checkmodel.tensors.tensor import Values, values_digest
 from checkmodel.values.results import InputSet, Notice
 from checkmodel.values.text import count, listing
 
-_MOST_LEVELS, _MOST_ADDED, _MOST_DOUBTFUL = 32, 8, 4
+_MOST_LEVELS, _MOST_ADDED = 32, 8
+_LEVELS_FOR_A_BRANCH = 5  # however large the model
 
 
 class DescribedSet(NamedTuple):
@@ -84,7 +82,7 @@ def _choose(plan: Plan, start: Start, validity: Validity) -> Chosen | None:
         chooser.try_first_choices()
     if not (sets := chooser.settle()):
         return None
-    sets, missed = chooser.reach_further(sets) if plan.case.thorough else (sets, [])
+    sets, missed = chooser.reach_further(sets) if plan.case.thorough or not plan.case.trials else (sets, [])
     if validity.rests_on_the_reference:  # otherwise the sets are valid, and rejecting one is a failure like any other
         sets = chooser.without_rejected(sets)
     if chooser.rejections:
@@ -117,39 +115,12 @@ class _Chooser:
         self._plan, self._start, self._validity = plan, start, validity
         self._is_narrow = mentions_halves(plan.model) or plan.narrow_format is not None
         self._recipe = functools.cache(self._make_recipe)
-        first, model = start.guess.sizing, plan.model
-        self._usage = None if model.outline is None else Usage(model, {})
-        self._traits = traits_of(self._usage, first.ports) if self._usage else {}
-        is_open = self._usage is not None and bool(first.free)
-        self._planner = SetPlanner(
-            first,
-            settled_sizes(model, first.ports, first.shapes) if is_open else (),
-            extents_of(model, first.dims, lambda _: True) if is_open else (),
-        )
-        self._wanted = self._sets_of(self._planner) if first.ports else []
-        self._doubtful: list[NamedSet] = []
-        if callable(plan.case.golden):
-            self._suit_a_callable(is_open)
-        limits.INPUT_BYTES.enforce(sum(own.sizings[0].nbytes for own in self._wanted), "the inputs to generate")
+        self._menu = menu = Menu(plan, start.guess.sizing)
+        self._wanted = [*menu.usual, *menu.costly]
+        limits.INPUT_BYTES.enforce(sum(own.sizing.nbytes for own in self._wanted), "the inputs to generate")
         self._taken: dict[str, DescribedSet] = {}
         self._waiting: list[NamedSet] = []
         self.rejections: list[tuple[DescribedSet, str]] = []
-
-    def _sets_of(self, planner: SetPlanner) -> list[NamedSet]:
-        case = self._plan.case
-        return planner.named_sets(self._traits, case.special_values, case.trials, case.seed)
-
-    def _suit_a_callable(self, is_open: bool) -> None:
-        """An export may have baked in the very size that its graph seems to need. Only the callable knows."""
-        trials, outline = self._plan.case.trials, self._plan.model.outline
-        unbounded = self._sets_of(SetPlanner(self._start.guess.sizing, (), ())) if is_open else []
-        pairs = zip(unbounded, self._wanted, strict=False)
-        beyond = [own for own, bounded in pairs if own.sizings[0].shapes != bounded.sizings[0].shapes]
-        self._doubtful = [own._replace(name=f"{own.name}-unbounded") for own in beyond[:_MOST_DOUBTFUL]]
-        self._wanted = [*self._wanted[:1], *self._doubtful, *self._wanted[1:]][: trials and trials - 1]
-        if outline and any(node.op_type == "TopK" for node in walk.all_nodes(outline)):
-            # ONNX says which of equal elements comes first, and frameworks do not.
-            self._wanted = [own for own in self._wanted if own.style.kind not in ("ties", "zeros")]
 
     def _first_set(self) -> DescribedSet:
         start, sizing, title = self._start, self._start.guess.sizing, str(PLAIN)
@@ -161,11 +132,13 @@ class _Chooser:
 
     def _make_recipe(self, sizing: Sizing) -> Recipe:
         recipe = recipes.recipe_of(self._plan.case, self._plan.model, Guess(sizing, self._start.guess.integers))
-        return replace(recipe, traits=self._traits, is_narrow=self._is_narrow)
+        return replace(recipe, traits=self._menu.traits, is_narrow=self._is_narrow)
 
     def _draw(self, wanted: NamedSet, attempt: int = 0) -> DescribedSet:
-        sizing, style = wanted.sizings[attempt], wanted.style
+        sizing, style = wanted.fallbacks()[attempt - 1] if attempt else wanted.sizing, wanted.style
         values, origins, is_styled = draw(self._recipe(sizing), self._plan.case.seed, style, wanted.stream)
+        for name in wanted.held:
+            values[name], origins[name] = self._start.trial.inputs[name], "as in the first set"
         title = str(style) if is_styled else "drawn afresh"
         about = InputSet(str(sizing), title, describe_inputs(values, origins), wanted.name)
         trial = Trial(wanted.name, values, is_drawn=True, is_added=True)
@@ -187,14 +160,14 @@ class _Chooser:
         for item in (self._first_set(), *map(self._draw, self._wanted)):
             distinct.setdefault(values_digest([item.trial.inputs]), item)
         rejected = self._try(sets := list(distinct.values()))
-        unforeseen = rejected.keys() - {own.name for own in self._doubtful}
+        unforeseen = rejected.keys() - self._menu.doubtful
         self.rejections = [(item, rejected[item.trial.name]) for item in sets if item.trial.name in unforeseen]
         return rejected.get(self._start.trial.name)
 
     def settle(self) -> list[DescribedSet]:
         """Each rejected set is tried with its next sizes, until one is taken or none are left."""
         attempt = 1
-        while sets := [self._draw(own, attempt) for own in self._waiting if attempt < len(own.sizings)]:
+        while sets := [self._draw(own, attempt) for own in self._waiting if attempt <= len(own.fallbacks())]:
             self._try(sets)
             attempt += 1
         names = [self._start.trial.name, *(own.name for own in self._wanted)]
@@ -210,37 +183,52 @@ class _Chooser:
 
     def reach_further(self, sets: list[DescribedSet]) -> tuple[list[DescribedSet], list[Goal]]:
         """The sets, with more that reach what they do not; and what is still not reached."""
-        left_out = self._thresholds_left_out()
+        menu, case = self._menu, self._plan.case
+        left_out = list(self._thresholds_left_out())
+        has_branches = menu.usage is not None and any(node.op_type == "If" for node in menu.usage.nodes)
+        levels = max(min(menu.runs_afforded(), _MOST_LEVELS), _LEVELS_FOR_A_BRANCH * has_branches)
+        levels = 0 if case.trials or levels < _LEVELS_FOR_A_BRANCH else levels
+        if not (levels or case.thorough):
+            return sets, left_out
         with watching(self._plan) as watcher:
             if watcher is None:
                 return sets, left_out
-            if (by_set := watcher.reached(_inputs(sets))) is None:
+            # A thorough check first adds what the default one does, so that it has all of that one's sets.
+            names = {own.name for own in menu.costly}
+            costly = [item for item in sets if item.trial.name in names]
+            sets = self._with_spares(watcher, [item for item in sets if item.trial.name not in names], levels)
+            if case.thorough:
+                sets = self._with_spares(watcher, [*sets, *costly], 0 if case.trials else _MOST_LEVELS)
+            if (missing := watcher.missed_by([item.trial for item in sets])) is None:
                 branches = (goal for goal in watcher.goals if goal.is_branch)
                 return sets, [*(Goal(f"{goal.text} (or it could not be seen)", True) for goal in branches), *left_out]
-            missing = set(range(len(watcher.goals))).difference(*by_set)
-            spares = self._spares() if missing and self._plan.case.trials is None else []
-            gains = watcher.reached(_inputs(spares)) or []
+        return sets, [*(watcher.goals[at] for at in sorted(missing)), *left_out]
+
+    def _with_spares(self, watcher: Watcher, sets: list[DescribedSet], levels: int) -> list[DescribedSet]:
+        if not (levels and (missing := watcher.missed_by([item.trial for item in sets]))):
+            return sets
+        spares = self._spares(levels)
+        gains = watcher.reached([item.trial for item in spares])
         for _ in range(_MOST_ADDED):
             best = max(range(len(gains)), key=lambda at: len(gains[at] & missing), default=None)
             if best is None or not gains[best] & missing:
                 break
             sets, missing = [*sets, spares[best]], missing - gains[best]
-        return sets, [*(watcher.goals[at] for at in sorted(missing)), *left_out]
+        return sets
 
-    def _thresholds_left_out(self) -> list[Goal]:
-        tried = sum(own.style.kind == "thresholds" for own in self._wanted)
-        if tried >= (needed := self._planner.sets_for_thresholds):
-            return []
-        return [
-            Goal(f"some thresholds, leaves or words, for which it takes {count(needed, 'set')} and not {tried}", True)
-        ]
+    def _thresholds_left_out(self) -> Iterator[Goal]:
+        if numbers := self._menu.thresholds_left_out:
+            needed, tried = numbers
+            yield Goal(
+                f"some thresholds, leaves or words, for which it takes {count(needed, 'set')} and not {tried}", True
+            )
 
-    def _spares(self) -> list[DescribedSet]:
+    def _spares(self, most: int) -> list[DescribedSet]:
         """Values around each threshold that lies deeper in the model, and far beyond on either side."""
-        assert self._usage
-        inner = sorted(inner_thresholds(self._usage), key=abs, reverse=True)[:4]
+        assert self._menu.usage
+        inner = sorted(inner_thresholds(self._menu.usage), key=abs, reverse=True)[:4]
         sizes = [1.0, 10.0, 0.01, 100.0, *(abs(value) * factor for value in inner for factor in (1, 4)), 1e4]
         levels = [0.0, *(sign * size for size in sizes for sign in (1, -1) if not self._is_narrow or size <= 100)]
-        named = list({f"around {level:g}": level for level in levels}.items())[:_MOST_LEVELS]
-        sizings = [self._start.guess.sizing]
-        return [self._draw(NamedSet(name, Style("level", level=level), sizings)) for name, level in named]
+        named = list({f"around {level:g}": level for level in levels}.items())[:most]
+        like = NamedSet("", PLAIN, self._start.guess.sizing, held=self._menu.held)
+        return [self._draw(like._replace(name=name, style=Style("level", level=level))) for name, level in named]

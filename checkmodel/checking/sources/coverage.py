@@ -9,29 +9,39 @@ import numpy as np
 
 from checkmodel.checking.evaluators import evaluate, evaluators
 from checkmodel.checking.plan.setup import Setup
+from checkmodel.checking.trials import Trial
 from checkmodel.graph.model import Model
 from checkmodel.graph.rewrite import branch_probe
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
-from checkmodel.tensors.tensor import Values, tensors_in
+from checkmodel.tensors.tensor import tensors_in
 
 
 class Watcher:
     def __init__(self, setup: Setup, probe: Model, goals: list[branch_probe.Goal]) -> None:
         self._setup, self._probe, self.goals = setup, probe, goals
         self._backends = list(evaluators(setup))
+        self._reached: dict[str, set[int]] = {}  # by the name of a set
+        self._has_seen = False
 
-    def reached(self, sets: list[Values]) -> list[set[int]] | None:
-        """The goals that each set reaches, by their places. None if no backend runs any of the sets."""
-        for backend in self._backends if sets else ():
-            outcome = evaluate(self._setup, backend, self._probe, sets)
+    def missed_by(self, trials: list[Trial]) -> set[int] | None:
+        """The places of the goals that no set reaches. None if no backend runs any set."""
+        missing = set(range(len(self.goals))).difference(*self.reached(trials))
+        return missing if self._has_seen else None
+
+    def reached(self, trials: list[Trial]) -> list[set[int]]:
+        """The places of the goals that each set reaches. A set runs only once."""
+        new = [trial for trial in trials if trial.name not in self._reached]
+        self._reached.update((trial.name, set()) for trial in new)
+        for backend in self._backends if new else ():
+            outcome = evaluate(self._setup, backend, self._probe, [trial.inputs for trial in new])
             if any(outcome.outputs):
-                self._backends = [backend]
-                return [
-                    {int(at) for counts in tensors_in(list(values.values())) for at in np.flatnonzero(counts.numbers())}
-                    for values in outcome.outputs
-                ]
-        return None
+                self._backends, self._has_seen = [backend], True
+                for trial, values in zip(new, outcome.outputs, strict=True):
+                    for counts in tensors_in(list(values.values())):
+                        self._reached[trial.name].update(np.flatnonzero(counts.numbers()).tolist())
+                break
+        return [self._reached[trial.name] for trial in trials]
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ from checkmodel.values.results import Notice
 
 NO_SPECIAL_VALUES = Notice(
     "option-unused",
-    "--special-values drew none: that takes a float input without bounds, and with --thorough enough --trials",
+    "--special-values drew none: that takes a float input without bounds",
 )
 _FIRST_BATCH, _LARGEST_BATCH, _ELEMENTS_IN_A_BATCH = 4, 64, 2**24
 _ELEMENTS_IN_A_SEARCH = 2**28
@@ -54,10 +54,10 @@ def given_start(plan: Plan, trial: Trial) -> Start:
 
 
 def drawn_start(plan: Plan, guess: Guess) -> Start:
-    """A thorough check has sets of their own for special values."""
+    """Special values get sets of their own, unless --trials may leave no room for those."""
     case, model = plan.case, plan.model
     recipe, style = recipes.recipe_of(case, model, guess), PLAIN
-    if case.special_values and not case.thorough:
+    if case.special_values and case.trials:
         traits = {} if model.outline is None else traits_of(Usage(model, {}), recipe.ports)
         recipe, style = replace(recipe, traits=traits), SPECIAL
     drawn = draw(recipe, case.seed, style)

@@ -31,10 +31,13 @@ _UNSTEADY = Failure("reference", "run", "error", "it failed on the first input s
 
 
 class GeneratedSource(Source):
-    """The first set is CheckONNXModel.py's, or the user's own. --thorough and --trials add the named ones."""
+    """The first set is CheckONNXModel.py's, or the user's own. The named ones follow it, unless --trials is 1."""
 
     def __init__(self, plan: Plan, given: Trial | None = None, warnings: Sequence[Notice] = ()) -> None:
-        self._plan, self._adds_sets = plan, bool(plan.case.thorough or plan.case.trials)
+        self._plan, self._adds_sets = (
+            plan,
+            plan.case.thorough or (plan.case.trials != 1 and bool(plan.signature.inputs)),
+        )
         self.start = given_start(plan, given) if given else drawn_start(plan, first_guess(plan))
         super().__init__(self.start.trial, warnings)
         self.origins, self.is_thorough = self.start.origins, plan.case.thorough

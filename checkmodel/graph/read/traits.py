@@ -16,6 +16,7 @@ from checkmodel.values.ports import Leaf, Port, Traits
 IntegerUse = Literal["any", "converted", "widened", "halved", "cautious"]
 
 _MOST_THRESHOLDS = 4096
+_ENDLESS = 2**30  # exporters give a `while` the largest integer as its count
 _INTEGER_CODES = [dtype.code for dtype in dtypes.ALL if dtype.kind == "int"]
 _KEYS = ("keys_int64s", "keys_floats", "keys_strings", "cats_int64s", "cats_strings", "classes_strings")
 _POOLS = ("pool_int64s", "pool_strings", "stopwords")
@@ -40,6 +41,20 @@ def traits_of(usage: Usage, ports: Sequence[Port]) -> dict[str, Traits]:
     sizes += [body.output[0].name for node in loops for body in walk.bodies(node) if body.output]
     sizing = usage.upstream(sizes)
     return {port.name: _traits(usage, port, port.name in sizing) for port in ports}
+
+
+def endless_inputs(usage: Usage, ports: Sequence[Port]) -> set[str]:
+    """Those whose values decide when a loop ends that has no count of rounds to end it."""
+    conditions = [
+        body.output[0].name
+        for node in usage.nodes
+        if walk.operator(node) == "Loop"
+        if not walk.operand(node, 0) or max(usage.constant(node.input[0]) or [0]) >= _ENDLESS
+        for body in walk.bodies(node)
+        if body.output
+    ]
+    deciding = usage.upstream(conditions)
+    return {port.name for port in ports if port.name in deciding}
 
 
 def inner_thresholds(usage: Usage) -> list[float]:
@@ -72,19 +87,24 @@ def _traits(usage: Usage, port: Port, sets_sizes: bool) -> Traits:
     )
 
 
-def _integer_use(usage: Usage, name: str, is_widened: bool = False) -> IntegerUse:
+def _integer_use(usage: Usage, name: str) -> IntegerUse:
     """The most cautious that any reader of these integers calls for."""
-    uses: list[IntegerUse] = ["any"]
-    for node, slot in usage.uses(name):
-        op, facts, target = walk.operator(node), walk.facts(node), dtypes.BY_CODE.get(walk.attribute(node, "to", 0))
-        by_constant = op in ("Div", "Mod") and not slot and min(usage.constant(node.input[1]) or [0]) > 0
-        if op == "Cast" and target and target.inexact:
-            uses.append("converted" if target.bits >= 32 else "halved")
-        elif facts.operand(slot).is_passed and op not in ("Abs", "CastLike"):
-            widens = is_widened or (target is not None and target.bits >= 32)
-            uses += [_integer_use(usage, output, widens) for output in node.output[:1]]
-        elif not (facts.takes_any_integer or facts.operand(slot).is_outline or by_constant):
-            uses.append("widened" if is_widened and op in ("Add", "Sub", "ReduceSum") else "cautious")
+    uses: set[IntegerUse] = {"any"}
+    pending, seen = [(name, False)], set()
+    while pending and "cautious" not in uses:
+        current, is_widened = pending.pop()
+        for node, slot in usage.uses(current):
+            op, facts, target = walk.operator(node), walk.facts(node), dtypes.BY_CODE.get(walk.attribute(node, "to", 0))
+            by_constant = op in ("Div", "Mod") and not slot and min(usage.constant(node.input[1]) or [0]) > 0
+            if op == "Cast" and target and target.inexact:
+                uses.add("converted" if target.bits >= 32 else "halved")
+            elif facts.operand(slot).is_passed and op not in ("Abs", "CastLike"):
+                widens = is_widened or (target is not None and target.bits >= 32)
+                carriers = {(output, widens) for output in node.output[:1]} - seen
+                pending += carriers
+                seen |= carriers
+            elif not (facts.takes_any_integer or facts.operand(slot).is_outline or by_constant):
+                uses.add("widened" if is_widened and op in ("Add", "Sub", "ReduceSum") else "cautious")
     return max(uses, key=get_args(IntegerUse).index)
 
 
@@ -153,14 +173,19 @@ def _constants_of(usage: Usage, node: pb.NodeProto) -> list[Any]:
     return [*facts.edges, *(key for name in _KEYS + _POOLS for key in walk.attribute(node, name, ()))]
 
 
-def _leaves(usage: Usage, name: str, scaler: pb.NodeProto | None = None) -> Iterator[Leaf]:
+def _leaves(usage: Usage, name: str) -> Iterator[Leaf]:
     """Of the trees that read the input's columns as they are, or through one Scaler."""
-    for node, _ in usage.uses(name):
-        if walk.facts(node).is_tree:
-            leaves = trees.leaves_of(trees.splits_of(node, usage.elements))
-            yield from (_unscaled(leaf, scaler) if scaler else leaf for leaf in leaves)
-        elif node.op_type in ("Cast", "Identity", "Imputer") or (node.op_type == "Scaler" and not scaler):
-            yield from _leaves(usage, node.output[0], node if node.op_type == "Scaler" else scaler)
+    carriers: list[tuple[str, pb.NodeProto | None]] = [(name, None)]
+    seen = {name}
+    for current, scaler in carriers:
+        for node, _ in usage.uses(current):
+            carries = node.op_type in ("Cast", "Identity", "Imputer") or (node.op_type == "Scaler" and not scaler)
+            if walk.facts(node).is_tree:
+                leaves = trees.leaves_of(trees.splits_of(node, usage.elements))
+                yield from (_unscaled(leaf, scaler) if scaler else leaf for leaf in leaves)
+            elif carries and node.output[0] not in seen:
+                seen.add(node.output[0])
+                carriers.append((node.output[0], node if node.op_type == "Scaler" else scaler))
 
 
 def _unscaled(leaf: Leaf, scaler: pb.NodeProto) -> Leaf:

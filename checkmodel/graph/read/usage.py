@@ -89,8 +89,12 @@ class Usage(Index):
         size = self.dim(name, axis)
         return size if isinstance(size, int) else None
 
+    def with_inputs(self, shapes: Mapping[str, tuple[Dim, ...]]) -> pb.ModelProto:
+        """A copy of the model that declares these shapes."""
+        pinned = walk.copy_of(self._proto)
+        pin_inputs(pinned.graph, shapes)
+        return pinned
+
     @functools.cached_property
     def _types(self) -> Types:
-        pinned = walk.copy_of(self._proto)
-        pin_inputs(pinned.graph, self._shapes)
-        return Types(pinned)
+        return Types(self.with_inputs(self._shapes))

@@ -61,7 +61,8 @@ class _Watcher:
                 found = self._rounds(node)
             else:
                 found = self._thresholds(node) if arithmetic.has_bounds(node) and self._can_change(node) else []
-            goals, counts = goals + [goal for part, _ in found for goal in part], counts + [name for _, name in found]
+            goals += [goal for part, _ in found for goal in part]
+            counts += [name for _, name in found]
         total = build.emit("Concat", *counts, axis=0) if counts else ""
         graph.node.extend(build.nodes)
         build.nodes = outer

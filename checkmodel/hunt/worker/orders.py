@@ -99,7 +99,7 @@ def _set_up(fields: dict[str, Any], runner: Runner, scratch: Path) -> Setup:
 
 def _survey(screen: Screen) -> Survey:
     """A check of a plain model refuses bad flags, and says what each side is."""
-    result = check_case(screen.setup.case, screen.runner, screen.setup.scratch / "survey").result
+    result = check_case(replace(screen.setup.case, trials=1), screen.runner, screen.setup.scratch / "survey").result
     assert result.reference and result.test
     reference, test = (
         replace(side, accelerator=None, timing=None, cached=False, precision={})

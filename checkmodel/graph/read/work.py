@@ -1,0 +1,77 @@
+"""A count of the work in one run of a model. It is rough, and the same on every machine."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Mapping
+
+from checkmodel.graph import native, operators, walk
+from checkmodel.graph.read.usage import Usage
+from checkmodel.graph.signature import dims_of
+from checkmodel.tensors.protos import pb
+from checkmodel.values.ports import Shape, static_sizes
+
+# In multiply-adds. An element of an input or an output is also drawn, copied between processes, and compared.
+_PER_ELEMENT, _PER_PORT_ELEMENT, _PER_TREE = 2, 64, 32
+_ROUNDS = 16  # of a loop
+
+
+def work_of(usage: Usage, shapes: Mapping[str, Shape]) -> int:
+    """Multiply-adds, and their like. Where inference finds no size, one is guessed from the operands."""
+    pinned = usage.with_inputs(shapes)
+    del pinned.graph.value_info[:]
+    with contextlib.suppress(Exception):  # its errors share no base class
+        pinned = native.infer_shapes(pinned)
+    counter = _Counter(usage, shapes)
+    work = counter.of_graph(pinned.graph)
+    ports = (*shapes, *(info.name for info in pinned.graph.output))
+    return work + _PER_PORT_ELEMENT * sum(counter.elements.get(name, 1) for name in ports)
+
+
+class _Counter:
+    def __init__(self, usage: Usage, shapes: Mapping[str, Shape]) -> None:
+        self._usage, self._shapes = usage, dict(shapes)
+        self.elements = {name: math.prod(shape) for name, shape in shapes.items()}  # of the values that are computed
+
+    def of_graph(self, graph: pb.GraphProto) -> int:
+        for info in (*graph.value_info, *graph.output):
+            if (shape := static_sizes(dims_of(info.type))) is not None:
+                self._shapes[info.name] = shape
+        return sum(self._of_node(node) for node in graph.node if node.output and node.op_type != "Constant")
+
+    def _of_node(self, node: pb.NodeProto) -> int:
+        facts, result = walk.facts(node), node.output[0]
+        read = max((self.elements.get(name, 1) for name in node.input), default=1)
+        made = math.prod(self._shapes[result]) if result in self._shapes else self._guess(node, read)
+        self.elements.update(dict.fromkeys(node.output, made))
+        if facts.action == "encloses":
+            return sum(map(self.of_graph, walk.bodies(node))) * (1 if node.op_type == "If" else _ROUNDS)
+        if facts.is_tree:
+            trees = walk.attribute(node, "tree_roots") or set(walk.attribute(node, "nodes_treeids", ()))
+            return _PER_TREE * len(trees) * math.prod(self._shapes.get(node.input[0], (read, 1))[:-1])
+        return max(made * self._terms(node), _PER_ELEMENT * max(read, made))
+
+    def _weights(self, node: pb.NodeProto) -> Shape:
+        """Of the largest constant operand."""
+        return max((self._usage.constant_dims(name) or () for name in node.input), key=math.prod, default=())
+
+    def _terms(self, node: pb.NodeProto) -> int:
+        """The products behind each element of the result."""
+        op, weights = operators.float_twin(node.op_type), self._weights(node)
+        if "Conv" in op:
+            return math.prod((weights or self._shapes.get(walk.operand(node, 1), ()))[1:])
+        if walk.facts(node).span == "recurrence":
+            return math.prod(weights) // max(1, walk.attribute(node, "hidden_size", 1))
+        if op in ("MatMul", "Gemm", "Einsum", "Attention"):
+            known = self._shapes.get(walk.operand(node, 0), ())[-1:] or weights[-2:-1]
+            return math.prod(known)
+        return 1
+
+    def _guess(self, node: pb.NodeProto, read: int) -> int:
+        op, weights = operators.float_twin(node.op_type), self._weights(node)
+        if op in ("MatMul", "Gemm") and len(weights) == 2:
+            return max(1, read // max(1, weights[0])) * weights[1]
+        if op == "Gather" and (table := self._usage.constant_dims(node.input[0])):
+            return read * math.prod(table[1:])
+        return read

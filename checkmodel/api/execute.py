@@ -21,7 +21,7 @@ from checkmodel.tensors import saved
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_REPRODUCER_FOLDER, Case, label_of
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import Result
+from checkmodel.values.results import Doubt, Result
 from checkmodel.values.terms import Status
 
 _DIAGNOSED: tuple[Status, ...] = ("mismatch", "test-failed", "reference-failed")
@@ -83,7 +83,8 @@ def _sought(case: Case) -> Result:
 
 
 def _command(case: Case, result: Result) -> str | None:
-    if case.backend in (None, AUTO) and case.test_backend in (None, AUTO) and result.test:
+    is_autos_doubt = any(isinstance(own, Doubt) and own.code == "backend-assumed" for own in result.warnings)
+    if case.backend in (None, AUTO) and case.test_backend in (None, AUTO) and result.test and not is_autos_doubt:
         case = replace(case, test_backend=None, backend=result.test.backend)
         if (
             result.reference

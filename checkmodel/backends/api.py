@@ -76,6 +76,7 @@ class Backend(abc.ABC):
     needs_output_types: ClassVar[bool] = True
     has_builds: ClassVar[bool] = True  # whether `compile` leaves anything to cache
     builds_for_fixed_shapes: ClassVar[bool] = False  # if so, it compiles once for each `job.shapes`
+    follows_seeds: ClassVar[bool] = False  # whether a random operator's seed gives the same numbers under any flags
 
     def __init__(self, flags: Flags, compiler: str | None, model: Model) -> None:
         if compiler and not self.takes_compiler:

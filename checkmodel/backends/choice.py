@@ -16,7 +16,7 @@ from checkmodel.backends.program import Program
 from checkmodel.system import host, probes
 from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import Notice
+from checkmodel.values.results import Doubt, Notice
 
 if TYPE_CHECKING:
     from checkmodel.tensors.protos import pb
@@ -92,7 +92,8 @@ def choose_auto(sides: Sequence[tuple[str | None, Flags]] = (), is_onnx: bool = 
     is_installed = bool(os.environ.get("ONNX_MLIR_HOME") or shutil.which("onnx-mlir"))
     if accelerated and not on_z:
         if remedies := list(_needed_for_emulation(sides, is_installed)):
-            return Auto(SIMULATOR, _simulating(f"To run onnx-mlir's own code, {', and '.join(remedies)}"))
+            advice = f"To run onnx-mlir's own code, {', and '.join(remedies)}"
+            return Auto(SIMULATOR, _simulating(advice, Doubt if is_installed else Notice))
         return Auto("onnx-mlir", may_simulate=True)
     if is_installed:
         return Auto("onnx-mlir")
@@ -105,11 +106,22 @@ def simulating_unsupported(failure: str) -> Notice:
     from checkmodel.backends import mlir
 
     cause = mlir.first_error(failure) or failure.splitlines()[-1 if " exited with code " in failure else 0]
-    return _simulating(f"With --backend onnx-mlir this model is unsupported: {cause[:200]}")
+    return _simulating(f"With --backend onnx-mlir this model is unsupported: {cause[:200]}", Doubt)
 
 
-def _simulating(explanation: str) -> Notice:
-    return Notice("backend-assumed", f"NNPA is only simulated, on ONNX Runtime. {explanation}")
+def _simulating(explanation: str, kind: type[Notice]) -> Notice:
+    """It is a doubt where a compiler is at hand, since the check is then taken for one of that compiler."""
+    return kind("backend-assumed", f"NNPA is only simulated, on ONNX Runtime. {explanation}")
+
+
+def doubt_of_flags(sides: Sequence[Flags]) -> Doubt | None:
+    """Given all the flags of the sides for which `auto` has found no compiler."""
+    from checkmodel.backends.ort import dialect
+
+    if not (needing := dialect.only_for_a_compiler([dialect.OrtDialect().parse(flags) for flags in sides])):
+        return None
+    message = f"onnx-mlir was not found, and ONNX Runtime ignores {shlex.join(needing)}; set ONNX_MLIR_HOME"
+    return Doubt("backend-assumed", message)
 
 
 def _needed_for_emulation(sides: Sequence[tuple[str | None, Flags]], is_installed: bool) -> Iterator[str]:

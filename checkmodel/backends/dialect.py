@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -109,6 +110,24 @@ class Dialect:
         spellings = (flag.words[0], f"-{flag.words[0].lstrip('-')}") if flag.name else flag.words
         return next((spelling for spelling in spellings if spelling in levels), None)
 
+    def family_of(self, flag: Flag) -> str:
+        """Flags of different families mean the same in either order."""
+        return ""
+
+    def meaning_of(self, flag: Flag) -> str | None:
+        """One spelling for all that it has. None for a flag that changes nothing."""
+        return " ".join(flag.words)
+
+    def normal_form(self, flags: ParsedFlags) -> list[str]:
+        """All but the level. Where it is equal for two lists of flags, those make the same build."""
+        ordered = sorted((flag for flag in flags if not flag.level), key=self.family_of)
+        meanings = [(meaning, flag.name in self.forwards) for flag in ordered if (meaning := self.meaning_of(flag))]
+        words: list[str] = []
+        for (meaning, is_forwarded), repeats in itertools.groupby(meanings):
+            # What is forwarded may name a pass, which then runs each time.
+            words += [meaning] * (len(list(repeats)) if is_forwarded else 1)
+        return words
+
     def emulated_target(self, flags: ParsedFlags, host_arch: str) -> str | None:
         """For a compiler without a `target_flag`: the other architecture that these flags make the code run on."""
         return None
@@ -149,3 +168,13 @@ class Dialect:
         if name in self.forwards or name == self.shapes_flag:
             return True
         return not following.startswith(("-", "@")) if self.takes_value is None else name in self.takes_value
+
+
+class LlvmDialect(Dialect):
+    """Of a compiler that reads its flags with LLVM's library, in which each name is an option of its own."""
+
+    def family_of(self, flag: Flag) -> str:
+        return flag.name
+
+    def meaning_of(self, flag: Flag) -> str | None:
+        return f"{flag.name}={'true' if flag.value is None else flag.value}"

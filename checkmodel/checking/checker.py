@@ -11,6 +11,7 @@ from typing import NamedTuple
 from checkmodel.backends import choice
 from checkmodel.checking.loop import Evidence, run_check
 from checkmodel.checking.plan.backends import SideFailed
+from checkmodel.checking.plan.chance import left_to_chance
 from checkmodel.checking.plan.forms import in_form
 from checkmodel.checking.plan.plan import Plan, make_plan
 from checkmodel.checking.plan.setup import set_up
@@ -111,8 +112,9 @@ class Checker:
         source = choose_source(plan, stored)
         rules = rules_of(plan, stored.tolerances if stored else {}, case.thorough or source.is_thorough)
         heading = _heading(case, [*notices, *plan.warnings(), *(stored.warnings if stored else ())])
+        by_chance = left_to_chance(case, plan.backends, plan.given_models, source.first.inputs)
         plan, source = in_form(plan, source)
-        context = Context(heading, case.fail_on, case.allow)
+        context = Context(heading, case.fail_on, case.allow, by_chance)
         if stored is None:
             context = replace(context, save=functools.partial(save_reference, plan, source))
         reference_side = reference_of(plan, stored and stored.side) or self._side(plan, "reference")

@@ -9,7 +9,6 @@ from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources.source import Source
 from checkmodel.checking.summary import Saved
 from checkmodel.checking.trials import Ran
-from checkmodel.execution import digests
 from checkmodel.tensors import saved
 from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, Case
 from checkmodel.values.errors import UsageError, describe_error
@@ -22,7 +21,7 @@ def save_reference(plan: Plan, source: Source, ran: Ran, side: SideSummary) -> S
         return Saved()
     if obstacle := _obstacle(plan.case, source, folder):
         return Saved(None, [Notice("not-saved", f"the reference was not saved, because {obstacle}")])
-    model = (plan.model.label, digests.of_model(plan.model, plan.cache))
+    model = (plan.model.label, plan.model_digest)
     trials = list(zip(ran.batch.inputs, ran.reference.outputs, strict=True))
     is_thorough = plan.case.thorough or source.is_thorough  # stored inputs know only how they were drawn
     try:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from checkmodel.checking.yardstick.yardstick import Yardstick
 from checkmodel.execution.timing import speedup_of
 from checkmodel.tolerance.totals import Totals
 from checkmodel.values.results import Notice, Result, SideSummary
+from checkmodel.values.terms import Reason
 
 
 class Saved(NamedTuple):
@@ -29,6 +30,7 @@ class Context:
     heading: Result = field(default_factory=lambda: Result("error"))  # with the model's name, and earlier warnings
     fail_on: Sequence[str] = ()
     allow: Sequence[str] = ()
+    by_chance: Mapping[str, Sequence[Reason]] = field(default_factory=dict)
     is_excerpt: bool = False  # a part of a data set fails wherever a sample does
     save: Callable[[Ran, SideSummary], Saved] = lambda ran, side: Saved()  # the reference
 
@@ -79,6 +81,7 @@ def sum_up(
         devices={side.role: side.device for side in (reference, test) if side.device},
         fail_on=context.fail_on,
         allow=context.allow,
+        by_chance=context.by_chance,
         unmeasured=totals.unmeasured(),
         too_new=reading.words if reading.meaning == "too-new" else None,
     )

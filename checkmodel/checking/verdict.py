@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 
 from checkmodel.checking.warnings import by_name
 from checkmodel.values.results import Doubt, Result
-from checkmodel.values.terms import Role
+from checkmodel.values.terms import Reason, Role
+from checkmodel.values.text import listing
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Demands:
     devices: Mapping[Role, str] = field(default_factory=dict)  # each must get a node
     fail_on: Sequence[str] = ()
     allow: Sequence[str] = ()
+    by_chance: Mapping[str, Sequence[Reason]] = field(default_factory=dict)  # how sound outputs may differ
     unmeasured: str | None = None  # why a requirement has no value
     too_new: str | None = None  # the reference's complaint, if the model's opset or IR version is beyond it
 
@@ -35,10 +37,21 @@ def verdict(result: Result, demands: Demands) -> Result:
         return replace(result, status="inconclusive", message=idle[-1])
     if failure:
         return replace(result, status="test-failed")
-    if not all(part.passed for parts in (result.outputs, result.measures) for part in parts):
+    differences = [(output.name, output.reason) for output in result.outputs if not output.passed]
+    differences += [(measure.output, "values") for measure in result.measures if not measure.passed]
+    if any(reason not in demands.by_chance.get(name, ()) for name, reason in differences):
         return replace(result, status="mismatch")
+    if differences:
+        result = _with_doubt_of_chance(result, [name for name, _ in differences])
     reason = next(iter([*idle, *_doubts(result, demands)]), None)
     return replace(result, status="inconclusive", message=reason) if reason else replace(result, status="pass")
+
+
+def _with_doubt_of_chance(result: Result, names: Sequence[str]) -> Result:
+    """Its words are the last line even of a pass, since the outputs do not agree."""
+    message = f"the difference in {listing(dict.fromkeys(names), 3)} may be chance: the sides draw other random numbers"
+    others = [notice for notice in result.warnings if notice.code != "random-operators"]
+    return replace(result, message=message, warnings=[*others, Doubt("random-operators", message)])
 
 
 def _idle_devices(result: Result, demands: Demands) -> Iterator[str]:
@@ -62,6 +75,7 @@ def _doubts(result: Result, demands: Demands) -> Iterator[str]:
         yield demands.unmeasured
     for notice in result.warnings:
         if notice.code in demands.fail_on:
-            yield f"--fail-on {notice.code}: {notice.message}"
+            overruled = ", which overrules --allow" if notice.code in demands.allow else ""
+            yield f"--fail-on {notice.code}{overruled}: {notice.message}"
         elif isinstance(notice, Doubt) and notice.code not in demands.allow:
             yield f"{notice.message} (--allow {notice.code} accepts that)"

@@ -96,7 +96,7 @@ def with_pinned_random(model: Model, seed: int, path: Path) -> Model:
     """A copy in which every random operator has a seed, taken from its place among them."""
     proto = walk.copy_of(model.proto)
     for position, node in enumerate(walk.unseeded_random_nodes(proto, surely=False)):
-        own = (seed + position) % 2**24
+        own = (seed + position) % 2**24 or 2**24  # to some backends, 0 means no seed
         if node.op_type == "Dropout":
             node.attribute.add(name="seed", type=pb.AttributeProto.INT, i=own)
         else:

@@ -51,7 +51,7 @@ def _find_tools(arch: str, compiler: str | None) -> tuple[str, cross.Toolchain |
 class CBackend(Backend):
     name = "c"
     flag_dialect = CDialect()
-    takes_compiler = builds_for_fixed_shapes = True
+    takes_compiler = builds_for_fixed_shapes = follows_seeds = True
 
     @classmethod
     def status(cls) -> tuple[bool, str]:
@@ -82,7 +82,18 @@ class CBackend(Backend):
             self.warnings.append(self._cross.notice)
 
     def settings(self) -> object:
-        return [self.name, str(Path(self._cc).resolve()), self.arch, self._c_flags]
+        flags = self.flags_in_dialect(self.flags)
+        # -Os and -Ofast are no levels of ours, and yet they replace one.
+        levels = [flag.level or flag.words[0] for flag in flags if flag.words[0].startswith("-O")]
+        # Behind links to one ccache stand different compilers.
+        compiler = [str(Path(self._cc).resolve()), probes.answer(self._cc, "-dumpversion")]
+        return [
+            self.name,
+            compiler,
+            self.arch,
+            levels[-1:] or [self.default_level],
+            self.flag_dialect.normal_form(flags),
+        ]
 
     def fingerprint(self, job: Job) -> object:
         flags = self.flags_in_dialect(self.flags)
@@ -126,7 +137,7 @@ class CBackend(Backend):
                 raise StageFailure("these flags made the C compiler write no program")
             return {"outputs": outputs, "warnings": tools.warnings_in(output)}
 
-        key = [self.settings(), variables.build_fingerprint(job), self._generator, job.shapes]
+        key = [self.settings(), self._c_flags, variables.build_fingerprint(job), self._generator, job.shapes]
         folder, built = job.cached(key, build)
         tools.replay_warnings(job, built["warnings"])
         options = {

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from checkmodel.backends import mlir, tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
-from checkmodel.backends.dialect import Dialect, Flag
+from checkmodel.backends.dialect import Flag, LlvmDialect
 from checkmodel.backends.iree import passes as iree_passes
 from checkmodel.backends.program import Program
 from checkmodel.backends.traces import Snapshot, Trace
@@ -34,7 +34,7 @@ _BUILD_VARIABLES = r"IREE_LOAD_PLUGINS|IREE_LLVM_\w+_LINKER_PATH"
 _RUN_VARIABLES = "IREE_PY_RUNTIME|IREE_PY_RUNTIME_FLAGS"
 
 
-class IreeDialect(Dialect):
+class IreeDialect(LlvmDialect):
     settings_flags = ()
     shapes_flag = target_flag = None
 
@@ -75,7 +75,8 @@ class IreeBackend(Backend):
         variables.declare(self, variables.matching(f"{_BUILD_VARIABLES}|{_RUN_VARIABLES}"))
 
     def settings(self) -> object:
-        return [self.name, self._arguments]
+        flags = self.flags_in_dialect(self._arguments)
+        return [self.name, flags.level or self.default_level, self.flag_dialect.normal_form(flags)]
 
     def fingerprint(self, job: Job) -> object:
         programs = [self.version, package_version("iree-base-runtime"), job.tool_digest(self._program)]
@@ -89,7 +90,7 @@ class IreeBackend(Backend):
         return tools.rejected_flag(failure, mlir.REJECTED_FLAG) or Reading("unsupported" if unsupported else "fault")
 
     def compile(self, job: Job) -> Program:
-        key = [self.settings(), variables.build_fingerprint(job)]
+        key = [self.name, self._arguments, variables.build_fingerprint(job)]
         folder, warnings = job.cached(key, lambda target: self._build(job, self._imported(job), target))
         tools.replay_warnings(job, warnings)
         return self._loaded_from(job, folder)

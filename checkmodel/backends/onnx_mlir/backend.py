@@ -53,7 +53,7 @@ def _native_program(folder: Path, model: Model) -> Program:
 class OnnxMlirBackend(Backend):
     name = "onnx-mlir"
     flag_dialect = dialect.OnnxMlirDialect()
-    takes_compiler = True
+    takes_compiler = follows_seeds = True
 
     @classmethod
     def status(cls) -> tuple[bool, str]:
@@ -140,8 +140,9 @@ class OnnxMlirBackend(Backend):
         return CompiledNnpa(self._config, self._binary, self._effective, self.emulated) if is_wanted else None
 
     def settings(self) -> object:
-        level, others = self._effective.level or self.default_level, self._effective.words(lambda flag: not flag.level)
-        return [self.name, str(self._binary.resolve()), level, others, self._config]
+        level, others = self._effective.level or self.default_level, self.flag_dialect.normal_form(self._effective)
+        rules = {key: value for key, value in self._config.items() if key != "compile_options"}
+        return [self.name, str(self._binary.resolve()), level, others, rules]
 
     def fingerprint(self, job: Job) -> object:
         build = [
@@ -155,7 +156,8 @@ class OnnxMlirBackend(Backend):
         return messages.read(failure, any(flag.name in self.flag_dialect.forwards for flag in self._effective))
 
     def compile(self, job: Job) -> Program:
-        key, flags = [self.settings(), self._assumed_level, variables.build_fingerprint(job)], self.flags
+        spelling = self._effective.words(lambda flag: not flag.level)  # a release may reject one and take another
+        key, flags = [self.settings(), spelling, self._assumed_level, variables.build_fingerprint(job)], self.flags
         if wants_nnpa(self._effective):
             _, found = job.cached(["placement", key], lambda _: self._placement(job))
             job.accelerator = found["placed"] and from_plain(Accelerator, found["placed"])

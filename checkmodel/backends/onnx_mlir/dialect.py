@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
+from checkmodel.backends.dialect import Flag, LlvmDialect, ParsedFlags
 from checkmodel.nnpa import config
 from checkmodel.values.case import Flags
 
@@ -18,9 +18,10 @@ _MACHINES = {
 # The names for which it has a vector unit, in its VectorMachineSupport.cpp. Any other gets scalar code.
 _Z_WITH_SIMD = re.compile(r"z(1[4-9]|[2-9]\d)|arch(1[2-9]|[2-9]\d)")
 _OTHERS_WITH_SIMD = re.compile(r"x86-64|aarch64|arm64|apple-m\d")
+_IDLE = ("EmitLib=true", "maccel=NONE", "v=true", "enable-timing=true", "preserveMLIR=true", "preserveLLVMIR=true")
 
 
-class OnnxMlirDialect(Dialect):
+class OnnxMlirDialect(LlvmDialect):
     forwards = ("mllvm", "Xopt", "Xllc")
     settings_flags = (config.FLAG, *config.OLDER_FLAGS)
     target_flag = None  # any of three flags can name a machine
@@ -29,6 +30,14 @@ class OnnxMlirDialect(Dialect):
     def emulated_target(self, flags: ParsedFlags, host_arch: str) -> str | None:
         machine = machine_of(flags)
         return machine if machine in emulated_on(host_arch) and makes_library(flags) else None
+
+    def family_of(self, flag: Flag) -> str:
+        return "l" if _is_for_the_linker(flag) else flag.name
+
+    def meaning_of(self, flag: Flag) -> str | None:
+        """What a config file says counts apart from the flag that names it."""
+        meaning = super().meaning_of(flag)
+        return None if meaning in _IDLE or flag.name == config.FLAG else meaning
 
     def paths_in(self, flag: Flag) -> tuple[str, ...]:
         if flag.name == "L" and flag.value:
@@ -60,7 +69,11 @@ def makes_library(flags: ParsedFlags) -> bool:
 
 def link_flags(flags: ParsedFlags) -> Flags:
     """The folders and libraries that onnx-mlir would hand to the linker."""
-    return tuple("".join(flag.words) for flag in flags if re.match("-[Ll]", flag.words[0]))
+    return tuple("".join(flag.words) for flag in flags if _is_for_the_linker(flag))
+
+
+def _is_for_the_linker(flag: Flag) -> bool:
+    return flag.words[0].startswith(("-L", "-l"))
 
 
 def has_vector_unit(flags: ParsedFlags, host_arch: str) -> bool:

@@ -33,6 +33,7 @@ class OpenVinoBackend(Backend):
     disable_flag = "--disable="
     flag_dialect = dialect.OpenVinoDialect()
     needs_output_types = has_builds = False
+    follows_seeds = True
 
     @classmethod
     def status(cls) -> tuple[bool, str]:

@@ -74,7 +74,7 @@ class OrtBackend(Backend):
     disable_flag = "--disable="
     exact_integer_flags = ("-O3", "--config=session.x64quantprecision=1")  # on x86 without VNNI
     flag_dialect = dialect.OrtDialect()
-    takes_compiler = True
+    takes_compiler = follows_seeds = True
     needs_output_types = has_builds = False
     _python: str | None
 
@@ -157,7 +157,7 @@ class OrtBackend(Backend):
     def settings(self) -> object:
         # No pass runs at -O0, so disabling one changes nothing there.
         options = {**self._options, "disable": self._options["disable"] if self._options["level"] else []}
-        return [self.name, str(self._package), options, self.shape_information, repr(self._nnpa)]
+        return [self.name, str(self._package.resolve()), options, self.shape_information, repr(self._nnpa)]
 
     def fingerprint(self, job: Job) -> object:
         libraries = [job.digest(path) for path in _libraries(self._package)]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 import shlex
+from collections.abc import Sequence
 
-from checkmodel.backends.dialect import Dialect, Flag
-from checkmodel.nnpa.config import NO_SATURATION, QUANTISATION_FLAGS
+from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
+from checkmodel.backends.nnpa_device import wants_nnpa
+from checkmodel.nnpa.config import LEVELS, NO_SATURATION, QUANTISATION_FLAGS
 from checkmodel.values.errors import UsageError
 from checkmodel.values.text import suggestion
 
@@ -46,6 +48,13 @@ def is_own(flag: Flag) -> bool:
     if flag.name == "shapeInformation":
         return not re.fullmatch(r"([-0-9]+:[-0-9x]+(,|$))+", flag.value or "")
     return flag.name in ("disable", "provider", "provider-option", LIBRARY_FLAG, "threads", "config")
+
+
+def only_for_a_compiler(sides: Sequence[ParsedFlags]) -> list[str]:
+    """The machines that the flags name, but for one whose NNPA a side simulates."""
+    simulated = LEVELS if any(map(wants_nnpa, sides)) else {}
+    machines = ((name, flags.value_of(name)) for flags in sides for name in ("march", "mcpu"))
+    return list(dict.fromkeys(f"--{name}={value}" for name, value in machines if value and value not in simulated))
 
 
 def require_known(flag: Flag) -> None:

@@ -17,6 +17,7 @@ class ReferenceBackend(Backend):
     name = "reference"
     levels = ()
     needs_output_types = has_builds = False
+    follows_seeds = True
 
     @classmethod
     def status(cls) -> tuple[bool, str]:
@@ -35,6 +36,9 @@ class ReferenceBackend(Backend):
                 raise UsageError(f"the reference backend does not understand {flag}; its only flag is --float64")
         self.version = package_version("onnx") or ""
         variables.declare(self, variables.matching(variables.NUMPY))
+
+    def settings(self) -> object:
+        return [self.name, bool(self.flags)]
 
     def fingerprint(self, job: Job) -> object:
         return [self.version, package_version("numpy"), variables.matching(variables.NUMPY)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from checkmodel.execution.requests import Outcome
 from checkmodel.graph.model import Model
 from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import StageFailure
-from checkmodel.values.results import Failure, Notice, SideSummary
+from checkmodel.values.results import Doubt, Failure, Notice, SideSummary
 from checkmodel.values.terms import Role
 
 
@@ -37,7 +38,6 @@ class SideFailed(Exception):
 def choose_backends(case: Case, model: Model, test_model: Model) -> Backends:
     auto = _choose_auto(case, test_model)
     ref_name, test_name = _names(case, auto.backend)
-    warnings = [auto.notice] if auto.notice else []
     reference = None
     if case.golden is None and not case.skip_ref:
         kind = registry.find(ref_name)
@@ -48,12 +48,21 @@ def choose_backends(case: Case, model: Model, test_model: Model) -> Backends:
     else:
         flags = kind.levels[-1:] if case.test is None else case.test
     test = _create("test", kind, flags, case.test_compiler, test_model)
+    warnings = list(_of_auto(case, auto, reference, test))
     for side, folder, backend in (("ref", case.cache_ref_model, reference), ("test", case.cache_test_model, test)):
         if folder and not (backend and backend.has_builds):
             warnings.append(Notice("option-unused", f"--cache-{side}-model does nothing: that side builds no files"))
     ref_name, test_name = _names(case, choice.SIMULATOR)
     simulation = replace(case, ref_backend=ref_name, test_backend=test_name) if auto.may_simulate else None
     return Backends(reference, test, warnings, simulation)
+
+
+def _of_auto(case: Case, auto: choice.Auto, reference: Backend | None, test: Backend) -> Iterator[Notice]:
+    """Only a backend knows all of its flags, since a file may add some."""
+    if auto.notice:
+        chosen = zip(choice.names_for(case), (reference, test), strict=True)
+        flags = [side.hidden_flags + side.flags for name, side in chosen if side and name == choice.AUTO]
+        yield auto.notice if isinstance(auto.notice, Doubt) else choice.doubt_of_flags(flags) or auto.notice
 
 
 def _names(case: Case, for_auto: str) -> tuple[str, str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.plan.backends import SideFailed, summarise
+from checkmodel.checking.plan.chance import unseeded_nodes
 from checkmodel.checking.plan.interface import element_types, interface_warnings
 from checkmodel.checking.plan.setup import Setup
 from checkmodel.checking.yardstick.formats import NarrowFormat, narrow_format
@@ -20,7 +21,7 @@ from checkmodel.tensors import layout
 from checkmodel.tensors.protos import pb
 from checkmodel.values import options
 from checkmodel.values.ports import Port, Signature
-from checkmodel.values.results import Notice
+from checkmodel.values.results import Doubt, Notice
 from checkmodel.values.terms import Role
 from checkmodel.values.text import listing
 
@@ -51,12 +52,13 @@ class Plan(Setup):
         case, (reference, test) = self.case, self.backends[:2]
         yield from self.backends.warnings
         yield from (notice for backend in self.backends.by_role().values() for notice in backend.warnings)
-        if self.random_nodes:
-            names = listing((node.name or node.op_type for node in self.random_nodes), most=3)
-            message = f"runs differ by chance, because of random operators without a seed ({names}); add --pin-random"
-            yield Notice("random-operators", message)
+        if not case.pin_random and (nodes := next(filter(None, map(unseeded_nodes, self.given_models)), None)):
+            names = listing((node.name or node.op_type for node in nodes), most=3)
+            fate = "runs differ by chance" if self.random_nodes else "they were pinned"
+            yield Notice("random-operators", f"there are random operators without a seed ({names}), so {fate}")
         if reference and reference.settings() == test.settings() and self._has_one_model:
-            yield Notice("same-build", "both sides are the same build, so they can hardly differ")
+            kind = Notice if case.warmup + (case.n_iteration or 1) > 1 else Doubt  # does it repeat itself?
+            yield kind("same-build", "both sides are the same build, so they can hardly differ")
         yield from interface_warnings(self.signature, self.test_signature)
         if options.names_data(case):
             return
@@ -75,7 +77,7 @@ class Plan(Setup):
 def make_plan(setup: Setup) -> Plan:
     signature = _signature(setup, "reference" if setup.backends.reference else "test", setup.model)
     test_signature = signature if setup.test_model is setup.model else _signature(setup, "test", setup.test_model)
-    random_nodes = next(filter(None, map(walk.unseeded_random_nodes, setup.outlines)), [])
+    random_nodes = unseeded_nodes(setup.model) or unseeded_nodes(setup.test_model)
     return Plan(**vars(setup), signature=signature, test_signature=test_signature, random_nodes=random_nodes)
 
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from checkmodel.checking.plan.backends import Backends, choose_backends
+from checkmodel.checking.plan.chance import pinned
 from checkmodel.checking.plan.models import open_model
+from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache, default_folder
 from checkmodel.execution.requests import Caches, Request
 from checkmodel.execution.runner import Runner
-from checkmodel.graph import walk
 from checkmodel.graph.model import Model
-from checkmodel.graph.writing import with_pinned_random
 from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Case
 from checkmodel.values.terms import Role
@@ -30,6 +30,7 @@ class Setup:
     temporary_cache: Cache
     outlives_check: bool  # whether `cache` does
     scratch: Path
+    given_models: tuple[Model, Model]  # the model and the test model, before any seeds were added
 
     def request(self, role: Role) -> Request:
         case = self.case
@@ -48,6 +49,11 @@ class Setup:
         return is_same and self.test_model is self.model
 
     @property
+    def model_digest(self) -> str:
+        """By which a saved reference knows its model. Seeds count only if the user asked for them."""
+        return digests.of_model(self.model if self.case.pin_random else self.given_models[0], self.cache)
+
+    @property
     def outlines(self) -> list[pb.ModelProto]:
         models = dict.fromkeys((self.model, self.test_model))
         return [model.outline for model in models if model.outline is not None]
@@ -57,16 +63,12 @@ def set_up(case: Case, runner: Runner, scratch: Path) -> Setup:
     # Even without the cache, the two sides and an .mlir model's two compiles share their work.
     temporary = runner.shared_cache or Cache(scratch / "cache")
     cache = temporary if case.no_cache else Cache(case.cache_dir or default_folder())
-    model = test_model = _open(case, case.model, scratch / "reference")
+    model = test_model = open_model(case.model, scratch / "reference")
     if case.test_model is not None:
-        test_model = _open(case, case.test_model, scratch / "test")
+        test_model = open_model(case.test_model, scratch / "test")
     lasting = not case.no_cache or runner.shared_cache is not None
     backends = choose_backends(case, model, test_model)
-    return Setup(case, runner, model, test_model, backends, cache, temporary, lasting, scratch)
-
-
-def _open(case: Case, source: object, folder: Path) -> Model:
-    model = open_model(source, folder)
-    if case.pin_random and walk.unseeded_random_nodes(model.proto, surely=False):
-        return with_pinned_random(model, case.seed, folder / "pinned" / "model.onnx")
-    return model
+    given = model, test_model
+    return Setup(
+        case, runner, *pinned(case, backends, given, scratch), backends, cache, temporary, lasting, scratch, given
+    )

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.trials import Trial
-from checkmodel.execution import digests
 from checkmodel.inputs import given
 from checkmodel.inputs.stored_data import Content, StoredData, open_data
 from checkmodel.tensors import datasets, layout
@@ -107,7 +106,7 @@ def stored_reference(plan: Plan) -> StoredReference | None:
     if manifest := trials.data.manifest:
         side = replace(manifest.side, source=str(place), cached=True, seconds=0.0, timing=None)
         doubts = []
-        if manifest.model_sha256 != digests.of_model(plan.model, plan.cache):
+        if manifest.model_sha256 != plan.model_digest:
             doubts.append(f"was saved for another model, {manifest.model}")
         if trials.data.edited:
             doubts.append(f"has changed since it was saved: {listing(trials.data.edited)}")

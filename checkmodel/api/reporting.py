@@ -12,7 +12,7 @@ from checkmodel.report import terminal
 from checkmodel.report.writing import error_result, reports_of
 from checkmodel.values import options
 from checkmodel.values.case import PATH_FIELDS, Case
-from checkmodel.values.errors import UsageError, describe_os_error
+from checkmodel.values.errors import Interrupted, UsageError, describe_os_error
 from checkmodel.values.results import Result
 
 
@@ -30,11 +30,19 @@ def run_and_report(settings: Mapping[str, Any], run: Callable[[Case], Result]) -
         with contextlib.suppress(UsageError):  # raised again below
             paths = replace(paths, **options.read_all({field: settings.get(field)}))
     reports = reports_of(paths)
+    interrupt = None
     try:
         with reports.withdrawn(lambda error: error_result(error, settings["model"]), everywhere=True):
-            result = run(case := case_of(settings))
+            try:
+                result = run(case := case_of(settings))
+            except Interrupted as error:
+                if error.result is None:
+                    raise
+                result, interrupt = error.result, error
             if case.has_reports:
                 reports.write(result, privacy_of(case))
     except OSError as error:
         raise UsageError(describe_os_error(error)) from error
+    if interrupt:
+        raise interrupt
     return replace(result, report=terminal.render(result))

@@ -114,7 +114,7 @@ class Checker:
         heading = _heading(case, [*notices, *plan.warnings(), *(stored.warnings if stored else ())])
         by_chance = left_to_chance(case, plan.backends, plan.given_models, source.first.inputs)
         plan, source = in_form(plan, source)
-        context = Context(heading, case.fail_on, case.allow, by_chance)
+        context = Context(heading, case.fail_on, case.allow, by_chance, announce=plan.runner.announce)
         if stored is None:
             context = replace(context, save=functools.partial(save_reference, plan, source))
         reference_side = reference_of(plan, stored and stored.side) or self._side(plan, "reference")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from checkmodel.checking.sides.side import Side
 from checkmodel.checking.sides.stored import ReplayedSide
 from checkmodel.checking.sources.source import GivenSource, Source
-from checkmodel.checking.summary import NO_CONTEXT, Context, sum_up
+from checkmodel.checking.summary import NO_CONTEXT, Context, save_nothing, sum_up
 from checkmodel.checking.trials import Batch, Ran, Trial
 from checkmodel.checking.verdict import verdict
 from checkmodel.checking.yardstick.yardstick import Yardstick
@@ -16,7 +19,11 @@ from checkmodel.system.background import Background
 from checkmodel.tolerance.comparison import Compared
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.totals import Totals
+from checkmodel.values.errors import Interrupted
 from checkmodel.values.results import Result
+from checkmodel.values.text import count, listing
+
+_PATIENCE_SECONDS = 2.0  # judging may load a model, so quick sides are judged only once
 
 
 @dataclass(frozen=True)
@@ -33,28 +40,64 @@ class Evidence:
 def run_check(
     source: Source, reference: Side, test: Side, yardstick: Yardstick, context: Context = NO_CONTEXT
 ) -> Evidence:
-    totals, ran, compared = Totals(yardstick.rules, source.data_set), Ran(), []
-    while batch := source.next_batch(reference):
-        ran = source.review(_run_both(batch, reference, test, yardstick))
-        compared = [] if ran.failure else yardstick.judge(ran, test, totals)
+    totals, ran, compared = Totals(yardstick.rules, source.data_set), Ran(), list[list[Compared]]()
+    if source.tries_inputs:
+        test.start_loading()
+    try:
+        while batch := source.next_batch(reference):
+            totals, compared = totals if batch.start else Totals(yardstick.rules, source.data_set), []
+            for so_far, is_over in _run_both(batch, reference, test):
+                ran = source.review(so_far) if is_over else so_far
+                if (part := _unjudged(ran, reference, test, len(compared))) is not None:
+                    compared += (latest := yardstick.judge(part, test, totals))
+                    if not is_over:
+                        _announce(context, part.batch, latest, len(batch.trials))
+    except KeyboardInterrupt as interrupt:
+        if not compared or ran.batch.samples:
+            raise
+        result, demands = sum_up(source, reference, test, yardstick, totals, Ran(), replace(context, save=save_nothing))
+        cause = f"interrupted after {len(compared)} of {count(len(ran.batch.trials), 'input set')}"
+        result = verdict(result, replace(demands, interruption=cause))
+        raise Interrupted(getattr(interrupt, "signal", signal.SIGINT), result) from interrupt
     result, demands = sum_up(source, reference, test, yardstick, totals, ran, context)
-    return Evidence(verdict(result, demands), source, yardstick, ran, compared)
+    return Evidence(verdict(result, demands), source, yardstick, ran, [] if ran.failure else compared)
 
 
-def _run_both(batch: Batch, reference: Side, test: Side, yardstick: Yardstick) -> Ran:
-    """The test side runs on this thread, while another runs the reference and then measures its rounding."""
-    early = None if reference.runs_beside_another else reference.run(batch)
+def _run_both(batch: Batch, reference: Side, test: Side) -> Iterator[tuple[Ran, bool]]:
+    """What the sides have so far, now and then while they are slow; and at last all of it, with True."""
+    # A side that may not have a thread of its own, such as a callable or a timed one, has this one to itself.
+    runs: list[Outcome | Background[Outcome]] = [
+        Background(functools.partial(side.run, batch)) if side.runs_beside_another else side.run(batch)
+        for side in (reference, test)
+    ]
+    for run in runs:
+        while isinstance(run, Background) and not run.is_done_within(_PATIENCE_SECONDS):
+            yield Ran(batch, *map(_outcome_so_far, runs)), False
+    yield Ran(batch, *map(_outcome_so_far, runs)), True
 
-    def expect() -> Outcome:
-        expected = early or reference.run(batch)
-        yardstick.look_ahead(batch, expected)
-        return expected
 
-    if early and not yardstick.looks_ahead:
-        return Ran(batch, early, test.run(batch))
-    expecting = Background(expect)
-    actual = test.run(batch)
-    return Ran(batch, expecting.result(), actual)
+def _outcome_so_far(run: Outcome | Background[Outcome]) -> Outcome:
+    if isinstance(run, Outcome):
+        return run
+    return Outcome() if run.is_alive() else run.result()
+
+
+def _unjudged(ran: Ran, reference: Side, test: Side, judged: int) -> Ran | None:
+    """The next trials that both sides have finished. Those before a failure count too."""
+    ours, theirs = (
+        outcome if outcome.outputs else side.finished()
+        for side, outcome in ((reference, ran.reference), (test, ran.test))
+    )
+    finished = min(len(ours.outputs), len(theirs.outputs))
+    if failure := ran.failure:
+        finished = 0 if ran.batch.samples else min(finished, failure.trial or 0)
+    return Ran(ran.batch, ours, theirs).part(judged, finished) if finished > judged else None
+
+
+def _announce(context: Context, part: Batch, compared: list[list[Compared]], total: int) -> None:
+    for number, (trial, outputs) in enumerate(zip(part.trials, compared, strict=True), part.start + 1):
+        if wrong := [own.result.name for own in outputs if not own.is_sound]:
+            context.announce(f"set {number} of {total} ({trial.name}) has failed in {listing(wrong, 3)}")
 
 
 def replay(reference: Outcome, test: Outcome, rules: Rules) -> Result:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -12,15 +12,21 @@ from checkmodel.checking.trials import Ran
 from checkmodel.checking.verdict import Demands
 from checkmodel.checking.warnings import output_warnings, side_warnings
 from checkmodel.checking.yardstick.yardstick import Yardstick
+from checkmodel.execution.runner import no_news
 from checkmodel.execution.timing import speedup_of
 from checkmodel.tolerance.totals import Totals
-from checkmodel.values.results import Notice, Result, SideSummary
+from checkmodel.values.results import Notice, OutputResult, Result, SideSummary
 from checkmodel.values.terms import Reason
+from checkmodel.values.text import listing
 
 
 class Saved(NamedTuple):
     folder: str | None = None
     warnings: Sequence[Notice] = ()
+
+
+def save_nothing(ran: Ran, side: SideSummary) -> Saved:
+    return Saved()
 
 
 @dataclass(frozen=True)
@@ -32,18 +38,31 @@ class Context:
     allow: Sequence[str] = ()
     by_chance: Mapping[str, Sequence[Reason]] = field(default_factory=dict)
     is_excerpt: bool = False  # a part of a data set fails wherever a sample does
-    save: Callable[[Ran, SideSummary], Saved] = lambda ran, side: Saved()  # the reference
+    save: Callable[[Ran, SideSummary], Saved] = save_nothing  # the reference
+    announce: Callable[[str], None] = no_news  # a failure that is certain while other sets still run
 
 
 NO_CONTEXT = Context()
 
 
+def _earlier_mismatches(outputs: Sequence[OutputResult], ran: Ran) -> Iterator[Notice]:
+    end = (ran.failure and ran.failure.trial) or 0
+    if wrong := [output for output in outputs if not output.passed and output.trial < end]:
+        names = listing(dict.fromkeys(output.name for output in wrong), 3)
+        trials = dict.fromkeys(f"{output.trial} ({ran.batch.trials[output.trial].name})" for output in wrong)
+        largest = max((output.max_abs or 0 for output in wrong), default=0)
+        by = f", by up to {largest:.3g}" if largest else ""
+        yield Notice("earlier-mismatch", f"before that failure, {names} differed in trial {listing(trials, 4)}{by}")
+
+
 def sum_up(
     source: Source, reference: Side, test: Side, yardstick: Yardstick, totals: Totals, ran: Ran, context: Context
 ) -> tuple[Result, Demands]:
-    if ran.failure:  # the figures of the batches before it would pass for the whole
+    figures, found_before = totals.figures(each_alone=context.is_excerpt), []
+    if ran.failure:  # the figures of the sets before it would pass for the whole
+        found_before = [] if ran.batch.samples else list(_earlier_mismatches(figures.outputs, ran))
         totals = Totals(yardstick.rules)
-    figures = totals.figures(each_alone=context.is_excerpt)
+        figures = totals.figures()
     ours, theirs = reference.summary(), test.summary()
     saved = Saved() if ran.reference.failure else context.save(ran, ours)
     warnings = [
@@ -52,6 +71,7 @@ def sum_up(
         *reference.warnings,
         *test.warnings,
         *saved.warnings,
+        *found_before,
         *yardstick.warnings.values(),
         *totals.warnings(),
         *output_warnings(figures.outputs),

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from checkmodel.execution.requests import Outcome
+from checkmodel.execution.requests import Outcome, part_of
 from checkmodel.tensors.tensor import Values, tensors_in
 from checkmodel.values.ports import Shape
 from checkmodel.values.results import Accelerator, Failure
@@ -54,6 +54,11 @@ class Ran(NamedTuple):
         if failure is None or failure.trial is None or not self.batch.samples:
             return failure
         return replace(failure, trial=self.batch.start + failure.trial, sample=self.batch.trials[failure.trial].name)
+
+    def part(self, start: int, stop: int) -> Ran:
+        """These of its trials, which both sides have finished."""
+        batch = self.batch._replace(trials=self.batch.trials[start:stop], start=self.batch.start + start)
+        return Ran(batch, part_of(self.reference, start, stop), part_of(self.test, start, stop))
 
     @property
     def placements(self) -> list[Accelerator]:

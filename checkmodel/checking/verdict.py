@@ -21,11 +21,16 @@ class Demands:
     allow: Sequence[str] = ()
     by_chance: Mapping[str, Sequence[Reason]] = field(default_factory=dict)  # how sound outputs may differ
     unmeasured: str | None = None  # why a requirement has no value
+    interruption: str | None = None  # what to say of it
     too_new: str | None = None  # the reference's complaint, if the model's opset or IR version is beyond it
 
 
 def verdict(result: Result, demands: Demands) -> Result:
     failure, idle = result.failure, list(_idle_devices(result, demands))
+    if demands.interruption:
+        wrong = len({output.trial for output in result.outputs if not output.passed})
+        message = f"{demands.interruption}, of which {wrong or 'none'} failed"
+        return replace(result, status="mismatch" if wrong else "error", message=message)
     if demands.too_new is not None and result.reference:
         backend = f"{result.reference.backend} {result.reference.version}"
         message = f"model {result.model} has too new an opset or IR version for {backend}: {demands.too_new}"

@@ -15,7 +15,7 @@ from checkmodel.cli.imports import quick_imports
 from checkmodel.cli.progress import ProgressLine
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, Case
-from checkmodel.values.errors import UsageError
+from checkmodel.values.errors import Interrupted, UsageError
 from checkmodel.values.text import printable
 
 if TYPE_CHECKING:
@@ -75,30 +75,43 @@ def _report(
         reports_of(Case(**paths)).withdraw(error_result(error), everywhere=True)
         raise
     if not case.has_reports:
-        return _show(case, work).exit_code
+        return _exit_code(*_show(case, work))
     from checkmodel.report.writing import error_result, reports_of
 
     reports = reports_of(case, compared)
     with reports.withdrawn(lambda error: error_result(error, case.model), everywhere=True):
-        result = _show(case, work)
+        result, interrupt = _show(case, work)
         from checkmodel.checking.case_files import privacy_of
 
         reports.write(result, privacy_of(case, more=compared))
+    return _exit_code(result, interrupt)
+
+
+def _exit_code(result: Result, interrupt: KeyboardInterrupt | None) -> int:
+    if interrupt:
+        raise interrupt
     return result.exit_code
 
 
-def _show(case: Case, work: Callable[[Case], Result]) -> Result:
+def _show(case: Case, work: Callable[[Case], Result]) -> tuple[Result, KeyboardInterrupt | None]:
+    """An interrupt that leaves a result is returned with it, so that the reports are written first."""
+    interrupt = None
     # What a plug-in or a user's script prints must not get into the JSON.
     with interrupts.undisguised(), contextlib.redirect_stdout(_text_stream(case)):
-        result = work(case)
+        try:
+            result = work(case)
+        except Interrupted as error:
+            if error.result is None:
+                raise
+            result, interrupt = error.result, error
     from checkmodel.report import terminal
 
     stream, brief = _text_stream(case), case.log_level not in ("debug", "info")
-    if result.status == "error":
+    if result.status == "error" and not interrupt:
         print(f"checkmodel: error: {printable(result.message or '')}", file=sys.stderr)
     else:
         print(terminal.render(result, terminal.wants_colour(stream), brief), file=stream)
-    return result
+    return result, interrupt
 
 
 def _run_check(case: Case) -> Result:
@@ -121,4 +134,6 @@ def _run_check(case: Case) -> Result:
                 progress.say(text, _text_stream(case))
 
         default = None if case.no_save_ref else DEFAULT_REFERENCE_FOLDER
-        return execute(case, Runner(processes, progress), inspect=inspect, save_in=default)
+        runner = Runner(processes, progress)
+        runner.announce = lambda text: progress.say(f"checkmodel: {printable(text)}", sys.stderr)
+        return execute(case, runner, inspect=inspect, save_in=default)

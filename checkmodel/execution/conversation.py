@@ -26,13 +26,13 @@ class Conversation:
     """It takes a worker when it first needs one, and has it until a message does not `keep` it."""
 
     def __init__(self, processes: Processes, program: Program, label: str, on_stage: OnStage) -> None:
-        self._processes, self._program, self._label, self._on_stage = processes, program, label, on_stage
+        self._processes, self.program, self._label, self._on_stage = processes, program, label, on_stage
         self._worker: Worker | None = None
 
     def ask(self, message: dict[str, Any], keep: bool = False) -> Any:
         if self._worker and self._worker.child.process.poll() is not None:  # it died while it had nothing to do
             self._let_go(is_sound=False)
-        program, options = self._program, dict(self._program.options)
+        program, options = self.program, dict(self.program.options)
         if self._worker is None:
             self._worker = self._processes.take_worker(program)
             request = {**message, "loader": program.loader, "options": options, "keep": keep}
@@ -41,7 +41,8 @@ class Conversation:
         worker, log = self._worker, self._processes.log_for(self._label, f"{program.loader} {json.dumps(options)}")
         reply = None
         try:
-            reply = self._exchange(worker.child, request, log, self._on_stage("load"))
+            with self._processes.working():
+                reply = self._exchange(worker.child, request, log, self._on_stage("load"))
         finally:
             if not (keep and reply and "done" in reply):
                 self._let_go(is_sound=reply is not None and worker.child.process.poll() is None)
@@ -50,16 +51,25 @@ class Conversation:
             return _answer_in(reply, log)
         if worker.settings is not None:
             # An earlier model may have corrupted that worker, and this one must not take the blame.
-            self._program = replace(program, fresh_process=True)
+            self.program = replace(program, fresh_process=True)
             return self.ask(message, keep)
         ending = host.describe_exit(worker.child.process.returncode)
         raise StageFailure(with_excerpt(f"the process {ending}", log.text()), "crash")
+
+    def peak_bytes(self) -> int:
+        worker = self._worker
+        return host.peak_bytes(worker.child.process.pid) if worker else 0
+
+    def abandon(self) -> None:
+        """From another thread: what was asked fails at once."""
+        if worker := self._worker:
+            worker.child.kill()
 
     def end(self) -> None:
         """Unload the program, so that its worker can serve another."""
         is_sound = False
         try:
-            if self._worker and not self._program.fresh_process:
+            if self._worker and not self.program.fresh_process:
                 with contextlib.suppress(StageFailure, OSError, ValueError):  # the run is over, and its pipes with it
                     is_sound = (
                         self._exchange(self._worker.child, {"keep": False}, Log(), _SECONDS_TO_UNLOAD) is not None
@@ -70,7 +80,7 @@ class Conversation:
     def _let_go(self, is_sound: bool) -> None:
         worker, self._worker = self._worker, None
         if worker:
-            self._processes.give_back(worker, self._program, is_sound)
+            self._processes.give_back(worker, self.program, is_sound)
 
     def _exchange(self, child: Child, request: dict[str, Any], log: Log, timeout: float) -> dict[str, Any] | None:
         """None if the worker died."""

@@ -57,14 +57,14 @@ class LocalJob:
         self.place = folder
 
     @property
-    def _timeout(self) -> float:
+    def timeout(self) -> float:
         return min(self._request.timeout, max(self._deadline - time.monotonic(), 0.01))
 
     def enter(self, stage: Stage) -> float:
         """Returns the time that the stage has."""
         self.stage = stage
         self._report_stage(stage)
-        return self._timeout
+        return self.timeout
 
     def compile(self) -> Program:
         self.enter("compile")
@@ -101,7 +101,7 @@ class LocalJob:
 
     def run(self, command: Sequence[str], name: str | None = None) -> str:
         request, words = self._request, list(map(os.fspath, command))
-        return self._processes.run_tool(words, name or Path(words[0]).name, request.side, self._timeout, self.folder)
+        return self._processes.run_tool(words, name or Path(words[0]).name, request.side, self.timeout, self.folder)
 
     def digest(self, path: Path) -> str:
         return digests.of_file(path, self._request.caches.main)
@@ -160,7 +160,7 @@ class LocalJob:
             self.warnings.append(Notice("not-saved", message))
         model = None if for_any_model else digests.of_model(self.model, request.caches.main)
         name = value_digest([self._code(), model, key])
-        with cache.turn(name, self._timeout, self._processes.require_open):
+        with cache.turn(name, self.timeout, self._processes.require_open):
             if hit := cache.get(name, folder):
                 self.hits += 1
                 return hit.info

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import shlex
 import sys
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,6 +37,7 @@ class Processes:
         self._idle: dict[tuple[str | None, str], list[Worker]] = defaultdict(list)
         self._busy: Counter[tuple[str | None, str]] = Counter()
         self._enough = max(host.cores(), 2)
+        self._working = 0
         self._closed = False
 
     def __enter__(self) -> Processes:
@@ -66,6 +68,22 @@ class Processes:
         if self._closed:
             raise Cancelled
 
+    @contextlib.contextmanager
+    def working(self) -> Iterator[None]:
+        """A child has a core for this long."""
+        with self._lock:
+            self._working += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._working -= 1
+
+    @property
+    def has_free_core(self) -> bool:
+        """As far as this run's own children go, which in a suite are those of all its jobs."""
+        return self._working < host.cores()
+
     def _start(self, command: Sequence[str], interactive: bool, variables: dict[str, str]) -> Child:
         with self._lock:
             self.require_open()
@@ -88,7 +106,8 @@ class Processes:
         log = self.log_for(label, f"$ {shlex.join(command)}")
         child = self._start(command, False, {"TMPDIR": str(temporary)})
         try:
-            child.read_line(log, time.monotonic() + timeout)
+            with self.working():
+                child.read_line(log, time.monotonic() + timeout)
         except TimeoutError:
             message = with_excerpt(f"{name} did not finish in {timeout:g} s", log.text())
             raise StageFailure(message, "timeout", tool=name, output=log.text()) from None

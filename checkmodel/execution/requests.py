@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -34,6 +34,14 @@ class Request:
     resume: Snapshot | None = None  # IR of the model, from which to finish the build
 
 
+class Pace(NamedTuple):
+    """For a check's input sets, whose outputs are wanted as they come. A failure then costs none of those before it."""
+
+    on_finished: Callable[[list[LaterRun], Accelerator | None], None]  # any thread may call it
+    is_in_order: bool = False  # they must run once, one after the other, in one loaded build
+    most_runs: int | None = None  # of each set but the first
+
+
 class Runs(NamedTuple):
     """Input sets, and how to run them."""
 
@@ -42,10 +50,14 @@ class Runs(NamedTuple):
     reuse_outputs: bool = False
     warmup: int = 0  # runs of each input set before the timed ones
     timed: int = 1
+    pace: Pace | None = None
 
     @property
     def of_each(self) -> int:
         return self.warmup + self.timed
+
+    def of_set(self, trial: int) -> int:
+        return min(self.of_each, self.pace.most_runs) if trial and self.pace and self.pace.most_runs else self.of_each
 
 
 class LaterRun(NamedTuple):
@@ -71,6 +83,12 @@ class Outcome:
     later: list[LaterRun] = field(default_factory=list)
     timing: Timing | None = None
     precision: dict[str, str] = field(default_factory=dict)
+
+
+def part_of(outcome: Outcome, start: int, stop: int) -> Outcome:
+    """What it has of these input sets, which count from 0 again."""
+    later = [run._replace(trial=run.trial - start) for run in outcome.later if start <= run.trial < stop]
+    return replace(outcome, outputs=outcome.outputs[start:stop], later=later, failure=None)
 
 
 def as_of_run(outcome: Outcome, run: int) -> Outcome:

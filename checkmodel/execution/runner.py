@@ -16,6 +16,10 @@ from checkmodel.execution.session import BuildSession, Progress
 from checkmodel.tensors.tensor import Values
 
 
+def no_news(text: str) -> None:
+    """For callers that print nothing."""
+
+
 def no_progress(task: str, step: str) -> None:
     """For callers that print nothing."""
 
@@ -26,6 +30,7 @@ class Runner:
     ) -> None:
         """`shared_cache` is a temporary one, for the checks of this run that may not use the real one."""
         self.processes, self.progress, self.shared_cache = processes, progress, shared_cache
+        self.announce: Callable[[str], None] = no_news  # what is found while a slow check goes on
         self.deadline = math.inf  # by the monotonic clock; whatever runs then times out
 
     def quiet(self) -> Runner:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,18 +13,23 @@ from typing import Any
 from checkmodel.backends import registry
 from checkmodel.backends.api import Reading
 from checkmodel.execution.builds import Builds, tensor_shapes
+from checkmodel.execution.conversation import Conversation
 from checkmodel.execution.job import LocalJob
+from checkmodel.execution.pacing import Copies, Turns
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.requests import LaterRun, Outcome, Request, Runs
 from checkmodel.execution.timing import timing_of
+from checkmodel.system import host
 from checkmodel.system.cleanup import scratch_place
 from checkmodel.tensors import wire
-from checkmodel.tensors.tensor import Values, values_digest
+from checkmodel.tensors.tensor import Values, tensors_in, values_digest
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.results import Accelerator, Failure, Notice, Timing, from_plain, to_plain
 from checkmodel.values.terms import Stage
 
 Progress = Callable[[str, str], None]  # a task and its step; an empty step ends the task
+
+_ROOM_FOR_A_COPY = 4  # times the memory of the first build, since a later set may be larger
 
 
 @dataclass(frozen=True)
@@ -34,40 +38,58 @@ class _Rejection:
     message: str
 
 
+@dataclass(frozen=True)
+class _Turn:
+    """What a worker made of the input sets of one request."""
+
+    written: list[list[int]]  # the trial and run of each result
+    message: str  # the outputs, unless they are in a file
+
+    def read(self, folder: Path) -> list[LaterRun]:
+        outputs = wire.read(_outputs_file(folder, self.written[0][0]), self.message)
+        return [LaterRun(trial, run, values) for (trial, run), values in zip(self.written, outputs, strict=True)]
+
+
 @dataclass
 class _Answers:
     """What the workers said of some input sets, in the form that the cache keeps."""
 
     accelerator: Accelerator | None = None
     warnings: list[Notice] = field(default_factory=list)
-    groups: list[list[list[int]]] = field(default_factory=list)  # for each build, the trial and run of each result
-    messages: list[str] = field(default_factory=list)  # each group's outputs, unless they are in files
+    turns: list[_Turn] = field(default_factory=list)
     rejections: list[_Rejection] = field(default_factory=list)
 
     def outcome(self, sets: int, folder: Path) -> Outcome:
-        runs = [
-            LaterRun(trial, run, outputs)
-            for number, (group, message) in enumerate(zip(self.groups, self.messages, strict=True))
-            for (trial, run), outputs in zip(group, wire.read(_outputs_file(folder, number), message), strict=True)
-        ]
+        runs = sorted((run for turn in self.turns for run in turn.read(folder)), key=lambda run: run.trial)
         first = {run.trial: run.outputs for run in runs if not run.run}
         return Outcome(
             [first.get(trial, {}) for trial in range(sets)],
             warnings=self.warnings,
             later=[run for run in runs if run.run],
-            rejected={rejection.trial: rejection.message for rejection in self.rejections},
+            rejected={own.trial: own.message for own in sorted(self.rejections, key=lambda own: own.trial)},
         )
 
 
-def _outputs_file(folder: Path, group: int) -> Path:
-    return folder / f"outputs-{group}.json"
+class _Failed(Exception):
+    """A failure that was put into words when it happened, since other sets have run after it."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+def _outputs_file(folder: Path, first_trial: int) -> Path:
+    return folder / f"outputs-{first_trial}.json"
+
+
+def _size(inputs: Values) -> int:
+    return 1 + sum(tensor.size for tensor in tensors_in(list(inputs.values())))
 
 
 class BuildSession:
     """A compiler or a build that fails is an outcome, not an error."""
 
     def __init__(self, request: Request, processes: Processes, progress: Progress, deadline: float) -> None:
-        self.request, self.progress = request, progress
+        self.request, self.progress, self._processes = request, progress, processes
         self._stack, self._lock, self._is_closed = contextlib.ExitStack(), threading.Lock(), False
         place = self._stack.enter_context(scratch_place())
         self._job = LocalJob(request, processes, place, lambda stage: self.progress(request.side, stage), deadline)
@@ -77,6 +99,9 @@ class BuildSession:
         self._trials: Sequence[int] = ()  # the input sets that are being compiled for and run
         self._runs_of_each, self._runs_begun = 1, 0
         self._timing: Timing | None = None
+        self._turns: Turns | None = None
+        self._sets = 0  # how many there are, if progress is told by set
+        self._placements: list[Accelerator] = []  # as the loaded builds have told them
 
     def __enter__(self) -> BuildSession:
         return self
@@ -139,11 +164,13 @@ class BuildSession:
         job, started = self._job, time.monotonic()
         try:
             with self._lock:
-                self._trials, self._timing = (), None
+                self._trials, self._timing, self._turns, self._sets = (), None, None, 0
                 try:
                     outcome = work()
                 except StageFailure as error:
                     outcome = self._failed(error)
+                except _Failed as failed:
+                    outcome = failed.outcome
         finally:
             if self._is_closed:
                 self.close()
@@ -162,7 +189,7 @@ class BuildSession:
         job.shapes = tensor_shapes(runs.inputs[0]) if runs.inputs else {}
         with scratch_place() as folder:
             if build := runs.reuse_outputs and job.build_digest():
-                key = ["outputs", build, values_digest(list(runs.inputs)), runs.keep_going]
+                key = ["turns", build, values_digest(list(runs.inputs)), runs.keep_going]
                 main = self.request.caches.main
                 plain = job.cached_in(main, key, folder, lambda _: to_plain(self._compute(runs, keep, folder)))
                 answers = from_plain(_Answers, plain)
@@ -172,54 +199,113 @@ class BuildSession:
             return answers.outcome(len(runs.inputs), folder)
 
     def _compute(self, runs: Runs, keep: bool, folder: Path) -> _Answers:
-        by_build = defaultdict(list)
-        for trial, inputs in enumerate(runs.inputs):
-            by_build[self._builds.key_for(inputs)].append(trial)
-        pending, answers = list(by_build.values()), _Answers()
-        while pending:
-            self._trials, self._runs_of_each = pending.pop(0), runs.of_each
-            try:
-                self._run_one_build(runs, keep and not pending, folder, answers)
-            except StageFailure as error:
-                if not runs.keep_going or (failed := self._trial) is None or error.symptom == "timeout":
-                    raise
-                # The process is gone, and the outputs of the sets before this one with it.
-                lost = [failed] if self._job.stage == "run" else self._trials
-                answers.rejections += [_Rejection(own, self._without_place(error.message)) for own in lost]
-                if rest := [own for own in self._trials if own not in lost]:
-                    pending.insert(0, rest)
-        answers.accelerator = self._job.accelerator
+        sizes = list(map(_size, runs.inputs)) if runs.pace else None
+        self._turns = turns = Turns([self._builds.key_for(inputs) for inputs in runs.inputs], sizes)
+        self._sets, self._placements = len(runs.inputs) if runs.pace else 0, []
+        answers, failed, copies, loaded = _Answers(), None, None, None
+        try:
+            while turn := turns.take():
+                self._trials, self._runs_of_each = turn, runs.of_set(turn[0])
+                stays = failed is not None or turns.has_more_like(turn[0]) or (keep and turns.is_over)
+                try:
+                    conversation, loaded = self._builds.for_inputs(runs.inputs[turn[0]]), None
+                    copies = copies or self._copies(conversation, runs, turns, folder, answers)
+                    seconds = self._run_turn(conversation, turn, runs, stays, folder, answers)
+                    turns.record(turn, seconds)
+                    loaded = conversation if stays else None
+                except StageFailure as error:
+                    failed = self._go_on_after(error, runs, turns, answers) or failed
+        finally:
+            if copies:
+                copies.end()
+        if failed:
+            raise _Failed(failed)
+        if loaded and not keep:  # a build may crash when it is freed
+            loaded.ask({}, keep=False)
+        for failure in copies.failures[:1] if copies else ():
+            message = f"a second copy of the {self.request.side} build failed on a set that the first then ran"
+            answers.warnings.append(Notice("compiler-warning", f"{message}: {failure.message.splitlines()[0]}"))
+        answers.accelerator = self._placed(self._job.accelerator)
+        if (compiled := self._job.accelerator) and compiled.nodes_on and not (answers.accelerator or compiled).nodes_on:
+            message = f"the compiler placed {compiled.share} on {compiled.name}, but on these inputs it got no work"
+            answers.warnings.append(Notice("branch-not-reached", message))
         answers.warnings[:0] = [notice for notice in self._job.warnings if notice.code != "not-saved"]
         return answers
 
-    def _run_one_build(self, runs: Runs, keep: bool, folder: Path, answers: _Answers) -> None:
-        job, trials = self._job, self._trials
-        inputs = [runs.inputs[trial] for trial in trials]
-        conversation = self._builds.for_inputs(inputs[0])
+    def _placed(self, compiled: Accelerator | None) -> Accelerator | None:
+        return max(self._placements, key=lambda placement: len(placement.nodes_on), default=compiled)
+
+    def _go_on_after(self, error: StageFailure, runs: Runs, turns: Turns, answers: _Answers) -> Outcome | None:
+        """The process is gone, and the outputs of this turn with it. Returns the failure, if it is the side's."""
+        failed, turns.running_since = self._trial, None
+        if failed is not None and runs.keep_going and error.symptom != "timeout":
+            lost = [failed] if self._job.stage == "run" else self._trials
+            answers.rejections += [_Rejection(own, self._without_place(error.message)) for own in lost]
+            turns.give_back([own for own in self._trials if own not in lost])
+            return None
+        if failed is None or runs.keep_going or runs.pace is None or runs.pace.is_in_order:
+            raise error
+        turns.end_at(failed)
+        turns.give_back(self._trials)
+        return self._failed(error)
+
+    def _copies(self, first: Conversation, runs: Runs, turns: Turns, folder: Path, answers: _Answers) -> Copies | None:
+        """Only for compiled code on the processor. A runtime has threads of its own, and a device may be full."""
+        side, backend = self.request.side, self.request.backend
+        if runs.pace is None or runs.pace.is_in_order or not first.program.fresh_process:
+            return None
+        if backend.builds_for_fixed_shapes or (backend.describe_device() and not backend.emulated):
+            return None
+        turns.keep([0, 1] if side == "test" else [0])  # what one run leaves behind shows only in the next
+
+        def has_room() -> bool:
+            return self._processes.has_free_core and host.free_bytes() > _ROOM_FOR_A_COPY * first.peak_bytes()
+
+        def load() -> Conversation:
+            return Conversation(self._processes, first.program, side, lambda _: self._job.timeout)
+
+        def run(copy: Conversation, trial: int) -> None:
+            self.progress(task := f"{side}, set {trial + 1} of {len(runs.inputs)}", "run")
+            try:
+                self._run_turn(copy, [trial], runs, True, folder, answers)
+            finally:
+                self.progress(task, "")
+
+        return Copies(turns, has_room, load, run)
+
+    def _run_turn(
+        self, conversation: Conversation, trials: list[int], runs: Runs, keep: bool, folder: Path, answers: _Answers
+    ) -> float:
+        """Returns the seconds that the runs took."""
         with scratch_place() as place:
             request = {
                 "inputs": str(place / "inputs.json"),
-                "message": wire.write(place / "inputs.json", inputs, as_message=True),
-                "outputs": str(_outputs_file(folder, len(answers.groups))),
+                "message": wire.write(place / "inputs.json", [runs.inputs[at] for at in trials], as_message=True),
+                "outputs": str(_outputs_file(folder, trials[0])),
                 "keep_going": runs.keep_going,
-                "runs": runs.of_each,
+                "runs": runs.of_set(trials[0]),
             }
             answer = conversation.ask(request, keep)
-        answers.groups.append([[trials[position], run] for position, run in answer["written"]])
-        answers.messages.append(answer["message"])
+        turn = _Turn([[trials[position], run] for position, run in answer["written"]], answer["message"])
+        answers.turns.append(turn)
         answers.rejections += [_Rejection(trials[position], message) for position, message in answer["errors"]]
         load_seconds, seconds = answer["timing"]
-        if self._timing is None and (timed := seconds[runs.warmup :]):
-            self._timing = timing_of(job.compile_seconds, load_seconds, timed)
+        if trials[0] == 0 and (timed := seconds[runs.warmup :]):
+            self._timing = timing_of(self._job.compile_seconds, load_seconds, timed)
         if answer["placement"]:
-            compiled, job.accelerator = job.accelerator, Accelerator(*answer["placement"])
-            if compiled and compiled.nodes_on and not job.accelerator.nodes_on:
-                message = f"the compiler placed {compiled.share} on {compiled.name}, but on these inputs it got no work"
-                answers.warnings.append(Notice("branch-not-reached", message))
+            self._placements.append(Accelerator(*answer["placement"]))
+        if runs.pace:
+            runs.pace.on_finished(turn.read(folder), self._placed(self._job.accelerator))
+        return float(answer["seconds"])
 
     def _enter(self, stage: Stage) -> float:
         self._runs_begun = self._runs_begun + 1 if stage == "run" else 0
-        return self._job.enter(stage)
+        timeout = self._job.enter(stage)
+        if self._sets and self._turns and (trial := self._trial) is not None:
+            self.progress(self.request.side, f"{stage}, set {trial + 1} of {self._sets}")
+            if self._runs_begun == 1:
+                self._turns.running_since = time.monotonic()
+        return timeout
 
     @property
     def _trial(self) -> int | None:

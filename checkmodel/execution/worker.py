@@ -73,6 +73,7 @@ class _Program:
     def run(self, request: dict[str, Any], reply: Reply) -> dict[str, Any]:
         loaded = self._loaded
         runs = _Runs(loaded.run if isinstance(loaded, Loaded) else loaded, request, reply)
+        started = time.perf_counter()
         message = wire.write(Path(request["outputs"]), runs.results(), as_message=True)
         placement = None
         if isinstance(loaded, Loaded):
@@ -82,6 +83,7 @@ class _Program:
             "errors": runs.errors,
             "written": runs.written,
             "timing": [self._load_seconds, runs.seconds],
+            "seconds": time.perf_counter() - started,
             "message": message,
         }
 

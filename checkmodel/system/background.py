@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, TypeVar
 
@@ -25,6 +26,12 @@ class Background(threading.Thread, Generic[_Result]):
             self._result = self._work()
         except BaseException as error:
             self._result = error
+
+    def is_done_within(self, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while self.is_alive() and time.monotonic() < deadline:
+            self.join(POLL_SECONDS)
+        return not self.is_alive()
 
     def result(self) -> _Result:
         while self.is_alive():

@@ -25,6 +25,26 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _number_in(path: str, pattern: str) -> int | None:
+    try:
+        found = re.search(pattern, Path(path).read_text(errors="replace"), re.MULTILINE)
+    except OSError:
+        return None
+    return int(found[1]) if found else None
+
+
+def free_bytes() -> int:
+    """Of memory, within a container's limit. It is 0 where that cannot be told."""
+    free = 1024 * (_number_in("/proc/meminfo", r"^MemAvailable:\s*(\d+)") or 0)
+    limit, used = (_number_in(f"/sys/fs/cgroup/memory.{name}", r"^(\d+)") for name in ("max", "current"))
+    return min(free, limit - used) if limit and used else free
+
+
+def peak_bytes(pid: int) -> int:
+    """The most memory that a process has held."""
+    return 1024 * (_number_in(f"/proc/{pid}/status", r"^VmHWM:\s*(\d+)") or 0)
+
+
 @functools.cache
 def cpu() -> str:
     """The processor's model and features, which decide the kernels that a runtime picks."""

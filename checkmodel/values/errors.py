@@ -6,6 +6,7 @@ import errno
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from checkmodel.values.results import Result
     from checkmodel.values.terms import Symptom
 
 
@@ -20,8 +21,8 @@ class CheckFailed(AssertionError):
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C, or a signal that asks the process to end."""
 
-    def __init__(self, signal: int) -> None:
-        self.signal = signal
+    def __init__(self, signal: int, result: Result | None = None) -> None:
+        self.signal, self.result = signal, result  # of the input sets that were finished
 
 
 class Cancelled(BaseException):

@@ -60,6 +60,7 @@ WARNING_CODES = (
     "beyond-rounding",
     "branch-not-reached",
     "compiler-warning",
+    "earlier-mismatch",
     "emulated",
     "hidden-flags",
     "inputs-rejected",

@@ -12,12 +12,15 @@ from checkmodel.checking.plan.setup import Setup
 from checkmodel.checking.sides.other_model import inputs_for_test, misfit, paired_outputs
 from checkmodel.checking.sides.side import Side
 from checkmodel.checking.trials import Batch
-from checkmodel.execution.requests import Outcome, Runs
+from checkmodel.execution.requests import LaterRun, Outcome, Pace, Runs
 from checkmodel.execution.session import BuildSession, Progress
+from checkmodel.system.background import Background
 from checkmodel.tensors.tensor import Values
-from checkmodel.values.results import SideSummary
+from checkmodel.values.results import Accelerator, SideSummary
 
 _OTHER_INTERFACE = "the test model does not declare the shapes that the model takes, so no compiler is at fault"
+_QUICK_TO_LOAD = 2**20  # bytes
+_RUNS_OF_AN_ADDED_SET = 2  # in a timed check that did not ask for sets
 
 
 class CompiledSide(Side):
@@ -29,6 +32,30 @@ class CompiledSide(Side):
         self.device = device_to_use(self._backend)
         self.runs_beside_another = not plan.case.is_timed
         self._so_far = Outcome()
+        self._loading: Background[Outcome] | None = None
+        self._results: list[LaterRun] = []  # of the batch that is running
+        self._placement: Accelerator | None = None
+
+    def start_loading(self) -> None:
+        files = self._session.request.model.files
+        is_slow = self._backend.has_builds or sum(path.stat().st_size for path in files) > _QUICK_TO_LOAD
+        if is_slow and self.runs_beside_another and not self._stays_loaded:
+            self._loading = Background(self._session.load)
+
+    def finished(self) -> Outcome:
+        results = list(self._results)
+        first = {result.trial: result.outputs for result in results if not result.run}
+        outputs = [first[trial] for trial in itertools.takewhile(first.__contains__, itertools.count())]
+        return Outcome(outputs, accelerator=self._placement, later=[result for result in results if result.run])
+
+    def _note(self, results: list[LaterRun], placement: Accelerator | None) -> None:
+        self._placement = placement
+        self._results += results
+
+    def _pace(self, sets: int, has_added_sets: bool = False) -> Pace | None:
+        plan, case = self._plan, self._plan.case
+        most_runs = _RUNS_OF_AN_ADDED_SET if has_added_sets and not (case.thorough or case.trials) else None
+        return Pace(self._note, case.is_timed or plan.draws_seeded_numbers, most_runs) if sets > 1 else None
 
     def paired(self, expected: Values, outputs: Values) -> Values:
         return paired_outputs(self._plan, expected, outputs)
@@ -37,23 +64,31 @@ class CompiledSide(Side):
         return summarise(self._backend, self._so_far, self._plan.cache)
 
     def _try(self, sets: list[Values]) -> Outcome:
-        runs = Runs(sets, keep_going=True, reuse_outputs=self._reuses_outputs)
+        runs = Runs(sets, keep_going=True, reuse_outputs=self._reuses_outputs, pace=self._pace(len(sets)))
         return self._session.run(runs, keep=not self._plan.draws_seeded_numbers, identify=True)
 
     def _run(self, batch: Batch, tried: Outcome | None) -> Outcome:
         plan, case = self._plan, self._plan.case
         keep = (self._stays_loaded or not batch.is_last) and not plan.draws_seeded_numbers
         inputs = inputs_for_test(plan, batch) if self._is_test else batch.inputs
+        loading, self._loading, self._results = self._loading, None, []
+        loaded = loading.result() if loading else Outcome()
         if self._is_test and (failure := misfit(plan, inputs)):
             outcome, self.no_diagnosis = Outcome(failure=failure), _OTHER_INTERFACE
+        elif loaded.failure:
+            outcome = replace(loaded, identity=self._session.identity())
         elif tried and (tried.failure or not case.is_timed):
             outcome = tried
             if not keep:
                 self._session.unload()
         else:
-            runs = Runs(inputs, False, self._reuses_outputs, case.warmup, case.n_iteration or 1)
+            if tried and not self._stays_loaded:  # or this side alone would be timed warm
+                self._session.unload()
+            pace = None if batch.samples else self._pace(len(inputs), any(own.is_added for own in batch.trials))
+            runs = Runs(inputs, False, self._reuses_outputs, case.warmup, case.n_iteration or 1, pace)
             self._session.progress = _counting(plan.runner.progress, batch, runs)
             outcome = self._session.run(runs, keep, identify=True)
+            outcome = replace(outcome, seconds=loaded.seconds + outcome.seconds)
         self._so_far = _joined(self._so_far, outcome) if batch.start else outcome
         return as_fault(plan, outcome) if self._is_test else outcome
 

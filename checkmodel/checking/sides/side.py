@@ -30,6 +30,13 @@ class Side(abc.ABC):
         self.warnings += outcome.warnings
         return outcome
 
+    def start_loading(self) -> None:  # noqa: B027
+        """It may get ready while the source is still choosing."""
+
+    def finished(self) -> Outcome:
+        """While a batch runs, or after it has failed: the outputs of as many of its first trials as there are."""
+        return Outcome()
+
     def try_out(self, sets: list[Values]) -> Outcome:
         """For a source that asks which inputs are valid. If it then gives these very sets, they need not run again."""
         if self._tried is None or not _are_the_same(self._tried[0], sets):

@@ -205,7 +205,8 @@ class _Chooser:
         return sets, [*(watcher.goals[at] for at in sorted(missing)), *left_out]
 
     def _with_spares(self, watcher: Watcher, sets: list[DescribedSet], levels: int) -> list[DescribedSet]:
-        if not (levels and (missing := watcher.missed_by([item.trial for item in sets]))):
+        missing = (watcher.missed_by([item.trial for item in sets]) if levels else None) or set()
+        if not missing:
             return sets
         spares = self._spares(levels)
         gains = watcher.reached([item.trial for item in spares])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from checkmodel.checking.evaluators import first_line
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.side import Side
 from checkmodel.checking.sources.added_sets import choose_sets
@@ -41,6 +42,7 @@ class GeneratedSource(Source):
         self.start = given_start(plan, given) if given else drawn_start(plan, first_guess(plan))
         super().__init__(self.start.trial, warnings)
         self.origins, self.is_thorough = self.start.origins, plan.case.thorough
+        self.tries_inputs = self._adds_sets
         self._validity: Validity | None = None
         self._next: Batch | None = None
         self._is_vetted = self._is_replaced = False
@@ -69,6 +71,7 @@ class GeneratedSource(Source):
         failure, validity = ran.reference.failure, self._validity
         assert validity
         if self._is_vetted:
+            self._drop_if_declined(ran)
             return ran
         if failure is None:  # if sets were to be added, it has just rejected this one
             return ran._replace(reference=replace(ran.reference, failure=_UNSTEADY)) if self._adds_sets else ran
@@ -82,6 +85,17 @@ class GeneratedSource(Source):
             return ran
         self.no_diagnosis = _OUR_INPUTS
         return ran._replace(reference=replace(ran.reference, failure=self._with_advice(failure)))
+
+    def _drop_if_declined(self, ran: Ran) -> None:
+        """A backend may say that it does not support some size. Nobody has asked the default check for that one."""
+        failure, case, trials = ran.failure, self._plan.case, ran.batch.trials
+        if not (failure and failure.unsupported and failure.trial) or case.thorough or case.trials:
+            return
+        if trials[failure.trial].is_added:
+            about = self.input_sets.pop(failure.trial)
+            message = f"the {failure.side} side does not support the input set {about.name}, which was dropped"
+            self.warnings.append(Notice("inputs-rejected", f"{message}. It said: {first_line(failure.message)}"))
+            self._next = Batch([trial for at, trial in enumerate(trials) if at != failure.trial])
 
     def _may_be_our_inputs(self, failure: Failure, test: Outcome) -> bool:
         plan = self._plan

@@ -15,6 +15,7 @@ class Source(abc.ABC):
     data_set: str | None = None  # its name, if the trials are samples that are judged together
     has_several = False  # whether more trials than `first` are stored
     is_thorough = False  # whether the tolerance is measured unless one is given
+    tries_inputs = False  # whether it takes a while over its first batch
     no_diagnosis = ""  # why the reference's failure is no compiler's
 
     def __init__(self, first: Trial, warnings: Sequence[Notice] = ()) -> None:

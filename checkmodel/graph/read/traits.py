@@ -90,7 +90,7 @@ def _traits(usage: Usage, port: Port, sets_sizes: bool) -> Traits:
 def _integer_use(usage: Usage, name: str) -> IntegerUse:
     """The most cautious that any reader of these integers calls for."""
     uses: set[IntegerUse] = {"any"}
-    pending, seen = [(name, False)], set()
+    pending, seen = [(name, False)], set[tuple[str, bool]]()
     while pending and "cautious" not in uses:
         current, is_widened = pending.pop()
         for node, slot in usage.uses(current):

@@ -37,7 +37,7 @@ class _Counter:
     def of_graph(self, graph: pb.GraphProto) -> int:
         for info in (*graph.value_info, *graph.output):
             if (shape := static_sizes(dims_of(info.type))) is not None:
-                self._shapes[info.name] = shape
+                self._shapes[info.name] = tuple(shape)
         return sum(self._of_node(node) for node in graph.node if node.output and node.op_type != "Constant")
 
     def _of_node(self, node: pb.NodeProto) -> int:

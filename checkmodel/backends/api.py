@@ -21,6 +21,7 @@ from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.ports import Shape
 from checkmodel.values.results import Accelerator, Notice
+from checkmodel.values.terms import NarrowArithmetic
 
 
 class Reading(NamedTuple):
@@ -77,6 +78,7 @@ class Backend(abc.ABC):
     has_builds: ClassVar[bool] = True  # whether `compile` leaves anything to cache
     builds_for_fixed_shapes: ClassVar[bool] = False  # if so, it compiles once for each `job.shapes`
     follows_seeds: ClassVar[bool] = False  # whether a random operator's seed gives the same numbers under any flags
+    narrow_arithmetic: ClassVar[NarrowArithmetic] = "stepwise"
 
     def __init__(self, flags: Flags, compiler: str | None, model: Model) -> None:
         if compiler and not self.takes_compiler:

@@ -15,7 +15,7 @@ from checkmodel.checking.plan.chance import left_to_chance
 from checkmodel.checking.plan.forms import in_form
 from checkmodel.checking.plan.plan import Plan, make_plan
 from checkmodel.checking.plan.setup import set_up
-from checkmodel.checking.saving import save_reference
+from checkmodel.checking.saving import save_reference, saved_with
 from checkmodel.checking.sides.compiled import CompiledSide
 from checkmodel.checking.sides.golden_callable import CallableSide
 from checkmodel.checking.sides.side import Side
@@ -115,11 +115,12 @@ class Checker:
         by_chance = left_to_chance(case, plan.backends, plan.given_models, source.first.inputs)
         plan, source = in_form(plan, source)
         context = Context(heading, case.fail_on, case.allow, by_chance, announce=plan.runner.announce)
+        yardstick = Yardstick(rules, plan, pictures, saved_with(plan, stored))
         if stored is None:
-            context = replace(context, save=functools.partial(save_reference, plan, source))
+            context = replace(context, save=functools.partial(save_reference, plan, source, yardstick))
         reference_side = reference_of(plan, stored and stored.side) or self._side(plan, "reference")
         test_side = self._side(plan, "test")
-        evidence = run_check(source, reference_side, test_side, Yardstick(rules, plan, pictures), context)
+        evidence = run_check(source, reference_side, test_side, yardstick, context)
         return Checked(evidence.result, plan, evidence, source.no_diagnosis or test_side.no_diagnosis)
 
     def _model_stamps(self) -> dict[Path, tuple[int, int]]:

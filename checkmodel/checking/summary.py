@@ -10,7 +10,7 @@ from checkmodel.checking.sides.side import Side
 from checkmodel.checking.sources.source import Source
 from checkmodel.checking.trials import Ran
 from checkmodel.checking.verdict import Demands
-from checkmodel.checking.warnings import output_warnings, side_warnings
+from checkmodel.checking.warnings import side_warnings
 from checkmodel.checking.yardstick.yardstick import Yardstick
 from checkmodel.execution.runner import no_news
 from checkmodel.execution.timing import speedup_of
@@ -72,9 +72,8 @@ def sum_up(
         *test.warnings,
         *saved.warnings,
         *found_before,
-        *yardstick.warnings.values(),
+        *(yardstick.warnings(reference) if figures.outputs else ()),
         *totals.warnings(),
-        *output_warnings(figures.outputs),
         *side_warnings("reference", ours),
         *side_warnings("test", theirs),
     ]
@@ -92,12 +91,13 @@ def sum_up(
         failure=ran.failure,
         warnings=list(dict.fromkeys(warnings)),
         saved_reference=saved.folder,
-        tolerance=yardstick.measurement.method or None,
+        tolerance=yardstick.method,
+        passing_atol=yardstick.passing_atol,
+        ignored_outputs=list(yardstick.ignored),
         speedup=speedup_of(ours.timing, theirs.timing) if context.heading.timed else None,
     )
     reading = ran.reference.reading
     demands = Demands(
-        is_computed=reference.is_computed,
         devices={side.role: side.device for side in (reference, test) if side.device},
         fail_on=context.fail_on,
         allow=context.allow,

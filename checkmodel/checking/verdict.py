@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from checkmodel.checking.warnings import by_name
 from checkmodel.values.results import Doubt, Result
 from checkmodel.values.terms import Reason, Role
 from checkmodel.values.text import listing
@@ -15,7 +14,6 @@ from checkmodel.values.text import listing
 class Demands:
     """What a pass needs besides outputs that agree."""
 
-    is_computed: bool = True  # a reference that was run, and not supplied, must give something to compare
     devices: Mapping[Role, str] = field(default_factory=dict)  # each must get a node
     fail_on: Sequence[str] = ()
     allow: Sequence[str] = ()
@@ -71,11 +69,6 @@ def _idle_devices(result: Result, demands: Demands) -> Iterator[str]:
 def _doubts(result: Result, demands: Demands) -> Iterator[str]:
     if not result.outputs:
         yield "nothing was compared: there are no outputs"
-    elif demands.is_computed and not any(output.total for output in result.outputs):
-        yield "nothing was compared: every output is empty"
-    for name, trials in by_name(result.outputs).items():
-        if demands.is_computed and all(trial.nan_share == 1 for trial in trials):
-            yield f"the reference's {name} is all NaN; choose valid inputs with --input-value or --inputs"
     if demands.unmeasured:
         yield demands.unmeasured
     for notice in result.warnings:

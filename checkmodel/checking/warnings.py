@@ -3,44 +3,12 @@
 from __future__ import annotations
 
 import shlex
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from checkmodel.backends import choice
 from checkmodel.tensors import dtypes
-from checkmodel.values.results import Notice, OutputResult, SideSummary
-from checkmodel.values.terms import Role, Vacuity
-
-_VACUITIES: dict[Vacuity, str] = {
-    "empty": "it is empty, so no value was compared",
-    "infinite": "the reference has no finite value",
-    "zeros": "an output of all zeros would have passed",
-    "constant": "it is so flat that a constant would have passed",
-    "unstable": "rounding alone can change all of it",
-}
-
-
-def by_name(outputs: Sequence[OutputResult]) -> dict[str, list[OutputResult]]:
-    trials = defaultdict(list)
-    for output in outputs:
-        trials[output.name].append(output)
-    return trials
-
-
-def output_warnings(outputs: Sequence[OutputResult]) -> Iterator[Notice]:
-    for name, trials in by_name(outputs).items():
-        if all(trial.vacuous for trial in trials) and (vacuity := trials[0].vacuity):
-            within_tolerance = vacuity in ("zeros", "constant") and not trials[0].exact
-            is_chosen = within_tolerance and trials[0].atol_source != "measured"
-            advice = "a smaller tolerance, or a larger --input-value" if is_chosen else "other inputs"
-            yield Notice("vacuous", f"{name}: {_VACUITIES[vacuity]}; try {advice}")
-        elif 2 * (unstable := sum(trial.vacuity == "unstable" for trial in trials)) >= len(trials):
-            yield Notice("vacuous", f"{name}: in {unstable} of {len(trials)} trials, {_VACUITIES['unstable']}")
-        if share := max(trial.nan_share for trial in trials):
-            yield Notice("nan", f"{name}: {100 * share:.3g}% of the reference is NaN")
-        if any(trial.softmax_skipped for trial in trials):
-            message = f"{name} is compared without --verify-with-softmax, because that axis has one element"
-            yield Notice("option-unused", message)
+from checkmodel.values.results import Notice, SideSummary
+from checkmodel.values.terms import Role
 
 
 def side_warnings(role: Role, side: SideSummary) -> Iterator[Notice]:

@@ -56,6 +56,7 @@ _COMPARE_FIELDS = (
     "rtol",
     "atol",
     "require",
+    "ignore_output",
     "int_atol",
     "unordered",
     "verify_with_softmax",

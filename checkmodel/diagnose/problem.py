@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, replace
 
 from checkmodel.backends.api import Backend
@@ -14,6 +13,8 @@ from checkmodel.checking.sources.samples import SampleSource
 from checkmodel.checking.trials import Trial
 from checkmodel.diagnose.experiments.candidates import Build, Candidate
 from checkmodel.execution.requests import Outcome, as_of_run
+from checkmodel.tensors.tensor import Values
+from checkmodel.tolerance.comparison import compare_outputs
 from checkmodel.tolerance.usual import Usual, usual_rules
 
 
@@ -62,6 +63,18 @@ class Problem:
         return narrow_device_of(self.suspect)
 
     @property
+    def needs_measured_parts(self) -> bool:
+        """Measuring every part is slow. A usual share will do for an error that is gross by that."""
+        whole, case = self.whole, self.plan.case
+        if self.outcome.failure or self.plan.narrow_format or not self.evidence.yardstick.method:
+            return False
+        if case.thorough or case.atol.has_auto:
+            return True
+        return all(
+            own.passed for own in compare_outputs(whole.expected, whole.convert(self.outcome.outputs[0]), whole.tight)
+        )
+
+    @property
     def check_seconds(self) -> float:
         """How long the test side took for the whole check."""
         side = (self.data_set or self.evidence).result.test
@@ -88,10 +101,14 @@ def problem_of(plan: Plan, evidence: Evidence, swapped: bool, data_set: Evidence
     test = (plan.backends.test, Build(lambda: plan.test_model, inputs_for_test(plan, batch)[trial]), evidence.ran.test)
     (other, trusted, sound), (suspect, build, outcome) = (test, reference) if swapped else (reference, test)
     assert suspect
-    expected = {} if sound.failure else sound.outputs[trial]
-    rules = evidence.yardstick.rules_for(trial)
+    outputs = {} if sound.failure else sound.outputs[trial]
+    rules = evidence.yardstick.rules_for(batch.trials[trial], outputs)
+    expected = rules.judged(outputs)
     tight = usual_rules({name: Usual.of(value) for name, value in expected.items()}, rules.orders)
-    convert = functools.partial(paired_outputs, plan, expected)
+
+    def convert(actual: Values) -> Values:
+        return rules.judged(paired_outputs(plan, outputs, actual))
+
     whole = Candidate(("whole", swapped), trusted, build, expected, rules, tight, convert, is_whole=True)
     outcome = as_of_run(outcome, evidence.result.failing_run)
     outcome, sound = (replace(side, outputs=side.outputs[trial:]) for side in (outcome, sound))

@@ -16,7 +16,9 @@ _UNKNOWN_TERMS = 256
 class Terms(NamedTuple):
     """How many terms a node sums for one result, where only the running model knows."""
 
-    axis: int | None = None  # the size of this axis of the first operand; else its elements for each result
+    slot: int = 0  # of the operand whose elements are counted
+    axes: tuple[int, ...] | None = None  # along these, or else all of them
+    per_result: bool = False
 
 
 def keeps_float_type(node: pb.NodeProto) -> bool:
@@ -76,8 +78,12 @@ def settings_of(node: pb.NodeProto) -> list[str]:
 
 def variance_axes(node: pb.NodeProto, types: Types) -> list[int]:
     """The axes over which the node takes a variance, which ONNX's own formula does as E[x * x] - E[x] * E[x]."""
+    return [] if walk.operator(node) == "RMSNormalization" else normalised_axes(node, types)
+
+
+def normalised_axes(node: pb.NodeProto, types: Types) -> list[int]:
     op, rank = walk.operator(node), len(types.dims(walk.operand(node, 0)) or ())
-    if op == "LayerNormalization" and rank:
+    if op in ("LayerNormalization", "RMSNormalization") and rank:
         return list(range(walk.attribute(node, "axis", -1) % rank, rank))
     if op == "MeanVarianceNormalization":
         return list(walk.attribute(node, "axes", [0, 2, 3]))
@@ -89,10 +95,11 @@ def terms_of(node: pb.NodeProto, types: Types) -> int | Terms:
     op, span, first = walk.operator(node), walk.facts(node).span, types.dims(walk.operand(node, 0))
     weights = [size if isinstance(size, int) else 8 for size in types.dims(walk.operand(node, 1)) or ()]
 
-    def along(axis: int) -> int | Terms:
-        if not first or not -len(first) <= axis < len(first):
+    def along(*axes: int) -> int | Terms:
+        if not first or not axes or not all(-len(first) <= axis < len(first) for axis in axes):
             return _UNKNOWN_TERMS
-        return size if isinstance(size := first[axis], int) else Terms(axis % len(first))
+        known = [size for axis in axes if isinstance(size := first[axis], int)]
+        return math.prod(known) if len(known) == len(axes) else Terms(axes=tuple(axis % len(first) for axis in axes))
 
     if op == "MatMul":
         return along(-1) if first or not weights else weights[max(len(weights) - 2, 0)]
@@ -105,7 +112,11 @@ def terms_of(node: pb.NodeProto, types: Types) -> int | Terms:
     if span == "window":
         return int(math.prod(walk.attribute(node, "kernel_shape", ())))
     if span == "reduction":
-        return Terms()
+        return Terms(per_result=True)
+    if span == "normalised":
+        return along(*normalised_axes(node, types))
+    if span == "scattered":  # all updates may go to one place
+        return Terms(slot=1)
     if span == "axis":
         return along(walk.attribute(node, "axis", -1))
     if span == "interpolation":  # the error of a coordinate grows with its size, as that of a sum does with the root

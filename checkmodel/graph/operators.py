@@ -30,7 +30,10 @@ Action = Literal[
     "encloses",  # its bodies do the work
 ]
 # The elements behind one result, where they are more than one of each operand.
-Span = Literal["products", "recurrence", "window", "reduction", "axis", "interpolation", "steps", "long", "unknown"]
+Span = Literal[
+    "products", "recurrence", "window", "reduction", "axis", "normalised", "scattered", "interpolation", "steps",
+    "long", "unknown",
+]  # fmt: skip
 EVERY = 2**31
 
 
@@ -128,6 +131,7 @@ _basic = functools.partial(Operator, is_basic=True, erring_operands=0)
 _function = functools.partial(Operator, is_unary=True)
 _reduction = functools.partial(Operator, operands=(DATA, AXES), span="reduction", needs_elements=True)
 _global_pool = functools.partial(Operator, span="reduction", needs_elements=True)
+_norm = functools.partial(Operator, span="normalised", hides="squares")
 _quantiser = functools.partial(Operator, is_quantised=True, jumps=True, takes_any_integer=True)
 _integer_kernel = functools.partial(_quantiser, gives_integers=True, erring_operands=EVERY)
 _HALVES = (-2.5, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
@@ -245,15 +249,15 @@ ROWS: dict[str, Operator] = {
     "Attention Det STFT": Operator(span="long"),
     "DFT": Operator((DATA, SIZE), span="long"),
     "SoftmaxCrossEntropyLoss NegativeLogLikelihoodLoss": Operator((DATA, Operand("label")), span="long"),
-    "ScatterElements": Operator((DATA, INDEX)),
-    "ScatterND": Operator((DATA, COORDINATES)),
+    "ScatterElements": Operator((DATA, INDEX), span="scattered", erring_operands=3),
+    "ScatterND": Operator((DATA, COORDINATES), span="scattered", erring_operands=3),
     "Col2Im": Operator((DATA, SIZES, LIST)),
     # Normalising. Folded into weights, BatchNormalization is off alike at every pixel, which no mean evens out.
     "BatchNormalization": Operator((DATA, *[PER_CHANNEL] * 3, _meaning("variance", PER_CHANNEL)), erring_operands=4),
-    "LayerNormalization": Operator((DATA, BROADCAST, BROADCAST), span="axis", hides="squares", needs_elements=True),
-    "InstanceNormalization": Operator((DATA, *[PER_CHANNEL] * 2), span="long", hides="squares", needs_elements=True),
-    "RMSNormalization LpNormalization": Operator(span="axis", hides="squares"),
-    "GroupNormalization MeanVarianceNormalization": Operator(span="long", hides="squares"),
+    "LayerNormalization": _norm(operands=(DATA, BROADCAST, BROADCAST), needs_elements=True),
+    "InstanceNormalization": _norm(operands=(DATA, *[PER_CHANNEL] * 2), needs_elements=True),
+    "LpNormalization": Operator(span="axis", hides="squares"),
+    "RMSNormalization GroupNormalization MeanVarianceNormalization": _norm(),
     "LRN": Operator(hides="squares"),
     # Interpolating.
     # Resize has its scales second in opset 10, and third from then on.

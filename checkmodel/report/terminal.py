@@ -47,6 +47,8 @@ def render(result: Result, colour: bool = False, brief: bool = False) -> str:
         parts.append(list(_diagnosis(result.diagnosis)))
     tone = "green" if result.passed else "yellow" if result.status == "inconclusive" else "red"
     parts.append([(tone, f"{result.status.upper()}: {words.headline(result)}")])
+    if advice := words.rounding_advice(result):
+        parts[-1].append(("yellow", advice))
     if result.command and not result.passed:
         parts[-1] += [("", "Repeat it with:"), ("", f"  {result.command}")]
     if result.bisect:
@@ -64,6 +66,7 @@ def _setting(result: Result) -> list[Line]:
     if len(inputs) > _MOST_ROWS:
         rows.append((title, listing((item.name for item in inputs[_MOST_ROWS:]), 3)))
     rows += [("tolerance", words.tolerance_text(result)), ("not reached", listing(result.not_reached, 4))]
+    rows.append(("ignored", listing(result.ignored_outputs, 8)))
     rows.append(("saved in", result.saved_reference or ""))
     return [("", line) for line in table([row for row in rows if row[1]])]
 

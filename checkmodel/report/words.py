@@ -14,7 +14,7 @@ from checkmodel.values.terms import KIND_MEANINGS, BisectVerdict
 from checkmodel.values.text import count, listing
 
 OUTPUT_COLUMNS = ("output", "type", "result", "mismatched", "max abs", "max rel", "cosine", "tightest atol")
-SET_COLUMNS = ("trial", "sizes", "values", "result", "max abs", "atol")
+SET_COLUMNS = ("trial", "sizes", "values", "result", "max abs", "tolerance")
 NODE_ERRORS = (
     "A node's own error is what it makes of correct inputs, and the accumulated one includes all that came before.",
     "Both are shares of the largest value in the node's output.",
@@ -81,8 +81,8 @@ def worst_trials(outputs: Sequence[OutputResult]) -> list[OutputResult]:
 
 def _badness(output: OutputResult) -> tuple[bool, bool, float, float]:
     needed = float("inf") if output.tightest_atol is None else output.tightest_atol
-    if output.atol_source == "measured" and output.atol:  # each trial has a scale of its own
-        needed /= output.atol
+    if output.rounding:  # each trial has a scale of its own
+        needed /= output.rounding
     return not output.passed, output.picture is not None, needed, output.max_abs or 0
 
 
@@ -142,22 +142,56 @@ def set_rows(result: Result) -> list[list[str]]:
             figures = [
                 "FAIL" if not worst.passed else "vacuous" if all(o.vacuous for o in by_trial[trial]) else "pass",
                 number(worst.max_abs),
-                "exact" if worst.exact else number(worst.atol),
+                "exact" if worst.exact else _set_tolerance(worst),
             ]
         rows.append([str(trial), about.sizes or "-", about.values, *figures])
     return rows
 
 
+def _set_tolerance(output: OutputResult) -> str:
+    return number(output.atol) if output.rule == "rounding" else _rule(output)
+
+
+def _rule(output: OutputResult) -> str:
+    """What the user gave, and how rounding joins it. Empty if rounding is all."""
+    whole = f"rtol {output.rtol:g}, atol {output.atol:g}"
+    half = f"atol {output.atol:g}" if output.atol_source == "given" else f"rtol {output.rtol:g}"
+    rules = {
+        "given": whole,
+        "given-or-rounding": f"{whole} or rounding",
+        "given-plus-rounding": f"{half} plus rounding",
+    }
+    return rules.get(output.rule, "")
+
+
 def tolerance_text(result: Result) -> str:
-    """Where --atol auto came from. A thorough check's table has each set's value; otherwise they are here."""
-    measured = [output for output in worst_trials(result.outputs) if output.atol_source == "measured"]
-    if not result.tolerance or not measured:
+    """Where the allowance for rounding came from. A table of sets has each one's value; otherwise they are here."""
+    rounded = [output for output in worst_trials(result.outputs) if output.rule != "given" and not output.by_measures]
+    if not (result.tolerance or any(output.rounding and output.atol_source != "unmeasured" for output in rounded)):
         return ""
-    values = [f"{number(output.atol)} for {output.name}" for output in measured if not output.exact]
-    text = f"atol {listing(values, 3)}: {result.tolerance}" if values and not result.input_sets else result.tolerance
+    if not (method := result.tolerance) and any(notice.code == "tolerance-not-measured" for notice in result.warnings):
+        return ""
+    method = method or "the least that rounding gets, which no output exceeded"
+    values = [f"{number(output.rounding)} for {output.name}" for output in rounded if output.rounding]
+    text = f"up to {listing(values, 3)}: {method}" if values and not result.input_sets else method
     excused = sum(output.excused for output in result.outputs)
-    return text + (
+    text += (
         f"; {count(excused, 'element')} that it can tip {'was' if excused == 1 else 'were'} excused" if excused else ""
+    )
+    return text if rounded else ""
+
+
+def rounding_advice(result: Result) -> str:
+    """For a tolerance of the user's that fails on what is only rounding."""
+    needed = result.passing_atol
+    if result.status != "mismatch" or not needed:
+        return ""
+    has_others = any(output.name not in needed and not output.exact for output in result.outputs)
+    named = [f"{name}={atol:g}" for name, atol in needed.items()]
+    values = named if has_others and len(needed) <= 3 else [f"{max(needed.values()):g}"]
+    options = shlex.join(word for value in values for word in ("--atol", value))
+    return (
+        f"That is only rounding, so the tolerance is too tight. It passes with {options}, or with no tolerance given."
     )
 
 
@@ -197,8 +231,9 @@ def output_facts(result: Result, output: OutputResult) -> str:
     title = f"{output.name}, {where}" if where else output.name
     if output.detail:
         return f"{title}: {output.detail}"
-    tolerance = "must match exactly" if output.exact else f"rtol {output.rtol:g}, atol {output.atol:g}"
-    tolerance += ", measured" if output.atol_source == "measured" and not output.exact else ""
+    tolerance = "must match exactly" if output.exact else _rule(output) or "beyond what rounding explains"
+    if output.rule == "rounding" and not output.exact:
+        tolerance += f", which is at most {number(output.rounding)}"
     text = f"{title}: {share(output.mismatched, output.total)} differ ({tolerance})"
     if output.by_measures and output.max_abs in (None, math.inf):
         text = f"{title}: one side has NaN or an infinity where the other has not, which no measure excuses"
@@ -243,10 +278,10 @@ def _within(result: Result) -> str:
             f" by {listing(dict.fromkeys(f'{own.name}{own.relation}{own.required:.15g}' for own in result.measures))}"
         )
     inexact = [output for output in result.outputs if not output.exact]
-    if inexact and all(output.atol_source == "measured" for output in inexact):
+    if inexact and all(output.atol_source == "measured" and output.rule == "rounding" for output in inexact):
         return " within the measured tolerance"
-    tolerances = {(output.rtol, output.atol) for output in inexact}
-    return " within rtol {:g}, atol {:g}".format(*tolerances.pop()) if len(tolerances) == 1 else ""
+    rules = {_rule(output) for output in inexact if output.rule != "given-or-rounding"}
+    return f" within {rule}" if len(rules) == 1 and (rule := rules.pop()) else ""
 
 
 def _where(result: Result) -> str:

@@ -15,6 +15,8 @@ _LEAST_MASK = 1e3  # the usual -1e4, once attention has scaled it
 _SURE_MASK = 1e8  # between this and the end of float16 lies no usual mask, but many a value that overflows there
 _MASKS_ADDED, _GAP = 4, 16
 _BEYOND_ANY_SIZE, _MOST_MEDIANS = 1e30, 1000
+_OCTAVES, _MOST_LUCK = 4, 64
+_EXPONENTS = 1080  # of either sign, that a float64 can have
 
 
 def _finite_chunks(tensor: Tensor) -> Iterator[Array]:
@@ -68,3 +70,32 @@ def _typical_size(value: Value, with_masks: bool) -> float:
                 sample = np.sort(sizes[:: max(1, sizes.size // 1000)])  # np.median would import numpy.ma, which is slow
                 middle = max(middle, (float(sample[(len(sample) - 1) // 2]) + float(sample[len(sample) // 2])) / 2)
     return min(largest, _MOST_MEDIANS * middle)
+
+
+class NearbySizes:
+    """For each element, the size that is usual among its like, whatever their places.
+
+    Where values spread around 0, a share of them is small by chance, and rounds as the large ones do. Where more are
+    small than that, as scores are beside boxes, they have a scale of their own. Their size over their share gives both.
+    """
+
+    def __init__(self, tensor: Tensor) -> None:
+        counts = np.zeros(2 * _EXPONENTS)
+        for chunk in map(np.abs, _finite_chunks(tensor)):
+            counts += np.bincount(np.frexp(chunk[chunk > 0])[1].astype(np.intp) + _EXPONENTS, minlength=len(counts))
+        found = np.flatnonzero(counts)
+        self._first = int(found[0]) - _EXPONENTS if found.size else 0
+        counts = counts[found[0] : found[-1] + 1] if found.size else np.ones(1)
+        sizes = np.ldexp(0.75 if found.size else 0.0, np.arange(len(counts)) + self._first)
+        total = counts.sum()
+        self.usual = float(sizes[np.searchsorted(np.cumsum(counts), 0.75 * total)])
+        alike = np.convolve(counts, np.ones(_OCTAVES))[: len(counts)]
+        with np.errstate(all="ignore"):
+            luck = min(total / _MOST_LUCK, _MOST_LUCK) / alike**2  # among very many, one or two may be far smaller
+            by_share = np.fmin(sizes * total / alike * (2 + luck), self.usual)
+        self._table = np.minimum.accumulate(by_share[::-1])[::-1]
+
+    def of(self, magnitudes: Array) -> Array:
+        """A zero is like the smallest."""
+        places = np.where(magnitudes > 0, np.frexp(magnitudes)[1] - self._first, 0)
+        return self._table.take(places, mode="clip")

@@ -12,7 +12,7 @@ import itertools
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -29,7 +29,8 @@ from checkmodel.values.results import InputSet, SideSummary, from_plain, to_plai
 
 _FORMAT = 1
 _STAGING = ".checkmodel-staging-"
-_DATA_FILE = re.compile(r"(?:trial_([0-9]+)_)?(input|output)_([0-9]+)\.pb(\.data)?")
+_TOLERANCES = "checkmodel.tolerances"
+_DATA_FILE = re.compile(rf"(?:trial_([0-9]+)_)?(input|output)_([0-9]+)\.pb(\.data)?|{re.escape(_TOLERANCES)}")
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,14 @@ def save(
     described: Sequence[InputSet] = (),
     thorough: bool = False,
     privacy: Privacy = PUBLIC,
+    write_tolerances: Callable[[Path], None] | None = None,
 ) -> None:
     """Save each trial's inputs and outputs. `model` is its name and digest."""
     with _transaction(folder, privacy) as staging:
         files = _stage(staging, signature, trials)
+        if write_tolerances:
+            write_tolerances(staging / _TOLERANCES)
+            files.append(SavedFile(_TOLERANCES, file_digest(staging / _TOLERANCES)))
         _write_manifest(staging, Manifest(_FORMAT, *model, side, staging.name, files, list(described), thorough))
 
 
@@ -208,7 +213,16 @@ def read(folder: Path) -> tuple[Manifest, list[list[Entry]], list[str]] | None:
             if file_digest(source) != file.sha256:
                 edited.append(file.name)
             parts = _DATA_FILE.fullmatch(file.name)
-            if parts and not parts[4]:
+            if parts and parts[2] and not parts[4]:
                 name, value = pb_files.read(source, file.container)
                 trials.setdefault(int(parts[1] or 0), []).append(Entry(name, value, parts[2], int(parts[3])))
         return manifest, list(trials.values()), edited
+
+
+def read_tolerances(folder: Path, manifest: Manifest) -> bytes | None:
+    """None if it has none, or another reference has been saved there since the manifest was read."""
+    with locked(folder, shared=True):
+        if not any(file.name == _TOLERANCES for file in manifest.files) or _read_manifest(folder) != manifest:
+            return None
+        staged = folder / manifest.staging / _TOLERANCES
+        return (staged if staged.exists() else folder / _TOLERANCES).read_bytes()

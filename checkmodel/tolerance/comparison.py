@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Value, Values, describe, tensors_in
 from checkmodel.tolerance import error_picture, preparation, requirements
-from checkmodel.tolerance.allowances import Allowance, excuse
 from checkmodel.tolerance.elements import Tally
+from checkmodel.tolerance.limits import Limits, Tolerance
 from checkmodel.tolerance.measures import MEASURES, Pair, shown_cosine, shown_top1
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values.case import Requirement
@@ -30,6 +30,9 @@ class Compared(NamedTuple):
     is_sound: bool  # whether it passes, apart from its requirements
     wanted: Sequence[Requirement] = ()
     sums: Mapping[str, Array] = {}
+    constants: tuple[float, float] | None = None  # the range of those that would have passed, if any would
+    varies: bool = False  # whether the reference does, within that range
+    is_by_type: bool = False  # its rounding should have been measured, and could not be
 
     def renamed(self, **changes: Any) -> Compared:
         return self._replace(result=replace(self.result, **changes))
@@ -39,8 +42,8 @@ class Compared(NamedTuple):
         result = self.result
         strain = max(map(requirements.strain, result.measures), default=0.0)
         error = result.max_abs if result.by_measures or result.exact else result.tightest_atol
-        if error and result.atol and result.atol_source == "measured":  # each set has a scale of its own
-            error /= result.atol
+        if error and result.rounding:  # each set has a scale of its own
+            error /= result.rounding
         return not self.is_sound, strain, math.inf if error is None else error or 1e-30 * (result.max_abs or 0)
 
 
@@ -65,15 +68,14 @@ def as_compared(tensor: Tensor, rules: Rules) -> Tensor:
     return preparation.softmax(tensor, axis)
 
 
-def compare_outputs(
-    reference: Values, test: Values, rules: Rules, trial: int = 0, pictures: int = 0
-) -> list[OutputResult]:
+def compare_outputs(reference: Values, test: Values, rules: Rules) -> list[OutputResult]:
+    return [compared.result for compared in compare_set(reference, test, rules)]
+
+
+def compare_set(reference: Values, test: Values, rules: Rules, pictures: int = 0) -> list[Compared]:
     """A result for each name on either side. The first `pictures` failures also get a picture."""
-    return [compared.result for compared in compare_set(reference, test, rules, trial, pictures)]
-
-
-def compare_set(reference: Values, test: Values, rules: Rules, trial: int = 0, pictures: int = 0) -> list[Compared]:
-    test = aligned(reference, test, rules)
+    rules = rules.for_outputs({**reference, **test})
+    reference, test = rules.judged(reference), rules.judged(aligned(reference, test, rules))
     axis = rules.softmax_axis
     if axis is not None and not any(
         preparation.has_axis(t, axis) for value in reference.values() for t in tensors_in(value)
@@ -92,7 +94,7 @@ def compare_set(reference: Values, test: Values, rules: Rules, trial: int = 0, p
             compared = Compared(
                 OutputResult(name, passed=False, reason=reason, type=found, detail=detail), False, wanted
             )
-        results.append(compared.renamed(trial=trial) if trial else compared)
+        results.append(compared)
     return results
 
 
@@ -119,41 +121,42 @@ def _pairs(reference: Value, test: Value, path: Path) -> Iterator[tuple[Tensor, 
 def _compare(
     name: str, reference: Value, test: Value, rules: Rules, wanted: Sequence[Requirement], with_picture: bool
 ) -> Compared:
-    tolerance, allowance = rules.tolerance(name), rules.allowance(name) or Allowance()
-    result = OutputResult(
-        name, type=describe(reference), rtol=tolerance.rtol, atol=tolerance.atol, atol_source=rules.source(name)
-    )
+    tolerance = rules.tolerance(name, reference)
+    result = _stating(tolerance, rules.halves(name)[1] is not None, OutputResult(name, type=describe(reference)))
     try:
         pairs = list(_pairs(reference, test, ()))
     except _Unlike as unlike:
         total = sum(tensor.size for tensor in tensors_in(reference))
-        if unlike.reason == "shape" and allowance.shape_tips:
-            result = replace(result, max_abs=0.0, max_rel=0.0, excused=total, vacuous=True, vacuity="unstable")
-        else:
-            result = replace(result, passed=False, reason=unlike.reason, detail=unlike.detail, total=total)
-        return Compared(result, result.passed, wanted)
-    tally, drawn, softmax_skipped, excused, tensors = Tally(tolerance), None, False, 0, []
+        result = replace(result, detail=unlike.detail, total=total)
+        if unlike.reason == "shape" and tolerance.allowance.shape_tips and not tolerance.cap:
+            result = replace(result, excused=total, vacuous=True, vacuity="unstable")
+            return Compared(result, True, wanted, constants=(-math.inf, math.inf))
+        return Compared(replace(result, passed=False, reason=unlike.reason), False, wanted)
+    tally, drawn, softmax_skipped, tensors = Tally(tolerance), None, False, []
     for whole, other, path in pairs:
         left, right = as_compared(whole, rules), as_compared(other, rules)
         softmax_skipped |= (
             left is whole and rules.softmax_axis is not None and preparation.has_axis(left, rules.softmax_axis)
         )
         tensors.append((left, right))
-        if allowance.loose is not None:
-            right, more = excuse(left, right, allowance.loose[tally.total : tally.total + left.size], allowance)
-            excused += more
         tally.add(left, right, path)
         if with_picture and tally.mismatched and drawn is None:
-            drawn = error_picture.draw(left, right, tolerance)
+            drawn = error_picture.draw(left, right, Limits(tolerance, left, tally.total - left.size))
+    limits = None if tally.mismatched else tolerance.allowance.whole
+    complaint = tally.errors.complaint(limits) if limits else None
     # The margin covers the rounding of atol + rtol * |reference|.
     tightest = round_up(tally.needed_atol * (1 + 1e-12))
-    is_unbounded = allowance.loose is not None and math.isinf(allowance.loose_atol) and allowance.loose.all()
-    is_drowned = allowance.atol > 0 and tally.zeros_would_pass and tally.has_nonzero
-    vacuity = "unstable" if is_unbounded or is_drowned else tally.vacuity
+    is_drowned = tally.zeros_would_pass and (tally.has_nonzero or tally.excused > 0)
+    vacuity = (
+        "unstable"
+        if is_drowned and tolerance.rule == "rounding" and tolerance.allowance.source == "measured"
+        else tally.vacuity
+    )
     result = replace(
-        result,
-        passed=not tally.mismatched,
-        reason="values" if tally.mismatched else None,
+        _with_rounding(result, tally),
+        passed=not (tally.mismatched or complaint),
+        reason="values" if tally.mismatched or complaint else None,
+        detail=complaint,
         mismatched=tally.mismatched,
         total=tally.total,
         max_abs=tally.max_abs,
@@ -163,13 +166,30 @@ def _compare(
         nan_share=tally.nans / max(tally.total, 1),
         vacuous=vacuity is not None,
         vacuity=vacuity,
-        excused=excused,
+        excused=tally.excused,
         softmax_skipped=softmax_skipped,
         worst=[element for _, element in tally.worst],
         picture=drawn,
     )
-    pair = Pair(tensors, tally.mismatched, tally.products if allowance.loose is None else None)
-    return _measured(result, pair, rules, wanted, tally.has_nonzero)
+    compared = _measured(result, Pair(tensors, tally.mismatched, tally.products), rules, wanted, tally.has_nonzero)
+    constants = (-math.inf, math.inf) if vacuity in ("empty", "infinite") else tally.passing_constants
+    is_by_type = tally.inexact and tolerance.allowance.source == "unmeasured"
+    return compared._replace(constants=constants, varies=tally.varies, is_by_type=is_by_type)
+
+
+def _stating(tolerance: Tolerance, has_atol: bool, result: OutputResult) -> OutputResult:
+    rtol, atol, allowance = tolerance.rtol, tolerance.atol, tolerance.allowance
+    result = replace(result, rtol=rtol, atol=atol, atol_source="given" if has_atol else allowance.source)
+    if allowance.source == "default":  # a type's own pair of tolerances
+        return replace(result, rtol=rtol + allowance.relative, atol=atol + allowance.atol)
+    return replace(result, rule=tolerance.rule)
+
+
+def _with_rounding(result: OutputResult, tally: Tally) -> OutputResult:
+    if result.rule == "given" or not tally.inexact:
+        return result
+    most = round_up(tally.most_rounding)
+    return replace(result, rounding=most, atol=result.atol if result.atol_source == "given" else most)
 
 
 def _measured(
@@ -187,7 +207,7 @@ def _measured(
     is_sound = result.passed
     if rules.gives_way(result.name, measured, result.exact):
         is_sound = result.max_abs != math.inf  # a NaN or an infinity that the other side lacks
-        result = replace(result, by_measures=True)
+        result = replace(result, by_measures=True, detail=None)
         if is_sound and not any(MEASURES[own.measure].counts_elements for own in measured):
             # These are about a tolerance that plays no part.
             vacuity = result.vacuity if not (has_nonzero or result.exact) else None

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tensors.magnitudes import may_hold_masks
+from checkmodel.tensors.magnitudes import largest_size, may_hold_masks
 from checkmodel.tensors.tensor import Tensor
+from checkmodel.tolerance.as_a_whole import ErrorSums
+from checkmodel.tolerance.limits import ChunkLimits, Limits, Tolerance
 from checkmodel.values.results import Element
 from checkmodel.values.terms import Vacuity
 
@@ -18,13 +20,7 @@ from checkmodel.values.terms import Vacuity
 CHUNK = 2**15
 WORST_SHOWN = 5
 _PIECE = 8192
-_HUGE = 2.0**500
-
-
-class Tolerance(NamedTuple):
-    rtol: float
-    atol: float
-    int_atol: int = 0
+_HUGE, _LARGEST = 2.0**500, float(np.finfo(np.float64).max)
 
 
 class Gaps(NamedTuple):
@@ -58,6 +54,7 @@ class Tally:
     tolerance: Tolerance
     total: int = 0
     mismatched: int = 0
+    excused: int = 0
     max_abs: float = 0.0
     max_rel: float = 0.0
     needed_atol: float = 0.0
@@ -65,11 +62,14 @@ class Tally:
     infinities: int = 0
     zeros_would_pass: bool = True
     passing_constants: tuple[float, float] | None = (-math.inf, math.inf)  # the range that every element accepts
+    varies: bool = False  # whether the reference's floats do, for as long as a constant would pass
+    most_rounding: float = 0.0
     first_string: str | None = None
     inexact: bool = False
     has_nonzero: bool = False  # among the reference's finite floats
     # A cosine's sums, for as long as every element counts in it. They spare a large output a second pass.
     products: Array | None = field(default_factory=lambda: np.zeros(4))
+    errors: ErrorSums = field(default_factory=ErrorSums)
     worst: list[tuple[float, Element]] = field(default_factory=list)
 
     @property
@@ -77,7 +77,7 @@ class Tally:
         """Why agreeing with this reference proves little, if it does."""
         if not self.total:
             return "empty"
-        if self.infinities and self.infinities + self.nans == self.total:
+        if self.infinities + self.nans == self.total:
             return "infinite"
         if self.zeros_would_pass:
             return "zeros"
@@ -90,69 +90,98 @@ class Tally:
 
     def add(self, reference: Tensor, test: Tensor, path: tuple[int | str, ...] = ()) -> None:
         """Compare two tensors of one type and shape. `path` leads to them inside a sequence or map."""
+        limits = Limits(self.tolerance, reference, self.total)
         self.total += reference.size
         self.inexact |= reference.dtype.inexact
+        if reference.dtype.inexact and self.tolerance.rule != "given" and self.tolerance.allowance.source != "default":
+            self.most_rounding = max(self.most_rounding, limits.most_rounding(largest_size(reference)))
         room = np.empty((3, min(CHUNK, reference.size)), complex if reference.dtype.kind == "complex" else float)
         with np.errstate(all="ignore"):
             for number, (left, right) in enumerate(zip(reference.chunks(CHUNK), test.chunks(CHUNK), strict=True)):
+                start = number * CHUNK
                 if reference.dtype.inexact:
                     left, right = reference.dtype.decode(left), reference.dtype.decode(right)
-                    severity = self._floats(left, right, room)
+                    severity = self._floats(left, right, room, limits, start)
                 else:
                     self.products = None
-                    severity = self._strings(left, right) if left.dtype == object else self._integers(left, right)
+                    compare = self._strings if left.dtype == object else self._integers
+                    severity = compare(left, right, limits.loose(start, len(left)))
                 if severity is not None:
-                    self._note_worst(severity, left, right, number * CHUNK, reference.shape, path)
+                    self._note_worst(severity, left, right, start, reference.shape, path)
 
     # Each of the next three returns None, or a severity that is positive just where an element fails.
 
-    def _floats(self, left: Array, right: Array, room: Array) -> Array | None:
+    def _floats(self, left: Array, right: Array, room: Array, limits: Limits, start: int) -> Array | None:
         """`room` has three rows to work in: fresh temporaries would cost more in page faults than the arithmetic."""
-        rtol, atol = self.tolerance.rtol, self.tolerance.atol
+        rtol, is_real = self.tolerance.rtol, left.dtype.kind == "f"
         reference, test, spare = room[:, : len(left)]
         reference[:], test[:] = left, right
-        squares = (dot(reference, reference), dot(test, test)) if left.dtype.kind == "f" else (math.inf,)
+        squares = (dot(reference, reference), dot(test, test)) if is_real else (math.inf,)
         ordinary = rtol < _HUGE and sum(squares) < _HUGE
         if self.products is not None and ordinary and left.itemsize < 8 and not may_hold_masks(left):
             self.products += (len(left), dot(reference, test), *squares)
         else:
             self.products = None
-        if self.passing_constants and left.dtype.kind == "f" and (ordinary or np.isfinite(reference).all()):
-            slack = np.add(np.multiply(np.abs(reference, out=spare), rtol, out=spare), atol, out=spare)
-            self._narrow_constants(float((reference - slack).max()), float((reference + slack).min()))
-        else:
-            self.passing_constants = None
         if ordinary:  # every value is finite and modest
-            gap, magnitude, scale = Gaps(
-                np.abs(np.subtract(test, reference, out=test), out=test), np.abs(reference, out=reference)
-            )
-            largest_gap = float(gap.max())
+            gap = np.abs(np.subtract(test, reference, out=test), out=test)
+            magnitude, is_finite = np.abs(reference, out=reference), True
             needed = float(np.add(np.multiply(magnitude, -rtol, out=spare), gap, out=spare).max())
+            is_unmatched = None
         else:
-            gap, magnitude, scale = careful_gaps(reference, test)
+            scaled = careful_gaps(reference, test)
+            gap, magnitude = scaled.gap / scaled.scale, np.minimum(scaled.magnitude / scaled.scale, _LARGEST)
             self.nans += int(np.count_nonzero(np.isnan(reference)))
             self.infinities += int(np.count_nonzero(np.isinf(reference) & ~np.isnan(reference)))
-            self.zeros_would_pass &= bool(np.isfinite(reference).all())
-            largest_gap = float((gap / scale).max())
-            needed = float(np.where(np.isinf(gap), np.inf, (gap - rtol * magnitude) / scale).max())
-            spare = np.empty_like(gap)
+            is_finite, is_unmatched = bool(np.isfinite(reference).all()), np.isinf(scaled.gap)
+            excess = np.where(is_unmatched, np.inf, (scaled.gap - rtol * scaled.magnitude) / scaled.scale)
+            needed, spare = float(excess.max()), np.empty_like(gap)
+        largest_gap = float(gap.max())
         self.has_nonzero = self.has_nonzero or bool(magnitude.any())
         self.max_abs, self.needed_atol = max(self.max_abs, largest_gap), max(self.needed_atol, needed)
-        if self.zeros_would_pass:
-            self.zeros_would_pass = bool((magnitude <= atol * scale + rtol * magnitude).all())
         if largest_gap:
             self._note_relative(np.divide(gap, magnitude, out=spare), magnitude)
-        if ordinary and (needed < atol or not largest_gap):
+        is_within = not largest_gap or needed < self.tolerance.atol
+        if is_within and not (self.zeros_would_pass or self.passing_constants or self.tolerance.allowance.whole):
             return None
-        allowed = np.add(np.multiply(magnitude, rtol, out=spare), atol * scale, out=spare)
-        failed = gap > allowed if ordinary else (gap > allowed) | np.isinf(gap)
-        return self._failures(failed, np.fmax(np.divide(gap, allowed if atol else scale, out=gap), 5e-324, out=gap))
+        chunk, loose = limits.of(start, magnitude, spare), limits.loose(start, len(left), magnitude)
+        self._note_flatness(
+            left, magnitude, chunk.allowed if loose is None else np.maximum(chunk.allowed, loose), is_finite
+        )
+        if self.tolerance.allowance.whole:
+            self._note_errors(np.copysign(gap, right - left) if is_real else gap, chunk, loose)
+        if is_within:
+            return None
+        failed = gap > chunk.allowed
+        if is_unmatched is not None:  # a gap may also be too large for a float64, and then its limit may be as well
+            failed = is_unmatched | np.where(np.isinf(gap), excess > self.tolerance.atol, failed)
+            if (may_break := limits.may_break(start, len(left))) is not None:
+                self._excuse(failed, may_break & is_unmatched)
+        if loose is not None:
+            self._excuse(failed, gap <= loose)
+        if not failed.any():
+            return None
+        is_scaled = bool(chunk.allowed.all()) and bool(self.tolerance.atol or self.tolerance.rule != "given")
+        return self._failures(failed, np.fmax(np.divide(gap, chunk.allowed if is_scaled else 1), 5e-324))
 
-    def _integers(self, left: Array, right: Array) -> Array | None:
+    def _note_flatness(self, values: Array, magnitude: Array, allowed: Array, is_finite: bool) -> None:
+        self.zeros_would_pass = self.zeros_would_pass and is_finite and bool((magnitude <= allowed).all())
+        if self.passing_constants and is_finite and values.dtype.kind == "f":
+            self._narrow_constants(float((values - allowed).max()), float((values + allowed).min()))
+            self.varies = self.varies or bool(values.min() < values.max())
+        else:
+            self.passing_constants = None
+
+    def _note_errors(self, errors: Array, chunk: ChunkLimits, loose: Array | None) -> None:
+        if chunk.local is not None:
+            beyond = np.copysign(np.maximum(np.abs(errors) - chunk.sure, 0), errors)
+            self.errors.add(beyond, chunk.local, None if loose is None else loose > 0)
+
+    def _integers(self, left: Array, right: Array, loose: Array | None) -> Array | None:
         steps = np.uint64(0 if left.dtype == bool else min(self.tolerance.int_atol, 2**64 - 1))
-        if self.zeros_would_pass:
+        is_open = loose is not None and bool(np.isinf(loose).all())
+        if self.zeros_would_pass and not is_open:
             self.zeros_would_pass = bool(integer_gaps(left, np.zeros_like(left)).max() <= steps)
-        if self.passing_constants:
+        if self.passing_constants and not is_open:
             self._narrow_constants(int(left.max()) - int(steps), int(left.min()) + int(steps))
         if np.array_equal(left, right):
             return None
@@ -160,14 +189,24 @@ class Tally:
         self.max_abs = max(self.max_abs, float(gap.max()))
         magnitude = np.abs(left.astype(np.float64))
         self._note_relative(gap / magnitude, magnitude)
-        return self._failures(gap > steps, gap.astype(np.float64))
+        failed = gap > steps
+        if loose is not None:
+            self._excuse(failed, gap <= loose)
+        return self._failures(failed, gap.astype(np.float64))
 
-    def _strings(self, left: Array, right: Array) -> Array | None:
+    def _strings(self, left: Array, right: Array, loose: Array | None) -> Array | None:
         self.zeros_would_pass = False
         self.first_string = left[0] if self.first_string is None else self.first_string
         if self.passing_constants and any(text != self.first_string for text in left):
             self.passing_constants = None
-        return self._failures(np.asarray(left != right, bool), np.ones(len(left)))
+        failed = np.asarray(left != right, bool)
+        if loose is not None:
+            self._excuse(failed, loose > 0)
+        return self._failures(failed, np.ones(len(left)))
+
+    def _excuse(self, failed: Array, tipped: Array) -> None:
+        self.excused += int(np.count_nonzero(failed & tipped))
+        failed &= ~tipped
 
     def _failures(self, failed: Array, severity: Array) -> Array | None:
         found = int(np.count_nonzero(failed))

@@ -6,17 +6,23 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Values, tensors_in
 from checkmodel.tolerance.measures import MEASURES, Measure, classes_of
-from checkmodel.values.case import Requirement
+from checkmodel.values.case import Requirement, names_matching
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import MeasureResult
 from checkmodel.values.text import listing, suggestion
 
 _MOST_LOSS = 1e99  # JSON has no infinity
 _SCORES = re.compile("logit|prob|score|class|softmax", re.IGNORECASE)
-_STATES = re.compile("hidden|embed|feature|pool|state|present|past|cache|latent|box|coord|offset|point", re.IGNORECASE)
+_OTHERS = re.compile(
+    "hidden|embed|feature|pool|state|present|past|cache|latent|box|coord|offset|point|regress|delta|price|forecast",
+    re.IGNORECASE,
+)
+_NEARLY_ONE = 0.02
 
 
 def require_possible(requirements: Sequence[Requirement]) -> None:
@@ -34,36 +40,58 @@ def passes_the_worst(wanted: Requirement) -> bool:
 
 
 def applicable(requirements: Sequence[Requirement], name: str, outputs: Values) -> list[Requirement]:
-    tensors = list(tensors_in(outputs.get(name)))
-    return [
-        wanted
-        for wanted in requirements
-        if wanted.output == name or (not wanted.output and _is_meant(MEASURES[wanted.measure], name, outputs))
-        if all(map(MEASURES[wanted.measure].applies, tensors))
-    ]
+    """One that has the output's very name replaces a pattern's of the same measure."""
+    tensors, named = list(tensors_in(outputs.get(name))), {own.measure for own in requirements if own.output == name}
+
+    def is_meant(wanted: Requirement) -> bool:
+        if not wanted.output:
+            return _is_meant(MEASURES[wanted.measure], name, outputs)
+        return wanted.output == name or (wanted.measure not in named and name in names_matching(wanted.output, outputs))
+
+    return [own for own in filter(is_meant, requirements) if all(map(MEASURES[own.measure].applies, tensors))]
 
 
 def _is_meant(measure: Measure, name: str, outputs: Values) -> bool:
     """By a requirement without a name. It replaces the rule for elements, so it must not fall on what it cannot see."""
-
-    def are_scores(name: str) -> bool:
-        tensors = list(tensors_in(outputs.get(name)))
-        return looks_like_scores(name, tensors) and all(len(tensor.shape) > 1 for tensor in tensors)
-
-    if measure.ranks_classes and not are_scores(name) and any(map(are_scores, outputs)):
-        return False
+    if measure.ranks_classes:
+        return name in _holding_classes(outputs)
     # Wide integers are labels or indices.
     return measure.counts_elements or all(
         own.dtype.inexact or own.dtype.bits <= 8 for own in tensors_in(outputs.get(name))
     )
 
 
+def _holding_classes(outputs: Values) -> list[str]:
+    """Those whose names or values say so, or else the only one that could."""
+    rows = {name: tensors for name, value in outputs.items() if _has_rows(tensors := list(tensors_in(value)))}
+    if len(rows) > 1:  # a vector beside a table has a score for each of its rows
+        rows = {name: own for name, own in rows.items() if all(len(tensor.shape) > 1 for tensor in own)} or rows
+    unsaid = [name for name in rows if _says_classes(name) is None]
+    sure = [name for name in rows if _says_classes(name) or (name in unsaid and all(map(_sums_to_one, rows[name])))]
+    return sure or (unsaid if len(unsaid) == 1 else [])
+
+
+def _has_rows(tensors: Sequence[Tensor]) -> bool:
+    return bool(tensors) and all(classes_of(own) and (own.dtype.inexact or own.dtype.bits == 8) for own in tensors)
+
+
+def _says_classes(name: str) -> bool | None:
+    """The last telling word decides, as in class_embedding and pooled_logits."""
+    scores, others = (max((word.end() for word in kind.finditer(name)), default=0) for kind in (_SCORES, _OTHERS))
+    return scores > others if scores or others else None
+
+
+def _sums_to_one(tensor: Tensor) -> bool:
+    """Whether its first row holds probabilities, or their logarithms."""
+    row = next(map(tensor.dtype.decode, tensor.chunks(classes_of(tensor))), np.zeros(1)).astype(np.float64)
+    shares = row if row.min() >= 0 else np.exp(np.minimum(row, 1))
+    return bool(abs(shares.sum() - 1) < _NEARLY_ONE)
+
+
 def looks_like_scores(name: str, tensors: Sequence[Tensor]) -> bool:
     """Whether top-1 is worth showing unasked. Of a hidden state it says nothing."""
-    if not tensors or not all(classes_of(own) and (own.dtype.inexact or own.dtype.bits == 8) for own in tensors):
-        return False
-    has_one_row_each = all(math.prod(tensor.shape[2:]) == 1 for tensor in tensors)
-    return bool(_SCORES.search(name)) or (has_one_row_each and not _STATES.search(name))
+    says = _says_classes(name)
+    return _has_rows(tensors) and (all(math.prod(own.shape[2:]) == 1 for own in tensors) if says is None else says)
 
 
 def judged(name: str, requirements: Sequence[Requirement], sums: Mapping[str, Array]) -> list[MeasureResult]:

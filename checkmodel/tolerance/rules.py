@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from checkmodel.tolerance import requirements
+from checkmodel.tensors.tensor import Value, Values
+from checkmodel.tolerance import requirements, unmeasured
 from checkmodel.tolerance.allowances import Allowance
-from checkmodel.tolerance.elements import Tolerance
+from checkmodel.tolerance.limits import Tolerance
 from checkmodel.tolerance.measures import MEASURES
-from checkmodel.values.case import AUTO_ATOL, DEFAULT_ATOL, DEFAULT_RTOL, Case, PerOutput, Requirement
+from checkmodel.values.case import AUTO, Case, PerOutput, Requirement, names_matching
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import OpenOrder
-from checkmodel.values.terms import ToleranceSource
+from checkmodel.values.terms import Rule
 from checkmodel.values.text import listing, suggestion
+
+_LOOSE_RTOL, _LOOSE_ATOL = 0.05, 0.01  # CheckONNXModel.py's
 
 
 @dataclass(frozen=True)
@@ -23,9 +26,17 @@ class Rules:
     int_atol: int = 0
     orders: tuple[OpenOrder, ...] = ()
     softmax_axis: int | None = None
-    measured: Mapping[str, Allowance] = field(default_factory=dict)  # for one input set, where `atol` is auto
     required: tuple[Requirement, ...] = ()
     given: tuple[PerOutput, ...] = ()  # the user's own tolerances, which a requirement does not replace
+    ignored: tuple[str, ...] = ()
+    holds_in_every_set: bool = (
+        False  # whether the user asked for the added sets, so that a whole rule is meant for them
+    )
+    narrow_epsilon: float | None = None  # of a side's format, or 0 without one. None where there is no model either
+
+    # Of one input set.
+    is_added: bool = False
+    rounding: Mapping[str, Allowance] = field(default_factory=dict)  # an output that is not here goes by its type
 
     @staticmethod
     def of(case: Case) -> Rules:
@@ -33,13 +44,19 @@ class Rules:
         requirements.require_possible(case.require)
         if case.verify_with_softmax is not None and any(wanted.measure == "kl" for wanted in case.require):
             raise UsageError("--require kl takes a softmax itself, so it excludes --verify-with-softmax")
-        rules = Rules(case.rtol, case.atol, case.int_atol, orders, case.verify_with_softmax)
-        return replace(rules, required=case.require, given=(case.rtol, case.atol))
+        rules = Rules(case.rtol, case.atol, case.int_atol, orders, case.verify_with_softmax, case.require)
+        asks_for_sets = bool(case.thorough or case.trials)
+        return replace(
+            rules, given=(case.rtol, case.atol), ignored=case.ignore_output, holds_in_every_set=asks_for_sets
+        )
 
     @staticmethod
     def without_model(case: Case) -> Rules:
-        if case.atol.has_auto:
-            raise UsageError("--atol auto measures a model's rounding, and here there is no model; give a number")
+        for option, given in (("--atol", case.atol), ("--rtol", case.rtol)):
+            if given.has_auto:
+                raise UsageError(
+                    f"{option} auto measures a model's rounding, and here there is no model; give a number"
+                )
         return Rules.of(case)
 
     def with_orders(self, orders: list[OpenOrder]) -> Rules:
@@ -47,25 +64,59 @@ class Rules:
         taken = {name for order in self.orders for name in order.names}
         return replace(self, orders=(*self.orders, *(order for order in orders if taken.isdisjoint(order.names))))
 
-    def source(self, name: str) -> ToleranceSource:
-        atol = self.atol.by_name.get(name, self.atol.default)
-        if atol == AUTO_ATOL:
-            return "measured" if name in self.measured else "unmeasured"
-        return "default" if atol is None else "given"
+    def for_outputs(self, names: Collection[str]) -> Rules:
+        """With these names in the place of patterns."""
+        if not (self.rtol.by_name or self.atol.by_name or self.ignored):
+            return self
+        ignored = (name for pattern in self.ignored for name in names_matching(pattern, names))
+        return replace(
+            self,
+            rtol=self.rtol.spelt_out(names),
+            atol=self.atol.spelt_out(names),
+            given=tuple(given.spelt_out(names) for given in self.given),
+            ignored=tuple(dict.fromkeys(ignored)),
+        )
 
-    def allowance(self, name: str) -> Allowance | None:
-        return self.measured[name] if self.source(name) == "measured" else None
+    def judged(self, outputs: Values) -> Values:
+        return {name: value for name, value in outputs.items() if name not in self.ignored}
 
-    def tolerance(self, name: str) -> Tolerance:
-        if allowance := self.allowance(name):
-            return Tolerance(self.rtol.of(name, 0.0), allowance.atol, self.int_atol)
-        atol = self.atol.of(name, DEFAULT_ATOL)
-        return Tolerance(self.rtol.of(name, DEFAULT_RTOL), DEFAULT_ATOL if atol == AUTO_ATOL else atol, self.int_atol)
+    @property
+    def has_tolerance(self) -> bool:
+        return any(
+            own not in (None, AUTO) for half in (self.rtol, self.atol) for own in (half.default, *half.by_name.values())
+        )
+
+    def by_rounding_alone(self) -> Rules:
+        return replace(self, rtol=PerOutput(), atol=PerOutput())
+
+    def halves(self, name: str) -> tuple[float | None, float | None]:
+        """The rtol and the atol that were given."""
+        rtol, atol = (None if (half := own.of(name)) == AUTO else half for own in (self.rtol, self.atol))
+        return rtol, atol
+
+    def rule(self, name: str) -> Rule:
+        rtol, atol = self.halves(name)
+        if rtol is None or atol is None:
+            return "rounding" if rtol is atol else "given-plus-rounding"
+        gives_way = self.is_added and not self.holds_in_every_set and bool(rtol or atol)
+        return "given-or-rounding" if gives_way else "given"
+
+    def tolerance(self, name: str, reference: Value) -> Tolerance:
+        (rtol, atol), rule = self.halves(name), self.rule(name)
+        tolerance = Tolerance(rtol or 0.0, atol or 0.0, self.int_atol, rule)
+        if rule == "given":
+            return tolerance
+        allowance = self.rounding.get(name) or unmeasured.by_type(reference, self.narrow_epsilon)
+        if rule != "given-plus-rounding" or self.is_added:
+            return tolerance._replace(allowance=allowance)
+        if self.narrow_epsilon is None:  # the type's own half stands for the one that is missing
+            missing = allowance._replace(atol=0.0) if rtol is None else allowance._replace(relative=0.0)
+            return tolerance._replace(allowance=missing)
+        return tolerance._replace(allowance=allowance, cap=(_LOOSE_RTOL, 0.0) if rtol is None else (0.0, _LOOSE_ATOL))
 
     def gives_way(self, name: str, wanted: Sequence[Requirement], is_exact: bool) -> bool:
         """Whether these requirements replace the rule for elements. To count mismatches is to allow some."""
-        named = any(given.default is not None or name in given.by_name for given in self.given)
-        has_tolerance = bool(self.int_atol) if is_exact else named
+        has_tolerance = bool(self.int_atol) if is_exact else any(given.of(name) is not None for given in self.given)
         return any(MEASURES[own.measure].counts_elements or not has_tolerance for own in wanted)
 
     def require_names(self, outputs: Collection[str]) -> None:
@@ -76,8 +127,9 @@ class Rules:
             ("--atol", self.atol.by_name),
             ("--unordered", unordered),
             ("--require", [wanted.output for wanted in self.required if wanted.output]),
+            ("--ignore-output", self.ignored),
         ):
             for name in names:
-                if name not in outputs:
+                if name not in outputs and (option == "--unordered" or not names_matching(name, outputs)):
                     hint = suggestion(name, outputs) or f"; the outputs are {listing(outputs)}"
                     raise UsageError(f"{option}: there is no output {name!r}{hint}")

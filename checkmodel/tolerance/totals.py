@@ -16,7 +16,7 @@ from checkmodel.tolerance import requirements
 from checkmodel.tolerance.comparison import Compared
 from checkmodel.tolerance.measures import MEASURES, shown_cosine, shown_top1
 from checkmodel.tolerance.rules import Rules
-from checkmodel.values.case import Requirement
+from checkmodel.values.case import Requirement, names_matching
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import MOST_KEPT_SAMPLES, MeasureResult, Notice, OutputResult, Samples, Spread
 from checkmodel.values.text import listing
@@ -121,6 +121,7 @@ def _merged(so_far: OutputResult | None, compared: Compared) -> OutputResult:
         vacuous=so_far.vacuous and new.vacuous,
         vacuity=new.vacuity and so_far.vacuity,
         excused=so_far.excused + new.excused,
+        rounding=_larger(so_far.rounding, new.rounding),
     )
 
 
@@ -163,18 +164,30 @@ class Totals:
 
     def require_applied(self) -> None:
         """A requirement that judges no output would be ignored in silence."""
-        applied = {wanted for output in self._outputs.values() for wanted in output.wanted}
         for wanted in self._rules.required:
-            if self._outputs and wanted not in applied:
-                names = [name for name in self._outputs if wanted.output in ("", name)]
+            names = self._named_by(wanted)
+            if self._outputs and not any(self._is_held_to(name, wanted) for name in names):
                 found = listing((f"{name} is {self._outputs[name].kept[0].result.type}" for name in names), 3)
-                hint = "" if wanted.output else " (an output of wide integers has to be named)"
-                raise UsageError(f"--require {wanted} needs {MEASURES[wanted.measure].needs}{hint}, and {found}")
+                measure = MEASURES[wanted.measure]
+                unclear = "that is not clearly the one with classes" if measure.ranks_classes else "of wide integers"
+                hint = "" if wanted.output else f" (an output {unclear} has to be named, as in NAME:{wanted})"
+                raise UsageError(f"--require {wanted} needs {measure.needs}{hint}, and {found or 'it is ignored'}")
+
+    def _named_by(self, wanted: Requirement) -> list[str]:
+        return names_matching(wanted.output or "*", self._outputs)
+
+    def _is_held_to(self, name: str, wanted: Requirement) -> bool:
+        """Or, for a pattern, to the requirement that replaces it."""
+        is_pattern = wanted.output not in ("", name)
+        return any(
+            own == wanted or (is_pattern and own.measure == wanted.measure) for own in self._outputs[name].wanted
+        )
 
     def unmeasured(self) -> str | None:
         """Why a requirement has no value, although it applies."""
         for wanted in self._rules.required:
-            if not any(wanted in output.wanted and wanted.measure in output.sums for output in self._outputs.values()):
+            held = (self._outputs[name] for name in self._named_by(wanted) if self._is_held_to(name, wanted))
+            if not any(wanted.measure in output.sums for output in held):
                 return f"--require {wanted} was not measured: the reference has no finite values for it"
         return None
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import fnmatch
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +11,12 @@ from typing import Any, NamedTuple
 Flags = tuple[str, ...]
 _DATA_FIELDS = ("inputs", "golden", "load_ref", "load_ref_from_numpy")
 PATH_FIELDS = ("model", "test_model", *_DATA_FIELDS)
-AUTO_ATOL = -1.0  # stands for `auto` in a PerOutput until it is measured; no real tolerance is negative
+AUTO = -1.0  # stands for `auto` in a PerOutput; no real tolerance is negative
+
+
+def names_matching(pattern: str, names: Collection[str]) -> list[str]:
+    """As a shell matches them, unless one has that very name."""
+    return [pattern] if pattern in names else [name for name in names if fnmatch.fnmatchcase(name, pattern)]
 
 
 @dataclass(frozen=True)
@@ -20,15 +26,20 @@ class PerOutput:
     default: float | None = None
     by_name: Mapping[str, float] = field(default_factory=dict)
 
-    def of(self, name: str, fallback: float) -> float:
-        return self.by_name.get(name, fallback if self.default is None else self.default)
+    def of(self, name: str) -> float | None:
+        return self.by_name.get(name, self.default)
+
+    def spelt_out(self, names: Collection[str]) -> PerOutput:
+        """With these names in the place of patterns. An exact name wins, and then the last pattern."""
+        matched = {name: own for pattern, own in self.by_name.items() for name in names_matching(pattern, names)}
+        return PerOutput(self.default, matched | {name: own for name, own in self.by_name.items() if name in names})
 
     def __bool__(self) -> bool:
         return self.default is not None or bool(self.by_name)
 
     @property
     def has_auto(self) -> bool:
-        return AUTO_ATOL in (self.default, *self.by_name.values())
+        return AUTO in (self.default, *self.by_name.values())
 
     def over(self, base: PerOutput) -> PerOutput:
         """This one, with `base` wherever it is silent."""
@@ -139,8 +150,7 @@ def label_of(source: Any) -> str:
     return str(source) if isinstance(source, (str, Path)) else "model in memory"
 
 
-DEFAULT_RTOL = 0.05
-DEFAULT_ATOL = 0.01
+ONNX_RTOL, ONNX_ATOL = 1e-3, 1e-7  # of its own tests
 DEFAULT_REFERENCE_FOLDER = Path("check-ref")
 DEFAULT_REPRODUCER_FOLDER = Path("check-repro")
 DEFAULT_RESULTS_FOLDER = Path("check-results")

@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel.values.case import AUTO_ATOL, Case, Flags, PerOutput, Requirement
+from checkmodel.values.case import AUTO, Case, Flags, PerOutput, Requirement
 from checkmodel.values.errors import UsageError
 from checkmodel.values.terms import FORMS, WARNING_CODES
 from checkmodel.values.text import suggestion
@@ -99,11 +99,11 @@ def tolerance(value: Any, convert: Callable[[Any], float] = _number) -> PerOutpu
 
 
 def _tolerance_or_auto(value: Any) -> PerOutput:
-    return tolerance(value, lambda item: AUTO_ATOL if str(item).strip().lower() == "auto" else _number(item))
+    return tolerance(value, lambda item: AUTO if str(item).strip().lower() == "auto" else _number(item))
 
 
 def _tolerance_text(number: float) -> str:
-    return "auto" if number == AUTO_ATOL else repr(number)
+    return "auto" if number == AUTO else repr(number)
 
 
 def _requirement(value: Any) -> Requirement:
@@ -117,6 +117,10 @@ def _requirement(value: Any) -> Requirement:
 
 def _requirements(value: Any) -> tuple[Requirement, ...]:
     return tuple(dict.fromkeys(map(_requirement, _items(value))))
+
+
+def _patterns(value: Any) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(_text, _items(value))))
 
 
 def _groups(value: Any) -> tuple[tuple[str, ...], ...]:
@@ -162,7 +166,7 @@ class Option(NamedTuple):
 
     @property
     def repeats(self) -> bool:
-        return self.convert in (tolerance, _tolerance_or_auto, _requirements, _groups, _codes)
+        return self.convert in (_tolerance_or_auto, _requirements, _patterns, _groups, _codes)
 
     def read(self, value: Any, where: str | None = None) -> Any:
         return read(self.convert, value, where or self.long)
@@ -209,10 +213,11 @@ SECTIONS = {
         _option("--pin-random", switch, "", "give every random operator a seed, the same on both sides"),
     ),
     "comparison": (
-        _option("--rtol", tolerance, "[NAME=]R", "relative tolerance (default 0.05; 0 with --atol auto)"),
-        _option("--atol", _tolerance_or_auto, "[NAME=]A", "absolute tolerance (default 0.01), or auto to measure it"),
+        _option("--rtol", _tolerance_or_auto, "[NAME=]R", "relative tolerance; NAME may be a shell pattern"),
+        _option("--atol", _tolerance_or_auto, "[NAME=]A", "absolute tolerance; by default, rounding is measured"),
         _option("--require", _requirements, "[NAME:]M>=X", "judge all samples together by cosine, snr, top1, top5, "
                 "kl or mismatched, as in 'top1>=0.99' or 'logits:kl<=0.01'"),
+        _option("--ignore-output", _patterns, "PATTERN", "do not compare these outputs"),
         _option("--int-atol", whole(0, 2**64 - 1), "N", "steps by which integers may differ (default 0)"),
         _option("--cast-io", switch, "", "convert inputs and outputs where the two models' float types differ"),
         _option("--unordered", _groups, "A[,B]", "these outputs may be permuted together along their last axis"),
@@ -328,7 +333,7 @@ def to_arguments(case: Case) -> list[str] | None:
             texts = [] if value.default is None else [_tolerance_text(value.default)]
             texts += [f"{output}={_tolerance_text(number)}" for output, number in value.by_name.items()]
             words += [word for text in texts for word in (name, text)]
-        elif option.convert is _requirements:
+        elif option.convert in (_requirements, _patterns):
             words += [word for wanted in value for word in (name, str(wanted))]
         elif option.convert is _groups:
             words += [word for group in value for word in (name, ",".join(group))]

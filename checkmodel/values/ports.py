@@ -89,3 +89,4 @@ class Exposure(NamedTuple):
 
     rounded: bool = False  # its last digits depend on the implementation
     decisions: int = 0  # the longest chain of decisions before it that rounding can tip
+    epsilon: float = 0.0  # of the narrowest format that it was rounded to

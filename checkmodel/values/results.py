@@ -19,6 +19,7 @@ from checkmodel.values.terms import (
     Kind,
     Reason,
     Role,
+    Rule,
     Stage,
     Status,
     Symptom,
@@ -180,6 +181,8 @@ class OutputResult:
     sample: str | None = None  # the trial's name, in a data set
     measures: list[MeasureResult] = field(default_factory=list)  # of this trial alone
     by_measures: bool = False  # whether those replace the rule for elements
+    rule: Rule = "given"  # how `rtol` and `atol` combine with rounding
+    rounding: float | None = None  # the most that an element got for rounding
 
 
 @dataclass(frozen=True)
@@ -287,7 +290,7 @@ class Result:
     seconds: float = 0.0
     input_sets: list[InputSet] = field(default_factory=list)
     not_reached: list[str] = field(default_factory=list)
-    tolerance: str | None = None  # how --atol auto was measured
+    tolerance: str | None = None  # how rounding was measured
     form: str | None = None  # unless it is static
     timed: bool = False  # whether -n or -w was given
     speedup: Speedup | None = None
@@ -296,6 +299,8 @@ class Result:
     measures: list[MeasureResult] = field(default_factory=list)
     samples: Samples | None = None
     thorough: bool = False
+    ignored_outputs: list[str] = field(default_factory=list)
+    passing_atol: dict[str, float] = field(default_factory=dict)  # by output, if a given one fails on mere rounding
 
     @property
     def passed(self) -> bool:
@@ -351,6 +356,8 @@ def to_plain(value: Any) -> Any:
         return value if math.isfinite(value) else None
     if isinstance(value, list):
         return [to_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: to_plain(item) for key, item in value.items()}
     if dataclasses.is_dataclass(value):
         return {entry.name: to_plain(getattr(value, entry.name)) for entry in dataclasses.fields(value)}
     return value

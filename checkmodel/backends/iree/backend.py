@@ -49,6 +49,7 @@ class IreeDialect(LlvmDialect):
 
 class IreeBackend(Backend):
     name = "iree"
+    narrow_arithmetic = "wide-products"
     flag_dialect = IreeDialect()
 
     @classmethod

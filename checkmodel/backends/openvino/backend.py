@@ -28,6 +28,7 @@ _VARIABLES = rf"(ONEDNN|DNNL|OV_CPU|OV_TURBOQ)_\w+|{variables.OPENMP}"
 
 class OpenVinoBackend(Backend):
     name = "openvino"
+    narrow_arithmetic = "fused"
     levels = dialect.MODES
     default_level = dialect.PERFORMANCE
     disable_flag = "--disable="

@@ -70,6 +70,7 @@ def _libraries(package: Path) -> list[Path]:
 
 class OrtBackend(Backend):
     name = "ort"
+    narrow_arithmetic = "fused"
     default_level = "-O3"
     disable_flag = "--disable="
     exact_integer_flags = ("-O3", "--config=session.x64quantprecision=1")  # on x86 without VNNI

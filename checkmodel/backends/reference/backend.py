@@ -15,6 +15,7 @@ from checkmodel.values.errors import StageFailure, UsageError
 
 class ReferenceBackend(Backend):
     name = "reference"
+    narrow_arithmetic = "wide-products"
     levels = ()
     needs_output_types = has_builds = False
     follows_seeds = True

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.plan.setup import Setup
-from checkmodel.graph import arithmetic, walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.read.computed_types import mentioned_types
-from checkmodel.graph.read.value_types import Types
 from checkmodel.tensors import dtypes
-from checkmodel.tensors.dtypes import DType
+from checkmodel.tolerance.unmeasured import smallest_of
+from checkmodel.values.terms import NarrowArithmetic
 
 _HALVES = (dtypes.FLOAT16, dtypes.BY_NAME["bfloat16"])
 
@@ -20,8 +18,10 @@ _HALVES = (dtypes.FLOAT16, dtypes.BY_NAME["bfloat16"])
 class NarrowFormat(NamedTuple):
     name: str
     epsilon: float
-    on_device: bool = False
-    rounds_once: bool = False
+    smallest: float
+    arithmetic: NarrowArithmetic
+    on_device: bool = False  # then only the nodes that the device took are computed in it
+    outputs: frozenset[str] | None = None  # those that are computed in it, if not all may be
 
 
 def only_simulates(backend: Backend | None) -> bool:
@@ -32,13 +32,19 @@ def only_simulates(backend: Backend | None) -> bool:
 def narrow_format(setup: Setup) -> NarrowFormat | None:
     found = []
     for backend in setup.backends.by_role().values():
-        device = backend.describe_device()
-        if device and (number_format := device.number_format):
-            found.append(NarrowFormat(number_format.name, number_format.epsilon, True, number_format.rounds_once))
-    if setup.test_model is not setup.model and (converted := _conversion(setup.model, setup.test_model)):
-        found = [narrow._replace(on_device=False, rounds_once=False) for narrow in found]
-        found.append(NarrowFormat(converted.name, converted.epsilon))
+        if (device := backend.describe_device()) and (own := device.number_format):
+            arithmetic = "by-call" if own.rounds_once else backend.narrow_arithmetic
+            found.append(NarrowFormat(own.name, own.epsilon, own.smallest or smallest_of(own.name), arithmetic, True))
+    if converted := _converted(setup):
+        both = [narrow._replace(on_device=False, outputs=None, arithmetic="stepwise") for narrow in (*found, converted)]
+        found = both if found else [converted]
     return max(found, key=lambda narrow: narrow.epsilon, default=None)
+
+
+def half_arithmetic(setup: Setup) -> NarrowArithmetic:
+    """Of the side that rounds a model's own 16-bit nodes most. Stored outputs may have come from anywhere."""
+    kinds = [backend.narrow_arithmetic for backend in setup.backends.by_role().values()]
+    return min(kinds if setup.backends.reference else [*kinds, "wide-products"], key=get_args(NarrowArithmetic).index)
 
 
 def mentions_halves(model: Model) -> bool:
@@ -50,18 +56,13 @@ def _mentioned(model: Model) -> set[int]:
     return set() if model.outline is None else mentioned_types(model.outline)
 
 
-def _conversion(model: Model, test_model: Model) -> DType | None:
-    """The narrower type that the test model was converted to. One narrow node among many is a fault, not a format."""
-    if model.outline is None or _mentioned(test_model) <= _mentioned(model):
+def _converted(setup: Setup) -> NarrowFormat | None:
+    model, other = setup.model, setup.test_model
+    if other is model or model.outline is None or _mentioned(other) <= _mentioned(model):
         return None
-    wide, narrow = _main_type(model), _main_type(test_model)
-    return narrow if wide and narrow and narrow.epsilon > wide.epsilon else None
+    from checkmodel.graph.read.conversion import conversion
 
-
-def _main_type(model: Model) -> DType | None:
-    types = Types(model.proto)
-    nodes = [node for node in walk.all_nodes(model.proto) if node.output and node.op_type != "Cast"]
-    computing = [node for node in nodes if arithmetic.rounds(node, None, None)] or nodes
-    results = (dtypes.BY_CODE.get(types.element_type(node.output[0])) for node in computing)
-    counts = Counter(dtype for dtype in results if dtype and dtype.kind == "float")
-    return max(counts, key=lambda dtype: (counts[dtype], dtype.bits), default=None)
+    if (found := conversion(model.proto, other.proto)) is None:
+        return None
+    dtype, arithmetic = found.dtype, setup.backends.test.narrow_arithmetic
+    return NarrowFormat(dtype.name, dtype.epsilon, smallest_of(dtype.name), arithmetic, outputs=found.outputs)

@@ -11,12 +11,12 @@ from checkmodel.execution.requests import Outcome
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.rewrite.noise_nodes import noise_inputs
-from checkmodel.tensors.tensor import Values, tensors_in, values_digest
-from checkmodel.tolerance.allowances import GENTLE, STRONG
+from checkmodel.tensors.tensor import Values, values_digest
+from checkmodel.tolerance.measuring import GENTLE
 
 # A small model is cheap to run often. In a large one, many elements make up for few runs.
-_SMALL_BYTES, _MANY_ELEMENTS = 2**21, 256
-_RUNS_OF_SMALL, _RUNS_OF_LARGE, _RUNS_FOR_FEW_ELEMENTS, _LEAST_STRONG_RUNS = 8, 2, 4, 4
+_SMALL_BYTES, _HUGE_OUTPUTS = 2**21, 2**25
+_RUNS_OF_SMALL, _RUNS_OF_LARGE, _RUNS_OF_HUGE = (16, 8), (6, 4), (3, 2)  # gentle and strong
 _BYTES_AT_ONCE = 2**30  # of outputs, which wait on the disk
 LARGEST_OUTPUTS = 2**29
 
@@ -45,11 +45,11 @@ class NoisyRuns:
         model: Model,
         sets: Sequence[Values],
         expected: Sequence[Values],
-        decides: bool,
+        strong: float,
         run: Callable[[list[Values]], Outcome],
     ) -> None:
-        """Strong runs are needed only if the model `decides` by values that were rounded."""
-        self._model, self._sets, self._expected, self._decides, self._run = model, sets, expected, decides, run
+        """`strong` is the noise of the strong runs."""
+        self._model, self._sets, self._expected, self._strong, self._run = model, sets, expected, strong, run
         self.complaint = ""  # about the first set that did not run
 
     def by_trial(self) -> Iterator[tuple[int, SetRuns]]:
@@ -62,7 +62,7 @@ class NoisyRuns:
             for trial in (trial for trial in group if (trial, _NONE) in outputs):
                 ran = [noise for noise in noises[trial] if (trial, noise) in outputs]
                 gentle, strong = (
-                    [outputs[trial, n] for n in ran if abs(n.strength) == kind] for kind in (GENTLE, STRONG)
+                    [outputs[trial, n] for n in ran if abs(n.strength) == kind] for kind in (GENTLE, self._strong)
                 )
                 yield trial, SetRuns(outputs[trial, _NONE], gentle, strong)
 
@@ -71,15 +71,14 @@ class NoisyRuns:
         # An element of an input or an output stands for more work than a weight does.
         size = sum(file.stat().st_size for file in self._model.data_files)
         size += 4 * (byte_count(self._sets[trial]) + byte_count(expected))
-        fewest = min((sum(tensor.size for tensor in tensors_in(value)) for value in expected.values()), default=0)
-        gentle = _RUNS_OF_LARGE if fewest >= _MANY_ELEMENTS else _RUNS_FOR_FEW_ELEMENTS
-        gentle = _RUNS_OF_SMALL if size < _SMALL_BYTES else gentle
-        strong = max(gentle, _LEAST_STRONG_RUNS) if self._decides else 0
+        gentle, strong = _RUNS_OF_SMALL if size < _SMALL_BYTES else _RUNS_OF_LARGE
+        if byte_count(expected) > _HUGE_OUTPUTS:
+            gentle, strong = _RUNS_OF_HUGE
         return [
             *([_NONE] if trial else [_NONE, _NONE_AGAIN]),
             *(_Noise(seed, GENTLE) for seed in range(gentle)),
             # In opposite pairs, so that a value near a threshold is pushed to both sides of it.
-            *(_Noise(100 + run // 2, STRONG * (-1) ** run) for run in range(strong)),
+            *(_Noise(100 + run // 2, self._strong * (-1) ** run) for run in range(strong)),
         ]
 
     def _groups(self, noises: dict[int, list[_Noise]]) -> list[list[int]]:

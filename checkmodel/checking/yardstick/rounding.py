@@ -3,32 +3,37 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.evaluators import evaluate, evaluators
 from checkmodel.checking.plan.plan import Plan
-from checkmodel.checking.yardstick.formats import NarrowFormat, only_simulates
+from checkmodel.checking.yardstick.formats import NarrowFormat, half_arithmetic
 from checkmodel.checking.yardstick.noisy_runs import LARGEST_OUTPUTS, NoisyRuns, SetRuns, Unmeasurable
 from checkmodel.execution.requests import Outcome
 from checkmodel.graph import walk
+from checkmodel.graph.index import needed_nodes
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import named_copy
+from checkmodel.graph.read.output_origins import OutputOrigins
 from checkmodel.graph.rewrite import noisy_model
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
+from checkmodel.tensors import dtypes
 from checkmodel.tensors.tensor import Tensor, Values, tensors_in
-from checkmodel.tolerance.allowances import Allowance, OutputRuns, allowance_of
+from checkmodel.tolerance.allowances import Allowance
 from checkmodel.tolerance.comparison import aligned, as_compared
+from checkmodel.tolerance.measuring import Coarseness, OutputRuns, allowance_of, strong_noise
 from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.unmeasured import smallest_of, surely_rounding
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Exposure
 from checkmodel.values.results import Accelerator
 from checkmodel.values.text import byte_size
 
-_UNSTEADY_OR_LARGE = f"rounding changes its shape, or the outputs are over {byte_size(LARGEST_OUTPUTS)}"
+_BROKEN_OR_LARGE = f"the runs with noise have no finite value, or the outputs are over {byte_size(LARGEST_OUTPUTS)}"
 
 
 class Subject(NamedTuple):
@@ -47,43 +52,43 @@ class Measurement:
     obstacle: str = ""  # why some output has none
 
 
-def is_beyond_judging(plan: Plan) -> str:
-    """Why rounding is no yardstick for this check at all, if it is not."""
-    if any(map(only_simulates, plan.backends.by_role().values())):
-        return "a simulation differs by its number format alone, so judging it by that format would be circular"
-    if plan.model.outline is not None and walk.unseeded_random_nodes(plan.model.outline):
-        return "random operators without a seed move the outputs more than rounding does"
-    return ""
+def obstacle(plan: Plan) -> str:
+    """Why nothing can be measured in this check, if it cannot."""
+    if plan.model.outline is None:
+        return "an .mlir model cannot be rewritten to measure its rounding"
+    return "random operators without a seed move the outputs more than rounding does" if plan.random_nodes else ""
+
+
+def sure(origins: OutputOrigins, expected: Values) -> dict[str, Allowance]:
+    return {name: surely_rounding(value, origins.rounding_nodes(name)) for name, value in expected.items()}
 
 
 def measure(plan: Plan, subject: Subject, placed: Sequence[Accelerator] = (), only_quick: bool = False) -> Measurement:
     """`placed` says which nodes a narrow device took, where that is known."""
-    if obstacle := is_beyond_judging(plan):
-        return Measurement(obstacle=obstacle)
-    if subject.model.outline is None:
-        return Measurement(obstacle="an .mlir model cannot be rewritten to measure its rounding")
-    narrow = plan.narrow_format
-    noisy = noisy_model.jittered(subject.model.proto, _narrowing(narrow, subject.model, placed))
+    if cause := obstacle(plan):
+        return Measurement(obstacle=cause)
+    narrow, origins = plan.narrow_format, OutputOrigins(subject.model.proto)
+    noisy = noisy_model.jittered(subject.model.proto, _narrowing(narrow, subject.model, placed), half_arithmetic(plan))
     if all(exposure == Exposure() for exposure in noisy.exposures.values()):
-        exact = dict.fromkeys(noisy.exposures, Allowance())
-        return Measurement([exact for _ in subject.sets], "nothing in this model rounds, so outputs must be equal")
+        exact = [sure(origins, expected) for expected in subject.expected]
+        return Measurement(exact, "nothing in this model rounds, so outputs must be equal")
     formats = " and ".join([narrow.name] if narrow else sorted(dtype.name for dtype in noisy.formats)) or "its"
     obstacles = []
     with scratch_folder() as folder:
         model = write_copy(noisy.proto, subject.model, folder / "jittered.onnx")
         for backend in evaluators(plan, only_quick):
-            found, complaint = _measure_on(backend, plan, subject._replace(model=model), noisy.exposures)
+            found, complaint = _measure_on(backend, plan, subject._replace(model=model), noisy.exposures, origins)
             if complaint:
                 obstacles.append(f"{backend.name} cannot run the model with noise added: {complaint}")
             if any(found):
                 where = shlex.join([backend.name, *backend.flags])
                 method = f"measured on {where}, from how far {formats} rounding moves the reference model"
-                return Measurement(found, method, obstacles[-1] if complaint else _UNSTEADY_OR_LARGE)
-    return Measurement(obstacle=next(iter(obstacles), _UNSTEADY_OR_LARGE))
+                return Measurement(found, method, obstacles[-1] if complaint else _BROKEN_OR_LARGE)
+    return Measurement(obstacle=next(iter(obstacles), _BROKEN_OR_LARGE))
 
 
 def _measure_on(
-    backend: Backend, plan: Plan, jittered: Subject, exposures: Mapping[str, Exposure]
+    backend: Backend, plan: Plan, jittered: Subject, exposures: Mapping[str, Exposure], origins: OutputOrigins
 ) -> tuple[list[dict[str, Allowance]], str]:
     """Each set's allowances, and what the backend said if it failed."""
 
@@ -92,15 +97,27 @@ def _measure_on(
     def run(sets: list[Values]) -> Outcome:
         return evaluate(quiet, backend, jittered.model, sets)
 
-    decides = any(exposure.decisions for exposure in exposures.values())
-    runs = NoisyRuns(jittered.model, jittered.sets, jittered.expected, decides, run)
+    strong = strong_noise(max(exposure.epsilon for exposure in exposures.values()))
+    runs = NoisyRuns(jittered.model, jittered.sets, jittered.expected, strong, run)
     found: list[dict[str, Allowance]] = [{} for _ in jittered.sets]
     try:
         for trial, outputs in runs.by_trial():
-            found[trial] = _allowances(jittered.expected[trial], outputs, jittered.rules, exposures)
+            expected = jittered.expected[trial]
+            for name, own in _by_output(expected, outputs, jittered.rules, exposures):
+                exposure, least = exposures[name], sure(origins, {name: expected[name]})[name]
+                coarseness = _coarseness(exposure.epsilon, plan.narrow_format, strong)
+                if allowance := allowance_of(own, exposure, coarseness, least):
+                    found[trial][name] = allowance
     except (Unmeasurable, UsageError) as error:
         return [], str(error)
     return found, runs.complaint
+
+
+def _coarseness(epsilon: float, narrow: NarrowFormat | None, strong: float) -> Coarseness:
+    if narrow and narrow.epsilon == epsilon:
+        return Coarseness(epsilon, narrow.smallest, strong)
+    name = next((dtype.name for dtype in dtypes.ALL if dtype.kind == "float" and dtype.epsilon == epsilon), "")
+    return Coarseness(epsilon, smallest_of(name), strong)
 
 
 def _narrowing(
@@ -108,26 +125,25 @@ def _narrowing(
 ) -> noisy_model.Narrowing | None:
     if narrow is None:
         return None
+    named, nodes = named_copy(model.proto), None
+    known, outputs = {node.name for node in walk.all_nodes(named)}, {info.name for info in named.graph.output}
     on_device = {name for accelerator in placed for name in accelerator.nodes_on}
-    known = {node.name for node in walk.all_nodes(named_copy(model.proto))}
-    nodes = on_device if narrow.on_device and on_device and on_device <= known else None
-    return noisy_model.Narrowing(narrow.epsilon, nodes, narrow.rounds_once)
+    if narrow.on_device and on_device and on_device <= known:
+        nodes = on_device
+    elif narrow.outputs and narrow.outputs < outputs and not named.functions:
+        nodes = {node.name for node in walk.nested_nodes(needed_nodes(named.graph.node, narrow.outputs))}
+    return noisy_model.Narrowing(narrow.epsilon, nodes, narrow.arithmetic)
 
 
-def _allowances(
-    expected: Values, outputs: SetRuns, rules: Rules, exposures: Mapping[str, Exposure]
-) -> dict[str, Allowance]:
+def _by_output(
+    expected: Values, outputs: SetRuns, rules: Rules, names: Collection[str]
+) -> Iterator[tuple[str, OutputRuns]]:
     plain = aligned(expected, outputs.plain, rules)
     gentle, strong = ([aligned(expected, run, rules) for run in kind] for kind in (outputs.gentle, outputs.strong))
 
     def tensors(values: Values, name: str) -> list[Tensor]:
         return [as_compared(tensor, rules) for tensor in tensors_in(values.get(name))]
 
-    found = {}
-    for name in expected.keys() & exposures.keys():
-        tipping = strong if exposures[name].decisions else []
-        runs = OutputRuns(tensors(plain, name), *([tensors(run, name) for run in kind] for kind in (gentle, tipping)))
-        if allowance := allowance_of(runs, exposures[name]):
-            same_layout = repr(runs.plain) == repr(tensors(expected, name))
-            found[name] = allowance if same_layout else allowance._replace(loose=None)
-    return found
+    for name in (name for name in expected if name in names):
+        noisy = ([tensors(run, name) for run in kind] for kind in (gentle, strong))
+        yield name, OutputRuns(tensors(expected, name), tensors(plain, name), *noisy)

@@ -1,96 +1,114 @@
-"""The one judge of outputs: the user's rule, measured rounding where that is asked for, and the requirements."""
+"""The one judge of outputs: the user's rule, rounding, and the requirements. It compares first, and then measures."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.side import Side
-from checkmodel.checking.trials import Batch, Ran
-from checkmodel.checking.yardstick import beyond_rounding, rounding
-from checkmodel.checking.yardstick.rounding import Measurement, Subject
-from checkmodel.execution.requests import Outcome, as_of_run
+from checkmodel.checking.trials import Ran, Trial
+from checkmodel.checking.yardstick.gauge import Gauge
+from checkmodel.checking.yardstick.second_look import SecondLook
+from checkmodel.checking.yardstick.vacuity import Vacuities
+from checkmodel.execution.requests import as_of_run
 from checkmodel.execution.runner import no_progress
 from checkmodel.graph.signature import open_orders
-from checkmodel.tolerance.allowances import Allowance
+from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.comparison import Compared, compare_set
 from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.saved_allowances import SavedAllowances
 from checkmodel.tolerance.totals import Totals
-from checkmodel.values.case import AUTO_ATOL, PerOutput
+from checkmodel.values.case import ONNX_ATOL, ONNX_RTOL, PerOutput
 from checkmodel.values.results import Notice
+from checkmodel.values.text import listing
 
 _PICTURES = 3
 
 
 class Yardstick:
-    def __init__(self, rules: Rules, plan: Plan | None = None, pictures: bool = False) -> None:
-        """It measures the rounding of the plan's model. Without a plan it has only what was measured before."""
+    def __init__(
+        self, rules: Rules, plan: Plan | None = None, pictures: bool = False, saved: SavedAllowances | None = None
+    ) -> None:
+        """It measures the rounding of the plan's model. Without a plan, the rules say all."""
+        if plan:
+            rules = replace(rules, narrow_epsilon=plan.narrow_format.epsilon if plan.narrow_format else 0.0)
         self.rules, self._plan, self._pictures = rules, plan, pictures
-        self.measurement = Measurement()  # of the latest batch
-        self._measured: Batch | None = None
-        self.warnings: dict[str, Notice] = {}  # the first of each code, since they name the trials of their own batch
+        self.gauge = Gauge(plan, rules, saved) if plan else None
+        self._second_look = SecondLook(self.gauge, rules) if self.gauge else None
+        self._vacuities = Vacuities()
+        self._unmeasured: dict[str, None] = {}
+        self.ignored: dict[str, None] = {}
 
     def settled(self) -> Yardstick:
-        """The same tolerances for other runs of the latest batch, with no more measuring."""
+        """The same tolerances for other runs, of these input sets or of more."""
         other = Yardstick(self.rules)
-        other.measurement = self.measurement
+        other.gauge = self.gauge
         return other
 
-    def rules_for(self, trial: int) -> Rules:
-        """A set beyond those that were measured is like the first, and gets its tolerance."""
-        allowances = self.measurement.allowances
-        if not allowances:
-            return self.rules
-        if trial < len(allowances):
-            return replace(self.rules, measured=allowances[trial])
-        return replace(self.rules, measured={name: Allowance(found.atol) for name, found in allowances[0].items()})
+    def rules_for(self, trial: Trial, expected: Values) -> Rules:
+        if self.gauge is None:
+            return replace(self.rules, is_added=True) if trial.is_added else self.rules
+        return replace(self.rules, is_added=trial.is_added, rounding=self.gauge.allowances(trial, expected))
 
     @property
-    def looks_ahead(self) -> bool:
-        """On a narrow device only the nodes that it took count, and the test side's run says which."""
-        plan = self._plan
-        return bool(plan and self.rules.atol.has_auto and not plan.case.is_timed and not plan.narrow_format)
+    def method(self) -> str | None:
+        return (self.gauge and self.gauge.method) or None
 
-    def look_ahead(self, batch: Batch, reference: Outcome) -> None:
-        """Measure while the test side is still running, if that can be done."""
-        if self.looks_ahead and not reference.failure:
-            self._measure(Ran(batch, reference))
+    @property
+    def passing_atol(self) -> dict[str, float]:
+        return self._second_look.passing_atol if self._second_look else {}
+
+    def warnings(self, reference: Side) -> Iterator[Notice]:
+        if self.gauge and self._unmeasured:
+            what = f"the tolerance of {listing(self._unmeasured, 3)} goes by its type"
+            yield Notice("tolerance-not-measured", f"{what}, because {self.gauge.obstacle}")
+        yield from self._second_look.warnings() if self._second_look else ()
+        yield from self._vacuities.warnings(reference.is_computed, self._can_vary)
+
+    def _can_vary(self, output: str) -> bool:
+        if self._plan is None or self.gauge is None or self._plan.case.golden is not None:
+            return False
+        return output in self.gauge.origins.can_vary if self.gauge.origins else bool(self._plan.signature.inputs)
 
     def judge(self, ran: Ran, test: Side, totals: Totals) -> list[list[Compared]]:
         """Compare each trial's outputs, and add them to the totals."""
-        batch, plan = ran.batch, self._plan
-        progress = plan.runner.progress if plan else no_progress
-        if self.rules.atol.has_auto and self._measured is not batch:
-            self._measure(ran)
+        batch, progress = ran.batch, self._plan.runner.progress if self._plan else no_progress
+
+        def rules_at(at: int) -> Rules:
+            return self.rules_for(batch.trials[at], ran.reference.outputs[at])
+
         progress("outputs", "compare")
-        compared = []
+        if self.gauge:
+            self.gauge.begin(ran)
+        compared = [self._compare_runs(ran, test, at, rules_at(at)) for at in range(len(batch.trials))]
+        doubtful = [at for at, outputs in enumerate(compared) if any(map(_may_be_rounding, outputs))]
+        if self.gauge:
+            self.gauge.measure(ran, doubtful)
         for at, trial in enumerate(batch.trials):
-            compared.append(outputs := self._compare_runs(ran, test, at, totals))
-            if batch.samples:
-                outputs = [own.renamed(trial=batch.start + at, sample=trial.name) for own in outputs]
-            totals.add(outputs)
+            outputs = compared[at]
+            if self.gauge and at in doubtful:
+                outputs = self._compare_runs(ran, test, at, rules_at(at))
+            if self._pictures and any(map(totals.is_worst_failure, outputs)):  # of many, only the worst so far gets one
+                outputs = self._compare_runs(ran, test, at, rules_at(at), _PICTURES)
+            compared[at] = [own.renamed(trial=batch.start + at) for own in outputs] if batch.start + at else outputs
+            totals.add([own.renamed(sample=trial.name) for own in compared[at]] if batch.samples else compared[at])
+            self._note(trial, outputs, ran.reference.outputs[at] | ran.test.outputs[at])
         totals.require_applied()
-        by_elements = [own.result for outputs in compared for own in outputs if not own.result.by_measures]
-        notices = list(beyond_rounding.unmeasured_warnings(by_elements, self.measurement))
-        if plan and not batch.start and all(result.passed for result in by_elements):
-            notices += beyond_rounding.warnings(plan, self.rules, ran, test, by_elements)
-        self.warnings = {notice.code: notice for notice in notices} | self.warnings
+        if self._second_look:
+            self._second_look.add(
+                ran, compared, lambda at: self._compare_runs(ran, test, at, rules_at(at).by_rounding_alone())
+            )
         progress("outputs", "")
         return compared
 
-    def _measure(self, ran: Ran) -> None:
-        if (plan := self._plan) is None:
-            return
-        plan.runner.progress("tolerance", "measure")
-        subject = Subject(plan.model, ran.batch.inputs, ran.reference.outputs, self.rules)
-        try:
-            self.measurement, self._measured = rounding.measure(plan, subject, ran.placements), ran.batch
-        finally:
-            plan.runner.progress("tolerance", "")
+    def _note(self, trial: Trial, outputs: list[Compared], values: Values) -> None:
+        self._vacuities.add(trial, outputs)
+        self.ignored |= dict.fromkeys(self.rules.for_outputs(values).ignored)
+        for result in (own.result for own in outputs if own.is_by_type and not own.result.by_measures):
+            self._unmeasured[result.name] = None
 
-    def _compare_runs(self, ran: Ran, test: Side, trial: int, totals: Totals) -> list[Compared]:
+    def _compare_runs(self, ran: Ran, test: Side, trial: int, rules: Rules, pictures: int = 0) -> list[Compared]:
         """Each later run of one side is compared with the first of the other. An output shows the first that fails."""
         expected, actual = ran.reference.outputs[trial], ran.test.outputs[trial]
         runs = [
@@ -103,29 +121,32 @@ class Yardstick:
                 (run, as_of_run(ran.reference, run).outputs[trial], as_of_run(ran.test, run).outputs[trial])
                 for run in {run for run, _, _ in runs}
             ]
-        is_first = not (trial or ran.batch.samples)
         found: dict[str, Compared] = {}
         for run, ours, theirs in sorted(runs, key=lambda entry: entry[0]):
-            compare = functools.partial(compare_set, ours, test.paired(ours, theirs), self.rules_for(trial), trial)
-            results = compare(_PICTURES if self._pictures and is_first else 0)
-            # Of many failures, only the worst so far is worth a picture.
-            if self._pictures and not is_first and any(map(totals.is_worst_failure, results)):
-                results = compare(_PICTURES)
-            for compared in results:
+            for compared in compare_set(ours, test.paired(ours, theirs), rules, pictures):
                 known = found.setdefault(compared.result.name, compared)
                 if known.is_sound and compared.badness[:2] > known.badness[:2]:
                     found[compared.result.name] = compared.renamed(run=run)
         return list(found.values())
 
 
+def _may_be_rounding(compared: Compared) -> bool:
+    """Whether it fails, and a measured allowance could change that or its count of mismatches."""
+    result = compared.result
+    counts_mismatches = result.mismatched and any(own.measure == "mismatched" for own in compared.wanted)
+    is_by_elements = not compared.is_sound and (result.reason == "shape" or not result.by_measures)
+    return result.rule != "given" and bool(
+        counts_mismatches or (is_by_elements and result.reason in ("values", "shape"))
+    )
+
+
 def rules_of(plan: Plan, stated: Mapping[str, PerOutput], is_thorough: bool) -> Rules:
-    """`stated` are the tolerances that a golden's folder asks for."""
+    """`stated` are the tolerances that a golden's folder asks for. `is_thorough` may be a saved reference's."""
     rules, outputs = Rules.of(plan.case), [port.name for port in plan.signature.outputs]
-    rtol, atol = (stated.get(option, PerOutput()) for option in ("rtol", "atol"))
-    rules = replace(rules, rtol=rules.rtol.over(rtol), atol=rules.atol.over(atol))
-    if is_thorough and rules.atol.default is None and rules.rtol.default is None:
-        # An output with an rtol of its own has been given its tolerance.
-        auto = {name: AUTO_ATOL for name in outputs if name not in rules.rtol.by_name}
-        rules = replace(rules, atol=rules.atol.over(PerOutput(None, auto) if rules.rtol else PerOutput(AUTO_ATOL)))
     rules.require_names(outputs)
+    rules = rules.for_outputs(outputs)
+    if stated:  # a half that the folder leaves out is ONNX's
+        rtol, atol = (stated.get(half, PerOutput(own)) for half, own in (("rtol", ONNX_RTOL), ("atol", ONNX_ATOL)))
+        rules = replace(rules, rtol=rules.rtol.over(rtol), atol=rules.atol.over(atol))
+    rules = replace(rules, holds_in_every_set=rules.holds_in_every_set or is_thorough)
     return rules if plan.model.outline is None else rules.with_orders(open_orders(plan.model.outline.graph))

@@ -16,10 +16,10 @@ from checkmodel.tensors.magnitudes import typical_size
 from checkmodel.tensors.tensor import Value, tensors_in
 from checkmodel.tolerance.allowances import Allowance
 from checkmodel.tolerance.rules import Rules
-from checkmodel.tolerance.usual import Usual, epsilon_of
-from checkmodel.values.case import AUTO_ATOL, PerOutput
+from checkmodel.tolerance.unmeasured import epsilon_of
+from checkmodel.tolerance.usual import Usual
 
-_MARGIN = 2.0  # over what --atol auto would allow: a wrong blame costs more than a missed one
+_MARGIN = 2.0  # over what a check would allow: a wrong blame costs more than a missed one
 
 
 def surely_explained(candidate: Candidate, narrow: NumberFormat) -> Rules:
@@ -34,20 +34,12 @@ def explained(candidate: Candidate, narrow: NumberFormat, measured: Mapping[str,
     allowances = {}
     for name, value in candidate.expected.items():
         if found := measured.get(name):
-            found = found._replace(atol=_MARGIN * found.atol, loose_atol=_MARGIN * found.loose_atol)
+            found = found.times(_MARGIN)
         else:
             found = Allowance(min(narrow.worst_share * nodes, 1e9) * typical_size(value))
-        found = found._replace(atol=max(found.atol, _least(value, narrow)))
-        allowances[name] = excusing(found, too_large(value, narrow))
+        found = found.at_least(_least(value, narrow))
+        allowances[name] = found.excusing(too_large(value, narrow))
     return _rules(candidate, allowances)
-
-
-def excusing(allowance: Allowance, elements: Array) -> Allowance:
-    """The marked elements may then be anything."""
-    if not elements.any():
-        return allowance
-    loose = elements if allowance.loose is None else elements | allowance.loose
-    return allowance._replace(loose=loose, loose_atol=math.inf)
 
 
 def too_large(value: Value, narrow: NumberFormat) -> Array:
@@ -66,4 +58,4 @@ def _least(value: Value, narrow: NumberFormat) -> float:
 
 
 def _rules(candidate: Candidate, allowances: Mapping[str, Allowance]) -> Rules:
-    return replace(candidate.tight, rtol=PerOutput(0), atol=PerOutput(AUTO_ATOL), measured=allowances)
+    return replace(candidate.tight.by_rounding_alone(), rounding=allowances)

@@ -17,8 +17,9 @@ from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.observations import Observation, failure_signature
 from checkmodel.execution.requests import Outcome
 from checkmodel.graph import walk
+from checkmodel.graph.read.output_origins import OutputOrigins
 from checkmodel.tensors.magnitudes import typical_size
-from checkmodel.tensors.tensor import Values, values_digest
+from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.allowances import Allowance
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values.results import Accelerator, Failure, OutputResult
@@ -26,7 +27,7 @@ from checkmodel.values.results import Accelerator, Failure, OutputResult
 
 class Judge:
     def __init__(self, plan: Plan, budget: Budget, is_measured: bool) -> None:
-        """`is_measured` says whether the check itself could measure its tolerance."""
+        """With `is_measured`, each part is judged by its own rounding."""
         self._plan, self._budget, self._is_measured = plan, budget, is_measured
         self._allowances: dict[Hashable, dict[str, Allowance]] = {}
         self._names: set[str] = set()
@@ -40,11 +41,11 @@ class Judge:
             return Observation(outcome.failure, self.signature(outcome.failure))
         outputs, expected = candidate.convert(outcome.outputs[0]), candidate.expected
         if explained := self._format_rules(candidate, outputs, outcome.accelerator):
-            has_no_tolerance = candidate.rules.atol.has_auto and not candidate.rules.measured
+            has_no_tolerance = not (candidate.rules.rounding or candidate.rules.has_tolerance)
             tight = _checked(expected, outputs, explained)
             loose = tight if has_no_tolerance else _checked(expected, outputs, candidate.rules)
         elif measured := self._measured_rules(candidate, outputs):
-            loose = tight = _checked(expected, outputs, measured)
+            loose, tight = (_checked(expected, outputs, rules) for rules in (measured, measured.by_rounding_alone()))
         else:
             loose, tight = (_checked(expected, outputs, rules) for rules in (candidate.rules, candidate.tight))
         shares = {
@@ -57,16 +58,18 @@ class Judge:
         return Observation(None, None, loose, tight, outputs if shares else {}, explained, shares, is_idle)
 
     def _measured_rules(self, candidate: Candidate, outputs: Values) -> Rules | None:
-        """Under --atol auto each part gets a tolerance of its own, which is a better judge than any fixed share."""
-        rules = candidate.rules
-        if not rules.atol.has_auto or not self._is_measured or self._plan.narrow_format:
+        """Each part gets a tolerance of its own, which is a better judge than any fixed share."""
+        rules, expected = candidate.rules, candidate.expected
+        if not self._is_measured:
             return None
-        if rules.measured:
+        if not rules.rounding:
+            rules = replace(rules, rounding=rounding.sure(OutputOrigins(candidate.trusted.model().proto), expected))
+        if candidate.rules.rounding or all(
+            own.passed for own in _checked(expected, outputs, rules.by_rounding_alone())
+        ):
             return rules
-        if values_digest([outputs]) == values_digest([candidate.expected]):
-            return None
         measured = self.measure(candidate, rules)
-        return replace(rules, measured=measured) if measured.keys() >= candidate.expected.keys() else None
+        return replace(rules, rounding=measured) if measured.keys() >= expected.keys() else None
 
     def _format_rules(self, candidate: Candidate, outputs: Values, placed: Accelerator | None) -> Rules | None:
         narrow = self.device_format

@@ -21,7 +21,7 @@ from checkmodel.tensors.magnitudes import typical_size
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.comparison import compare_outputs
 from checkmodel.tolerance.rules import Rules
-from checkmodel.tolerance.usual import epsilon_of
+from checkmodel.tolerance.unmeasured import epsilon_of
 from checkmodel.values.case import PerOutput
 from checkmodel.values.terms import Kind, Role
 from checkmodel.values.text import round_up

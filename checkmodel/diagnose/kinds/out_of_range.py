@@ -9,7 +9,7 @@ import numpy as np
 
 from checkmodel.backends import choice
 from checkmodel.backends.device import NumberFormat
-from checkmodel.diagnose.experiments.format_rules import excusing, too_large
+from checkmodel.diagnose.experiments.format_rules import too_large
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.reduce.recording import Recording
@@ -35,14 +35,14 @@ def value_to_blame(
     outside = large or [name for name, value in values.items() if _has_tiny(value, narrow)]
     if not outside or not seen.explained:
         return None
-    allowances = dict(seen.explained.measured)
+    allowances = dict(seen.explained.rounding)
     for overflows in (True, False):
         if (outputs := _run_confined(experiments, recording, finding, narrow, overflows)) is None:
             return outside[0] if large else None
         for name, allowance in allowances.items():
             reached = _differing(candidate.expected[name], outputs.get(name), allowance.atol / 2)
-            allowances[name] = excusing(allowance, reached)
-    results = compare_outputs(candidate.expected, seen.outputs, replace(seen.explained, measured=allowances))
+            allowances[name] = allowance.excusing(reached)
+    results = compare_outputs(candidate.expected, seen.outputs, replace(seen.explained, rounding=allowances))
     return outside[0] if all(result.passed for result in results) else None
 
 

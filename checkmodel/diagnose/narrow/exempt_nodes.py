@@ -29,8 +29,9 @@ from checkmodel.diagnose.problem import Problem
 from checkmodel.system.background import two_at_a_time
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Value, tensors_in
+from checkmodel.tensors.tensor import Tensor, Value, tensors_in
 from checkmodel.tolerance.comparison import Compared
+from checkmodel.tolerance.limits import Limits
 from checkmodel.tolerance.requirements import strain
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.totals import Figures, Totals
@@ -145,13 +146,20 @@ class _Search:
                 with np.errstate(all="ignore"):
                     power += float(np.square(errors).sum() / (np.square(reference).sum() or 1))
                     if not result.by_measures:
-                        ratios = errors / ((result.atol or 0) + (result.rtol or 0) * np.abs(reference))
+                        own = evidence.yardstick.rules_for(
+                            evidence.ran.batch.trials[result.trial], expected[result.trial]
+                        )
+                        ratios = errors / _allowed(own, result.name, expected[result.trial][result.name], reference)
                         parts.append(np.where(errors == 0, 0, ratios).clip(-_HUGE, _HUGE))
         ratios = np.concatenate(parts).astype(np.float32)
         if passed and (rules.softmax_axis is not None or rules.orders):  # which judge other elements
             ratios = np.zeros_like(ratios)
         passes_well = passed and float(np.abs(ratios).max(initial=0)) <= _MARGIN
         return _Attempt(passes_well, ratios if sets <= max(self._sets.own, _SETS_FOR_EFFECTS) else np.zeros(0), power)
+
+
+def _allowed(rules: Rules, name: str, value: Value, elements: Array) -> Array:
+    return Limits(rules.tolerance(name, value), Tensor.from_numpy(elements)).of(0, np.abs(elements)).allowed
 
 
 def _figures_of(rules: Rules, compared: Sequence[list[Compared]]) -> Figures:

@@ -155,7 +155,7 @@ class _Search:
         if (expected := self._expected(builds[0])) is None:
             return None
         before = self._finding.candidate
-        rules = replace(before.rules, measured={})
+        rules = replace(before.rules, rounding={})
         tight = usual_rules({name: Usual.of(value) for name, value in expected.items()}, rules.orders)
         candidate = replace(
             before, key=object(), trusted=builds[0], suspect=builds[-1], expected=expected, rules=rules, tight=tight

@@ -104,8 +104,8 @@ class _Writer:
         seen = self._finding.observation
         rules = candidate.tight if seen.deviates and not seen.mismatches else candidate.rules
         if seen.explained and seen.deviates:  # the user's tolerance may fail even when the fault is mended
-            explained = {name: round_up(seen.explained.tolerance(name).atol) for name in candidate.expected}
-            rules = replace(seen.explained, atol=PerOutput(None, explained))
+            explained = {name: round_up(seen.explained.rounding[name].atol) for name in candidate.expected}
+            rules = replace(seen.explained, rtol=PerOutput(0), atol=PerOutput(None, explained))
         rtol, atol = (
             PerOutput(
                 limits.default, {name: limits.by_name[name] for name in candidate.expected if name in limits.by_name}
@@ -122,6 +122,7 @@ class _Writer:
             rtol=rtol,
             atol=atol,
             int_atol=rules.int_atol,
+            ignore_output=candidate.rules.ignored if candidate.is_whole else (),
             unordered=tuple(group for group in original.unordered if set(group) <= candidate.expected.keys()),
             verify_with_softmax=rules.softmax_axis,
             n_iteration=self._experiments.repeats if self._experiments.repeats > 1 else None,

@@ -19,7 +19,9 @@ _NOISE, _PHASE = "checkmodel/noise", "checkmodel/phase"
 _PERIOD = 4099  # a prime, so that the noise does not line up with a tensor's rows
 _BESIDE_ONE = 2.0  # for a function that is accurate beside 1
 _SINE_PEAK = 3.0  # a sine has no tails, so its peak stands in for them
-_FIRST_OPSET_THAT_SLICES = 10
+_FIRST_OPSET_THAT_SLICES, _FIRST_OPSET_WITH_BOUNDS_AS_OPERANDS = 10, 11
+# Beyond these a value is a mask's. Noise would push it over its type's edge, and 0 times infinity is NaN.
+_LARGEST_NOISY, _LARGEST_NOISY_HALF = 1e34, 60000.0
 _SINGLE = dtypes.FLOAT32.code
 
 
@@ -65,8 +67,13 @@ class NoiseSource:
             draws = emit("Mul", draws, emit("Cast", kind.gain, to=work.code))
         if kind.spares_wholes:
             draws = emit("Mul", draws, self._may_round(wide, work, kind.epsilon))
-        # As a factor, it leaves an infinity what it is.
-        result = emit("Mul", wide, emit("Add", draws, constant(1.0, work.storage)))
+        if kind.dtype == dtypes.FLOAT16:
+            is_clear = emit("Less", emit("Abs", wide), constant(_LARGEST_NOISY_HALF))
+            draws = emit("Mul", draws, emit("Cast", is_clear, to=_SINGLE))
+        if work == dtypes.FLOAT32:
+            result = emit("Add", wide, emit("Mul", self._bounded(wide), draws))
+        else:  # as a factor, it leaves an infinity what it is
+            result = emit("Mul", wide, emit("Add", draws, constant(1.0, work.storage)))
         if kind.absolute:
             result = emit("Add", result, emit("Mul", draws, constant(_BESIDE_ONE, work.storage)))
         if work != kind.dtype:
@@ -90,6 +97,12 @@ class NoiseSource:
             angle = emit("Add", emit("Mul", modest, frequency), constant(self._places.random() * 6))
             draws = emit("Mul", emit("Sin", angle), emit("Mul", strength, size))
         return draws if work.code == _SINGLE else emit("Cast", draws, to=work.code)
+
+    def _bounded(self, value: str) -> str:
+        build = self._build
+        if build.opset < _FIRST_OPSET_WITH_BOUNDS_AS_OPERANDS:
+            return build.emit("Clip", value, min=-_LARGEST_NOISY, max=_LARGEST_NOISY)
+        return build.emit("Clip", value, build.constant(-_LARGEST_NOISY), build.constant(_LARGEST_NOISY))
 
     def _may_round(self, value: str, work: DType, epsilon: float) -> str:
         """0 where an element is a small multiple of a quarter, and otherwise 1."""

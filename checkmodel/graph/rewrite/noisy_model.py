@@ -24,10 +24,14 @@ from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import DType
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Exposure
+from checkmodel.values.terms import NarrowArithmetic
 
 _FIRST_OPSET_WITH_WHERE = 9
 # Standard deviations, in epsilons.
 _ONE_ROUNDING, _FUNCTION, _PER_ROOT_TERM = 0.3, 0.7, 0.1
+_TO_NEAREST = 0.21  # of one correct rounding, over all mantissas
+_LEFT_BY_FUSION = 0.6  # of the noise, where most steps are not rounded, and nobody says which
+_FEW_ELEMENTS = 16  # of a constant that may well be exact in any format, as 1 and 0.5 are
 _DEVICE_TERMS = 64  # a narrow device sums in a wider format, or in blocks
 _SINGLE = dtypes.FLOAT32.code
 
@@ -37,7 +41,7 @@ class Narrowing(NamedTuple):
 
     epsilon: float
     nodes: Collection[str] | None = None  # None: all of them
-    rounds_once: bool = False  # only operands and results are rounded: sums and functions are not
+    arithmetic: NarrowArithmetic = "stepwise"
 
 
 class Jittered(NamedTuple):
@@ -46,23 +50,31 @@ class Jittered(NamedTuple):
     formats: set[DType]
 
 
-def jittered(model: pb.ModelProto, narrowing: Narrowing | None = None) -> Jittered:
+def jittered(
+    model: pb.ModelProto, narrowing: Narrowing | None = None, halves: NarrowArithmetic = "stepwise"
+) -> Jittered:
+    """`halves` says how the model's own 16-bit nodes are computed."""
     proto = copy_to_rewrite(model)
-    rewriter = _Rewriter(proto, narrowing)
+    rewriter = _Rewriter(proto, narrowing, halves)
     rewriter.rewrite(proto.graph)
     exposures = {info.name: rewriter.exposure_of([info.name]) for info in proto.graph.output}
     return Jittered(proto, exposures, rewriter.noise.formats)
 
 
+def _exposure(rounded: bool, decisions: int, epsilon: float) -> Exposure:
+    return Exposure(rounded, decisions, epsilon) if rounded or decisions else Exposure()
+
+
 class _Rewriter:
-    def __init__(self, proto: pb.ModelProto, narrowing: Narrowing | None) -> None:
-        self._types, self._narrowing = Types(proto), narrowing
+    def __init__(self, proto: pb.ModelProto, narrowing: Narrowing | None, halves: NarrowArithmetic) -> None:
+        self._types, self._narrowing, self._halves = Types(proto), narrowing, halves
         self._build = Builder(proto, "jitter")
         index = Index(proto.graph, nested=True)
         self._varying = index.downstream(port.name for port in signature_of(proto.graph).inputs)
         self._guessed: dict[str, DType | None] = {}
         self._exposures: dict[str, Exposure] = {}
         self._blurred: set[str] = set()  # these are not whole numbers by anything but chance
+        self._narrowed: dict[str, str] = {}  # each value as it stands in the narrow format
         self.noise = NoiseSource(proto.graph, self._build)
         # Sizes are often computed in floats, and Floor(size * 2.0) must stay what it is.
         settings = [
@@ -87,7 +99,7 @@ class _Rewriter:
         return Exposure(*map(max, zip(Exposure(), *found, strict=True))) if found else Exposure()
 
     def rewrite(self, graph: pb.GraphProto) -> None:
-        outer, self._build.nodes = self._build.nodes, []
+        outer, self._build.nodes, narrowed_outside = self._build.nodes, [], dict(self._narrowed)
         for node in graph.node:
             if bodies := list(walk.bodies(node)):
                 self._rewrite_bodies(node, bodies)
@@ -96,7 +108,7 @@ class _Rewriter:
             else:
                 self._build.nodes.append(node)
         walk.replace_items(graph.node, self._build.nodes)
-        self._build.nodes = outer
+        self._build.nodes, self._narrowed = outer, narrowed_outside
 
     def _rewrite_bodies(self, node: pb.NodeProto, bodies: list[pb.GraphProto]) -> None:
         exposure, repeats = self.exposure_of(walk.reads(node)), node.op_type != "If"
@@ -113,31 +125,34 @@ class _Rewriter:
 
     def _rewrite_node(self, node: pb.NodeProto) -> None:
         facts, outputs, before = walk.facts(node), list(node.output), self.exposure_of(node.input)
+        operands = list(node.input)
         self._guess_type(node)
         narrow = self._narrow_epsilon(node)
         rounds = arithmetic.rounds(node, self._dtype(walk.operand(node, 0)), self._dtype(outputs[0]))
         chooses, is_blurred = self._chooses(node), not self._blurred.isdisjoint(node.input)
         has_floats = any(map(self._float_type, (*node.input, *outputs)))
         if facts.action == "measures":
-            self._exposures[outputs[0]] = before._replace(rounded=False)
+            self._exposures[outputs[0]] = _exposure(False, before.decisions, before.epsilon)
         if facts.action == "measures" or not (has_floats or before != Exposure()):
             self._build.nodes.append(node)
             return
         is_noisy = has_floats and (rounds or (narrow > 0 and not self._varying.isdisjoint(outputs)))
         spares_wholes = not is_blurred and (facts.is_exact_on_wholes or not rounds)
         is_undefined = chooses and facts.action == "casts" and self._blur_undefined(node)
-        if is_noisy and narrow and self._narrowing and self._narrowing.rounds_once:
-            self._add_roundings(node, narrow, spares_wholes)
+        if is_noisy and self._arithmetic(node, narrow) in ("by-call", "fused"):
+            self._add_roundings(node, narrow, rounds, spares_wholes)
         elif is_noisy:
             self._add_noise(node, narrow, rounds, spares_wholes)
         else:
             self._build.nodes.append(node)
         rounded = before.rounded or is_noisy
         decides = (chooses and rounded) or is_undefined or (has_floats and arithmetic.computes_a_choice(node))
+        types = filter(None, map(self._float_type, (*operands, *outputs)) if is_noisy else ())
+        epsilon = max(before.epsilon, narrow * is_noisy, *(dtype.epsilon for dtype in types))
         for name in outputs:
             # What a choice gives is exact again, unless it passes values on, as TopK does.
             is_exact = facts.gives_wholes or self._is_whole(name)
-            self._exposures[name] = Exposure(rounded and not is_exact, before.decisions + decides)
+            self._exposures[name] = _exposure(rounded and not is_exact, before.decisions + decides, epsilon)
             if not is_exact and (is_blurred or (is_noisy and not spares_wholes)):
                 self._blurred.add(name)
 
@@ -176,43 +191,69 @@ class _Rewriter:
     def _add_noise(self, node: pb.NodeProto, narrow: float, rounds: bool, spares_wholes: bool) -> None:
         facts = walk.facts(node)
         terms = arithmetic.terms_of(node, self._types) if rounds else 0
+        if facts.span == "products" and self._arithmetic(node, narrow) == "wide-products":
+            terms = 1
         if narrow:
             terms = min(terms, _DEVICE_TERMS) if isinstance(terms, int) else _DEVICE_TERMS
         is_simple = not rounds or facts.is_basic or facts.action == "casts" or facts.span == "products"
         own = _ONE_ROUNDING if is_simple else _FUNCTION
-        # A device also rounds the operands of an addition, which may then cancel.
-        slots = range(min(facts.erring_operands, len(node.input))) if rounds else range(1)
-        slots = range(2) if narrow and facts.is_basic else slots
+        slots = range(min(facts.erring_operands, len(node.input))) if rounds else range(0)
         size = self._size_for(node, terms) if isinstance(terms, Terms) else math.hypot(own, _PER_ROOT_TERM * terms**0.5)
-        gain = self._cancellation(node)
+        gain, names = self._cancellation(node), list(node.input)
+        if narrow:
+            self._round_operands(node, narrow)
         for slot in slots:
-            name = walk.operand(node, slot)
-            is_new = terms or not self.exposure_of([name]).rounded or (narrow and not slot)
-            if is_new and (dtype := self._float_type(name)):
+            is_new = terms or not (narrow or self.exposure_of([names[slot]]).rounded)
+            if is_new and (dtype := self._float_type(names[slot])):
                 epsilon = max(narrow, dtype.epsilon)
-                node.input[slot] = self.noise.add_to(name, Amount(dtype, epsilon, size, spares_wholes))
-        self._build.nodes.append(node)
-        for slot, name in enumerate(node.output):
-            if dtype := self._float_type(name):
-                epsilon, absolute = max(narrow, dtype.epsilon), arithmetic.has_absolute_error(node)
-                node.output[slot] = self._build.fresh()
-                self.noise.add_to(
-                    node.output[slot], Amount(dtype, epsilon, size, spares_wholes, absolute, "" if slot else gain), name
-                )
+                node.input[slot] = self.noise.add_to(node.input[slot], Amount(dtype, epsilon, size, spares_wholes))
+        self._add_with_results(node, narrow, size, spares_wholes, arithmetic.has_absolute_error(node), gain)
 
-    def _add_roundings(self, node: pb.NodeProto, narrow: float, spares_wholes: bool) -> None:
-        """Weights get noise too: their error is alike at every position, so no mean evens it out."""
-        size = _ONE_ROUNDING * (2 if walk.facts(node).takes_several_calls else 1)
+    def _arithmetic(self, node: pb.NodeProto, narrow: float) -> NarrowArithmetic:
+        if narrow and self._narrowing:
+            return self._narrowing.arithmetic
+        result = self._float_type(node.output[0])
+        return self._halves if result and result.bits == 16 else "stepwise"
+
+    def _add_roundings(self, node: pb.NodeProto, narrow: float, rounds: bool, spares_wholes: bool) -> None:
+        """A device may put several calls, or a near relation, in an operator's place."""
+        self._round_operands(node, narrow)
+        facts, is_fused = walk.facts(node), self._arithmetic(node, narrow) == "fused"
+        if is_fused:
+            times = 1.0 if facts.span in ("products", "recurrence") or facts.action == "casts" else _LEFT_BY_FUSION
+        else:
+            times = 3.0 if facts.takes_several_calls else 1.0
+        absolute = not is_fused and arithmetic.is_approximated_on_devices(node)
+        self._add_with_results(node, narrow, _TO_NEAREST * times * rounds, spares_wholes, absolute)
+
+    def _round_operands(self, node: pb.NodeProto, narrow: float) -> None:
+        """Each value once. Weights get noise too: their error is alike at every position, so no mean evens it out."""
         settings = arithmetic.settings_of(node)
         for slot, name in enumerate(node.input):
-            if name not in settings and (dtype := self._float_type(name)):
-                amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes)
-                node.input[slot] = self.noise.add_to(name, amount)
+            if name in settings or not (dtype := self._float_type(name)):
+                continue
+            if name not in self._narrowed:
+                amount = Amount(dtype, max(narrow, dtype.epsilon), _TO_NEAREST, self._may_be_whole(name))
+                self._narrowed[name] = self.noise.add_to(name, amount)
+            node.input[slot] = self._narrowed[name]
+
+    def _may_be_whole(self, name: str) -> bool:
+        if name in self._varying:
+            return name not in self._blurred
+        return math.prod(size if isinstance(size, int) else 1 for size in self._types.dims(name) or ()) <= _FEW_ELEMENTS
+
+    def _add_with_results(
+        self, node: pb.NodeProto, narrow: float, size: float | str, spares_wholes: bool, absolute: bool, gain: str = ""
+    ) -> None:
         self._build.nodes.append(node)
         for slot, name in enumerate(node.output):
-            if dtype := self._float_type(name):
-                absolute, node.output[slot] = arithmetic.is_approximated_on_devices(node), self._build.fresh()
-                amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes, absolute)
+            if not (dtype := self._float_type(name)):
+                continue
+            if narrow or dtype.bits == 16:
+                self._narrowed[name] = name
+            if size:
+                node.output[slot] = self._build.fresh()
+                amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes, absolute, "" if slot else gain)
                 self.noise.add_to(node.output[slot], amount, name)
 
     def _cancellation(self, node: pb.NodeProto) -> str:
@@ -228,13 +269,16 @@ class _Rewriter:
     def _size_for(self, node: pb.NodeProto, terms: Terms) -> str:
         """The size of the noise, computed from the shapes of each run."""
         emit, constant = self._build.emit, self._build.constant
-        if terms.axis is not None:
-            size = emit("Gather", emit("Shape", node.input[0]), constant(terms.axis, np.int64))
-            number = emit("Cast", size, to=_SINGLE)
+        operand = node.input[terms.slot]
+        if terms.axes is not None:
+            lengths = emit("Gather", emit("Shape", operand), constant(list(terms.axes), np.int64))
+            number = emit("ReduceProd", emit("Cast", lengths, to=_SINGLE), keepdims=0)
         else:
+            number = emit("Cast", emit("Size", operand), to=_SINGLE)
+        if terms.per_result:
             self._build.nodes.append(twin := pb.NodeProto())
             twin.CopyFrom(node)
             twin.name, twin.output[0] = "", self._build.fresh()
-            sizes = [emit("Cast", emit("Size", name), to=_SINGLE) for name in (node.input[0], twin.output[0])]
-            number = emit("Div", sizes[0], emit("Max", sizes[1], constant(1.0)))
+            results = emit("Cast", emit("Size", twin.output[0]), to=_SINGLE)
+            number = emit("Div", number, emit("Max", results, constant(1.0)))
         return emit("Sqrt", emit("Add", emit("Mul", number, constant(_PER_ROOT_TERM**2)), constant(_ONE_ROUNDING**2)))

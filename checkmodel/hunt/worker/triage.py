@@ -23,7 +23,7 @@ from checkmodel.hunt.generator.validity import Invalid, require_valid
 from checkmodel.hunt.worker.screening import Screen, Screened
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors.tensor import Tensor, Values, to_python
-from checkmodel.values.case import AUTO_ATOL, Case, PerOutput
+from checkmodel.values.case import AUTO, Case, PerOutput
 
 _SMALLER = 10  # an error that shrinks by more than this is another one
 _WITNESS_SLACK = 10  # a witness rounds in its own way
@@ -107,7 +107,7 @@ def _evaluate(screen: Screen, built: Built) -> Values:
 
 def check_of(screen: Screen, alarm: Screened) -> Case:
     inputs = {name: to_python(value) for name, value in alarm.built.inputs.items()}
-    return replace(screen.setup.case, model=alarm.built.proto, inputs=inputs or None, atol=PerOutput(AUTO_ATOL))
+    return replace(screen.setup.case, model=alarm.built.proto, inputs=inputs or None, atol=PerOutput(AUTO))
 
 
 def require_failure(checked: Checked) -> None:

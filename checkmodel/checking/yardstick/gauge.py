@@ -1,0 +1,75 @@
+"""The allowances of a check's input sets. They are measured only when they are asked for, and only once."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Mapping, Sequence
+
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.trials import Ran, Trial
+from checkmodel.checking.yardstick import rounding
+from checkmodel.checking.yardstick.rounding import Subject
+from checkmodel.graph.read.output_origins import OutputOrigins
+from checkmodel.tensors.tensor import Values
+from checkmodel.tolerance.allowances import Allowance
+from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.saved_allowances import Allowances, SavedAllowances, key_of
+
+_MOST_SAMPLES_KEPT = 8
+
+
+class Gauge:
+    def __init__(self, plan: Plan, rules: Rules, saved: SavedAllowances | None = None) -> None:
+        """`saved` came with a saved reference, whose input sets the check has."""
+        self.plan, self._rules, self._lock = plan, rules, threading.Lock()
+        self.key = key_of(plan.narrow_format and plan.narrow_format.name, rules)
+        self._saved = saved.get(self.key) if saved else None
+        # By the identity of a set's inputs, which are kept so that no others can get it.
+        self._measured: dict[int, tuple[Values, Allowances]] = {}
+        self.method = ""
+        self.obstacle = rounding.obstacle(plan)  # why some output has no allowance
+
+    @functools.cached_property
+    def origins(self) -> OutputOrigins | None:
+        return None if self.plan.model.outline is None else OutputOrigins(self.plan.model.outline)
+
+    def measured(self, trial: Trial) -> Allowances | None:
+        return self._measured.get(id(trial.inputs), (None, None))[1]
+
+    def allowances(self, trial: Trial, expected: Values) -> Mapping[str, Allowance]:
+        """What was measured, or else what is surely rounding."""
+        if (found := self.measured(trial)) is not None:
+            return found
+        return {} if rounding.obstacle(self.plan) or not self.origins else rounding.sure(self.origins, expected)
+
+    def begin(self, ran: Ran) -> None:
+        """Told of each batch before it is judged."""
+        if ran.batch.samples and len(self._measured) > _MOST_SAMPLES_KEPT:  # a data set's would fill the memory
+            self._measured.clear()
+        if self._saved and not ran.batch.samples:
+            for place, trial in enumerate(ran.batch.trials, ran.batch.start):
+                if place in self._saved.by_trial:
+                    self._measured[id(trial.inputs)] = trial.inputs, self._saved.by_trial[place]
+                    self.method = f"saved with the reference; it was {self._saved.method}"
+
+    def measure(self, ran: Ran, places: Sequence[int], only_quick: bool = False) -> None:
+        """`places` are in the batch. With `only_quick`, a set stays unmeasured where that would take a compiler."""
+        with self._lock:
+            places = [at for at in places if self.measured(ran.batch.trials[at]) is None]
+            if not places or rounding.obstacle(self.plan):
+                return
+            if self.plan.draws_seeded_numbers:  # a set's numbers depend on the sets before it
+                places = list(range(max(places) + 1))
+            sets, expected = ([values[at] for at in places] for values in (ran.batch.inputs, ran.reference.outputs))
+            progress = self.plan.runner.progress
+            progress("tolerance", "measure")
+            try:
+                subject = Subject(self.plan.model, sets, expected, self._rules)
+                found = rounding.measure(self.plan, subject, ran.placements, only_quick)
+            finally:
+                progress("tolerance", "")
+            if found.allowances or not only_quick:
+                each = found.allowances or [{} for _ in sets]
+                self._measured |= {id(inputs): (inputs, own) for inputs, own in zip(sets, each, strict=True)}
+                self.method, self.obstacle = found.method or self.method, found.obstacle

@@ -1,0 +1,96 @@
+"""What the reference's outputs fail to prove, over all input sets."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from checkmodel.checking.trials import Trial
+from checkmodel.tolerance.comparison import Compared
+from checkmodel.values.results import Doubt, Notice, OutputResult
+from checkmodel.values.terms import Vacuity
+
+_VACUITIES: dict[Vacuity, str] = {
+    "empty": "it is empty, so no value was compared",
+    "infinite": "the reference has no finite value",
+    "zeros": "an output of all zeros would have passed",
+    "constant": "it is so flat that a constant would have passed",
+    "unstable": "rounding alone can change all of it",
+}
+
+
+@dataclass
+class _Output:
+    first: OutputResult | None = None
+    sets: int = 0
+    elements: int = 0
+    unstable: int = 0
+    constants: tuple[float, float] | None = (-math.inf, math.inf)  # those that would have passed in every set
+    is_always_vacuous: bool = True
+    is_always_drowned: bool = True  # it varies, but by less than its tolerance
+    is_always_drawn: bool = True
+    is_always_nan: bool = True
+    is_our_fault: bool = True  # in each set it has no values, or checkmodel chose its tolerance
+    nan_share: float = 0.0
+    softmax_skipped: bool = False
+
+    def add(self, trial: Trial, compared: Compared) -> None:
+        result = compared.result
+        self.first = self.first if self.first and self.first.total else result
+        self.sets, self.elements = self.sets + 1, self.elements + result.total
+        self.unstable += result.vacuity == "unstable"
+        if self.constants and compared.constants and not result.by_measures:
+            low, high = max(self.constants[0], compared.constants[0]), min(self.constants[1], compared.constants[1])
+            self.constants = (low, high) if low <= high else None
+        else:
+            self.constants = None
+        self.is_always_vacuous &= result.vacuous
+        self.is_always_drowned &= result.vacuous and (compared.varies or result.vacuity != "constant")
+        self.is_always_drawn &= trial.is_drawn
+        self.is_always_nan &= result.nan_share == 1
+        is_chosen = result.rule == "rounding" and bool(result.rounding)
+        self.is_our_fault &= is_chosen or result.vacuity in ("empty", "infinite", "unstable")
+        self.nan_share = max(self.nan_share, result.nan_share)
+        self.softmax_skipped |= result.softmax_skipped
+
+    @property
+    def vacuity(self) -> Vacuity | None:
+        """An output that is flat in each set still proves something if its level follows the inputs."""
+        assert self.first
+        if self.is_always_drowned or (self.constants and (self.is_always_vacuous or self.sets > 1)):
+            return self.first.vacuity or "constant"
+        return None
+
+
+class Vacuities:
+    def __init__(self) -> None:
+        self._outputs: dict[str, _Output] = defaultdict(_Output)
+
+    def add(self, trial: Trial, outputs: Sequence[Compared]) -> None:
+        for compared in outputs:
+            self._outputs[compared.result.name].add(trial, compared)
+
+    def warnings(self, is_computed: bool, can_vary: Callable[[str], bool]) -> Iterator[Notice]:
+        """Outputs that the user supplied may be empty or all NaN, and still prove something."""
+        is_all_empty = not any(output.elements for output in self._outputs.values())
+        for name, output in self._outputs.items():
+            if vacuity := output.vacuity:
+                is_flat = vacuity in ("zeros", "constant") and output.first and not output.first.exact
+                advice = (
+                    "a smaller tolerance, or other inputs" if is_flat and not output.is_our_fault else "other inputs"
+                )
+                is_in_doubt = output.is_our_fault and (output.is_always_drawn or output.unstable > 0) and can_vary(name)
+                kind = Doubt if is_computed and (is_in_doubt or is_all_empty or output.is_always_nan) else Notice
+                what = "the reference is all NaN" if output.is_always_nan else _VACUITIES[vacuity]
+                yield kind("vacuous", f"{name}: {what}; try {advice}, with --input-value or --inputs")
+            elif 2 * output.unstable >= output.sets:
+                yield Notice(
+                    "vacuous", f"{name}: in {output.unstable} of {output.sets} trials, {_VACUITIES['unstable']}"
+                )
+            if output.nan_share:
+                yield Notice("nan", f"{name}: {100 * output.nan_share:.3g}% of the reference is NaN")
+            if output.softmax_skipped:
+                message = f"{name} is compared without --verify-with-softmax, because that axis has one element"
+                yield Notice("option-unused", message)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,15 +16,16 @@ from checkmodel.checking.sources.source import Source
 from checkmodel.checking.summary import Context
 from checkmodel.checking.trials import Batch, Trial
 from checkmodel.checking.yardstick.yardstick import Yardstick
+from checkmodel.inputs.sample_search import are_samples
 from checkmodel.inputs.stored_data import StoredData, natural_order, open_data
 from checkmodel.system.files import suffix_of
 from checkmodel.tensors import datasets, layout
 from checkmodel.tensors.datasets import Entry
-from checkmodel.tensors.tensor import Values
+from checkmodel.tensors.tensor import Values, tensors_in
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values.case import Case
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import Notice, Result, SideSummary
+from checkmodel.values.results import Doubt, Notice, Result, SideSummary
 from checkmodel.values.text import listing
 
 
@@ -79,35 +80,82 @@ def _trial(name: str, reference: Values, test: Values) -> Trial:
 
 
 def compare_values(reference: Values, test: Values, rules: Rules) -> Result:
+    """An array may be empty or all NaN, but there has to be one."""
     source = _PairSource(iter([Batch([_trial("given", reference, test)])]), None, rules)
-    sides = [StoredSide(role, SideSummary("values"), is_computed=False) for role in ("reference", "test")]
+    has_none = not any(True for value in reference.values() for _ in tensors_in(value))
+    sides = [StoredSide(role, SideSummary("values"), is_computed=has_none) for role in ("reference", "test")]
     return replace(run_check(source, sides[0], sides[1], Yardstick(rules)).result, reference=None, test=None)
 
 
 def compare_files(reference: Path, test: Path, case: Case) -> Result:
-    rules, paths, unread = Rules.without_model(case), (reference, test), list[Path]()
-    data = _open(reference), _open(test)
-    if reference.is_dir() and test.is_dir() and any(own.names and not own.is_numbered for own in data):
-        source = _PairSource(_samples(paths, data), str(test), rules)
-        unread += [path for own in data for path in own.unread]
+    rules, paths = Rules.without_model(case), (reference, test)
+    files = _files_in(reference), _files_in(test)
+    if reference.is_dir() and test.is_dir() and any(map(_holds_samples, paths, files)):
+        names, unread = _paired_samples(paths, files)
+        source = _PairSource(_samples(paths, names), str(test), rules)
     else:
-        gathered: dict[int, tuple[Values, Values]] = defaultdict(lambda: ({}, {}))
-        _gather(paths, data, "", gathered, unread)
-        trials = [_trial(f"trial {at}", *sides) for at, sides in gathered.items()]
+        gathering = _Gathering()
+        gathering.add(paths, (_open(reference), _open(test)))
+        trials, unread = [_trial(f"trial {at}", *sides) for at, sides in gathering.trials.items()], gathering.unread
         source = _PairSource(iter([Batch(trials)]), None, rules)
-    if unread:
-        source.warnings.append(Notice("unread-files", f"not compared: {listing(map(str, unread))}"))
-    if all(map(_holds_only_inputs, paths)):
-        source.warnings.append(Notice("vacuous", "both folders hold only inputs, so no output was compared"))
+    if unread := [path for path in unread if suffix_of(path) not in layout.MODEL_SUFFIXES]:
+        has_outputs = any(layout.role_by_name(path) == "output" and path.is_relative_to(reference) for path in unread)
+        kind = Doubt if has_outputs else Notice
+        source.warnings.append(kind("unread-files", f"not compared: {listing(map(str, unread))}"))
+    if all(_are_only_inputs(filter(_is_readable, own)) for own in files):
+        source.warnings.append(Doubt("vacuous", "both folders hold only inputs, so no output was compared"))
     if reference.samefile(test):
-        source.warnings.append(Notice("same-build", "both sides are the same file, so they cannot differ"))
+        source.warnings.append(Doubt("same-build", "both sides are the same file, so they cannot differ"))
     ours = StoredSide("reference", SideSummary("file", source=str(reference)), is_computed=True)
     theirs = StoredSide("test", SideSummary("file", source=str(test)), is_computed=True)
     return run_check(source, ours, theirs, Yardstick(rules), Context(fail_on=case.fail_on, allow=case.allow)).result
 
 
+def _files_in(folder: Path) -> list[Path]:
+    """At any depth, and relative to it."""
+    return [file.relative_to(folder) for file in layout.files_below(folder)] if folder.is_dir() else []
+
+
+def _is_readable(file: Path) -> bool:
+    return suffix_of(file) in layout.DATA_SUFFIXES
+
+
+def _is_input(file: Path) -> bool:
+    return bool(re.fullmatch("(trial_[0-9]+_)?input_[0-9]+", file.stem.lower()))
+
+
+def _are_only_inputs(files: Iterable[Path]) -> bool:
+    return set(map(_is_input, files)) == {True}
+
+
+def _holds_samples(root: Path, files: list[Path]) -> bool:
+    archives: dict[Path, list[Path]] = defaultdict(list)
+    for file in (root / name for name in files if suffix_of(name) == ".npz"):
+        archives[file.parent] += [] if layout.is_data_set(file) else [file]
+    return any(are_samples(together, None) for together in archives.values())
+
+
+def _paired_samples(paths: tuple[Path, Path], files: tuple[list[Path], list[Path]]) -> tuple[list[str], list[Path]]:
+    """The reference's files that are compared, with the archives first; and the files of either side that are not."""
+    names = {name for name in files[0] if _is_readable(name) and ((paths[1] / name).exists() or not _is_input(name))}
+    if lone := [str(name) for name in files[1] if suffix_of(name) == ".npz" and not (paths[0] / name).exists()]:
+        raise UsageError(f"only one of {paths[0]} and {paths[1]} has the sample {listing(lone, 3)}")
+    unread = [root / name for root, own in zip(paths, files, strict=True) for name in own if name not in names]
+    ordered = sorted(names, key=lambda name: (suffix_of(name) != ".npz", natural_order(str(name))))
+    return list(map(str, ordered)), unread
+
+
+def _samples(paths: tuple[Path, Path], names: list[str]) -> Iterator[Batch]:
+    for at, name in enumerate(names):
+        ours, theirs = (root / name for root in paths)
+        entries = datasets.read_file(ours), datasets.read_file(theirs) if theirs.exists() else []
+        yield Batch([_trial(name, *pair(*entries, (str(ours), str(theirs))))], at, len(names))
+
+
 def _open(path: Path, is_nested: bool = False) -> StoredData:
-    """A folder that holds only other folders has no values of its own."""
+    """A folder that holds only other folders has no values of its own, and neither has an inner one that is missing."""
+    if is_nested and not path.is_dir():
+        return StoredData.of(str(path), [])
     if path.is_dir() and not datasets.data_files_in(path) and not layout.data_sets_in(path):
         others = layout.visible(path)
         if is_nested or any(other.is_dir() for other in others):
@@ -115,42 +163,42 @@ def _open(path: Path, is_nested: bool = False) -> StoredData:
     return open_data(path)
 
 
-def _samples(paths: tuple[Path, Path], data: tuple[StoredData, StoredData]) -> Iterator[Batch]:
-    if lone := sorted(set(data[0].names) ^ set(data[1].names), key=natural_order):
-        raise UsageError(f"only one of {paths[0]} and {paths[1]} has the sample {listing(lone, 3)}")
-    for at, name in enumerate(data[0].names):
-        sides = pair(data[0].read(at), data[1].read(at), (str(paths[0] / name), str(paths[1] / name)))
-        yield Batch([_trial(name, *sides)], at, len(data[0]))
+class _Gathering:
+    """The values of two files or folders, by trial."""
+
+    def __init__(self) -> None:
+        self.trials: dict[int, tuple[Values, Values]] = defaultdict(lambda: ({}, {}))
+        self.unread: list[Path] = []
+        self._seen: set[tuple[Path, Path]] = set()
+
+    def add(self, paths: tuple[Path, Path], data: tuple[StoredData, StoredData], prefix: str = "") -> None:
+        """Their own values, and then those of the reference's inner folders, which the test side must have too."""
+        self._seen.add((paths[0].resolve(), paths[1].resolve()))
+        self._add_own(paths, data, prefix)
+        left = [{path.relative_to(root) for path in side.unread} for root, side in zip(paths, data, strict=True)]
+        inner = {name for name in left[0] if _is_to_compare(paths[0] / name, paths[1] / name)}
+        self.unread += [root / name for root, names in zip(paths, left, strict=True) for name in sorted(names - inner)]
+        for name in sorted(inner):
+            ours, theirs = paths[0] / name, paths[1] / name
+            if (ours.resolve(), theirs.resolve()) not in self._seen:
+                self.add((ours, theirs), (_open(ours, True), _open(theirs, True)), f"{prefix}{name}/")
+
+    def _add_own(self, paths: tuple[Path, Path], data: tuple[StoredData, StoredData], prefix: str) -> None:
+        sets = [[own.read(at) for at in range(len(own))] for own in data]
+        is_lone = [suffix_of(path) in (".npy", ".pb") and path.is_file() and not prefix for path in paths]
+        if all(is_lone) or any(suffix_of(path) == ".npy" for path in paths):
+            # A lone file's name is not a tensor's name.
+            for path, side in itertools.compress(zip(paths, sets, strict=True), is_lone):
+                entry = side[0][0]
+                side[0] = [Entry("" if entry.name == path.stem else entry.name, entry.value)]
+        for trial, entries in enumerate(itertools.zip_longest(sets[0], sets[1], fillvalue=list[Entry]())):
+            paired = pair(*entries, (str(paths[0]), str(paths[1])))
+            for gathered, values in zip(self.trials[trial], paired, strict=True):
+                gathered.update((prefix + name, value) for name, value in values.items())
 
 
-def _gather(
-    paths: tuple[Path, Path],
-    data: tuple[StoredData, StoredData],
-    prefix: str,
-    trials: dict[int, tuple[Values, Values]],
-    unread: list[Path],
-) -> None:
-    """Pair the values of two files or folders, and then those of the folders that both hold."""
-    sets = [[own.read(at) for at in range(len(own))] for own in data]
-    is_lone = [suffix_of(path) in (".npy", ".pb") and path.is_file() for path in paths]
-    if all(is_lone) or any(suffix_of(path) == ".npy" for path in paths):
-        # A lone file's name is not a tensor's name.
-        for path, side in itertools.compress(zip(paths, sets, strict=True), is_lone):
-            entry = side[0][0]
-            side[0] = [Entry("" if entry.name == path.stem else entry.name, entry.value)]
-    for trial, entries in enumerate(itertools.zip_longest(sets[0], sets[1], fillvalue=list[Entry]())):
-        for gathered, values in zip(trials[trial], pair(*entries, (str(paths[0]), str(paths[1]))), strict=True):
-            gathered.update((prefix + name, value) for name, value in values.items())
-    left = [{path.relative_to(root) for path in side.unread} for root, side in zip(paths, data, strict=True)]
-    shared = {name for name in left[0] & left[1] if all((root / name).is_dir() for root in paths)}
-    for root, names in zip(paths, left, strict=True):
-        unread += [root / name for name in sorted(names - shared) if suffix_of(name) not in layout.MODEL_SUFFIXES]
-    for name in sorted(shared):
-        inner = paths[0] / name, paths[1] / name
-        _gather(inner, (_open(inner[0], True), _open(inner[1], True)), f"{prefix}{name}/", trials, unread)
-
-
-def _holds_only_inputs(path: Path) -> bool:
-    folders = (layout.data_sets_in(path) or [path]) if path.is_dir() else []
-    files = [file for folder in folders if folder.is_dir() for file in datasets.data_files_in(folder)]
-    return bool(files) and all(re.fullmatch("input_[0-9]+", file.stem.lower()) for file in files)
+def _is_to_compare(ours: Path, theirs: Path) -> bool:
+    """Whether it is a folder that both sides have, or one with outputs of the reference."""
+    if not ours.is_dir() or layout.is_link_up(ours):
+        return False
+    return theirs.is_dir() or any(_is_readable(file) and not _is_input(file) for file in layout.files_below(ours))

@@ -6,16 +6,15 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+from checkmodel.inputs.sample_search import Content, SampleSearch
 from checkmodel.system.files import suffix_of
 from checkmodel.tensors import datasets, layout, saved
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.saved import Manifest
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Signature
-
-Content = Literal["input", "output"]  # what a value is taken for, if nothing says which it is
 
 
 @dataclass(frozen=True)
@@ -29,6 +28,7 @@ class StoredData:
     manifest: Manifest | None = None
     edited: Sequence[str] = ()  # the files that are not as the manifest has them
     unread: Sequence[Path] = ()  # the other files and folders beside those that are read
+    hidden: Sequence[Path] = ()  # and those whose names start with a dot
 
     def __len__(self) -> int:
         return max(1, len(self.names))
@@ -53,20 +53,32 @@ def open_data(place: Any, signature: Signature | None = None, content: Content =
         names = names if any(names) else [f"trial {at}" for at in range(len(trials))]
         files = [place / name for name in (layout.MANIFEST, *(file.name for file in manifest.files))]
         return StoredData(str(place), trials.__getitem__, names, True, manifest, edited, _beside(files, [place]))
-    if not (samples := _samples_in(place, signature, content)):
-        files = datasets.data_files_in(place)
-        return replace(
-            StoredData.of(str(place), datasets.read_folder(place, signature)), unread=_beside(files, [place])
-        )
-    folders = [path for path in samples if path.is_dir()]
-    files = [file for folder in folders for file in datasets.data_files_in(folder)]
+    samples = SampleSearch(signature, content).samples_below(place) if signature else layout.data_sets_in(place)
+    samples.sort(key=lambda path: natural_order(str(path)))
+    files = [
+        file for path in samples or [place] for file in (datasets.data_files_in(path) if path.is_dir() else [path])
+    ]
+    folders = sorted({place / above for file in files for above in file.relative_to(place).parents} | {place})
+    unread, hidden = (
+        _beside([*samples, *files, *folders], folders),
+        [path for own in folders for path in own.glob(".*")],
+    )
+    if not samples:
+        return replace(StoredData.of(str(place), datasets.read_folder(place, signature)), unread=unread, hidden=hidden)
     return StoredData(
         str(place),
         lambda at: _entries(samples[at], signature, content),
-        [path.name for path in samples],
-        is_numbered=all(map(layout.is_data_set, samples)),
-        unread=_beside([*samples, *files], [place, *folders]),
+        _sample_names([path.relative_to(place) for path in samples]),
+        is_numbered=all(layout.is_data_set(path) and path.parent == place for path in samples),
+        unread=unread,
+        hidden=hidden,
     )
+
+
+def _sample_names(samples: list[Path]) -> list[str]:
+    """Where each has a folder to itself, that is its name."""
+    folders = [path.parts[0] for path in samples if path.parts]
+    return folders if len(set(folders)) == len(samples) else list(map(str, samples))
 
 
 def _in_memory(place: Any, signature: Signature, content: Content) -> StoredData:
@@ -92,48 +104,6 @@ def _entries(path: Path, signature: Signature | None, content: Content) -> list[
     entries = datasets.read_file(path, signature)
     is_the_input = content == "input" and signature and len(signature.inputs) == 1 and suffix_of(path) != ".npz"
     return [Entry("", entries[0].value, position=0)] if is_the_input else entries
-
-
-def _samples_in(folder: Path, signature: Signature | None, content: Content) -> list[Path]:
-    """None if its files are the parts of one. Without a model, only names can tell, so fewer layouts are known."""
-    sets, files = layout.data_sets_in(folder), datasets.data_files_in(folder)
-    archives = [path for path in files if suffix_of(path) == ".npz" and path not in sets]
-    arrays = [path for path in files if suffix_of(path) == ".npy"]
-    if sets:
-        samples = [*sets, *(path for path in archives if len(sets) > 1 and _holds_an_input(path, signature))]
-    elif not files:
-        samples = [path for path in layout.visible(folder) if signature and layout.looks_like_data(path)]
-        samples = [path for path in samples if path.is_dir()]
-    elif archives:
-        samples = archives if _repeat_a_value(archives, signature) else []
-    else:
-        samples = arrays if content == "input" and _are_samples_of_one_input(arrays, signature) else []
-    return sorted(samples, key=lambda path: natural_order(path.name))
-
-
-def _holds_an_input(archive: Path, signature: Signature | None) -> bool:
-    if signature is None:
-        return False
-    names = {"", *(port.name for port in signature.inputs)}
-    return any(entry.name in names for entry in datasets.read_file(archive, signature))
-
-
-def _repeat_a_value(archives: list[Path], signature: Signature | None) -> bool:
-    """Unlike inputs.npz beside outputs.npz."""
-    seen: set[tuple[str, str, int | None]] = set()
-    for archive in archives if len(archives) > 1 else ():
-        labels = {(entry.name, entry.role, entry.position) for entry in datasets.read_file(archive, signature)}
-        if seen & labels:
-            return True
-        seen |= labels
-    return False
-
-
-def _are_samples_of_one_input(arrays: list[Path], signature: Signature | None) -> bool:
-    if signature is None or len(signature.inputs) != 1 or len(arrays) < 2:
-        return False
-    names = {port.name for port in signature.inputs + signature.defaulted + signature.outputs}
-    return not any(path.stem in names or path.stem.lower().startswith("output_") for path in arrays)
 
 
 def _is_list_of_samples(place: Any, signature: Signature) -> bool:

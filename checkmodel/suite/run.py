@@ -23,7 +23,7 @@ from checkmodel.suite.reading import suite_file
 from checkmodel.suite.reading.expansion import expand
 from checkmodel.suite.reading.operator_cases import operator_folder
 from checkmodel.suite.results.folder import REPRODUCERS, unfinished
-from checkmodel.suite.results.known import Known
+from checkmodel.suite.results.known import Known, unjudged
 from checkmodel.suite.results.merge import concluded, nothing_checked
 from checkmodel.suite.results.spool import Spool
 from checkmodel.suite.tasks import Task
@@ -133,8 +133,7 @@ class SuiteRun:
 
     def _judged_anew(self, record: Record) -> Record:
         """By this command's known file, or by none. What it does not run, it does not record either."""
-        record = replace(record, label=replace(record.label, known=None))
-        return self._known.judged(record) if self._known and not self._known.updating else record
+        return self._known.judged(record) if self._known and not self._known.updating else unjudged(record)
 
     def _key(self, task: Task) -> tuple[str, str, str]:
         return self._suite.name, self._arch, task.label.name

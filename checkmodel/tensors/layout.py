@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -55,10 +56,40 @@ def models_in(folder: Path) -> list[Path]:
     return [path for path in found if path.name.lower() == "model.onnx"] or found
 
 
+def is_link_up(path: Path) -> bool:
+    """Whether it leads to a folder that it lies in."""
+    return path.is_symlink() and path.is_dir() and path.parent.resolve().is_relative_to(path.resolve())
+
+
+def inner_folders(folder: Path, seen: set[Path]) -> list[Path]:
+    """Those that a walk has not `seen` yet. Links are followed, but never in a circle."""
+    found = []
+    for path in sorted((path for path in visible(folder) if path.is_dir()), key=Path.is_symlink):
+        if not is_link_up(path) and (real := path.resolve()) not in seen:
+            seen.add(real)
+            found.append(path)
+    return sorted(found)
+
+
+def files_below(path: Path, seen: set[Path] | None = None) -> Iterator[Path]:
+    """At any depth. A file is all that lies below itself."""
+    if not path.is_dir():
+        yield path
+    elif not is_link_up(path):
+        seen = {path.resolve()} if seen is None else seen
+        yield from (inner for inner in visible(path) if not inner.is_dir())
+        for folder in inner_folders(path, seen):
+            yield from files_below(folder, seen)
+
+
+def role_by_name(file: Path) -> str | None:
+    """Whether it is named like an input or an output, whatever its format."""
+    found = re.match(r"(input|output)_?[0-9]", file.name.lower())
+    return found[1] if found else None
+
+
 def looks_like_data(path: Path) -> bool:
-    if path.is_dir():
-        return any(looks_like_data(inner) for inner in visible(path) if not inner.is_dir())
-    return suffix_of(path) in DATA_SUFFIXES or bool(re.match(r"(in|out)put_?[0-9]", path.name, re.IGNORECASE))
+    return any(suffix_of(file) in DATA_SUFFIXES or role_by_name(file) for file in files_below(path))
 
 
 def tolerance_files(data: Path) -> list[Path]:

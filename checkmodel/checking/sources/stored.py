@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,14 +11,17 @@ from typing import NamedTuple
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.trials import Trial
 from checkmodel.inputs import given
-from checkmodel.inputs.stored_data import Content, StoredData, open_data
+from checkmodel.inputs.sample_search import Content, SampleSearch, is_a_case_of_its_own
+from checkmodel.inputs.stored_data import StoredData, open_data
 from checkmodel.tensors import datasets, layout
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, PerOutput
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import InputSet, Notice, SideSummary
+from checkmodel.values.results import Doubt, InputSet, Notice, SideSummary
 from checkmodel.values.terms import Role
 from checkmodel.values.text import listing
+
+_NO_USERS = ("._", ".checkmodel")  # what macOS puts beside each file, and our own unfinished ones
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,32 @@ class StoredTrials:
 
     @property
     def warnings(self) -> list[Notice]:
-        """A reference that checkmodel saved in the same folder is no part of the user's data."""
-        unread = (path for path in self.data.unread if layout.looks_like_data(path))
-        paths = [str(path) for path in unread if not (path / layout.MANIFEST).exists()]
-        return [Notice("unread-files", f"data that was not read: {listing(paths)}")] if paths else []
+        """Only what the model could have run on, or should have given, keeps the check from passing."""
+        search = SampleSearch(self.plan.signature, self.content)
+        lost, others = [], []
+        for path in self.data.unread:
+            files, is_dead_link = _data_below(path), not path.exists()
+            if search.holds_any(files) or (is_dead_link and self.data.names and not path.suffix):
+                lost.append(path)
+            elif files:
+                others.append(path)
+        for path in self.data.hidden:
+            if not path.name.startswith(_NO_USERS) and search.holds_any(
+                layout.visible(path) if path.is_dir() else [path]
+            ):
+                others.append(path)
+        found = ((Doubt, lost), (Notice, others))
+        return [
+            kind("unread-files", f"data that was not read: {listing(map(str, paths))}")
+            for kind, paths in found
+            if paths
+        ]
+
+
+def _data_below(path: Path) -> list[Path]:
+    files = filter(layout.looks_like_data, layout.files_below(path))
+    is_foreign = functools.cache(lambda folder: folder.is_relative_to(path) and is_a_case_of_its_own(folder))
+    return [file for file in files if not any(map(is_foreign, file.parents))]
 
 
 class StoredReference(NamedTuple):

@@ -28,7 +28,8 @@ def change_of(record: Record, before: Ending | None) -> Change | None:
     if now.outcome == "pass":
         return None if before.outcome == "pass" else change("mended", f"it was {before}")
     # A finding's name is its signature, and another model may show the same bug in another way.
-    if (before.unsteady or record.sighting) and now.outcome not in ("error", "skipped"):
+    may_vary = before.unsteady or (record.sighting and not has_turned_silent(before, now))
+    if may_vary and now.outcome not in ("error", "skipped"):
         return None
     if before.outcome == "pass" or now.outcome == "skipped":
         return newly
@@ -36,6 +37,11 @@ def change_of(record: Record, before: Ending | None) -> Change | None:
         return change("fails-differently", f"it was {before}, and is now {now}")
     growth = comparable_with(before, record.result).growth_since(before, GROWTH)
     return change("error-grew", growth) if growth else None
+
+
+def has_turned_silent(before: Ending, now: Ending) -> bool:
+    """Whether what failed to run now gives a wrong answer, which nobody would notice."""
+    return now.outcome == "mismatch" != before.outcome and not before.unsteady
 
 
 def against_baseline(before: Sequence[Record], after: Sequence[Record], runs: Sequence[Run]) -> Iterator[Change]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from checkmodel.suite.results.changes import GROWTH, change_of
+from checkmodel.suite.results.changes import GROWTH, change_of, has_turned_silent
 from checkmodel.system.files import locked, write_text
 from checkmodel.values.endings import Ending, Extent, ending_of
 from checkmodel.values.errors import UsageError
@@ -22,6 +22,7 @@ from checkmodel.values.text import suggestion
 _FORMAT = 1
 _OUTCOMES = (*EXIT_CODES, "unsupported", "skipped")
 _UNBOUNDED = "unbounded"  # JSON has no infinity
+_MENDED = "the file of --known has it as failing, until --update-known records that it was mended"
 
 Sections = dict[tuple[str, str], dict[str, Ending]]  # by suite and the host's architecture, then by case
 
@@ -43,11 +44,20 @@ class Known:
 
     def judged(self, record: Record) -> Record:
         """With the label that says whether the file has foreseen it. What is being recorded counts as foreseen."""
-        before = self.ending(record.key)
+        record, before = unjudged(record), self.ending(record.key)
         change = change_of(record, before)
-        is_news = change is not None and change.kind != "mended"
-        known = True if self.updating else None if before is None and not is_news else not is_news
-        return dataclasses.replace(record, label=dataclasses.replace(record.label, known=known))
+        if ending_of(record.result).outcome == "error":  # it never ran, so there is nothing to know
+            return _labelled(record, known=False)
+        if self.updating:
+            return _labelled(record, known=True)
+        if change is None:
+            return _labelled(record, known=None if before is None else True)
+        if change.kind != "mended":
+            return _labelled(record, known=False)
+        if record.sighting or (before and before.unsteady):
+            return _labelled(record, known=True)
+        # Were this green, the case could break again unseen.
+        return _labelled(record, known=False, outcome="unexpected-pass", reason=record.label.reason or _MENDED)
 
     def may_be_chance(self, record: Record) -> bool:
         """Whether it is a known failure that has changed, as one that reads uninitialised memory does by itself."""
@@ -94,10 +104,22 @@ class Known:
                 cases, now = sections.setdefault(record.key[:2], {}), ending_of(record.result)
                 before = cases.get(record.label.name)
                 if record.sighting:
-                    cases.setdefault(record.label.name, Ending(now.outcome))
+                    if before is None or has_turned_silent(before, now):
+                        cases[record.label.name] = Ending(now.outcome)
                 elif before is None or not (before.unsteady or _only_wavers(now, before)):
                     cases[record.label.name] = now
             write_text(self.path, _text(sections))
+
+
+def unjudged(record: Record) -> Record:
+    """As it would be without a known file."""
+    if record.label.reason == _MENDED:
+        return _labelled(record, known=None, outcome="passed", reason=None)
+    return _labelled(record, known=None)
+
+
+def _labelled(record: Record, **changes: Any) -> Record:
+    return dataclasses.replace(record, label=dataclasses.replace(record.label, **changes))
 
 
 def _only_wavers(now: Ending, before: Ending) -> bool:

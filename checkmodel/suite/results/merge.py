@@ -25,9 +25,10 @@ def nothing_checked(run: Run, records: Iterable[Record]) -> list[str]:
         return _fruitless(run.suite, run.hunt, has_findings=any(own))
     is_known, reached = False, False
     for record in own:
-        is_known |= bool(record.label.known)
+        is_judged = record.label.known is not None
+        is_known |= is_judged
         # Were the compiler missing, a known file would otherwise record that, and be green ever after.
-        reached |= record.was_checked and not (record.label.known and _never_ran(record))
+        reached |= record.was_checked and not (is_judged and _never_ran(record))
     if run.not_run or reached:
         return []
     cause = "is skipped, is unsupported or cannot start" if is_known else "is skipped or unsupported"
@@ -75,8 +76,9 @@ def concluded(summary: Summary, known: Known | None, every_section: bool = False
 
 
 def _unmade_checks(records: Iterable[Record]) -> list[str]:
-    names = [record.label.name for record in records if record.expected and record.result.status == "error"]
-    return [f"known to end with an error, as for a bad flag, and so never checked: {listing(names)}"] if names else []
+    names = [record.label.name for record in records if not record.expected and record.result.status == "error"]
+    note = "an error, as for a bad flag, cannot be a known failure, so mend or skip what was never checked"
+    return [f"{note}: {listing(names)}"] if names else []
 
 
 def _with_gone(run: Run, known: Known, records: Sequence[Record]) -> Run:

@@ -58,7 +58,7 @@ def report(work: Work, repeats: int) -> bool:
     times = [(ours / work.items, peer) for (ours, _), (peer, _) in (both(False) for _ in range(repeats))]
     ratio = statistics.median(ours / peer for ours, peer in times)
     ours, peer = (statistics.median(side) for side in zip(*times, strict=True))
-    met = ratio <= work.target and our_peak <= work.most_bytes
+    met = ratio <= work.target and our_peak <= min(work.most_bytes, work.most_memory * max(peer_peak, 1))
     memory = f"{our_peak / 1e6:,.0f} MB, {our_peak / max(peer_peak, 1):.2f}"
     cells = [
         work.title,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import subprocess
-from collections import Counter
 from pathlib import Path
 
 from get_models import get
@@ -12,6 +11,7 @@ from mutants import MUTANTS, plant
 from workloads import CHECK, polygraphy
 
 _TOOLS = ("Polygraphy", "checkmodel", "checkmodel `--thorough`")
+_LEAST_BY_DEFAULT = 14
 
 
 def _run(*command: object) -> subprocess.CompletedProcess[str]:
@@ -29,9 +29,7 @@ def _by_polygraphy(model: Path, other: Path) -> str:
 
 def _by_checkmodel(model: Path, other: Path, *options: str) -> str:
     result = json.loads(_run(*CHECK, model, "--test-model", other, "--no-save-ref", "--json", "-", *options).stdout)
-    if result["status"] != "pass":
-        return "fails" if result["status"] == "mismatch" else "error"
-    return "warns" if any(warning["code"] == "beyond-rounding" for warning in result["warnings"]) else "passes"
+    return {"pass": "passes", "mismatch": "fails"}.get(result["status"], "error")
 
 
 def _row(title: str, model: Path, other: Path) -> list[str]:
@@ -41,7 +39,7 @@ def _row(title: str, model: Path, other: Path) -> list[str]:
 
 
 def report(models: Path) -> bool:
-    """Whether --thorough fails every fault, and passes the sound models."""
+    """Whether the default check fails enough of the faults and --thorough all, and both pass the sound models."""
     polygraphy(models)  # which says so if it is missing
     print("\n| " + " | ".join(["Fault", *_TOOLS]) + " |\n" + "|---" * 4 + "|")
     originals = {mutant.model: get(mutant.model, models) for mutant in MUTANTS}
@@ -54,7 +52,7 @@ def report(models: Path) -> bool:
         )
         for mutant in MUTANTS
     ]
-    counts = [Counter(verdicts) for verdicts in zip(*faulty, strict=True)]
-    totals = [f"{found['fails']}" + (f", and warns of {found['warns']}" if found["warns"] else "") for found in counts]
-    print("| " + " | ".join([f"Caught, of {len(MUTANTS)}", *totals]) + " |")
-    return counts[-1]["fails"] == len(MUTANTS) and all(verdicts[-1] == "passes" for verdicts in sound)
+    counts = [verdicts.count("fails") for verdicts in zip(*faulty, strict=True)]
+    print("| " + " | ".join([f"Caught, of {len(MUTANTS)}", *map(str, counts)]) + " |")
+    is_calm = all(verdicts[1:] == ["passes", "passes"] for verdicts in sound)
+    return is_calm and counts[1] >= _LEAST_BY_DEFAULT and counts[2] == len(MUTANTS)

@@ -19,6 +19,7 @@ from onnx import helper, numpy_helper
 
 Commands = list[list[object]]
 CHECK = ["checkmodel", "--backend", "ort", "-m"]
+ONE_SET = ["--trials", 1]
 TOKENS = ["--input-shapes", *(f"{name}:[1,16]" for name in ("input_ids", "attention_mask", "token_type_ids"))]
 SAVED_INPUTS = (["--save-inputs", "i.json"], ["--load-inputs", "i.json"])
 
@@ -43,6 +44,7 @@ class Work:
     exit_code: int = 0
     peer_exit_code: int = 0
     most_bytes: float = math.inf
+    most_memory: float = math.inf  # times the peer's
     prepare: Callable[[], object] = forget
 
 
@@ -103,16 +105,19 @@ def small_suite(size: int) -> Commands:
 def checks(models: Path) -> Iterator[Work]:
     for name, title in (("resnet18", "ResNet-18"), ("resnet50", "ResNet-50"), ("minilm", "MiniLM")):
         model = get(name, models)
-        yield Work(f"{title}, uncached", "Polygraphy", [[*CHECK, model]], polygraphy(model), 0.6)
+        yield Work(f"{title}, uncached", "Polygraphy's one set", [[*CHECK, model]], polygraphy(model), 1, most_memory=2)
+        yield Work(
+            "The same, `--trials 1`", "Polygraphy's one set", [[*CHECK, model, *ONE_SET]], polygraphy(model), 0.6
+        )
     wide = chain("wide.onnx", ["Tanh"], [5000, 1000])
-    yield Work("5 million outputs", "Polygraphy", [[*CHECK, wide]], polygraphy(wide), 0.4)
+    yield Work("5 million outputs, `--trials 1`", "Polygraphy", [[*CHECK, wide, *ONE_SET]], polygraphy(wide), 0.4)
 
 
 def thorough(models: Path) -> Iterator[Work]:
-    for name, title in (("resnet18", "ResNet-18"), ("minilm", "MiniLM")):
+    for name, title in (("resnet18", "ResNet-18"), ("resnet50", "ResNet-50"), ("minilm", "MiniLM")):
         model = get(name, models)
         ours = [[*CHECK, model, "--thorough"]]
-        yield Work(f"{title}, `--thorough`", "Polygraphy's plain check", ours, polygraphy(model), 8)
+        yield Work(f"{title}, `--thorough`", "Polygraphy's one set", ours, polygraphy(model), 3)
 
 
 def samples(folder: str, number: int, name: str, shape: Sequence[int]) -> str:
@@ -138,15 +143,16 @@ def data_set(models: Path) -> Iterator[Work]:
 
 def suite(_: Path) -> Iterator[Work]:
     ours = small_suite(200)
-    yield Work("A model in a suite of 200", "Polygraphy", ours, polygraphy(Path("suite200/m0.onnx")), 0.01, items=200)
+    yield Work("A model in a suite of 200", "Polygraphy", ours, polygraphy(Path("suite200/m0.onnx")), 0.03, items=200)
 
 
 def session(_: Path) -> Iterator[Work]:
     """Each check has a seed of its own, so that neither way finds its outputs in the cache."""
     model = Path(__file__).resolve().parent.parent / "examples/resnet.onnx"
     start = "import sys, checkmodel\nmodel = sys.argv[1]\n"
-    ours = "with checkmodel.Session(model, backend='ort') as s: assert all(s.check(seed=n).passed for n in range(500))"
-    peer = "assert all(checkmodel.check(model, backend='ort', seed=1000 + n).passed for n in range(20))"
+    ours = "with checkmodel.Session(model, backend='ort', trials=1) as s:\n"
+    ours += "    assert all(s.check(seed=n).passed for n in range(500))"
+    peer = "assert all(checkmodel.check(model, backend='ort', seed=1000 + n, trials=1).passed for n in range(20))"
     commands = ([[sys.executable, "-c", start + code, model]] for code in (ours, peer))
     yield Work("20 checks of the example in a `Session`", "`check`", *commands, 0.1, items=25)
 
@@ -192,7 +198,7 @@ def diagnosis(models: Path) -> Iterator[Work]:
     sound = chain("sound.onnx", ["MatMul", "Add", "Tanh"] * 5, [8, 8])
     yield Work(
         "Diagnosing an optimiser bug",
-        "Polygraphy's plain check",
+        "Polygraphy's one set",
         [[*CHECK, bug, "--diagnose"]],
         polygraphy(sound),
         4,
@@ -205,11 +211,11 @@ def diagnosis(models: Path) -> Iterator[Work]:
     for (name, title), faults in plants.items():
         model = get(name, models)
         ours = [[*CHECK, model, "--test-model", planted(model, faults), "--diagnose"]]
-        yield Work(f"Diagnosing {title}", "Polygraphy's plain check", ours, polygraphy(model), 12, exit_code=1)
+        yield Work(f"Diagnosing {title}", "Polygraphy's one set", ours, polygraphy(model), 12, exit_code=1)
     model = get("resnet18", models)
     ours = [[*CHECK, model, "-a", "--maccel=NNPA", "--rtol", 1e-3, "--atol", 0.05, "--diagnose"]]
     title = "Finding ResNet-18's nodes to keep off the simulated NNPA"
-    yield Work(title, "Polygraphy's plain check", ours, polygraphy(model), 12, exit_code=1)
+    yield Work(title, "Polygraphy's one set", ours, polygraphy(model), 12, exit_code=1)
 
 
 def onnx_mlir_diagnosis(models: Path) -> Iterator[Work]:
@@ -235,7 +241,7 @@ def onnx_mlir(models: Path) -> Iterator[Work]:
     ours = ["checkmodel", "--backend", "onnx-mlir", "-m", model]
     path = os.pathsep.join([str(python.parent), str(home / "bin"), os.environ["PATH"]])
     peer = [["env", f"PATH={path}", python, script, "-m", model, "--shape-info", "0:1x3x224x224", "-s", "peer-ref"]]
-    yield Work("ResNet-18 on onnx-mlir, cold", "CheckONNXModel.py", [ours], peer, 0.9)
+    yield Work("ResNet-18 on onnx-mlir, cold", "CheckONNXModel.py", [ours], peer, 2.5)
     # A flag that changes no code, with a new value each time, so that the test side must compile.
     changed, numbers = [*ours, "-t", ""], itertools.count(1)
 
@@ -243,7 +249,7 @@ def onnx_mlir(models: Path) -> Iterator[Work]:
         changed[-1] = f"-O3 --tag=run{next(numbers)}"
 
     yield Work("The same, new test flags", "CheckONNXModel.py", [changed], peer, 0.3, prepare=change)
-    yield Work("The same, repeated", "CheckONNXModel.py", [ours], peer, 0.1, prepare=lambda: None)
+    yield Work("The same, repeated", "CheckONNXModel.py", [ours], peer, 0.06, prepare=lambda: None)
 
 
 def emulation(models: Path) -> Iterator[Work]:
@@ -253,7 +259,7 @@ def emulation(models: Path) -> Iterator[Work]:
     model = get("resnet18", models)
     stored = ["checkmodel", "--backend", "onnx-mlir", "-m", model, "--skip-ref", "-t"]
     ours, native = [*stored, "-O0 --maccel=NNPA"], [*stored, "-O0"]
-    for command in ([*CHECK, model], ours, native):
+    for command in ([*CHECK, model, *ONE_SET], ours, native):
         subprocess.run(list(map(str, command)), check=True, capture_output=True)
     yield Work("ResNet-18 on the emulated NNPA", "its native `-O0` run", [ours], [native], 0.25, prepare=lambda: None)
 

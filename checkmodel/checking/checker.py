@@ -149,7 +149,8 @@ def reference_of(plan: Plan, stored: SideSummary | None) -> Side | None:
 def _heading(case: Case, warnings: Sequence[Notice] = ()) -> Result:
     test_model = None if case.test_model is None else label_of(case.test_model)
     form = None if case.form == "static" else case.form
-    return Result("error", label_of(case.model), test_model, form=form, timed=case.is_timed, warnings=list(warnings))
+    heading = Result("error", label_of(case.model), test_model, form=form, warnings=list(warnings))
+    return replace(heading, timed=case.is_timed, thorough=case.thorough)
 
 
 def check_case(case: Case, runner: Runner, scratch: Path, pictures: bool = False) -> Checked:

@@ -83,7 +83,6 @@ def sum_up(
         test=theirs,
         inputs=source.describe_inputs(),
         input_sets=source.input_sets,
-        thorough=source.is_thorough,
         not_reached=source.not_reached,
         outputs=figures.outputs,
         measures=figures.measures,

@@ -33,7 +33,7 @@ def tokens(places=40):
 
 
 def catches(sound, faulty, **more):
-    assert check(sound, test_model=faulty, **more).passed
+    assert check(sound, test_model=faulty, trials=1, **more).passed
     assert check(sound, test_model=sound, thorough=True, **more).passed
     return check(sound, test_model=faulty, thorough=True, **more).status == "mismatch"
 
@@ -41,7 +41,7 @@ def catches(sound, faulty, **more):
 def test_shapes_and_values_vary_and_the_first_set_is_the_plain_one():
     _, sets = drawn(parse(MEAN))
     batches, lengths = ({x.shape[axis] for x in sets} for axis in (0, 1))
-    assert {1, 2, 3, 5} <= batches and {1, 7, 17, 33, 517} <= lengths
+    assert {1, 2, 3, 5} <= batches and {1, 7, 33, 131, 517} <= lengths
     assert max(abs(x).max() for x in sets) > 30 and any(np.unique(x).size < x.size / 2 for x in sets)
     assert all(np.isfinite(x).all() for x in sets)
     check(parse(MEAN), save_ref="plain")
@@ -212,7 +212,8 @@ def test_a_test_model_with_a_frozen_interface():
     free, frozen = parse(MEAN), parse(MEAN.replace("batch", "1"))
     plain, thorough = check(free, test_model=frozen), check(free, test_model=frozen, thorough=True, diagnose=True)
     assert plain.passed and "interface-differs" in codes(plain)
-    assert (thorough.status, thorough.failure.trial, thorough.diagnosis.culprits) == ("test-failed", 1, [])
+    assert (thorough.status, thorough.diagnosis.culprits) == ("test-failed", [])
+    assert thorough.input_sets[thorough.failure.trial].name == "large"
     assert check(free, test_model=frozen, thorough=True, shape_info="batch:1").passed
     assert "interface-differs" not in codes(check(free, test_model=parse(MEAN.replace("batch", "N"))))
 
@@ -247,8 +248,8 @@ def test_in_a_suite():
     save(MEAN), save(BAKED, "baked.onnx")
     text = "defaults: {thorough: true, special-values: no}\ncases:\n"
     text += "- {model: model.onnx, test-model: baked.onnx, name: a}\n"
-    assert suite(text + "- {model: model.onnx, name: b, thorough: false, atol: auto}\n").code == 1
-    assert [(case["status"], len(case["input_sets"])) for case in cases().values()] == [("mismatch", 10), ("pass", 0)]
+    assert suite(text + "- {model: model.onnx, name: b, thorough: false, trials: 1}\n").code == 1
+    assert [(case["status"], len(case["input_sets"])) for case in cases().values()] == [("mismatch", 11), ("pass", 0)]
     assert call("report", "check-results/results.json", "--out", "again").code == 1
 
 

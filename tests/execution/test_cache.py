@@ -39,10 +39,10 @@ def test_the_test_side_always_runs_and_damaged_entries_are_rebuilt(standin):
     assert check("model.onnx", seed=1).passed and compiles(standin) == 4
 
 
-@pytest.mark.parametrize("damage", [(b'"messages": ["', b'"messages": ["AAAA'), (b"}", b"")])
+@pytest.mark.parametrize("damage", [(b'"message": "', b'"message": "AAAA'), (b"}", b"")])
 def test_a_damaged_entry_of_small_outputs_is_rebuilt(damage):
     assert check(save(ADD), backend="ort").passed
-    (entry,) = (path for path in Path("cache").glob("*/entries/*") if b"messages" in path.read_bytes())
+    (entry,) = (path for path in Path("cache").glob("*/entries/*") if b"rejections" in path.read_bytes())
     entry.write_bytes(entry.read_bytes().replace(*damage))
     results = [check("model.onnx", backend="ort") for _ in range(2)]
     assert [(result.passed, result.reference.cached) for result in results] == [(True, False), (True, True)]
@@ -63,9 +63,9 @@ def test_each_side_can_keep_its_builds_in_a_folder_of_its_own(standin):
 def test_the_cache_is_bounded_and_clears_only_its_own(monkeypatch):
     monkeypatch.setenv("CHECKMODEL_MAX_CACHE_BYTES", "300K")
     model = save("(float[20000] x) => (float[20000] y) { y = Abs(x) }")
-    assert all(check(model, seed=seed, backend="ort").passed for seed in range(6))
+    assert all(check(model, seed=seed, trials=1, backend="ort").passed for seed in range(6))
     assert 80_000 < sum(path.stat().st_size for path in Path("cache").rglob("*") if path.is_file()) <= 300 * 1024
-    assert check(model, seed=5, backend="ort").reference.cached
+    assert check(model, seed=5, trials=1, backend="ort").reference.cached
     Path("cache/notes.txt").write_text("mine")
     assert "of at most 300 KiB" in run("cache").out and run("cache", "--clear").code == 0
     assert [path.name for path in Path("cache").rglob("*") if path.is_file()] == ["notes.txt"]

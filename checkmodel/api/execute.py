@@ -47,7 +47,10 @@ def execute(
     with scratch_place() as scratch:
         saving = replace(case, save_ref=case.save_ref or save_in)
         pictures = pictures or bool(case.html or case.json)
-        checked = checker.check(saving, scratch, pictures) if checker else check_case(saving, runner, scratch, pictures)
+        if checker:
+            checked = checker.check(saving, scratch, pictures)
+        else:
+            checked = check_case(saving, runner, scratch, pictures, audits=not is_public)
         if inspect:
             inspect(checked)
         result = replace(checked.result, command=_command(case, checked.result))

@@ -34,6 +34,7 @@ class Choice(NamedTuple):
 ORACLE, EXACT_ORACLE = Choice("reference"), Choice("reference", ("--float64",))
 ORACLE_TITLE = "onnx.reference"
 ORACLE_WORKER = Program("checkmodel.backends.reference.loader", computes_with_numpy=True)
+LARGEST_FOR_THE_ORACLE = 2**19  # bytes of a model about which it is asked when the sides agree
 # Where neither side can supply a model's intermediate values, the first of these that agrees does.
 SECOND_OPINIONS = (Choice("ort", ("-O0",)), ORACLE)
 # Runs a changed copy of a model at once, to try inputs on it or to measure its rounding.
@@ -43,9 +44,19 @@ TIE_BREAKERS = (Choice("c", ("-O0",)), Choice("iree", ("-O0",)), Choice("onnx-ml
 
 
 def oracle_misreads(model: pb.ModelProto) -> bool:
-    from checkmodel.backends.reference.misreadings import misreads
+    return bool(misread_by_the_oracle(model))
 
-    return misreads(model)
+
+def misread_by_the_oracle(model: pb.ModelProto) -> list[pb.NodeProto]:
+    from checkmodel.backends.reference.misreadings import misread_nodes
+
+    return misread_nodes(model)
+
+
+def oracle_slowness(node: pb.NodeProto) -> int:
+    from checkmodel.backends.reference.slowness import slowness_of
+
+    return slowness_of(node)
 
 
 def names_for(case: Case) -> tuple[str, str]:
@@ -72,7 +83,13 @@ def likely_workers(case: Case) -> list[Program]:
     if case.golden is None and not case.skip_ref:
         sides.append((ref_name, case.ref_compiler))
     on_ort = ("ort",) if "ONNX_MLIR_HOME" in os.environ else ("ort", AUTO)
-    return [Program("checkmodel.backends.ort.loader") for name, compiler in sides if name in on_ort and not compiler]
+    workers = [Program("checkmodel.backends.ort.loader") for name, own in sides if name in on_ort and not own]
+    may_be_asked = case.golden is None and ORACLE.backend not in (ref_name, test_name) and _is_small_file(case.model)
+    return workers + [ORACLE_WORKER] * may_be_asked
+
+
+def _is_small_file(model: object) -> bool:
+    return isinstance(model, Path) and os.path.isfile(model) and model.stat().st_size <= LARGEST_FOR_THE_ORACLE  # noqa: PTH113
 
 
 class Auto(NamedTuple):

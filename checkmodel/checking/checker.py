@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from checkmodel.backends import choice
+from checkmodel.checking.audits.audit import Audit
+from checkmodel.checking.audits.overflow import Probes
 from checkmodel.checking.loop import Evidence, run_check
 from checkmodel.checking.plan.backends import SideFailed
 from checkmodel.checking.plan.chance import left_to_chance
@@ -53,9 +55,13 @@ class Checked(NamedTuple):
 class Checker:
     """A case's two builds, with which any number of checks can be made."""
 
-    def __init__(self, case: Case, runner: Runner, scratch: Path, stays_loaded: bool = False) -> None:
+    def __init__(
+        self, case: Case, runner: Runner, scratch: Path, stays_loaded: bool = False, audits: bool = True
+    ) -> None:
+        """Without `audits`, it is enough that the sides agree."""
         self._runner, self._scratch, self._stays_loaded = runner, scratch, stays_loaded
         self._sessions: dict[Role, BuildSession] = {}
+        self._audits, self._probes = audits, Probes(scratch, stays_loaded)
         self._simulation: Checker | None = None
         self._plan: Plan | SideFailed
         try:
@@ -73,6 +79,7 @@ class Checker:
     def close(self) -> None:
         for session in self._sessions.values():
             session.close()
+        self._probes.close()
         if self._simulation:
             self._simulation.close()
 
@@ -92,7 +99,9 @@ class Checker:
         case = replace(case, ref_backend=simulation.ref_backend, test_backend=simulation.test_backend)
         try:
             if self._simulation is None:
-                self._simulation = Checker(simulation, self._runner, self._scratch / "simulation", self._stays_loaded)
+                self._simulation = Checker(
+                    simulation, self._runner, self._scratch / "simulation", self._stays_loaded, self._audits
+                )
             notice = choice.simulating_unsupported(failure.message)
             simulated = self._simulation._check(case, scratch / "simulation", pictures, [notice])
         except UsageError:
@@ -120,8 +129,10 @@ class Checker:
             context = replace(context, save=functools.partial(save_reference, plan, source, yardstick))
         reference_side = reference_of(plan, stored and stored.side) or self._side(plan, "reference")
         test_side = self._side(plan, "test")
-        evidence = run_check(source, reference_side, test_side, yardstick, context)
-        return Checked(evidence.result, plan, evidence, source.no_diagnosis or test_side.no_diagnosis)
+        audit = Audit(plan, rules, stored and stored.side, self._probes, self._audits)
+        evidence = run_check(source, reference_side, test_side, yardstick, replace(context, see=audit.see))
+        result = audit.conclude(evidence.result)
+        return Checked(result, plan, evidence, source.no_diagnosis or test_side.no_diagnosis or audit.no_diagnosis)
 
     def _model_stamps(self) -> dict[Path, tuple[int, int]]:
         models = (self._plan.model, self._plan.test_model) if isinstance(self._plan, Plan) else ()
@@ -153,8 +164,9 @@ def _heading(case: Case, warnings: Sequence[Notice] = ()) -> Result:
     return replace(heading, timed=case.is_timed, thorough=case.thorough)
 
 
-def check_case(case: Case, runner: Runner, scratch: Path, pictures: bool = False) -> Checked:
-    with Checker(case, runner, scratch) as checker:
+def check_case(case: Case, runner: Runner, scratch: Path, pictures: bool = False, audits: bool = False) -> Checked:
+    """A user's check has `audits`. One that only repeats a failure needs none."""
+    with Checker(case, runner, scratch, audits=audits) as checker:
         return checker.check(case, scratch, pictures)
 
 

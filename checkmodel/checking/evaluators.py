@@ -8,7 +8,7 @@ from dataclasses import replace
 from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
 from checkmodel.checking.plan.setup import Setup
-from checkmodel.execution.requests import Outcome, Runs
+from checkmodel.execution.requests import Outcome, Request, Runs
 from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values
 
@@ -28,12 +28,16 @@ def evaluators(setup: Setup, only_quick: bool = False) -> Iterator[Backend]:
             yield backend
 
 
-def evaluate(setup: Setup, backend: Backend, model: Model, sets: list[Values]) -> Outcome:
-    """It goes on past a set that fails, and leaves nothing in the user's cache of builds."""
+def request_for(setup: Setup, backend: Backend, model: Model) -> Request:
+    """It leaves nothing in the user's cache of builds."""
     like = setup.request("test")
     caches = like.caches._replace(builds=setup.temporary_cache)
-    request = replace(like, side="reference", backend=backend, model=model, caches=caches)
-    return setup.runner.run(request, Runs(sets, keep_going=True))
+    return replace(like, side="reference", backend=backend, model=model, caches=caches)
+
+
+def evaluate(setup: Setup, backend: Backend, model: Model, sets: list[Values]) -> Outcome:
+    """It goes on past a set that fails."""
+    return setup.runner.run(request_for(setup, backend, model), Runs(sets, keep_going=True))
 
 
 def first_line(message: str) -> str:

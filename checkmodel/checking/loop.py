@@ -52,6 +52,7 @@ def run_check(
                     compared += (latest := yardstick.judge(part, test, totals))
                     if not is_over:
                         _announce(context, part.batch, latest, len(batch.trials))
+            context.see(ran)
     except KeyboardInterrupt as interrupt:
         if not compared or ran.batch.samples:
             raise

@@ -40,6 +40,7 @@ class Context:
     is_excerpt: bool = False  # a part of a data set fails wherever a sample does
     save: Callable[[Ran, SideSummary], Saved] = save_nothing  # the reference
     announce: Callable[[str], None] = no_news  # a failure that is certain while other sets still run
+    see: Callable[[Ran], None] = lambda ran: None  # each batch, once it has run
 
 
 NO_CONTEXT = Context()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from checkmodel.graph import native, operators, walk
 from checkmodel.graph.read.usage import Usage
@@ -16,29 +16,32 @@ from checkmodel.values.ports import Shape, static_sizes
 _PER_ELEMENT, _PER_PORT_ELEMENT, _PER_TREE = 2, 64, 32
 _ROUNDS = 16  # of a loop
 
+Slowness = Callable[[pb.NodeProto], int]  # how many times a node's work counts
 
-def work_of(usage: Usage, shapes: Mapping[str, Shape]) -> int:
+
+def work_of(usage: Usage, shapes: Mapping[str, Shape], slowness: Slowness = lambda node: 1) -> int:
     """Multiply-adds, and their like. Where inference finds no size, one is guessed from the operands."""
     pinned = usage.with_inputs(shapes)
     del pinned.graph.value_info[:]
     with contextlib.suppress(Exception):  # its errors share no base class
         pinned = native.infer_shapes(pinned)
-    counter = _Counter(usage, shapes)
+    counter = _Counter(usage, shapes, slowness)
     work = counter.of_graph(pinned.graph)
     ports = (*shapes, *(info.name for info in pinned.graph.output))
     return work + _PER_PORT_ELEMENT * sum(counter.elements.get(name, 1) for name in ports)
 
 
 class _Counter:
-    def __init__(self, usage: Usage, shapes: Mapping[str, Shape]) -> None:
-        self._usage, self._shapes = usage, dict(shapes)
+    def __init__(self, usage: Usage, shapes: Mapping[str, Shape], slowness: Slowness) -> None:
+        self._usage, self._shapes, self._slowness = usage, dict(shapes), slowness
         self.elements = {name: math.prod(shape) for name, shape in shapes.items()}  # of the values that are computed
 
     def of_graph(self, graph: pb.GraphProto) -> int:
         for info in (*graph.value_info, *graph.output):
             if (shape := static_sizes(dims_of(info.type))) is not None:
                 self._shapes[info.name] = tuple(shape)
-        return sum(self._of_node(node) for node in graph.node if node.output and node.op_type != "Constant")
+        nodes = (node for node in graph.node if node.output and node.op_type != "Constant")
+        return sum(self._slowness(node) * self._of_node(node) for node in nodes)
 
     def _of_node(self, node: pb.NodeProto) -> int:
         facts, result = walk.facts(node), node.output[0]

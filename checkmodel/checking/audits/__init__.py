@@ -1,0 +1,1 @@
+"""Second looks at a check whose sides agree, for faults that agreement cannot show."""

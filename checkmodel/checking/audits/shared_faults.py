@@ -1,0 +1,173 @@
+"""A fault that both sides share, by the word of an evaluator that shares no code with them."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from checkmodel.backends import choice, registry
+from checkmodel.backends.api import Backend
+from checkmodel.checking.audits.hearsay import may_testify
+from checkmodel.checking.evaluators import evaluate
+from checkmodel.checking.loop import replay, run_check
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.sides.stored import ReplayedSide
+from checkmodel.checking.sources.source import GivenSource
+from checkmodel.checking.trials import Ran, Trial
+from checkmodel.checking.yardstick.yardstick import Yardstick
+from checkmodel.execution.builds import tensor_shapes
+from checkmodel.execution.requests import Outcome
+from checkmodel.graph import walk
+from checkmodel.graph.model import Model
+from checkmodel.graph.read.usage import Usage
+from checkmodel.graph.read.value_types import Types
+from checkmodel.graph.read.work import work_of
+from checkmodel.graph.rewrite.inline import flattened
+from checkmodel.graph.signature import pin_inputs
+from checkmodel.graph.writing import write_copy
+from checkmodel.system.cleanup import scratch_folder
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Values, describe, values_digest
+from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.usual import Usual, usual_rules
+from checkmodel.values.results import Failure, OutputResult, Result, SideSummary
+from checkmodel.values.text import listing
+
+NO_DIAGNOSIS = (
+    f"the sides agree, so no flag is at fault. With --ref-backend {choice.ORACLE.backend} and no -r, "
+    "a diagnosis finds the node"
+)
+_MOST_NODES, _MOST_SETS = 300, 16
+_WORK_FOR_ONE_SET, _WORK_FOR_ALL = 10**9, 10**8
+_SECONDS = 20  # a count cannot tell how often a loop goes round
+
+
+class Dissent(NamedTuple):
+    headline: str
+    failure: Failure
+
+
+class _Question(NamedTuple):
+    place: int  # among the check's trials
+    trial: Trial
+    answer: Outcome  # the reference's, to this trial alone
+    is_sample: bool
+
+
+def oracle_for(plan: Plan, stored: SideSummary | None) -> Backend | None:
+    """None if it is not to be asked. A saved reference counts as the side that made it."""
+    makers = {backend.name for backend in plan.backends.by_role().values()} | ({stored.backend} if stored else set())
+    if plan.case.golden is not None or makers & {"golden", choice.ORACLE.backend} or not _is_small(plan.model):
+        return None
+    return registry.create_if_usable(*choice.ORACLE, None, plan.model)
+
+
+class ThirdOpinion:
+    """It is asked about the reference model, on the first sets that it can afford."""
+
+    def __init__(self, plan: Plan, rules: Rules, oracle: Backend | None) -> None:
+        self._plan, self._rules, self._oracle = replace(plan, runner=plan.runner.quiet()), rules, oracle
+        self._questions: list[_Question] = []
+        if self._oracle:
+            plan.runner.processes.warm_up(choice.ORACLE_WORKER)
+
+    def consider(self, ran: Ran) -> None:
+        batch, room = ran.batch, _MOST_SETS - len(self._questions) if self._oracle else 0
+        for at, trial in enumerate(batch.trials[:room]):
+            answer = Outcome([ran.reference.outputs[at]], accelerator=ran.reference.accelerator)
+            self._questions.append(_Question(batch.start + at, trial, answer, bool(batch.samples)))
+
+    def dissent(self) -> Dissent | None:
+        if not (self._oracle and (questions := self._affordable())):
+            return None
+        runner = self._plan.runner
+        unlimited, runner.deadline = runner.deadline, min(runner.deadline, time.monotonic() + _SECONDS)
+        said = evaluate(self._plan, self._oracle, self._plan.model, [question.trial.inputs for question in questions])
+        runner.deadline = unlimited
+        for question, outputs in zip(questions, said.outputs, strict=False):
+            if outputs and (disputed := self._disputed(self._oracle, question, outputs)):
+                return _dissent(question, disputed, outputs)
+        return None
+
+    def _affordable(self) -> list[_Question]:
+        chosen: list[_Question] = []
+        usage, spent, works = Usage(self._plan.model, {}), 0, {}
+        for question in self._questions:
+            shapes = tensor_shapes(question.trial.inputs)
+            if (key := repr(shapes)) not in works:
+                works[key] = work_of(usage, shapes, choice.oracle_slowness)
+            if spent + works[key] <= (_WORK_FOR_ALL if chosen else _WORK_FOR_ONE_SET):
+                chosen.append(question)
+                spent += works[key]
+        return chosen
+
+    def _typed(self, inputs: Values) -> tuple[pb.ModelProto, Types]:
+        flat = flattened(self._plan.model.proto)
+        walk.sort_nodes(flat.graph)
+        pin_inputs(flat.graph, tensor_shapes(inputs))
+        return flat, Types(flat)
+
+    def _disputed(self, oracle: Backend, question: _Question, said: Values) -> list[OutputResult]:
+        """It takes a difference beyond the usual, beyond what the user allows, and beyond measured rounding."""
+        given, rules = question.answer.outputs[0], self._rules
+        if values_digest([said]) == values_digest([given]):
+            return []
+        usual = usual_rules({name: Usual.of(value) for name, value in said.items()}, rules.orders)
+        suspects = _wrong(replay(Outcome([said]), question.answer, usual), rules.judged(said).keys())
+        if suspects:
+            flat, types = self._typed(question.trial.inputs)
+            values = self._all_values(oracle, flat, question.trial.inputs)
+            suspects = may_testify(suspects, flat, types, values, given)
+        measured = replace(rules.by_rounding_alone(), required=())
+        for own in (rules, measured) if rules.has_tolerance or rules.required else (measured,):
+            if suspects:
+                sides = ReplayedSide("reference", Outcome([said])), ReplayedSide("test", question.answer)
+                result = run_check(GivenSource([question.trial]), *sides, Yardstick(own, self._plan)).result
+                suspects = _wrong(result, [output.name for output in suspects])
+        return suspects
+
+    def _all_values(self, oracle: Backend, flat: pb.ModelProto, inputs: Values) -> Values:
+        """Those of the main graph, as the oracle has them."""
+        exposed, model = walk.copy_of(flat), self._plan.model
+        del exposed.graph.output[:]
+        names = (name for node in flat.graph.node for name in node.output if name)
+        exposed.graph.output.extend(pb.ValueInfoProto(name=name) for name in names)
+        with scratch_folder() as folder:
+            outcome = evaluate(self._plan, oracle, write_copy(exposed, model, folder / "exposed.onnx"), [inputs])
+        constants = {name: model.read(tensor) for name, tensor in walk.constant_tensors(flat.graph).items()}
+        return constants | inputs | next(iter(outcome.outputs), {})
+
+
+def _is_small(model: Model) -> bool:
+    if model.outline is None or sum(file.stat().st_size for file in model.files) > choice.LARGEST_FOR_THE_ORACLE:
+        return False
+    return sum(1 for _ in walk.all_nodes(model.outline)) <= _MOST_NODES
+
+
+def _wrong(result: Result, names: Collection[str]) -> list[OutputResult]:
+    """The oracle is careless with types, so those are no matter of dispute."""
+    missed = {measure.output for measure in result.measures if not measure.passed}
+    outputs = (output for output in result.outputs if output.name in names)
+    return [output for output in outputs if output.reason in ("values", "shape") or output.name in missed]
+
+
+def _dissent(question: _Question, outputs: list[OutputResult], said: Values) -> Dissent:
+    oracle, names = choice.ORACLE_TITLE, listing((output.name for output in outputs), 3)
+    where = f"the {'sample' if question.is_sample else 'input set'} {question.trial.name!r}"
+    lines = [f"both sides agree with each other, and {oracle} disagrees with them on {names}"]
+    for output in outputs[:3]:
+        if output.reason == "shape" or not output.worst:
+            ours, theirs = (describe(values[output.name]) for values in (question.answer.outputs[0], said))
+            other = "other contents" if ours == theirs else theirs
+            lines.append(f"{output.name}: the sides give {ours}, and {oracle} gives {other}")
+        else:
+            worst = output.worst[0]
+            lines.append(
+                f"{output.name}: {output.mismatched:,} of {output.total:,} elements differ. "
+                f"At {worst.index} the sides give {worst.test}, and {oracle} gives {worst.reference}"
+            )
+    sample = question.trial.name if question.is_sample else None
+    failure = Failure("reference", "run", "error", "\n".join(lines), trial=question.place, sample=sample)
+    return Dissent(f"{lines[0]}, in {where}", failure)

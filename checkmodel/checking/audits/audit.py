@@ -37,7 +37,7 @@ class Audit:
             return result
         case = self._plan.case
         self._look_for_overflow()
-        demands = Demands(is_computed=False, fail_on=case.fail_on, allow=case.allow)
+        demands = Demands(fail_on=case.fail_on, allow=case.allow)
         if self._overflow:
             others = [notice for notice in result.warnings if notice.code != self._overflow.code]
             result = verdict(replace(result, warnings=[*others, self._overflow]), demands)

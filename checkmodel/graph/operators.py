@@ -205,8 +205,10 @@ ROWS: dict[str, Operator] = {
     "NonMaxSuppression": Operator((DATA, DATA, Operand("count"), Operand("threshold")), jumps=True),
     "ai.onnx.ml.LinearClassifier ai.onnx.ml.SVMClassifier": Operator(jumps=True, span="unknown"),
     # Element by element.
-    "Add Mul": _basic(is_exact_on_wholes=True),
-    "Sub": _basic(operands=(DATA, Operand("subtrahend")), is_exact_on_wholes=True),
+    # A compiler may scale the operands of an addition in place of its result, and they may cancel.
+    "Add": _basic(is_exact_on_wholes=True, erring_operands=2),
+    "Sub": _basic(operands=(DATA, Operand("subtrahend")), is_exact_on_wholes=True, erring_operands=2),
+    "Mul": _basic(is_exact_on_wholes=True),
     "Div": _basic(operands=(DATA, DIVISOR)),
     "Sum": Operator(is_exact_on_wholes=True, erring_operands=EVERY, takes_several_calls=True),
     "Mean": Operator(hides="sum", erring_operands=EVERY, takes_several_calls=True),

@@ -193,7 +193,7 @@ class Styler:
         if style.kind in ("thresholds", "missing") and (traits.thresholds or traits.leaves):
             return edges.at_thresholds(traits, plain.dtype, plain.shape, style.part, self._random)
         if style.kind == "sunken":
-            return -self._large * random.uniform(4, 6, size)
+            return (-1.5 if self._recipe.is_narrow else -_LARGE) * random.uniform(4, 6, size)  # e^-9 fits any format
         if style.kind in _FLOATS:
             return _FLOATS[style.kind](random, size)
         return random.standard_normal(size) * (self._large if style.kind == "large" else 1)

@@ -24,6 +24,11 @@ def _finite_chunks(tensor: Tensor) -> Iterator[Array]:
         yield chunk if np.isfinite(chunk).all() else chunk[np.isfinite(chunk)]
 
 
+def is_finite(value: Value) -> bool:
+    floats = (tensor for tensor in tensors_in(value) if tensor.dtype.inexact)
+    return all(np.isfinite(tensor.dtype.decode(chunk)).all() for tensor in floats for chunk in tensor.chunks())
+
+
 def may_hold_masks(chunk: Array) -> bool:
     """If not, none of these elements is at or below its tensor's `mask_limit`."""
     return chunk.dtype.kind == "f" and bool((chunk <= -_LEAST_MASK / _MASKS_ADDED).any())

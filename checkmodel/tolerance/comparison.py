@@ -171,7 +171,7 @@ def _compare(
         worst=[element for _, element in tally.worst],
         picture=drawn,
     )
-    compared = _measured(result, Pair(tensors, tally.mismatched, tally.products), rules, wanted, tally.has_nonzero)
+    compared = _measured(result, Pair(tensors, tally.mismatched, tally.products), rules, wanted, tally)
     constants = (-math.inf, math.inf) if vacuity in ("empty", "infinite") else tally.passing_constants
     is_by_type = tally.inexact and tolerance.allowance.source == "unmeasured"
     return compared._replace(constants=constants, varies=tally.varies, is_by_type=is_by_type)
@@ -192,9 +192,7 @@ def _with_rounding(result: OutputResult, tally: Tally) -> OutputResult:
     return replace(result, rounding=most, atol=result.atol if result.atol_source == "given" else most)
 
 
-def _measured(
-    result: OutputResult, pair: Pair, rules: Rules, wanted: Sequence[Requirement], has_nonzero: bool
-) -> Compared:
+def _measured(result: OutputResult, pair: Pair, rules: Rules, wanted: Sequence[Requirement], tally: Tally) -> Compared:
     """The result by elements, with what its requirements make of it."""
     names = {own.measure for own in wanted}
     if not result.exact and all(MEASURES["cosine"].applies(reference) for reference, _ in pair.tensors):
@@ -206,11 +204,11 @@ def _measured(
     measured = [own for own in wanted if own.measure in sums]
     is_sound = result.passed
     if rules.gives_way(result.name, measured, result.exact):
-        is_sound = result.max_abs != math.inf  # a NaN or an infinity that the other side lacks
+        is_sound = not tally.has_unmatched
         result = replace(result, by_measures=True, detail=None)
         if is_sound and not any(MEASURES[own.measure].counts_elements for own in measured):
             # These are about a tolerance that plays no part.
-            vacuity = result.vacuity if not (has_nonzero or result.exact) else None
+            vacuity = result.vacuity if not (tally.has_nonzero or result.exact) else None
             result = replace(result, worst=[], picture=None, vacuous=vacuity is not None, vacuity=vacuity)
     if measured:
         measures = requirements.judged(result.name, measured, sums)

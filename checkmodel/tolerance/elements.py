@@ -63,6 +63,7 @@ class Tally:
     zeros_would_pass: bool = True
     passing_constants: tuple[float, float] | None = (-math.inf, math.inf)  # the range that every element accepts
     varies: bool = False  # whether the reference's floats do, for as long as a constant would pass
+    has_unmatched: bool = False  # a NaN or an infinity that the other side lacks, and that nothing excuses
     most_rounding: float = 0.0
     first_string: str | None = None
     inexact: bool = False
@@ -156,6 +157,9 @@ class Tally:
             failed = is_unmatched | np.where(np.isinf(gap), excess > self.tolerance.atol, failed)
             if (may_break := limits.may_break(start, len(left))) is not None:
                 self._excuse(failed, may_break & is_unmatched)
+            if self.tolerance.needs_finite_reference:
+                self._excuse(failed, ~np.isfinite(left))
+            self.has_unmatched |= bool((failed & is_unmatched).any())
         if loose is not None:
             self._excuse(failed, gap <= loose)
         if not failed.any():

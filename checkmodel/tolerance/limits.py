@@ -25,6 +25,7 @@ class Tolerance(NamedTuple):
     rule: Rule = "given"
     allowance: Allowance = _NO_ROUNDING
     cap: tuple[float, float] | None = None  # an rtol and an atol, beyond which rounding adds nothing
+    needs_finite_reference: bool = False  # where that has NaN or an infinity, any value will do
 
 
 class ChunkLimits(NamedTuple):
@@ -45,7 +46,7 @@ class Limits:
 
     def of(self, start: int, magnitude: Array, out: Array | None = None) -> ChunkLimits:
         """For the floats from `start` on, which have these finite magnitudes."""
-        rtol, atol, _, rule, allowance, cap = self.tolerance
+        rtol, atol, _, rule, allowance, cap, _ = self.tolerance
         if allowance.local is None and not (self._nearby or cap or rule == "given-or-rounding"):
             sure = np.multiply(magnitude, rtol + allowance.relative, out=out)
             return ChunkLimits(np.add(sure, atol + allowance.atol, out=sure), sure, None)
@@ -61,7 +62,8 @@ class Limits:
 
     def loose(self, start: int, size: int, magnitude: Array | None = None) -> Array | None:
         """How far a tipped decision may move each element. Floats give their magnitudes."""
-        loose, (rtol, atol, *_, cap) = self._part(self.tolerance.allowance.loose, start, size), self.tolerance
+        rtol, atol, _, _, allowance, cap, _ = self.tolerance
+        loose = self._part(allowance.loose, start, size)
         if loose is None or magnitude is None or cap is None:
             return loose
         return np.asarray(np.minimum(loose, (rtol + cap[0]) * magnitude + atol + cap[1]))

@@ -36,6 +36,7 @@ class Rules:
 
     # Of one input set.
     is_added: bool = False
+    may_overflow: bool = False  # checkmodel drew finite values that may be more than the model was made for
     rounding: Mapping[str, Allowance] = field(default_factory=dict)  # an output that is not here goes by its type
 
     @staticmethod
@@ -108,7 +109,7 @@ class Rules:
             return tolerance
         allowance = self.rounding.get(name) or unmeasured.by_type(reference, self.narrow_epsilon)
         if rule != "given-plus-rounding" or self.is_added:
-            return tolerance._replace(allowance=allowance)
+            return tolerance._replace(allowance=allowance, needs_finite_reference=self.may_overflow)
         if self.narrow_epsilon is None:  # the type's own half stands for the one that is missing
             missing = allowance._replace(atol=0.0) if rtol is None else allowance._replace(relative=0.0)
             return tolerance._replace(allowance=missing)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 
+from checkmodel.tensors.magnitudes import typical_size
 from checkmodel.tensors.tensor import Value, tensors_in
 from checkmodel.tolerance.allowances import Allowance
 
 _OWN_EPSILONS, _EPSILONS_PER_ROOT_NODE, _MOST_EPSILONS = 8, 8, 96
 _LEAST_SHARE = 1e-4  # long sums in float32 get near it
 _EPSILONS_OF_A_TYPE, _EPSILONS_OF_A_FORMAT = 8, 16  # a narrow format also rounds what the model takes for exact
+_EPSILONS_OF_THE_LARGEST = 4
 _LEAST_NORMAL = {"float16": 2.0**-24, "float64": 2.0**-1022, "complex128": 2.0**-1022}
 # The rtol and atol of torch.testing.assert_close.
 _WITHOUT_A_MODEL = {
@@ -57,5 +59,11 @@ def by_type(value: Value, narrow_epsilon: float | None) -> Allowance:
     if narrow_epsilon is None:
         rtol, atol = _WITHOUT_A_MODEL.get(_type_name(value), (0.0, 0.0))
         return Allowance(atol, rtol, source="default")
-    share = usual_share(value, narrow_epsilon) if 0 < epsilon_of(value) < 0.01 else 0.0
-    return Allowance(smallest_of(_type_name(value)) if share else 0.0, share, share, "unmeasured")
+    if not 0 < (epsilon := epsilon_of(value)) < 0.01:
+        return Allowance(source="unmeasured")
+    # A function such as Sigmoid may be accurate only beside 1, and its result may then have been scaled.
+    atol = max(
+        _EPSILONS_OF_THE_LARGEST * max(epsilon, narrow_epsilon) * typical_size(value), 2 * min(epsilon, 2.0**-23)
+    )
+    share = usual_share(value, narrow_epsilon)
+    return Allowance(atol, share, share, "unmeasured")

@@ -58,7 +58,9 @@ def _mentioned(model: Model) -> set[int]:
 
 def _converted(setup: Setup) -> NarrowFormat | None:
     model, other = setup.model, setup.test_model
-    if other is model or model.outline is None or _mentioned(other) <= _mentioned(model):
+    if other is model or model.outline is None or other.outline is None:
+        return None
+    if not (mentions_halves(other) or dtypes.FLOAT64.code in _mentioned(model)):
         return None
     from checkmodel.graph.read.conversion import conversion
 

@@ -14,6 +14,7 @@ from checkmodel.checking.yardstick.vacuity import Vacuities
 from checkmodel.execution.requests import as_of_run
 from checkmodel.execution.runner import no_progress
 from checkmodel.graph.signature import open_orders
+from checkmodel.tensors.magnitudes import is_finite
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.comparison import Compared, compare_set
 from checkmodel.tolerance.rules import Rules
@@ -49,7 +50,9 @@ class Yardstick:
     def rules_for(self, trial: Trial, expected: Values) -> Rules:
         if self.gauge is None:
             return replace(self.rules, is_added=True) if trial.is_added else self.rules
-        return replace(self.rules, is_added=trial.is_added, rounding=self.gauge.allowances(trial, expected))
+        may_overflow = trial.is_added and trial.is_drawn and all(map(is_finite, trial.inputs.values()))
+        rounding = self.gauge.allowances(trial, expected)
+        return replace(self.rules, is_added=trial.is_added, may_overflow=may_overflow, rounding=rounding)
 
     @property
     def method(self) -> str | None:

@@ -19,16 +19,16 @@ _NOISE, _PHASE = "checkmodel/noise", "checkmodel/phase"
 _PERIOD = 4099  # a prime, so that the noise does not line up with a tensor's rows
 _BESIDE_ONE = 2.0  # for a function that is accurate beside 1
 _SINE_PEAK = 3.0  # a sine has no tails, so its peak stands in for them
-_FIRST_OPSET_THAT_SLICES, _FIRST_OPSET_WITH_BOUNDS_AS_OPERANDS = 10, 11
+_FIRST_OPSET_THAT_SLICES = 10
 # Beyond these a value is a mask's. Noise would push it over its type's edge, and 0 times infinity is NaN.
-_LARGEST_NOISY, _LARGEST_NOISY_HALF = 1e34, 60000.0
+_LARGEST_NOISY = {"float16": 60000.0, "bfloat16": 1e38, "float32": 1e38}
 _SINGLE = dtypes.FLOAT32.code
 
 
 @functools.lru_cache(maxsize=64)  # every measurement asks for the same few, and nobody changes them
 def noise_inputs(seed: int, strength: float) -> Values:
     """The jittered model's own inputs. A strength of 1 is honest rounding, and its sign flips all the noise."""
-    draws = np.random.RandomState(seed).standard_normal(_PERIOD) * strength
+    draws = np.random.RandomState(seed).standard_normal(_PERIOD) * strength + 0.0  # no zero has a sign
     phase = np.array([1e4 + 997 * seed, _SINE_PEAK * strength])
     return {_NOISE: Tensor.from_numpy(draws.astype(np.float32)), _PHASE: Tensor.from_numpy(phase.astype(np.float32))}
 
@@ -40,8 +40,9 @@ class Amount(NamedTuple):
     epsilon: float
     size: float | str  # in epsilons: a number, or a value that the graph computes
     spares_wholes: bool = False
-    absolute: bool = False
+    absolute: float = 0.0  # how much of it is also added beside 1, whatever the value's size
     gain: str = ""  # a float32 value that scales the noise of each element
+    may_be_a_mask: bool = True
 
 
 class NoiseSource:
@@ -67,15 +68,13 @@ class NoiseSource:
             draws = emit("Mul", draws, emit("Cast", kind.gain, to=work.code))
         if kind.spares_wholes:
             draws = emit("Mul", draws, self._may_round(wide, work, kind.epsilon))
-        if kind.dtype == dtypes.FLOAT16:
-            is_clear = emit("Less", emit("Abs", wide), constant(_LARGEST_NOISY_HALF))
+        if kind.may_be_a_mask and kind.dtype.name in _LARGEST_NOISY:
+            is_clear = emit("Less", emit("Abs", wide), constant(_LARGEST_NOISY[kind.dtype.name]))
             draws = emit("Mul", draws, emit("Cast", is_clear, to=_SINGLE))
-        if work == dtypes.FLOAT32:
-            result = emit("Add", wide, emit("Mul", self._bounded(wide), draws))
-        else:  # as a factor, it leaves an infinity what it is
-            result = emit("Mul", wide, emit("Add", draws, constant(1.0, work.storage)))
+        # As a factor, it leaves an infinity what it is.
+        result = emit("Mul", wide, emit("Add", draws, constant(1.0, work.storage)))
         if kind.absolute:
-            result = emit("Add", result, emit("Mul", draws, constant(_BESIDE_ONE, work.storage)))
+            result = emit("Add", result, emit("Mul", draws, constant(_BESIDE_ONE * kind.absolute, work.storage)))
         if work != kind.dtype:
             result = emit("Cast", result, to=kind.dtype.code)
         self._build.nodes[-1].output[0] = output or result
@@ -97,12 +96,6 @@ class NoiseSource:
             angle = emit("Add", emit("Mul", modest, frequency), constant(self._places.random() * 6))
             draws = emit("Mul", emit("Sin", angle), emit("Mul", strength, size))
         return draws if work.code == _SINGLE else emit("Cast", draws, to=work.code)
-
-    def _bounded(self, value: str) -> str:
-        build = self._build
-        if build.opset < _FIRST_OPSET_WITH_BOUNDS_AS_OPERANDS:
-            return build.emit("Clip", value, min=-_LARGEST_NOISY, max=_LARGEST_NOISY)
-        return build.emit("Clip", value, build.constant(-_LARGEST_NOISY), build.constant(_LARGEST_NOISY))
 
     def _may_round(self, value: str, work: DType, epsilon: float) -> str:
         """0 where an element is a small multiple of a quarter, and otherwise 1."""

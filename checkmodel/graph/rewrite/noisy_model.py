@@ -33,7 +33,7 @@ _TO_NEAREST = 0.21  # of one correct rounding, over all mantissas
 _LEFT_BY_FUSION = 0.6  # of the noise, where most steps are not rounded, and nobody says which
 _FEW_ELEMENTS = 16  # of a constant that may well be exact in any format, as 1 and 0.5 are
 _DEVICE_TERMS = 64  # a narrow device sums in a wider format, or in blocks
-_SINGLE = dtypes.FLOAT32.code
+_SINGLE, _HALF_EPSILON = dtypes.FLOAT32.code, dtypes.FLOAT16.epsilon
 
 
 class Narrowing(NamedTuple):
@@ -206,7 +206,8 @@ class _Rewriter:
             is_new = terms or not (narrow or self.exposure_of([names[slot]]).rounded)
             if is_new and (dtype := self._float_type(names[slot])):
                 epsilon = max(narrow, dtype.epsilon)
-                node.input[slot] = self.noise.add_to(node.input[slot], Amount(dtype, epsilon, size, spares_wholes))
+                is_whole = spares_wholes or (facts.is_basic and self._may_be_whole(names[slot]))
+                node.input[slot] = self.noise.add_to(node.input[slot], Amount(dtype, epsilon, size, is_whole))
         self._add_with_results(node, narrow, size, spares_wholes, arithmetic.has_absolute_error(node), gain)
 
     def _arithmetic(self, node: pb.NodeProto, narrow: float) -> NarrowArithmetic:
@@ -223,7 +224,9 @@ class _Rewriter:
             times = 1.0 if facts.span in ("products", "recurrence") or facts.action == "casts" else _LEFT_BY_FUSION
         else:
             times = 3.0 if facts.takes_several_calls else 1.0
-        absolute = not is_fused and arithmetic.is_approximated_on_devices(node)
+        absolute = float(not is_fused and arithmetic.is_approximated_on_devices(node))
+        if not absolute and arithmetic.has_absolute_error(node):  # that of float32, in which the function is computed
+            absolute = _FUNCTION * dtypes.FLOAT32.epsilon / (_TO_NEAREST * _LEFT_BY_FUSION * (narrow or _HALF_EPSILON))
         self._add_with_results(node, narrow, _TO_NEAREST * times * rounds, spares_wholes, absolute)
 
     def _round_operands(self, node: pb.NodeProto, narrow: float) -> None:
@@ -234,6 +237,7 @@ class _Rewriter:
                 continue
             if name not in self._narrowed:
                 amount = Amount(dtype, max(narrow, dtype.epsilon), _TO_NEAREST, self._may_be_whole(name))
+                amount = amount._replace(may_be_a_mask=walk.facts(node).span != "products")
                 self._narrowed[name] = self.noise.add_to(name, amount)
             node.input[slot] = self._narrowed[name]
 
@@ -243,7 +247,7 @@ class _Rewriter:
         return math.prod(size if isinstance(size, int) else 1 for size in self._types.dims(name) or ()) <= _FEW_ELEMENTS
 
     def _add_with_results(
-        self, node: pb.NodeProto, narrow: float, size: float | str, spares_wholes: bool, absolute: bool, gain: str = ""
+        self, node: pb.NodeProto, narrow: float, size: float | str, spares_wholes: bool, absolute: float, gain: str = ""
     ) -> None:
         self._build.nodes.append(node)
         for slot, name in enumerate(node.output):
@@ -254,6 +258,7 @@ class _Rewriter:
             if size:
                 node.output[slot] = self._build.fresh()
                 amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes, absolute, "" if slot else gain)
+                amount = amount._replace(may_be_a_mask=walk.facts(node).span != "products")
                 self.noise.add_to(node.output[slot], amount, name)
 
     def _cancellation(self, node: pb.NodeProto) -> str:

@@ -35,9 +35,9 @@ def request_for(setup: Setup, backend: Backend, model: Model) -> Request:
     return replace(like, side="reference", backend=backend, model=model, caches=caches)
 
 
-def evaluate(setup: Setup, backend: Backend, model: Model, sets: list[Values]) -> Outcome:
+def evaluate(setup: Setup, backend: Backend, model: Model, sets: list[Values], reuse: bool = False) -> Outcome:
     """It goes on past a set that fails."""
-    return setup.runner.run(request_for(setup, backend, model), Runs(sets, keep_going=True))
+    return setup.runner.run(request_for(setup, backend, model), Runs(sets, keep_going=True, reuse_outputs=reuse))
 
 
 def first_line(message: str) -> str:

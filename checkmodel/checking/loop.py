@@ -42,7 +42,7 @@ def run_check(
 ) -> Evidence:
     totals, ran, compared = Totals(yardstick.rules, source.data_set), Ran(), list[list[Compared]]()
     if source.tries_inputs:
-        test.start_loading()
+        test.start_loading(after=reference.start_loading())
     try:
         while batch := source.next_batch(reference):
             totals, compared = totals if batch.start else Totals(yardstick.rules, source.data_set), []

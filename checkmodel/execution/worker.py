@@ -10,6 +10,7 @@ that is loaded. That stays loaded for the next request only if this one says `ke
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import gc
 import importlib
 import json
@@ -27,6 +28,8 @@ from checkmodel.tensors.tensor import Tensor, Values, to_value, values_digest
 from checkmodel.values.errors import StageFailure, UsageError, describe_os_error, is_out_of_room
 
 Reply = Callable[[dict[str, Any]], None]
+
+_LIBC = ctypes.CDLL(None)
 
 
 def serve(preload: list[str]) -> None:
@@ -69,6 +72,8 @@ class _Program:
         started = time.perf_counter()
         self._loaded = loader.load(request["options"])
         self._load_seconds = time.perf_counter() - started
+        if trim := getattr(_LIBC, "malloc_trim", None):  # glibc would keep the copy of the weights that loading made
+            trim(0)
 
     def run(self, request: dict[str, Any], reply: Reply) -> dict[str, Any]:
         loaded = self._loaded

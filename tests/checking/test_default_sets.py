@@ -7,6 +7,7 @@ import pytest
 from helpers import codes, floats, parse
 
 import checkmodel
+from checkmodel.checking.sources.validity import Validity
 
 ROWS = "(float[batch,10] x) => (float[batch,10] y) { m = ReduceMean<axes=[%s]>(x) y = Sub(x, m) }"
 BRANCHES = """(float[4,10] x) => (float[4,10] y) <float limit = {500}> {
@@ -97,6 +98,14 @@ def test_an_input_that_may_make_a_loop_endless_keeps_its_first_value():
             one = Constant<value = float {1}>()  next = Sub(sum, step)  more = Less(next, one) }> }"""
     result = check(model, timeout=20)  # the seed's first step is negative
     assert result.passed and len(result.input_sets) > 3 and "inputs-rejected" not in codes(result)
+
+
+@pytest.mark.parametrize("body", ["y = Add(a, b)", "s = Constant<value_ints = [16]>() r = Reshape(a, s) y = Add(r, r)"])
+def test_compiled_code_gets_no_sizes_that_do_not_fit_where_no_runtime_can_judge(standin, monkeypatch, body):
+    monkeypatch.setattr(Validity, "_quicker", None)
+    result = checkmodel.check(parse(f"(float[N] a, float[M] b) => (float[N] y) {{ {body} }}"), trials=3)
+    assert result.passed and len(result.input_sets) == 3
+    assert "the sizes do not fit the node that makes" in str(result)
 
 
 def test_added_sets_give_way_to_the_limit_on_inputs(monkeypatch):

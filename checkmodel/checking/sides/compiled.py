@@ -12,6 +12,7 @@ from checkmodel.checking.plan.setup import Setup
 from checkmodel.checking.sides.other_model import inputs_for_test, misfit, paired_outputs
 from checkmodel.checking.sides.side import Side
 from checkmodel.checking.trials import Batch
+from checkmodel.execution import digests
 from checkmodel.execution.requests import LaterRun, Outcome, Pace, Runs
 from checkmodel.execution.session import BuildSession, Progress
 from checkmodel.system.background import Background
@@ -36,11 +37,27 @@ class CompiledSide(Side):
         self._results: list[LaterRun] = []  # of the batch that is running
         self._placement: Accelerator | None = None
 
-    def start_loading(self) -> None:
+    def start_loading(self, after: Background[Outcome] | None = None) -> Background[Outcome] | None:
+        """A reference's compiler waits, since the cache may hold its outputs."""
         files = self._session.request.model.files
-        is_slow = self._backend.has_builds or sum(path.stat().st_size for path in files) > _QUICK_TO_LOAD
-        if is_slow and self.runs_beside_another and not self._stays_loaded:
-            self._loading = Background(self._session.load)
+        is_large = sum(path.stat().st_size for path in files) > _QUICK_TO_LOAD
+        is_worth_it = self._is_test if self._backend.has_builds else is_large
+
+        def load() -> Outcome:
+            if after:
+                after.join()
+            return replace(self._session.load(), identity=self._session.identity())
+
+        if is_worth_it and self.runs_beside_another and not self._stays_loaded:
+            self._loading = Background(load)
+        return self._loading
+
+    def _loaded(self) -> Outcome:
+        """What came of `start_loading`."""
+        loading, self._loading = self._loading, None
+        if loading and self._reuses_outputs:
+            digests.of_model(self._plan.model, self._plan.cache)  # which the run needs, and need not wait for
+        return loading.result() if loading else Outcome()
 
     def finished(self) -> Outcome:
         results = list(self._results)
@@ -64,6 +81,8 @@ class CompiledSide(Side):
         return summarise(self._backend, self._so_far, self._plan.cache)
 
     def _try(self, sets: list[Values]) -> Outcome:
+        if (loaded := self._loaded()).failure:
+            return loaded
         runs = Runs(sets, keep_going=True, reuse_outputs=self._reuses_outputs, pace=self._pace(len(sets)))
         return self._session.run(runs, keep=not self._plan.draws_seeded_numbers, identify=True)
 
@@ -71,12 +90,12 @@ class CompiledSide(Side):
         plan, case = self._plan, self._plan.case
         keep = (self._stays_loaded or not batch.is_last) and not plan.draws_seeded_numbers
         inputs = inputs_for_test(plan, batch) if self._is_test else batch.inputs
-        loading, self._loading, self._results = self._loading, None, []
-        loaded = loading.result() if loading else Outcome()
+        self._results = []
+        loaded = self._loaded()
         if self._is_test and (failure := misfit(plan, inputs)):
             outcome, self.no_diagnosis = Outcome(failure=failure), _OTHER_INTERFACE
         elif loaded.failure:
-            outcome = replace(loaded, identity=self._session.identity())
+            outcome = loaded
         elif tried and (tried.failure or not case.is_timed):
             outcome = tried
             if not keep:

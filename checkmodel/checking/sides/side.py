@@ -6,6 +6,7 @@ import abc
 
 from checkmodel.checking.trials import Batch
 from checkmodel.execution.requests import Outcome
+from checkmodel.system.background import Background
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.results import Notice, SideSummary
 from checkmodel.values.terms import Role
@@ -30,8 +31,9 @@ class Side(abc.ABC):
         self.warnings += outcome.warnings
         return outcome
 
-    def start_loading(self) -> None:  # noqa: B027
-        """It may get ready while the source is still choosing."""
+    def start_loading(self, after: Background[Outcome] | None = None) -> Background[Outcome] | None:
+        """It may get ready while the source is still choosing. Loading takes most memory, so the sides take turns."""
+        return None
 
     def finished(self) -> Outcome:
         """While a batch runs, or after it has failed: the outputs of as many of its first trials as there are."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -17,6 +16,8 @@ from checkmodel.checking.sources.source import describe_inputs
 from checkmodel.checking.sources.validity import Validity
 from checkmodel.checking.trials import Trial, shapes_of
 from checkmodel.checking.yardstick.formats import mentions_halves
+from checkmodel.execution.requests import Outcome
+from checkmodel.graph.read.needed_sizes import unsized_nodes
 from checkmodel.graph.read.traits import inner_thresholds
 from checkmodel.graph.rewrite.branch_probe import Goal
 from checkmodel.inputs.drawing import PLAIN, draw
@@ -114,7 +115,7 @@ class _Chooser:
     def __init__(self, plan: Plan, start: Start, validity: Validity) -> None:
         self._plan, self._start, self._validity = plan, start, validity
         self._is_narrow = mentions_halves(plan.model) or plan.narrow_format is not None
-        self._recipe = functools.cache(self._make_recipe)
+        self._recipes: dict[str, Recipe] = {}  # by their shapes
         self._menu = menu = Menu(plan, start.guess.sizing)
         self._wanted = [*menu.usual, *menu.costly]
         limits.INPUT_BYTES.enforce(sum(own.sizing.nbytes for own in self._wanted), "the inputs to generate")
@@ -130,9 +131,11 @@ class _Chooser:
         inputs = describe_inputs(start.trial.inputs, start.origins)
         return DescribedSet(start.trial, InputSet(str(sizing), title, inputs, start.trial.name))
 
-    def _make_recipe(self, sizing: Sizing) -> Recipe:
-        recipe = recipes.recipe_of(self._plan.case, self._plan.model, Guess(sizing, self._start.guess.integers))
-        return replace(recipe, traits=self._menu.traits, is_narrow=self._is_narrow)
+    def _recipe(self, sizing: Sizing) -> Recipe:
+        if (key := repr(sizing.shapes)) not in self._recipes:
+            recipe = recipes.recipe_of(self._plan.case, self._plan.model, Guess(sizing, self._start.guess.integers))
+            self._recipes[key] = replace(recipe, traits=self._menu.traits, is_narrow=self._is_narrow)
+        return self._recipes[key]
 
     def _draw(self, wanted: NamedSet, attempt: int = 0) -> DescribedSet:
         sizing, style = wanted.fallbacks()[attempt - 1] if attempt else wanted.sizing, wanted.style
@@ -146,13 +149,25 @@ class _Chooser:
 
     def _try(self, sets: list[DescribedSet]) -> dict[str, str]:
         """What was said of each that is rejected, by its name."""
-        outcome = self._validity.try_sets(_inputs(sets))
+        rejected = dict(self._misfits(sets))
+        fitting = [item for item in sets if item.trial.name not in rejected]
+        outcome = self._validity.try_sets(_inputs(fitting)) if fitting else Outcome()
         if outcome.failure:
-            raise _Unbuilt(sets)
-        rejected = {sets[at].trial.name: message for at, message in outcome.rejected.items()}
+            raise _Unbuilt(fitting)
+        rejected |= {fitting[at].trial.name: message for at, message in outcome.rejected.items()}
         self._taken.update((item.trial.name, item) for item in sets if item.trial.name not in rejected)
         self._waiting = [own for own in self._wanted if own.name in rejected]
         return rejected
+
+    def _misfits(self, sets: list[DescribedSet]) -> Iterator[tuple[str, str]]:
+        """Where no runtime can judge, the sets for which shape inference fails where it did not for the first."""
+        model, first = self._plan.model, shapes_of(self._start.trial.inputs)
+        resized = [item for item in sets if shapes_of(item.trial.inputs) != first]
+        if resized and model.outline is not None and self._validity.is_blind:
+            known = set(unsized_nodes(model, first))
+            for item in resized:
+                if new := [name for name in unsized_nodes(model, shapes_of(item.trial.inputs)) if name not in known]:
+                    yield item.trial.name, f"the sizes do not fit the node that makes {new[0]}"
 
     def try_first_choices(self) -> str | None:
         """What the reference said of the first set, if it rejects it."""

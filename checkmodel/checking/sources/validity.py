@@ -38,6 +38,12 @@ class Validity:
     def rests_on_the_reference(self) -> bool:
         return self._is_left_to_the_reference or self._quicker is None
 
+    @property
+    def is_blind(self) -> bool:
+        """Whether the judge is compiled code, which runs on sizes that do not fit and gives whatever it finds."""
+        reference = self._plan.backends.reference
+        return self.rests_on_the_reference and reference is not None and reference.has_builds
+
     def leave_it_to_the_reference(self) -> None:
         self._is_left_to_the_reference = True
 
@@ -51,7 +57,8 @@ class Validity:
 
     def _ask_quicker(self, sets: list[Values]) -> Outcome | None:
         if self._quicker and not self._is_left_to_the_reference:
-            outcome = evaluate(self._plan, self._quicker, self._plan.model, sets)
+            plan = self._plan
+            outcome = evaluate(plan, self._quicker, plan.model, sets, reuse=plan.outlives_check)
             if not outcome.failure:
                 return outcome
             self.leave_it_to_the_reference()  # the other cannot load this model

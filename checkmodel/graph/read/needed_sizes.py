@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.read.usage import Usage, Use
 from checkmodel.graph.signature import dims_of
-from checkmodel.values.ports import Port, Shape, has_dynamic_size
+from checkmodel.values.ports import Port, Shape, has_dynamic_size, static_sizes
 
 # By the number of spatial axes: enough to survive a usual network's strides.
 _SPATIAL_SIZES = {1: 1024, 2: 224, 3: 32}
@@ -54,6 +54,17 @@ def settled_sizes(model: Model, ports: Sequence[Port], shapes: dict[str, Shape])
         for name, shape in shapes.items()
     }
     return set(demanded) if guessed and _clash(Usage(model, doubled)) else set(demanded) - guessed
+
+
+def unsized_nodes(model: Model, shapes: Mapping[str, Shape]) -> list[str]:
+    """The results whose size does not follow from these inputs, or that a Reshape cannot give."""
+    usage, found = Usage(model, shapes), []
+    for node in (node for node in usage.graph.node if node.output and node.input):
+        before, after = (static_sizes(usage.dims(name)) for name in (node.input[0], node.output[0]))
+        is_torn = node.op_type == "Reshape" and before and after and math.prod(before) != math.prod(after)
+        if after is None or is_torn:
+            found.append(node.output[0])
+    return found
 
 
 def likely_rank(model: Model, port: Port) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -16,6 +17,9 @@ from checkmodel.graph.signature import dims_of, pin_inputs
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Dim, Shape
 
+# A check asks about many shapes, and none changes a model's index.
+_indexes: weakref.WeakKeyDictionary[Model, dict[str, Any]] = weakref.WeakKeyDictionary()
+
 
 class Use(NamedTuple):
     node: pb.NodeProto
@@ -27,9 +31,12 @@ class Usage(Index):
     """The index of a whole model, for inputs of these shapes."""
 
     def __init__(self, model: Model, shapes: Mapping[str, tuple[Dim, ...]]) -> None:
+        if model not in _indexes:
+            self._proto = model.proto if is_flat(model.proto) else flattened(model.proto)
+            super().__init__(self._proto.graph, nested=True)
+            _indexes[model] = dict(vars(self))
+        vars(self).update(_indexes[model])
         self._model, self._shapes = model, shapes
-        self._proto = model.proto if is_flat(model.proto) else flattened(model.proto)
-        super().__init__(self._proto.graph, nested=True)
 
     def reached_by(self, name: str) -> Iterator[Use]:
         """The operands that the input's values reach unchanged."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Mapping
 
@@ -15,6 +16,7 @@ from checkmodel.values.ports import Shape, static_sizes
 # In multiply-adds. An element of an input or an output is also drawn, copied between processes, and compared.
 _PER_ELEMENT, _PER_PORT_ELEMENT, _PER_TREE = 2, 64, 32
 _ROUNDS = 16  # of a loop
+_float_twin = functools.lru_cache(1024)(operators.float_twin)
 
 Slowness = Callable[[pb.NodeProto], int]  # how many times a node's work counts
 
@@ -61,19 +63,18 @@ class _Counter:
 
     def _terms(self, node: pb.NodeProto) -> int:
         """The products behind each element of the result."""
-        op, weights = operators.float_twin(node.op_type), self._weights(node)
+        op = _float_twin(node.op_type)
         if "Conv" in op:
-            return math.prod((weights or self._shapes.get(walk.operand(node, 1), ()))[1:])
+            return math.prod((self._weights(node) or self._shapes.get(walk.operand(node, 1), ()))[1:])
         if walk.facts(node).span == "recurrence":
-            return math.prod(weights) // max(1, walk.attribute(node, "hidden_size", 1))
+            return math.prod(self._weights(node)) // max(1, walk.attribute(node, "hidden_size", 1))
         if op in ("MatMul", "Gemm", "Einsum", "Attention"):
-            known = self._shapes.get(walk.operand(node, 0), ())[-1:] or weights[-2:-1]
-            return math.prod(known)
+            return math.prod(self._shapes.get(walk.operand(node, 0), ())[-1:] or self._weights(node)[-2:-1])
         return 1
 
     def _guess(self, node: pb.NodeProto, read: int) -> int:
-        op, weights = operators.float_twin(node.op_type), self._weights(node)
-        if op in ("MatMul", "Gemm") and len(weights) == 2:
+        op = _float_twin(node.op_type)
+        if op in ("MatMul", "Gemm") and len(weights := self._weights(node)) == 2:
             return max(1, read // max(1, weights[0])) * weights[1]
         if op == "Gather" and (table := self._usage.constant_dims(node.input[0])):
             return read * math.prod(table[1:])

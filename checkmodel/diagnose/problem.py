@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
@@ -11,11 +12,14 @@ from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.other_model import inputs_for_test, paired_outputs
 from checkmodel.checking.sources.samples import SampleSource
 from checkmodel.checking.trials import Trial
-from checkmodel.diagnose.experiments.candidates import Build, Candidate
+from checkmodel.diagnose.experiments.candidates import Build, Candidate, tight_rules
+from checkmodel.diagnose.experiments.observations import agree
 from checkmodel.execution.requests import Outcome, as_of_run
 from checkmodel.tensors.tensor import Values
-from checkmodel.tolerance.comparison import compare_outputs
-from checkmodel.tolerance.usual import Usual, usual_rules
+from checkmodel.tolerance.usual import Usual
+
+# Which parts are judged by their own measured rounding. The subtle ones are those that the usual share lets pass.
+MeasuredParts = Literal["none", "subtle", "all"]
 
 
 @dataclass(frozen=True)
@@ -63,16 +67,16 @@ class Problem:
         return narrow_device_of(self.suspect)
 
     @property
-    def needs_measured_parts(self) -> bool:
-        """Measuring every part is slow. A usual share will do for an error that is gross by that."""
+    def measured_parts(self) -> MeasuredParts:
+        """Measuring is slow. A usual share will do for an error that is gross by that, if the check's own is."""
         whole, case = self.whole, self.plan.case
         if self.outcome.failure or self.plan.narrow_format or not self.evidence.yardstick.method:
-            return False
+            return "none"
         if case.thorough or case.atol.has_auto:
-            return True
-        return all(
-            own.passed for own in compare_outputs(whole.expected, whole.convert(self.outcome.outputs[0]), whole.tight)
-        )
+            return "all"
+        if agree(whole.expected, whole.convert(self.outcome.outputs[0]), whole.tight):
+            return "all"
+        return "none" if whole.rules.has_tolerance else "subtle"
 
     @property
     def check_seconds(self) -> float:
@@ -102,9 +106,11 @@ def problem_of(plan: Plan, evidence: Evidence, swapped: bool, data_set: Evidence
     (other, trusted, sound), (suspect, build, outcome) = (test, reference) if swapped else (reference, test)
     assert suspect
     outputs = {} if sound.failure else sound.outputs[trial]
-    rules = evidence.yardstick.rules_for(batch.trials[trial], outputs)
+    gauge = evidence.yardstick.gauge
+    measured = (gauge and gauge.measured(batch.trials[trial])) or {}
+    rules = replace(evidence.yardstick.rules, is_added=batch.trials[trial].is_added, rounding=measured)
     expected = rules.judged(outputs)
-    tight = usual_rules({name: Usual.of(value) for name, value in expected.items()}, rules.orders)
+    tight = tight_rules({name: Usual.of(value) for name, value in expected.items()}, rules)
 
     def convert(actual: Values) -> Values:
         return rules.judged(paired_outputs(plan, outputs, actual))

@@ -65,7 +65,11 @@ def _check_passes(experiments: Experiments, problem: Problem, backend: Backend) 
     plan = problem.plan.with_test_backend(backend)
     if problem.samples:
         return passes_on_all_samples(experiments, problem, plan)
-    if len(problem.evidence.ran.batch.trials) == 1 and backend.describe_device() is None:
+    rules = problem.whole.rules
+    is_settled = not problem.narrow_device and all(
+        name in rules.rounding or rules.rule(name) == "given" for name in problem.whole.expected
+    )
+    if is_settled and len(problem.evidence.ran.batch.trials) == 1 and backend.describe_device() is None:
         seen = experiments.observe(problem.whole, backend)  # the search for flags or cures has often run it
         return not seen.failure and not seen.mismatches
     return recheck(experiments, problem, plan, problem.recorded_trials).result.passed

@@ -112,12 +112,11 @@ def test_the_first_reproducer_shows_the_checks_own_error_and_not_a_small_one_bef
     assert blamed(check(sound, test_model=faulty, reproducer="repro"))[0] == ({"y"}, "wrong-code")
 
 
-def test_dropout_in_training_mode_is_random_and_its_removal_is_found_once_it_is_pinned():
+def test_dropout_in_training_mode_is_pinned_and_its_removal_is_found():
     text = "(float[64] x) => (float[64] y) { a = Exp(x) d = Dropout(a, half, yes) y = Sin(d) }"
     model = parse(text, weights={"half": np.float32(0.5), "yes": np.True_})
-    assert blamed(check(model, diagnose=True)) == [({"d"}, "nondeterministic")]
-    (culprit,) = check(model, pin_random=True, diagnose=True).diagnosis.culprits
-    assert (culprit.nodes, culprit.passes) == (["d"], ["EliminateDropout"])
+    (culprit,) = check(model, diagnose=True).diagnosis.culprits
+    assert (culprit.nodes, culprit.kind, culprit.passes) == (["d"], "wrong-code", ["EliminateDropout"])
 
 
 def test_flags_are_searched_on_the_reduced_model(standin):

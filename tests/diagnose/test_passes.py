@@ -83,7 +83,8 @@ def test_the_one_assumption_of_fast_math_that_breaks_a_model():
 def test_a_pass_that_only_makes_some_nodes_round_otherwise_is_named_too():
     need(shutil.which("cc"), "a C compiler")
     text = "(float[8] x) => (float[8] y) <float big = {12582912}> { a = Add(x, big) y = Sub(a, big) }"
-    (culprit,) = check(parse(text), backend="c", test="-O2 -ffast-math", diagnose=True).diagnosis.culprits
+    settings = {"backend": "c", "test": "-O2 -ffast-math", "trials": 1, "rtol": 0.05, "atol": 0.01}
+    (culprit,) = check(parse(text), diagnose=True, **settings).diagnosis.culprits
     assert (culprit.kind, culprit.nodes, culprit.passes) == ("rounding", ["a", "y"], ["-fassociative-math"])
 
 

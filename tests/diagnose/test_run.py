@@ -78,9 +78,12 @@ def test_rounding_is_called_rounding_with_a_tolerance_that_passes():
     assert result.diagnosis.justified_atol < 1e-4 and check(model, atol=result.diagnosis.justified_atol, **data).passed
 
 
-def test_random_results_are_called_nondeterministic():
+def test_noise_that_only_the_test_model_adds_is_called_nondeterministic():
     model = parse("(float[64] x) => (float[64] y) { noise = RandomUniformLike(x) y = Add(x, noise) }")
-    assert blamed(check(model, diagnose=True)) == [({"noise"}, "nondeterministic")]
+    result = check(model, ref_backend="reference", trials=1, diagnose=True)  # two generators cannot be pinned
+    assert (result.status, result.diagnosis) == ("inconclusive", None)
+    quiet = parse("(float[64] x) => (float[64] y) { y = Add(x, x) }")
+    assert blamed(check(quiet, test_model=model, trials=1, diagnose=True)) == [({"noise"}, "nondeterministic")]
 
 
 @pytest.mark.parametrize("draw", ["RandomUniformLike <seed = 1.0> (x)", "Dropout <seed = 1> (x, half, yes)"])

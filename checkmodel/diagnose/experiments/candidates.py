@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 
 from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.usual import Usual, usual_rules
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Candidate:
     trusted: Build
     suspect: Build
     expected: Values
-    rules: Rules  # the user's tolerances
+    rules: Rules  # the user's tolerances. They hold rounding only where that was measured for this candidate
     tight: Rules
     convert: Callable[[Values], Values]  # the suspect's outputs, in the names and types of `expected`
     is_whole: bool = False
@@ -41,3 +42,8 @@ class Candidate:
         if not self.has_two_models:
             return self
         return replace(self, key=(self.key, "trusted"), suspect=self.trusted, convert=dict)
+
+
+def tight_rules(usual: Mapping[str, Usual], like: Rules) -> Rules:
+    """What rounding usually does, for the outputs that the other rules judge."""
+    return replace(usual_rules(usual, like.orders), ignored=like.ignored)

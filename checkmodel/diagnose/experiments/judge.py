@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
@@ -14,7 +13,8 @@ from checkmodel.checking.yardstick.rounding import Subject
 from checkmodel.diagnose.experiments import format_rules
 from checkmodel.diagnose.experiments.budget import Budget
 from checkmodel.diagnose.experiments.candidates import Candidate
-from checkmodel.diagnose.experiments.observations import Observation, failure_signature
+from checkmodel.diagnose.experiments.observations import Observation, agree, failure_signature, unexcused_error
+from checkmodel.diagnose.problem import MeasuredParts
 from checkmodel.execution.requests import Outcome
 from checkmodel.graph import walk
 from checkmodel.graph.read.output_origins import OutputOrigins
@@ -26,9 +26,8 @@ from checkmodel.values.results import Accelerator, Failure, OutputResult
 
 
 class Judge:
-    def __init__(self, plan: Plan, budget: Budget, is_measured: bool) -> None:
-        """With `is_measured`, each part is judged by its own rounding."""
-        self._plan, self._budget, self._is_measured = plan, budget, is_measured
+    def __init__(self, plan: Plan, budget: Budget, measured_parts: MeasuredParts) -> None:
+        self._plan, self._budget, self._measured_parts = plan, budget, measured_parts
         self._allowances: dict[Hashable, dict[str, Allowance]] = {}
         self._names: set[str] = set()
         self.device_format: NumberFormat | None = None  # once it is set, what ran on a device is judged by it
@@ -40,6 +39,7 @@ class Judge:
         if outcome.failure:
             return Observation(outcome.failure, self.signature(outcome.failure))
         outputs, expected = candidate.convert(outcome.outputs[0]), candidate.expected
+        measured = None
         if explained := self._format_rules(candidate, outputs, outcome.accelerator):
             has_no_tolerance = not (candidate.rules.rounding or candidate.rules.has_tolerance)
             tight = _checked(expected, outputs, explained)
@@ -49,34 +49,52 @@ class Judge:
         else:
             loose, tight = (_checked(expected, outputs, rules) for rules in (candidate.rules, candidate.tight))
         shares = {
-            result.name: (result.max_abs or math.inf) / (typical_size(expected.get(result.name)) or 1e-30)
+            result.name: unexcused_error(result) / (typical_size(expected.get(result.name)) or 1e-30)
             for result in loose + tight
             if not result.passed
         }
         is_idle = outcome.accelerator is not None and not outcome.accelerator.nodes_on
         # Outputs hold files open, so only those that a judgement may want are kept.
-        return Observation(None, None, loose, tight, outputs if shares else {}, explained, shares, is_idle)
+        kept = outputs if shares else {}
+        return Observation(None, None, loose, tight, kept, explained, shares, is_idle, measured is not None)
 
     def _measured_rules(self, candidate: Candidate, outputs: Values) -> Rules | None:
-        """Each part gets a tolerance of its own, which is a better judge than any fixed share."""
+        """A part's own rounding is a better judge than any fixed share."""
         rules, expected = candidate.rules, candidate.expected
-        if not self._is_measured:
+        if self._measured_parts == "none":
             return None
         if not rules.rounding:
-            rules = replace(rules, rounding=rounding.sure(OutputOrigins(candidate.trusted.model().proto), expected))
-        if candidate.rules.rounding or all(
-            own.passed for own in _checked(expected, outputs, rules.by_rounding_alone())
-        ):
-            return rules
-        measured = self.measure(candidate, rules)
-        return replace(rules, rounding=measured) if measured.keys() >= expected.keys() else None
+            if self._measured_parts == "subtle" and not agree(expected, outputs, candidate.tight):
+                return None
+            sure = replace(rules, rounding=rounding.sure(OutputOrigins(candidate.trusted.model().proto), expected))
+            if agree(expected, outputs, sure.by_rounding_alone()):
+                return sure
+        measured = self.rounding_of(candidate)
+        return measured and replace(rules, rounding=measured.rounding)
+
+    def rounding_of(self, candidate: Candidate, placed: Accelerator | None = None) -> Rules | None:
+        """The rules of a check of the candidate without a tolerance. None if its rounding cannot be measured."""
+        rules = candidate.rules
+        measured = rules.rounding or self.measure(candidate, rules, None if self.expects_rounded else placed)
+        if not measured.keys() >= rules.judged(candidate.expected).keys():
+            return None
+        return replace(rules.by_rounding_alone(), rounding=measured, required=())
+
+    def exceeds_rounding(
+        self, candidate: Candidate, seen: Observation, placed: Accelerator | None = None
+    ) -> bool | None:
+        """Whether such a check would fail on what was seen. None if that is not known."""
+        if seen.is_measured:
+            return seen.deviates
+        rules = self.rounding_of(candidate, placed) if seen.outputs else None
+        return rules and not agree(candidate.expected, seen.outputs, rules)
 
     def _format_rules(self, candidate: Candidate, outputs: Values, placed: Accelerator | None) -> Rules | None:
         narrow = self.device_format
         if narrow is None or not (self.expects_rounded or (placed and placed.nodes_on)):
             return None
         rules = format_rules.surely_explained(candidate, narrow)
-        if all(result.passed for result in _checked(candidate.expected, outputs, rules)):
+        if agree(candidate.expected, outputs, rules):
             return rules
         measured = self.measure(candidate, rules, None if self.expects_rounded else placed)
         return format_rules.explained(candidate, narrow, measured)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from checkmodel.graph import operators
 from checkmodel.tensors.tensor import Values
+from checkmodel.tolerance.comparison import compare_outputs
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values.results import Failure, OutputResult
 
@@ -29,6 +31,7 @@ class Observation:
     explained: Rules | None = None  # what a device's number format explains, if `tight` is by that
     shares: dict[str, float] = field(default_factory=dict)  # each failing output's worst error, over its size
     device_is_idle: bool = False
+    is_measured: bool = False  # whether `tight` is by the candidate's own rounding, as a check would judge it
 
     @property
     def share(self) -> float:
@@ -52,6 +55,18 @@ class Observation:
     @property
     def failing_names(self) -> list[str]:
         return list(dict.fromkeys(result.name for result in (*self.loose, *self.tight) if not result.passed))
+
+
+def agree(expected: Values, outputs: Values, rules: Rules) -> bool:
+    return all(result.passed for result in compare_outputs(expected, outputs, rules))
+
+
+def unexcused_error(result: OutputResult) -> float:
+    """The largest error of a failing output, apart from the elements that a tipped decision may move."""
+    if result.excused and result.worst and not result.exact:
+        gaps = [abs(complex(element.reference) - complex(element.test)) for element in result.worst]
+        return max(gaps) if all(map(math.isfinite, gaps)) else math.inf
+    return result.max_abs or math.inf
 
 
 Condition = Callable[[Observation], bool]  # what a candidate must do to count as failing

@@ -48,11 +48,22 @@ class _ChangedSide(Side):
         return self._outcome
 
 
-def recheck(experiments: Experiments, problem: Problem, plan: Plan, trials: Sequence[Trial]) -> Evidence:
-    """The plan's test side on trials that hold the reference's outputs, under the check's own tolerances."""
+def recheck(
+    experiments: Experiments, problem: Problem, plan: Plan, trials: Sequence[Trial], is_proof: bool = True
+) -> Evidence:
+    """The plan's test side on trials that hold the reference's outputs.
+
+    With fewer narrow nodes, rounding explains less. So a proof measures it anew, as the user's next check will.
+    A search may go by what the first check has measured.
+    """
     source = GivenSource(trials, samples=problem.samples is not None)
     reference = StoredSide("reference", SideSummary("recorded"), is_computed=False)
-    return run_check(source, reference, _ChangedSide(experiments, plan), problem.evidence.yardstick.settled())
+    yardstick = problem.evidence.yardstick
+    if is_proof:
+        yardstick = Yardstick(yardstick.rules, replace(plan, runner=experiments.plan.runner))
+    evidence = run_check(source, reference, _ChangedSide(experiments, plan), yardstick.settled())
+    experiments.budget.require_time()  # a measurement that was cut short proves nothing
+    return evidence
 
 
 def passes_on_all_samples(experiments: Experiments, problem: Problem, plan: Plan) -> bool:

@@ -29,7 +29,7 @@ class Experiments:
     def __init__(self, problem: Problem, budget: Budget, folder: Path) -> None:
         self.plan, self.budget = replace(problem.plan, runner=budget.runner), budget
         self.files = CandidateFiles(folder)
-        self.judge = Judge(self.plan, budget, problem.needs_measured_parts)
+        self.judge = Judge(self.plan, budget, problem.measured_parts)
         # Each input set is run this often through one loaded build, and its last outputs count.
         self.repeats = problem.evidence.result.failing_run + 1
         self._timeout = self.plan.case.timeout

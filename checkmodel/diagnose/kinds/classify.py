@@ -1,6 +1,7 @@
 """What kind of difference it is: whether rounding explains it, and if not, which side is wrong.
 
-The yardstick is how far an independent float32 evaluation lies from a float64 one.
+The yardstick is how far an independent float32 evaluation lies from a float64 one. An error that is
+small by that is held against the measured tolerance, so that a diagnosis never contradicts a check.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 from checkmodel.backends.choice import EXACT_ORACLE, ORACLE, ORACLE_TITLE
 from checkmodel.diagnose.experiments.candidates import Candidate
-from checkmodel.diagnose.experiments.observations import Observation
+from checkmodel.diagnose.experiments.observations import Observation, agree, unexcused_error
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.kinds.quantisation import is_quantisation_loss
 from checkmodel.diagnose.kinds.witnesses import Hearing, evaluate, is_misread_by_the_oracle
@@ -23,6 +24,7 @@ from checkmodel.tolerance.comparison import compare_outputs
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.unmeasured import epsilon_of
 from checkmodel.values.case import PerOutput
+from checkmodel.values.results import OutputResult
 from checkmodel.values.terms import Kind, Role
 from checkmodel.values.text import round_up
 
@@ -50,12 +52,16 @@ def may_be_a_flip(candidate: Candidate, observation: Observation) -> bool:
     """Whether rounding in one node may just have crossed a threshold in another, for a few elements."""
     nodes = [node for node in candidate.suspect.model().proto.graph.node if node.op_type != "Constant"]
     failing = [result for result in observation.tight if not result.passed]
-    few = all(result.reason == "values" and result.mismatched <= 0.01 * result.total for result in failing)
+    few = all(result.reason == "values" and 0 < result.mismatched <= 0.01 * result.total for result in failing)
     return few and len(nodes) > 1 and any(map(arithmetic.may_jump, nodes))
 
 
-def is_convincing(candidate: Candidate, observation: Observation) -> bool:
-    return observation.mismatches or (observation.share >= _CLEARLY_WRONG and not may_be_a_flip(candidate, observation))
+def is_convincing(experiments: Experiments, candidate: Candidate, seen: Observation) -> bool:
+    if seen.share >= _CLEARLY_WRONG and not may_be_a_flip(candidate, seen):
+        return True
+    if not seen.mismatches or candidate.rules.has_tolerance or seen.explained:
+        return seen.mismatches
+    return experiments.judge.exceeds_rounding(candidate, seen) is not False
 
 
 def first_judgement(observation: Observation) -> Judgement:
@@ -100,10 +106,15 @@ def classify(
         exact = double
     gaps = [_gap(experiments, candidate, sides, name, single, exact) for name in names]
     title = ORACLE_TITLE if exact is single else "a float64 evaluation"
-    if all(gap.is_rounding for gap in gaps):
-        needed = {round_up(max(4 * gap.yardstick, sum(gap.from_exact.values()))): gap for gap in gaps}
-        return Judgement("rounding", _evidence(needed[max(needed)], sides, candidate.rules, title), max(needed))
-    gap = max((gap for gap in gaps if not gap.is_rounding), key=lambda gap: gap.excess(models_differ))
+    is_small = all(gap.is_rounding or gap.excess(models_differ) <= 1 for gap in gaps)
+    exceeds = experiments.judge.exceeds_rounding(candidate, seen) if is_small else None
+    if exceeds:
+        return _subtle_fault(experiments, problem, candidate, seen, sides, exact, models_differ)
+    if all(gap.is_rounding for gap in gaps) or (exceeds is False and not problem.plan.narrow_format):
+        needed = {round_up(max(4 * gap.yardstick, gap.width, sum(gap.from_exact.values()))): gap for gap in gaps}
+        if math.isfinite(most := max(needed)):
+            return Judgement("rounding", _evidence(needed[most], sides, candidate.rules, title), most)
+    gap = max(gaps, key=lambda gap: (not gap.is_rounding, gap.excess(models_differ)))
     is_misread = is_misread_by_the_oracle(candidate)
     evidence = _evidence(gap._replace(from_exact={}) if is_misread else gap, sides, candidate.rules, title)
     if isinstance(exact, str):
@@ -116,6 +127,59 @@ def classify(
         return next((role for role in sides if distance(outputs, sides[role], gap.name, candidate.rules) <= near), None)
 
     kind, reason = Hearing(experiments, problem, candidate, sides_with).decide(exact)
+    return _unless_excused(experiments, problem, candidate, seen, Judgement(kind, evidence), reason, models_differ)
+
+
+def _subtle_fault(
+    experiments: Experiments,
+    problem: Problem,
+    candidate: Candidate,
+    seen: Observation,
+    sides: dict[Role, Values],
+    exact: Values | str,
+    models_differ: bool,
+) -> Judgement:
+    """The largest error need not tell the sides apart, as with a bias or among small elements."""
+    rules = experiments.judge.rounding_of(candidate)
+    assert rules
+    results = compare_outputs(candidate.expected, seen.outputs, rules)
+    worst = min(results, key=lambda result: result.passed)
+
+    def sides_with(outputs: Values) -> Role | None:
+        outputs = {name: outputs.get(name) for name in candidate.expected}
+        agreeing = (role for role in sides if agree(sides[role], outputs, rules))
+        return min(agreeing, key=lambda role: distance(outputs, sides[role], worst.name, rules), default=None)
+
+    kind, reason = Hearing(experiments, problem, candidate, sides_with).decide(exact)
+    judgement = Judgement(kind, excess_in_words(worst, "rounding"))
+    return _unless_excused(experiments, problem, candidate, seen, judgement, reason, models_differ)
+
+
+def excess_in_words(result: OutputResult, cause: str) -> str:
+    """A sentence on an output that is off by more than `cause` explains."""
+    error = unexcused_error(result)
+    if result.reason != "values" or not result.mismatched:
+        return f"In {result.name}, {result.detail or result.reason}."
+    if math.isinf(error):
+        return f"In {result.name}, one side has NaN or an infinity where the other has not."
+    if error > (result.atol or 0):
+        return f"{result.name} is off by {error:.2g}, and {cause} explains at most {result.atol or 0:.2g}."
+    return (
+        f"In {result.name}, {result.mismatched:,} of {result.total:,} elements are further off than {cause} moves them."
+    )
+
+
+def _unless_excused(
+    experiments: Experiments,
+    problem: Problem,
+    candidate: Candidate,
+    seen: Observation,
+    judgement: Judgement,
+    reason: str,
+    models_differ: bool,
+) -> Judgement:
+    """`reason` is what the witnesses said."""
+    kind, evidence, _ = judgement
     if kind == "wrong-code" and not models_differ and is_quantisation_loss(experiments, candidate, seen):
         return Judgement(
             "precision-loss", f"the model is quantised, and the steps of eight bits explain the error. {evidence}"
@@ -130,7 +194,7 @@ def _missing_output(problem: Problem, candidate: Candidate, seen: Observation) -
     evidence = f"only one side has the output {', '.join(seen.failing_names)}"
     outline = candidate.suspect.model().outline
     declared = None if outline is None else {info.name for info in outline.graph.output}
-    if candidate.has_two_models or declared != set(candidate.expected):
+    if candidate.has_two_models or declared != {*candidate.expected, *candidate.rules.ignored}:
         return Judgement("undetermined", evidence)
     return Judgement("reference-wrong" if problem.swapped else "wrong-code", evidence)
 

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import math
-
 from checkmodel.backends import choice
-from checkmodel.diagnose.experiments.observations import Observation
+from checkmodel.diagnose.experiments.observations import Observation, agree
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.kinds import out_of_range
-from checkmodel.diagnose.kinds.classify import Judgement
+from checkmodel.diagnose.kinds.classify import Judgement, excess_in_words
 from checkmodel.diagnose.kinds.witnesses import Hearing, evaluate
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reduce.recording import Recording
 from checkmodel.tensors.tensor import Values
-from checkmodel.tolerance.comparison import compare_outputs
 from checkmodel.values.terms import Kind, Role
 
 
@@ -28,8 +25,7 @@ def classify(experiments: Experiments, problem: Problem, recording: Recording, f
     if name := out_of_range.value_to_blame(experiments, recording, finding, narrow):
         return Judgement("precision-loss", f"{name} leaves the range of {narrow.name}")
     if worst.reason == "values":
-        error = f"off by {worst.max_abs:.2g}" if worst.max_abs and math.isfinite(worst.max_abs) else "not a number"
-        evidence = f"{worst.name} is {error}, and {narrow.name} explains at most {worst.atol:.2g}."
+        evidence = excess_in_words(worst, narrow.name)
     else:
         evidence = f"In {worst.name}, {worst.detail or worst.reason}, which no number format explains."
     kind, witness = _who_is_wrong(experiments, problem, recording, finding)
@@ -57,4 +53,4 @@ def _who_is_wrong(
 def _agree(expected: Values, outputs: Values, seen: Observation) -> bool:
     """Within what the format explains for this observation."""
     assert seen.explained
-    return all(result.passed for result in compare_outputs(expected, outputs, seen.explained))
+    return agree(expected, outputs, seen.explained)

@@ -10,6 +10,7 @@ import numpy as np
 from checkmodel.backends import choice
 from checkmodel.backends.device import NumberFormat
 from checkmodel.diagnose.experiments.format_rules import too_large
+from checkmodel.diagnose.experiments.observations import agree
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.reduce.recording import Recording
@@ -20,7 +21,6 @@ from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in
-from checkmodel.tolerance.comparison import compare_outputs
 
 _NEAR_THE_LARGEST_SINGLE = 1e38
 
@@ -42,8 +42,7 @@ def value_to_blame(
         for name, allowance in allowances.items():
             reached = _differing(candidate.expected[name], outputs.get(name), allowance.atol / 2)
             allowances[name] = allowance.excusing(reached)
-    results = compare_outputs(candidate.expected, seen.outputs, replace(seen.explained, rounding=allowances))
-    return outside[0] if all(result.passed for result in results) else None
+    return outside[0] if agree(candidate.expected, seen.outputs, replace(seen.explained, rounding=allowances)) else None
 
 
 def first_too_large(recording: Recording, narrow: NumberFormat) -> str | None:

@@ -61,26 +61,26 @@ class _Attempt(NamedTuple):
 class _Search:
     def __init__(self, experiments: Experiments, problem: Problem, exempting: Exempting, sets: Sets) -> None:
         self._experiments, self._problem, self._exempting, self._sets = experiments, problem, exempting, sets
-        self._attempts: dict[tuple[frozenset[str], int], _Attempt] = {}
+        self._attempts: dict[tuple[frozenset[str], int, bool], _Attempt] = {}
 
-    def attempt(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Attempt:
+    def attempt(self, nodes: Sequence[pb.NodeProto], sets: int, is_proof: bool = False) -> _Attempt:
         """With `nodes` exempt, on the first `sets` input sets."""
-        if (key := (frozenset(node.name for node in nodes), sets)) not in self._attempts:
-            self._attempts[key] = self._run(nodes, sets)
+        if (key := (frozenset(node.name for node in nodes), sets, is_proof)) not in self._attempts:
+            self._attempts[key] = self._run(nodes, sets, is_proof)
         return self._attempts[key]
 
     def holds_everywhere(self, nodes: Nodes) -> bool:
-        return self.attempt(nodes, len(self._sets.trials)).passes_well
+        return self.attempt(nodes, len(self._sets.trials), is_proof=True).passes_well
 
     def verify_in_time(self, nodes: Nodes) -> int:
         """On how many input sets it passes, or 0. Under emulation, nodes on the CPU can take a minute for each."""
         started, least = time.monotonic(), self._sets.own
-        first = self.attempt(nodes, least)
+        first = self.attempt(nodes, least, is_proof=True)
         if not first.passes_well and self._sets.groups[0].stop == least:
             return 0
         affordable = int(least * _SHARE_OF_BUDGET * self._experiments.budget.seconds / (time.monotonic() - started))
         sets = max(least, min(affordable, len(self._sets.trials)))
-        return sets if self.attempt(nodes, sets).passes_well else 0
+        return sets if self.attempt(nodes, sets, is_proof=True).passes_well else 0
 
     def predicted(self, nodes: Nodes) -> Iterator[Nodes]:
         sets = min(self._sets.seen, max(self._sets.own, _SETS_FOR_EFFECTS))
@@ -128,10 +128,10 @@ class _Search:
         self._experiments.budget.announce("verifying sets of nodes")
         return attempts
 
-    def _run(self, nodes: Sequence[pb.NodeProto], sets: int) -> _Attempt:
+    def _run(self, nodes: Sequence[pb.NodeProto], sets: int, is_proof: bool) -> _Attempt:
         if (plan := self._exempting(nodes)) is None:
             return _Attempt(False, np.zeros(0))
-        evidence = recheck(self._experiments, self._problem, plan, self._sets.trials[:sets])
+        evidence = recheck(self._experiments, self._problem, plan, self._sets.trials[:sets], is_proof)
         if evidence.result.status not in ("pass", "mismatch"):
             return _Attempt(False, np.zeros(0))
         (_, reference_run, outcome), compared, rules = evidence.ran, evidence.compared, evidence.yardstick.rules
@@ -159,7 +159,9 @@ class _Search:
 
 
 def _allowed(rules: Rules, name: str, value: Value, elements: Array) -> Array:
-    return Limits(rules.tolerance(name, value), Tensor.from_numpy(elements)).of(0, np.abs(elements)).allowed
+    limits, sizes = Limits(rules.tolerance(name, value), Tensor.from_numpy(elements)), np.abs(elements)
+    allowed, loose = limits.of(0, sizes).allowed, limits.loose(0, sizes.size, sizes)
+    return allowed if loose is None else np.maximum(allowed, loose)
 
 
 def _figures_of(rules: Rules, compared: Sequence[list[Compared]]) -> Figures:

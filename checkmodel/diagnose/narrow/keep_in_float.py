@@ -24,6 +24,11 @@ def advise(
 ) -> None:
     """`ranked` are the narrow units, the largest own error first."""
     problem, plan = findings.problem, findings.problem.plan
+    failing = (result for result in findings.overall.observation.loose if not (result.passed or result.exact))
+    if not mixer.halves and any(result.rule == "rounding" and not result.by_measures for result in failing):
+        note = "no quantised node can stay within rounding; for nodes to keep in float, give --require or --atol"
+        findings.notes.append(note)
+        return
     nodes = [main_node(recording, unit) for unit in ranked]
     units = {node.name: unit for node, unit in zip(nodes, ranked, strict=True)}
 

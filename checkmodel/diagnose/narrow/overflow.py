@@ -79,6 +79,11 @@ class Range:
         is_tiny = any(0 < largest_size(value) < _SMALLEST_NORMAL for value in [*self._operands.values(), *results])
         return self._reads_an_overflow or vanishes or is_tiny
 
+    @property
+    def has_tiny_constant(self) -> bool:
+        """One that float16 holds to few digits or none, such as a normalisation's epsilon."""
+        return any(0 < largest_size(value) < _SMALLEST_NORMAL for value in self._constants.values())
+
 
 def judgement(what: str) -> Judgement:
     return Judgement("overflow", f"{what}, and float16 ends at {LARGEST:g}")

@@ -141,8 +141,8 @@ def _own_fault(
         seen,
         findings.overall.guilt,
         Judgement("reference-wrong" if findings.problem.swapped else "wrong-code", evidence),
-        [node_errors.main_node(recording, unit)],
-        fails=lambda seen: node_errors.shares(candidate, seen, [unit]).get(unit, 0) > narrow.worst_share,
+        [node_errors.main_node(recording, unit)] if narrow.name == QUANTISED.name else nodes_to_blame(recording, unit),
+        fails=lambda seen: node_errors.shares(candidate, seen.loose, [unit]).get(unit, 0) > narrow.worst_share,
         minimal=True,
         models_differ=candidate.has_two_models and not findings.overall.guilt.flags,
     )
@@ -153,6 +153,16 @@ def _own_fault(
         finding.guilt = find_flags(experiments, candidate, suspect, recording.recorder, deviates)
     finding.judgement = on_device.classify(experiments, findings.problem, recording, finding)
     return finding if is_fault(finding) else None
+
+
+def nodes_to_blame(recording: Recording, unit: Unit) -> list[pb.NodeProto]:
+    """Its main node, and those that only the suspect's model has there, apart from a converter's casts."""
+    known = {node.name for node in recording.trusted.nodes}
+    added = (node for node in recording.nodes_of([unit]) if node.name not in known)
+    return [
+        node_errors.main_node(recording, unit),
+        *(node for node in added if node.op_type not in ("Cast", "Constant")),
+    ]
 
 
 def lacks_nodes(experiments: Experiments, findings: Findings, recording: Recording) -> bool:

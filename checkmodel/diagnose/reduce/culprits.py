@@ -130,7 +130,9 @@ class CulpritSearch:
                     units, fails, exposed = self._shrink(recording, units, expose, stage, finding), stage, expose
         finding.minimal, finding.fails = True, as_large_as(finding.observation, fails)
         blame = Blame(experiments, self._findings.problem, recording, finding)
-        if (doubtful and not is_convincing(finding.candidate, finding.observation)) or blame.is_shared_by_both_sides():
+        if (
+            doubtful and not is_convincing(experiments, finding.candidate, finding.observation)
+        ) or blame.is_shared_by_both_sides():
             listed.remove(finding)
             return _Followed(units, [], was_false=True)
         if inner := self._look_inside(recording, finding, fails):

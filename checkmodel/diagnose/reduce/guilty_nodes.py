@@ -8,11 +8,9 @@ from checkmodel.diagnose.findings import Findings, find_flags_of_the_whole
 from checkmodel.diagnose.guilty_flags import is_cheap_to_search
 from checkmodel.diagnose.reduce.blame import judgement_of
 from checkmodel.diagnose.reduce.culprits import CulpritSearch
-from checkmodel.diagnose.reduce.reach import reach
+from checkmodel.diagnose.reduce.reach import LEAST_REACH, reach
 from checkmodel.diagnose.reduce.recording import Recording
 from checkmodel.diagnose.reduce.trivial import failing_trivial_model
-
-_LEAST_REACH = 1 / 30
 
 
 def find_guilty_nodes(experiments: Experiments, findings: Findings) -> None:
@@ -51,7 +49,7 @@ def _put_the_checks_own_error_first(
     shares = {finding: 1.0 if share is None else share * len(finding.sites) for finding, share in reaches.items()}
     # Among those that matter, the graph's order is the most useful one.
     found.sort(key=lambda finding: shares[finding] < max(shares.values()) / 10)
-    if sum(shares.values()) >= _LEAST_REACH:
+    if sum(shares.values()) >= LEAST_REACH:
         return
     smaller, found[:] = list(found), []
     try:

@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from checkmodel.backends.api import Backend
 from checkmodel.diagnose.experiments.candidates import Candidate
-from checkmodel.diagnose.experiments.observations import Observation
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
 from checkmodel.tensors.magnitudes import largest_size, typical_size
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Value, tensors_in
-from checkmodel.values.results import UNBOUNDED_SHARE, NodeError
+from checkmodel.tolerance.comparison import compare_outputs
+from checkmodel.values.results import UNBOUNDED_SHARE, NodeError, OutputResult
 
 _MOST_ENTRIES = 1000
 
@@ -38,9 +38,9 @@ def _size(value: Value) -> float:
     return largest_size(value) or typical_size(value) or 1.0
 
 
-def shares(candidate: Candidate, observation: Observation, units: Iterable[Unit]) -> dict[Unit, float]:
+def shares(candidate: Candidate, results: Sequence[OutputResult], units: Iterable[Unit]) -> dict[Unit, float]:
     """Each unit's worst error as a share of its output's size, where the candidate exposes one."""
-    errors = {result.name: math.inf if result.max_abs is None else result.max_abs for result in observation.loose}
+    errors = {result.name: math.inf if result.max_abs is None else result.max_abs for result in results}
     found = {}
     for unit in units:
         if own := [errors[name] / _size(candidate.expected[name]) for name in unit.outputs if name in errors]:
@@ -60,7 +60,7 @@ def own_errors(
         experiments.budget.announce(f"measuring each node's own error: {done} of {len(units)}")
         candidate = recording.candidate([unit]) if _is_inexact(recording, unit) else None
         if candidate and candidate.expected:
-            yield from shares(candidate, experiments.observe(candidate, backend), [unit]).items()
+            yield from shares(candidate, experiments.observe(candidate, backend).loose, [unit]).items()
 
 
 def accumulated_errors(
@@ -74,9 +74,12 @@ def accumulated_errors(
     experiments.budget.announce("following the error along the graph")
     sampled = units[:: math.ceil(len(units) / _MOST_ENTRIES)]
     candidate = recording.candidate(units, {name for unit in sampled for name in unit.outputs} - set(hidden))
-    return shares(
-        candidate, experiments.observe(candidate, backend), (unit for unit in sampled if _is_inexact(recording, unit))
-    )
+    # The errors are wanted, and no verdict: that would measure the rounding of every value.
+    outcome = experiments.run(backend, candidate.suspect.model(), [candidate.suspect.inputs])
+    if outcome.failure:
+        return {}
+    results = compare_outputs(candidate.expected, candidate.convert(outcome.outputs[0]), candidate.tight)
+    return shares(candidate, results, (unit for unit in sampled if _is_inexact(recording, unit)))
 
 
 def node_errors(

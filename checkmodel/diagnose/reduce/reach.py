@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
-
 from checkmodel.backends import choice
-from checkmodel.diagnose.experiments.observations import Observation
+from checkmodel.diagnose.experiments.observations import Observation, unexcused_error
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.kinds.classify import distance
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.tensors.tensor import Values
+
+LEAST_REACH = 1 / 30  # what has less is not the check's error
 
 
 def reach(experiments: Experiments, recording: Recording, finding: Finding, whole: Observation) -> float | None:
@@ -21,8 +21,11 @@ def reach(experiments: Experiments, recording: Recording, finding: Finding, whol
         return None
     shares = [0.0]
     for result in (result for result in whole.loose if not result.passed and result.name in outputs):
-        moved, error = distance(recording.values, outputs, result.name, finding.candidate.rules), result.max_abs
-        shares.append(1.0 if moved >= (error or math.inf) else moved / (error or math.inf))
+        moved, error = (
+            distance(recording.values, outputs, result.name, finding.candidate.rules),
+            unexcused_error(result),
+        )
+        shares.append(1.0 if moved >= error else moved / error)
     return max(shares)
 
 

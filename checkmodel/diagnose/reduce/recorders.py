@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 from checkmodel.backends import choice
 from checkmodel.backends.api import Backend
@@ -15,8 +16,10 @@ from checkmodel.diagnose.model_formats import QUANTISED, narrower_format
 from checkmodel.diagnose.problem import narrow_device_of
 from checkmodel.diagnose.reduce.recording import Recording, Unrecordable
 from checkmodel.execution.requests import Outcome
+from checkmodel.graph.index import needed_nodes
 from checkmodel.graph.rewrite import inline, quantised
 from checkmodel.graph.signature import pin_inputs
+from checkmodel.tensors.protos import pb
 from checkmodel.values.terms import Role
 
 
@@ -37,13 +40,14 @@ def record_values(experiments: Experiments, findings: Findings) -> Role | None:
     if problem.suspect.shape_information:
         for proto in protos:
             pin_inputs(proto.graph, shapes_of(wanted))
+    rules = problem.evidence.yardstick.rules
+    if rules.ignored:
+        rules = replace(rules, ignored=_unjudged_values(protos[0].graph, rules.ignored))
     obstacle = ""
     for recorder, is_shortcut in _recorders(experiments, findings):
         experiments.budget.announce("recording every value")
         try:
-            recording = Recording(
-                experiments, problem.evidence.yardstick.rules, recorder, protos[0], protos[-1], wanted
-            )
+            recording = Recording(experiments, rules, recorder, protos[0], protos[-1], wanted)
         except Unrecordable as error:
             if recorder is problem.other:
                 obstacle = f"the trusted side fails with every value exposed: {error}"
@@ -63,6 +67,13 @@ def record_values(experiments: Experiments, findings: Findings) -> Role | None:
     obstacle = obstacle or f"no backend here {cause}, so there is no side to record values from"
     findings.notes.append(f"no nodes are named: {obstacle}")
     return None
+
+
+def _unjudged_values(graph: pb.GraphProto, ignored: Collection[str]) -> tuple[str, ...]:
+    """Those that only ignored outputs need. Their nodes stay, since they may be what a fault elsewhere takes."""
+    needed = needed_nodes(graph.node, [info.name for info in graph.output if info.name not in ignored])
+    judged = {name for node in needed for name in node.output}
+    return tuple(name for node in graph.node for name in node.output if name and name not in judged)
 
 
 def _turns_on_the_reference(findings: Findings, recording: Recording) -> bool:

@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from checkmodel.backends.api import Backend
-from checkmodel.diagnose.experiments.candidates import Build, Candidate
+from checkmodel.diagnose.experiments.candidates import Build, Candidate, tight_rules
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.graph import walk
 from checkmodel.graph.index import Links
@@ -27,7 +27,7 @@ from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, Values, as_float_type
 from checkmodel.tolerance.rules import Rules
-from checkmodel.tolerance.usual import Usual, usual_rules
+from checkmodel.tolerance.usual import Usual
 from checkmodel.values.ports import has_dynamic_size
 
 _CONDITION = "checkmodel/condition"
@@ -77,6 +77,7 @@ class Recording:
         inside: tuple[str, ...] = (),
     ) -> None:
         self._experiments, self._plan, self._rules = experiments, experiments.plan, rules
+        self._ignored = set(rules.ignored)
         self.recorder, self.inside = recorder, inside
         self.in_body: Collection[str] = ()
         self.paired = suspect is not trusted
@@ -211,7 +212,10 @@ class Recording:
         )
         expected = {name: self.values[name] for name in outputs}
         orders = open_orders(proto.graph) + [order for order in self._rules.orders if set(order.names) <= set(outputs)]
-        rules = replace(self._rules, orders=tuple(dict.fromkeys(orders)), softmax_axis=None, required=())
+        ignored = tuple(name for name in outputs if name in self._ignored)
+        rules = replace(
+            self._rules, orders=tuple(dict.fromkeys(orders)), softmax_axis=None, required=(), ignored=ignored
+        )
 
         is_cast = self._plan.case.cast_io and self.paired
 
@@ -224,7 +228,7 @@ class Recording:
             }
 
         key = (self, frozenset(chosen), tuple(outputs))
-        tight = usual_rules({name: self._usual(name) for name in expected}, rules.orders)
+        tight = tight_rules({name: self._usual(name) for name in expected}, rules)
         return Candidate(key, trusted, suspect, expected, rules, tight, as_trusted)
 
     def _is_first_output(self, name: str) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from checkmodel.checking.sources.generated import GeneratedSource
 from checkmodel.checking.trials import shapes_of
 from checkmodel.diagnose.experiments.budget import OutOfTime
-from checkmodel.diagnose.experiments.candidates import Build, Candidate
+from checkmodel.diagnose.experiments.candidates import Build, Candidate, tight_rules
 from checkmodel.diagnose.experiments.observations import Observation, as_large_as, same_failure_as
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding, Findings
@@ -23,7 +23,7 @@ from checkmodel.graph.index import Index
 from checkmodel.graph.signature import pin_inputs
 from checkmodel.graph.writing import WeightFile, write_copy
 from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in
-from checkmodel.tolerance.usual import Usual, usual_rules
+from checkmodel.tolerance.usual import Usual
 from checkmodel.values import options
 from checkmodel.values.text import listing
 
@@ -156,10 +156,12 @@ class _Search:
             return None
         before = self._finding.candidate
         rules = replace(before.rules, rounding={})
-        tight = usual_rules({name: Usual.of(value) for name, value in expected.items()}, rules.orders)
+        tight = tight_rules({name: Usual.of(value) for name, value in expected.items()}, rules)
         candidate = replace(
             before, key=object(), trusted=builds[0], suspect=builds[-1], expected=expected, rules=rules, tight=tight
         )
+        if before.rules.rounding and (measured := self._experiments.judge.rounding_of(candidate)):
+            candidate = replace(candidate, rules=replace(rules, rounding=measured.rounding))
         seen = self._experiments.observe(candidate, self._finding.guilt.backend)
         if not self._is_the_same_fault(candidate, seen):
             return None

@@ -33,8 +33,9 @@ from checkmodel.system.files import unique_name
 from checkmodel.system.privacy import give_mode
 from checkmodel.tensors import external, layout, pb_files
 from checkmodel.tensors.tensor import Values
+from checkmodel.tolerance.rules import Rules
 from checkmodel.values import options
-from checkmodel.values.case import Case, Flags, PerOutput
+from checkmodel.values.case import Case, Flags, PerOutput, names_matching
 from checkmodel.values.errors import UsageError
 from checkmodel.values.text import round_up
 
@@ -98,14 +99,22 @@ class _Writer:
             lambda path: str(base / self._copies[path] if path in self._copies else Path(path).absolute())
         )
 
+    def _rules(self) -> Rules:
+        """Those under which it fails now, and passes once the fault is mended. The user's may do neither."""
+        candidate, seen = self._finding.candidate, self._finding.observation
+        if not seen.deviates:
+            return candidate.rules
+        if seen.explained and self._experiments.judge.expects_rounded:  # stored outputs do not say what rounded them
+            explained = {name: round_up(seen.explained.rounding[name].atol) for name in candidate.expected}
+            return replace(seen.explained, rtol=PerOutput(0), atol=PerOutput(None, explained))
+        if seen.explained or (seen.is_measured and not seen.mismatches):
+            return replace(candidate.rules.by_rounding_alone(), required=())
+        return candidate.rules if seen.mismatches else candidate.tight
+
     def case(self, base: Path) -> Case:
         assert self._test
         candidate, original = self._finding.candidate, self._plan.case
-        seen = self._finding.observation
-        rules = candidate.tight if seen.deviates and not seen.mismatches else candidate.rules
-        if seen.explained and seen.deviates:  # the user's tolerance may fail even when the fault is mended
-            explained = {name: round_up(seen.explained.rounding[name].atol) for name in candidate.expected}
-            rules = replace(seen.explained, rtol=PerOutput(0), atol=PerOutput(None, explained))
+        rules = self._rules()
         rtol, atol = (
             PerOutput(
                 limits.default, {name: limits.by_name[name] for name in candidate.expected if name in limits.by_name}
@@ -122,11 +131,13 @@ class _Writer:
             rtol=rtol,
             atol=atol,
             int_atol=rules.int_atol,
-            ignore_output=candidate.rules.ignored if candidate.is_whole else (),
+            ignore_output=() if self._finding.observation.failure else candidate.rules.ignored,
             unordered=tuple(group for group in original.unordered if set(group) <= candidate.expected.keys()),
             verify_with_softmax=rules.softmax_axis,
             n_iteration=self._experiments.repeats if self._experiments.repeats > 1 else None,
-            require=tuple(own for own in rules.required if own.output in ("", *candidate.expected)),
+            require=tuple(
+                own for own in rules.required if not own.output or names_matching(own.output, candidate.expected)
+            ),
             cast_io=self._paired and (original.cast_io or self._types_differ()),
             no_save_ref=True,
         )

@@ -12,7 +12,7 @@ from checkmodel.diagnose.findings import Findings, Way, find_flags_of_the_whole
 from checkmodel.diagnose.kinds import out_of_range
 from checkmodel.diagnose.kinds.classify import Judgement
 from checkmodel.diagnose.model_formats import HALVES, narrower_format
-from checkmodel.diagnose.narrow import keep_in_float, keep_on_cpu, own_faults
+from checkmodel.diagnose.narrow import keep_in_float, keep_on_cpu, own_faults, subtle_faults
 from checkmodel.diagnose.narrow.half_model import blame_an_overflow
 from checkmodel.diagnose.narrow.mixed_model import Mixer
 from checkmodel.diagnose.problem import narrow_device_of
@@ -79,20 +79,27 @@ def _rank_nodes(
     mixer = Mixer(recording, units, halves) if converted and not device else None
     own = _own_errors(experiments, findings, recording, units, mixer, only_placed=device is not None)
     harmless = []
+    is_explained = True
     if not only_simulates(problem.suspect):
         harmless = own_faults.find_faults(experiments, findings, recording, own, narrow, mixer)
+        if not findings.found and subtle_faults.exceeds_the_format(experiments, findings, narrow):
+            suspects = {unit: error for unit, error in own.items() if unit not in harmless}
+            is_explained = subtle_faults.find_faults(experiments, findings, recording, suspects, narrow)
+    if harmless:
+        _leave_unranked(findings, [node_errors.main_node(recording, unit).name for unit in harmless], narrow)
     if any(finding.judgement.kind != "overflow" for finding in findings.found):
         return "wrong-code"
     find_flags_of_the_whole(experiments, findings)
     own = {unit: error for unit, error in own.items() if mixer is None or unit in mixer.narrow}
-    if harmless:
-        _leave_unranked(findings, [node_errors.main_node(recording, unit).name for unit in harmless], narrow)
     if telling := [error for unit, error in own.items() if unit not in harmless]:
         overall.judgement = _precision_loss(telling, narrow, any(own.excused for own in overall.observation.tight))
+    if not is_explained:
+        evidence = f"the error is beyond what the rounding of {narrow.name} explains, but no node's own error is"
+        overall.judgement = Judgement("undetermined", evidence)
     if device and not problem.swapped:
         ranked = [node_errors.main_node(recording, unit) for unit in own]
         keep_on_cpu.advise(experiments, findings, recording, device, ranked)
-    elif mixer and own and not problem.swapped:
+    elif mixer and own and is_explained and not problem.swapped:
         keep_in_float.advise(experiments, findings, recording, mixer, list(own))
     return None
 

@@ -12,6 +12,7 @@ from checkmodel.backends import choice
 from checkmodel.checking.audits.audit import Audit
 from checkmodel.checking.audits.overflow import Probes
 from checkmodel.checking.loop import Evidence, run_check
+from checkmodel.checking.loose_counts import with_loose_counts
 from checkmodel.checking.plan.backends import SideFailed
 from checkmodel.checking.plan.chance import left_to_chance
 from checkmodel.checking.plan.forms import in_form
@@ -131,7 +132,7 @@ class Checker:
         test_side = self._side(plan, "test")
         audit = Audit(plan, rules, stored and stored.side, self._probes, self._audits)
         evidence = run_check(source, reference_side, test_side, yardstick, replace(context, see=audit.see))
-        result = audit.conclude(evidence.result)
+        result = audit.conclude(with_loose_counts(evidence, test_side))
         return Checked(result, plan, evidence, source.no_diagnosis or test_side.no_diagnosis or audit.no_diagnosis)
 
     def _model_stamps(self) -> dict[Path, tuple[int, int]]:

@@ -61,6 +61,7 @@ _COMPARE_FIELDS = (
     "unordered",
     "verify_with_softmax",
     "fail_on",
+    "allow",
     "json",
     "junit",
     "html",

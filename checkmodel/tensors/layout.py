@@ -56,6 +56,14 @@ def models_in(folder: Path) -> list[Path]:
     return [path for path in found if path.name.lower() == "model.onnx"] or found
 
 
+def own_data_sets(model: Path) -> list[Path]:
+    """Those beside a model, or in its folder, unless the folder's own model is another."""
+    folder = model if model.is_dir() else model.parent
+    if not (model.is_dir() or model.name.lower() == "model.onnx" or has_test_data(folder)):
+        return []
+    return data_sets_in(folder) if model.is_dir() or models_in(folder) == [model] else []
+
+
 def is_link_up(path: Path) -> bool:
     """Whether it leads to a folder that it lies in."""
     return path.is_symlink() and path.is_dir() and path.parent.resolve().is_relative_to(path.resolve())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from checkmodel.values.results import MOST_KEPT_SAMPLES, Failure, InputSet, OutputResult, Result
@@ -15,6 +15,9 @@ _PROGRESS = re.compile(r"\s*(\[\d+/\d+\] |#?\d+ +0x|\.\.\.|$)")
 # Folders, addresses, and numbers other than those inside a word such as float16.
 _FOLDERS, _NUMBERS = re.compile(r"[^\s'\"(=:]*/"), re.compile(r"\b0x[0-9a-f]+\b|#?(?<![\w.])\d[\d.]*(e[-+]?\d+)?")
 _LONGEST = 300
+# The sets of a thorough check that are still drawn as 0.2 drew them, by its numbers for them.
+_LEADING_SETS, _LATER_SETS = {"first": 0, "given": 0, "large": 1, "long": 2, "shortest": 3}, {"normal": 4, "widest": 6}
+_SETS_BETWEEN = {"thresholds", "nan", "missing"}  # which moved the later ones
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,7 @@ class Ending:
     how: str = ""
     outputs: dict[str, Extent] = field(default_factory=dict)
     unsteady: bool = False  # a user's word that it may fail in any way
+    tight: bool = False  # whether it comes from named input sets or measured tolerances, unlike those of 0.2
 
     def __str__(self) -> str:
         return f"{self.outcome} ({self.how})" if self.how else self.outcome
@@ -62,10 +66,6 @@ class Ending:
     @property
     def foresees_failure(self) -> bool:
         return self.unsteady or self.outcome not in ("pass", "skipped")
-
-    @property
-    def names_its_sets(self) -> bool:
-        return any(extent.sets for extent in self.outputs.values())
 
     def is_like(self, other: Ending) -> bool:
         return (self.outcome, self.how) == (other.outcome, other.how)
@@ -86,7 +86,7 @@ def ending_of(result: Result) -> Ending:
         how = f"{failure.side} {failure.stage} {failure.symptom}: {_steady(_cause(failure))}".removesuffix(": ")
         return Ending("unsupported" if failure.unsupported else result.status, how)
     if result.status != "mismatch":
-        return Ending(result.status, _steady(result.message or ""))
+        return Ending(result.status, _steady(result.message or ""), tight=is_tight(result))
     failed = [output for output in result.outputs if not output.passed]
     wrong = defaultdict(list)
     for output in (output for output in failed if output.reason == "values"):
@@ -103,15 +103,69 @@ def ending_of(result: Result) -> Ending:
     for measure in (measure for measure in result.measures if not measure.passed and measure.output in extents):
         extents[measure.output].losses[measure.name] = round_up(measure.loss)
     missed = {f"{measure.output}: {measure.name}" for measure in result.measures if not measure.passed}
-    return Ending("mismatch", listing(sorted({*map(_difference, failed), *missed}), 50), extents)
+    return Ending(
+        "mismatch", listing(sorted({*map(_difference, failed), *missed}), 50), extents, tight=is_tight(result)
+    )
+
+
+def is_tight(result: Result) -> bool:
+    return any(own.name for own in result.input_sets) or any(output.rule != "given" for output in result.outputs)
 
 
 def comparable_with(before: Ending, result: Result) -> Ending:
-    """Format 1 numbered further trials that were drawn otherwise, so only the first of them can be run again."""
-    is_numbered = any(extent.trials for extent in before.outputs.values()) and not before.names_its_sets
-    if is_numbered and any(own.name for own in result.input_sets) and not result.thorough:
-        result = replace(result, outputs=[output for output in result.outputs if not output.trial])
-    return ending_of(result)
+    """How it ended, as far as the check behind `before` could have seen: that of 0.2 was smaller and looser."""
+    now = ending_of(result)
+    if before.tight or not now.tight or before.outcome != now.outcome:
+        return now
+    if now.outcome != "mismatch":
+        return replace(now, how=before.how)  # the reasons to be inconclusive have other words and another order
+    loose = _judged_loosely(result)
+    seen = ending_of(in_released_sets(loose))
+    # It had further sets that are drawn otherwise today, and any output may have been wrong in those alone.
+    had_more = result.thorough or any(extent.trials for extent in before.outputs.values())
+    if had_more and seen.how != before.how:
+        was, is_still = (set(how.split(", ")) for how in (before.how, now.how))
+        if was <= is_still and set(filter(None, seen.how.split(", "))) <= was:
+            return replace(seen, how=before.how)
+    return seen if seen.how else replace(now, how=f"only beyond what 0.2 checked, {now.how}")
+
+
+def in_released_sets(result: Result) -> Result:
+    """With only the input sets that 0.2 gave the same check, under its numbers."""
+    names = [own.name for own in result.input_sets]
+    if not any(names):
+        return result
+    numbers = _LEADING_SETS | (_LATER_SETS if _SETS_BETWEEN.isdisjoint(names) else {})
+    kept = {at: numbers[name] for at, name in enumerate(names) if name in numbers and (result.thorough or not at)}
+    outputs = [replace(output, trial=kept[output.trial]) for output in result.outputs if output.trial in kept]
+    if result.measures and not result.thorough:  # those of one set
+        measures = [measure for output in outputs for measure in output.measures]
+        result = replace(result, measures=measures)
+    return replace(result, outputs=outputs, input_sets=[])
+
+
+def _judged_loosely(result: Result) -> Result:
+    def judged(output: OutputResult) -> OutputResult:
+        if (wrong := output.loosely_mismatched) is None:
+            return output
+        is_by_elements = not output.by_measures and all(measure.passed for measure in output.measures)
+        return replace(output, mismatched=wrong, passed=is_by_elements and not wrong)
+
+    outputs = list(map(judged, result.outputs))
+    if (samples := result.data_set) is None:
+        return replace(result, outputs=outputs)
+    # Of very many samples only some are counted, so these are the least that is wrong.
+    counts: Counter[str] = Counter()
+    for output in outputs:
+        counts[output.name] += output.loosely_mismatched or 0
+    overall = [
+        own if own.exact or own.rule == "given" else replace(own, mismatched=counts[own.name])
+        for own in samples.outputs
+    ]
+    mended = {own.trial for own in result.outputs if not own.passed} - {own.trial for own in outputs if not own.passed}
+    return replace(
+        result, outputs=outputs, samples=replace(samples, outputs=overall, failed=samples.failed - len(mended))
+    )
 
 
 def _extent(wrong: list[OutputResult], has_trials: bool, sets: list[InputSet]) -> Extent:

@@ -183,6 +183,7 @@ class OutputResult:
     by_measures: bool = False  # whether those replace the rule for elements
     rule: Rule = "given"  # how `rtol` and `atol` combine with rounding
     rounding: float | None = None  # the most that an element got for rounding
+    loosely_mismatched: int | None = None  # if it fails: how many elements the looser rules of 0.2 would count
 
 
 @dataclass(frozen=True)

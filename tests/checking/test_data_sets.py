@@ -100,8 +100,7 @@ def test_the_other_forms_of_a_data_set_and_of_one_sample():
         np.save(f"arrays/image{at}.npy", sample)
     save_data("zoo/more", [floats(1, 6)], [])
     results = [check(model, backend="ort", inputs=folder) for folder in ("zoo", "arrays")]
-    assert [(result.passed, result.samples.count) for result in results] == [(True, 3)] * 2
-    assert ["unread-files" in codes(result) for result in results] == [True, False]
+    assert [(result.passed, result.samples.count) for result in results] == [(True, 4), (True, 3)]
     Path("parts").mkdir()
     np.savez("parts/inputs.npz", x=floats(1, 6))
     np.savez("parts/outputs.npz", logits=floats(1, 6))
@@ -134,7 +133,7 @@ def test_a_diagnosis_takes_the_worst_sample(data):
 
 def test_top1_is_not_shown_for_a_hidden_state():
     text = "(float[1,4,8] x) => (float[1,4,8] hidden, float[1,4,8] logits) { hidden = Relu(x) logits = Relu(x) }"
-    result = check(parse(text), test_model=parse(text.replace("Relu", "Abs")), backend="ort")
+    result = check(parse(text), test_model=parse(text.replace("Relu", "Abs")), backend="ort", trials=1)
     assert [output.top1_agreement is None for output in result.outputs] == [True, False]
 
 
@@ -145,3 +144,76 @@ def test_a_known_miss_is_red_again_when_the_measure_falls_further(data):
         np.savez(f"data/s{at}.npz", x=sample)
     done = suite(text, "--known", "known.json")
     assert done.code == 1 and "the loss of top1" in done.out
+
+
+def put(name, x, **more):
+    """One sample, in the form that its name says."""
+    path = Path("tree", name)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if path.suffix == ".npz":
+        np.savez(path, x=x, **more)
+    elif path.suffix == ".npy":
+        np.save(path, x)
+    elif path.suffix == ".pb":
+        (save_data("scratch", [x], []) / "input_0.pb").rename(path)
+    else:
+        save_data(path, [x], list(more.values()))
+
+
+TREES = [
+    ["cat/a.npz", "cat/b.npz", "dog/a.npz"],
+    ["cat/a.npy", "cat/b.npy", "dog/a.npy"],
+    ["cat/a.pb", "cat/b.pb", "dog/a.pb"],
+    ["a.npz", "more/night/b.npz"],
+    ["a.npy", "b.npy", "x/c.npz", "x/y/z/d.npy"],
+    ["cat/0", "cat/1", "dog/old/0"],
+    ["a/test_data_set_0", "a/test_data_set_1", "b/test_data_set_0"],
+]
+
+
+@pytest.mark.parametrize("names", TREES, ids=str)
+def test_samples_lie_at_any_depth_among_other_files_and_loops_of_links(names):
+    for name, sample in zip(names, samples(len(names), wrong=[len(names) - 1]), strict=True):
+        put(name, sample)
+    for path in ("README.md", "labels.txt", ".DS_Store", "._a.npz"):
+        Path("tree", path).write_text("other")
+    Path("tree/loop").symlink_to(".")
+    Path("tree", names[-1]).with_name("up").symlink_to(Path.cwd())
+    result = check(parse(SCORES), test_model=parse(FLIPS), backend="ort", inputs="tree")
+    assert (result.samples.count, result.samples.failed, codes(result)) == (len(names), 1, set())
+    assert [output.sample for output in result.outputs if not output.passed] == [names[-1]]
+
+
+@pytest.mark.parametrize("names", [TREES[0], TREES[3], TREES[5], TREES[6]], ids=str)
+def test_goldens_lie_at_any_depth(names):
+    for name, x in zip(names, samples(len(names)), strict=True):
+        put(name, x, logits=x + (name == names[-1]))
+    result = check(parse(SCORES), backend="ort", golden="tree")
+    assert [output.sample for output in result.outputs if not output.passed] == [names[-1]]
+    assert result.samples.count == len(names)
+
+
+def test_a_sample_that_is_left_out_is_no_pass_and_other_data_is_only_named():
+    def outcome():
+        result = check(parse(SCORES), backend="ort", inputs="tree")
+        return result.status, result.samples.count, " ".join(notice.message for notice in result.warnings)
+
+    for name in ("cat/a.npz", "cat/b.npz", "cat/.c.npz", "../elsewhere/a.npz"):
+        put(name, floats(1, 6))
+    Path("tree/dog").symlink_to("../elsewhere")
+    np.save("tree/labels.npy", np.arange(3))
+    status, number, said = outcome()
+    assert (status, number) == ("pass", 3) and "tree/labels.npy" in said and "tree/cat/.c.npz" in said
+    put("cat/d.npy", floats(1, 6))
+    assert outcome()[0] == "inconclusive"
+    Path("tree/cat/d.npy").unlink()
+    Path("tree/bird").symlink_to("unmounted")
+    assert outcome()[0] == "inconclusive"
+
+
+def test_one_sample_stays_one_beside_what_checkmodel_wrote_there():
+    put("x.npy", floats(1, 6))
+    save(SCORES, save_data("tree/check-repro/1/test_data_set_0", [floats(1, 6)], []).with_name("model.onnx"))
+    for _ in range(2):
+        result = check(parse(SCORES), backend="ort", inputs="tree", save_ref="tree/saved")
+        assert result.passed and result.samples is None and not codes(result)

@@ -13,7 +13,7 @@ from checkmodel import UsageError, check
 def test_saved_references_are_plain_tensor_protos_and_spare_other_files():
     save_data("check-ref", [floats(1)] * 3, [floats(1)] * 3)
     Path("check-ref/notes.txt").write_text("mine")
-    assert call("-m", save(ADD)).code == 0
+    assert call("-m", save(ADD), "--trials", "1").code == 0
     assert sorted(path.name for path in Path("check-ref").iterdir()) == [
         "checkmodel.json",
         "input_0.pb",
@@ -116,13 +116,13 @@ def test_the_zoos_older_archives_are_trials():
 
 def test_data_that_is_not_read_is_named():
     save_data("case/test_data_set_0", [X], [X + 1])
-    assert "unread-files" in codes(check(save(ADD, "case/net.onnx")))
+    assert "unread-files" in codes(check(save(ADD, "case/net.onnx"), trials=1))
     assert "unread-files" not in codes(check("case", golden="case"))
     assert "unread-files" in codes(check(save(ADD, save_data("loose", [X], [X]) / "model.onnx")))
-    save_data("case/more", [X], [X])
     Path("case/test_data_set_0/output_1.bin").touch()
-    (notice,) = (notice for notice in check("case", golden="case").warnings if notice.code == "unread-files")
-    assert notice.message.endswith("case/more, case/test_data_set_0/output_1.bin")
+    result = check("case", golden="case")
+    assert result.status == "inconclusive" and "case/test_data_set_0/output_1.bin" in result.message
+    assert check("case", golden="case", allow="unread-files").passed
 
 
 def test_a_data_set_that_is_a_dead_link_is_an_error():
@@ -136,3 +136,132 @@ def test_a_verdict_survives_a_reference_that_cannot_be_saved():
     done = call("-m", save(ADD), "--test-model", save(FAR, "far.onnx"))
     assert (done.code, done.json["saved_reference"]) == (1, None) and "not-saved" in done.warnings
     assert Path("check-ref").read_text() == "mine"
+
+
+OPEN = "(float[N,3] x) => (float[N,3] y) <float one = {1}> { y = Add(x, one) }"
+ASKED = [
+    {"seed": 7},
+    {"shape_info": "N:5"},
+    {"shape_info": "N:2..9"},
+    {"input_value": "x:min2max3"},
+    {"lower_bound": "float32:-5", "upper_bound": "float32:5"},
+    {"trials": 15},
+    {"thorough": True},
+    {"special_values": True},
+    {"inputs": {"x": X}},
+]
+
+
+@pytest.mark.parametrize("asked", ASKED, ids=str)
+def test_skip_ref_takes_the_command_that_saved_and_refuses_inputs_that_it_lacks(asked):
+    settings = {"model": save(OPEN), "backend": "ort", "save_ref": "saved"}
+    check(**settings)
+    with pytest.raises(UsageError, match=r"--skip-ref: saved .*; run once without"):
+        check(**settings, **asked, skip_ref=True)
+    first = check(**settings, **asked)
+    for again in (check(**settings, **asked, skip_ref=True), check(**settings, skip_ref=True)):
+        assert again.passed and len(again.outputs) == len(first.outputs) and "option-unused" not in codes(again)
+
+
+@pytest.mark.parametrize(
+    ("text", "asked"),
+    [
+        (ADD, {"input_value": "x:val2", "trials": 5}),  # which leaves nothing to vary
+        (OPEN, {"special_values": True, "trials": 1}),
+        (OPEN, {"shape_info": "N:2..9", "trials": 1}),
+        (OPEN, {"inputs": {"x": X}, "trials": 3, "seed": 3}),
+        ("(float[N] x) => (float[4,8] y) <int64[2] s = {4, 8}> { y = Reshape(x, s) }", {"seed": 3, "trials": 4}),
+    ],
+)
+def test_skip_ref_takes_the_command_that_saved_even_where_that_got_other_sets_than_it_asked_for(text, asked):
+    settings = {"model": save(text), "backend": "ort", "save_ref": "saved", **asked}
+    assert check(**settings).passed and check(**settings, skip_ref=True).passed
+
+
+def test_skip_ref_holds_the_inputs_of_a_folder_without_a_manifest_against_the_command():
+    settings = {"model": save(OPEN), "skip_ref": True, "save_ref": save_data("theirs", [X], [X + 1])}
+    assert check(**settings, shape_info="0:2x3").passed and check(**settings, load_ref="theirs").passed
+    assert check(**settings, shape_info="0:4x3").status == "inconclusive"
+    with pytest.raises(UsageError, match="other inputs"):
+        check(**settings, inputs={"x": -X})
+
+
+@pytest.mark.parametrize("trials", [None, 1])
+def test_skip_ref_judges_as_the_check_that_saved(trials):
+    settings = {"model": save(OPEN), "backend": "ort", "save_ref": "saved", "rtol": 1e-3, "atol": 1e-3}
+    rules = [output.rule for output in check(**settings, trials=trials).outputs]
+    assert [output.rule for output in check(**settings, skip_ref=True).outputs] == rules
+    settings["model"] = save("(float[2,3] x) => (float[2,3] y) { zero = Sub(x, x)  y = Div(x, zero) }")
+    del settings["rtol"], settings["atol"]
+    assert check(**settings, trials=trials).status == check(**settings, skip_ref=True).status == "inconclusive"
+
+
+def folder_with(*sets, text=OPEN):
+    for at, (x, y) in enumerate(sets):
+        save_data(f"case/test_data_set_{at}", [x], [] if y is None else [y])
+    return save(text, "case/model.onnx")
+
+
+def names(result):
+    return [own.name for own in result.input_sets if own.name.startswith("test_data")]
+
+
+@pytest.mark.parametrize("model", ["case", "case/model.onnx"])
+def test_a_folders_test_data_runs_after_the_drawn_sets_and_is_saved_with_them(model):
+    folder_with((X, X + 1), (X + 7777, None))
+    result = check(model, backend="ort", save_ref="saved")
+    assert result.passed and not codes(result) and result.input_sets[0].name == "first"
+    assert [own.name for own in result.input_sets[-2:]] == ["test_data_set_0", "test_data_set_1"]
+    clipped = save(OPEN.replace("> { y = Add(x,", ", float top = {5000}> { low = Min(x, top) y = Add(low,"), "c.onnx")
+    for settings in ({}, {"skip_ref": True, "save_ref": "saved"}):
+        result = check(model, backend="ort", test_model=clipped, rtol=1e-3, atol=1e-3, **settings)
+        assert [(own.trial, own.rule) for own in result.outputs if not own.passed] == [
+            (len(result.outputs) - 1, "given")
+        ]
+
+
+def test_a_reference_that_contradicts_the_test_data_has_failed_whatever_the_test_side_is_allowed():
+    model = folder_with((X, X + 1), (X, (X + 1) * np.float32(1.01)))
+    result = check(model, extra="--maccel=NNPA", rtol=0.05, atol=0.01, diagnose=True, save_ref="saved")
+    assert result.status == "reference-failed" and not result.diagnosis.culprits and not Path("saved").exists()
+    assert "output y contradicts the test data in case/test_data_set_1: 6 of 6 elements differ, by up to" in str(result)
+    Path("case/data.json").write_text('{"rtol": 0.02, "atol": 0}')
+    assert check(model, backend="ort").passed
+    folder_with((X, (X + 1) * np.float32(1.0001)), (X, X + 1))
+    Path("case/data.json").write_text('{"rtol": 1e-6, "atol": 0}')
+    assert check(model, backend="ort").status == "reference-failed"
+    Path("case/data.json").unlink()
+    assert check(model, backend="ort").passed
+
+
+def test_test_data_that_differs_by_rounding_alone_agrees():
+    x = floats(4, 4096, scale=100)
+    x[:, -1] -= x.sum(axis=1)
+    text = "(float[4,4096] x) => (float[4] y) <int64[1] last = {1}> { y = ReduceSum <keepdims = 0> (x, last) }"
+    assert check(folder_with((x, x.sum(axis=1, dtype=np.float64).astype("f")), text=text), backend="ort").passed
+
+
+def test_test_data_is_only_for_its_own_model_and_for_the_shapes_that_are_asked_for():
+    model = folder_with((X, X + 50))
+    for result in (
+        check(save(OPEN, "case/other.onnx"), backend="ort"),
+        check(model, backend="ort", shape_info="N:5"),
+        check(model, backend="ort", trials=1),
+    ):
+        assert result.passed and not names(result) and codes(result) == {"unread-files"}
+    assert check(model, backend="ort", inputs={"x": X}).passed
+    assert check(model, backend="ort", shape_info="N:1..4").status == "reference-failed"
+
+
+def test_damaged_test_data_is_no_pass_and_keeps_no_other_set_from_running():
+    model = folder_with((X, X + 1), (X, X + 1))
+    Path("case/test_data_set_0/input_0.pb").write_bytes(b"\x08")
+    result = check(model, backend="ort")
+    assert (result.status, names(result)) == ("inconclusive", ["test_data_set_1"]) and "input_0.pb" in result.message
+
+
+def test_a_model_without_inputs_is_held_against_its_test_data():
+    save("() => (float[2] y) <float[2] c = {1, 2}> { y = Neg(c) }", "case/model.onnx")
+    for y, status in (([-1, -2], "pass"), ([1, 2], "reference-failed")):
+        save_data("case/test_data_set_0", [], [np.float32(y)])
+        assert check("case", backend="ort").status == status

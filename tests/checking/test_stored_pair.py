@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from helpers import call, floats, save_data
 
+from checkmodel import assert_close
 from checkmodel.tensors.tensor import to_value
 from checkmodel.tolerance.comparison import compare_outputs
 from checkmodel.tolerance.rules import Rules
@@ -33,7 +34,8 @@ def test_compare_pairs_by_name_or_else_by_position():
     different = call("compare", "one.npy", "other.npy")
     assert different.code == 1 and different.out.splitlines()[-1].strip() == "checkmodel compare one.npy other.npy"
     assert call("compare", "one.npy", "other.npy", "--atol", "1.1").code == 0
-    assert "same-build" in call("compare", "one.npy", "one.npy").warnings
+    assert call("compare", "one.npy", "one.npy").code == 4
+    assert call("compare", "one.npy", "one.npy", "--allow", "same-build").code == 0
 
 
 def test_compare_never_passes_on_nothing():
@@ -75,5 +77,53 @@ def test_numbered_files_with_other_names_pair_by_position():
     assert call("compare", "r", save_data("t", [x], [-x, x], "xyz")).code == 1
 
 
-def test_folders_of_inputs_alone_prove_little():
-    assert call("compare", save_data("r", [floats(4)], []), save_data("t", [floats(4)], [])).warnings == {"vacuous"}
+@pytest.mark.parametrize("inner", ["", "/deep/down"])
+def test_folders_of_inputs_alone_prove_nothing(inner):
+    for side in "rt":
+        save_data(side + inner, [floats(4)], [])
+    done = call("compare", "r", "t")
+    assert (done.code, done.warnings) == (4, {"vacuous"}) and call("compare", "r", "t", "--allow", "vacuous").code == 0
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["a.npy", "decoder/b.npy"],
+        ["a.npy", "x/y/z/b.npy"],
+        ["x/a.npy", "x/y/b.npz"],
+        ["a.npz", "b.npz"],
+        ["a.npz", "b.npz", "more/c.npz"],
+        ["cat/a.npz", "cat/c.npz", "dog/a.npz", "cat/b.npz"],
+    ],
+    ids=str,
+)
+def test_what_the_reference_has_must_be_there_and_agree(files):
+    def put(path, array):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        np.savez(path, y=array) if path.endswith("npz") else np.save(path, array)
+
+    for at, name in enumerate(files):
+        put(f"r/{name}", floats(4, seed=at))
+        if name != files[-1]:
+            put(f"t/{name}", floats(4, seed=at))
+    for side in "rt":
+        Path(side, "README.md").touch()
+        Path(side, "loop").symlink_to(".")
+    done = call("compare", "r", "t")
+    assert done.code == 1 and [own["reason"] for own in done.json["outputs"] if not own["passed"]] == ["missing"]
+    for shift, code in ((1, 1), (0, 0)):
+        put(f"t/{files[-1]}", floats(4, seed=len(files) - 1) + shift)
+        assert call("compare", "r", "t").code == code
+
+
+def test_an_output_in_a_format_that_cannot_be_read_is_no_pass():
+    for side in "rt":
+        (save_data(side, [], [floats(4)]) / "output_1.bin").touch()
+    assert call("compare", "r", "t").code == 4
+
+
+@pytest.mark.parametrize("nothing", [[], {}, None, [None], {"y": None}, {"y": []}, {"y": {"z": [None]}}], ids=str)
+def test_assert_close_needs_a_value(nothing):
+    with pytest.raises(AssertionError, match=r"nothing|empty"):
+        assert_close(nothing, nothing)
+    assert_close([np.zeros((0, 3)), None], [np.zeros((0, 3)), None])

@@ -5,10 +5,12 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
-from helpers import ROOT, call, cases, codes, outcomes
+from helpers import ROOT, call, cases, codes, outcomes, save, suite
 
 from checkmodel import check
+from checkmodel.system import host
 
 FIRST, SECOND = "5d2887b", "715b9b2"
 STORED_TRIALS = {FIRST: 3, SECOND: 4}
@@ -91,6 +93,71 @@ def test_a_hunts_known_findings_open():
     unpack(SECOND)
     done = call("report", "hunt-results.json", "--known", "hunt-known.json", "--out", "merged")
     assert done.code == 0 and [case["known"] for case in cases("merged").values()] == [True] * 4
+
+
+def test_a_finding_that_turns_into_a_wrong_answer_is_news_and_not_the_other_way_round():
+    unpack(SECOND)
+    known, words = Path("hunt-known.json"), ("report", "hunt-results.json", "--known", "hunt-known.json", "--out", "m")
+    text = known.read_text()
+    known.write_text(text.replace('"test-failed"', '"mismatch"'))
+    assert call(*words).code == call(*words, "--update-known").code == 0 and "test-failed" not in known.read_text()
+    known.write_text(text.replace('"mismatch"', '"test-failed"'))
+    done = call(*words)
+    assert done.code == 1 and done.out.count("fails-differently") == 3
+    assert call(*words, "--update-known").code == 0 and known.read_text() == text
+
+
+def faulty(y, z=0.0):
+    """Its y is off by a factor in every element, and by `y` besides."""
+    text = """(float[N,8] x) => (float[N,8] y, float[N,8] z) {
+        scaled = Mul(x, factor)  y = Add(scaled, a)  z = Add(x, b) }"""
+    weights = {"factor": np.float32(1.02 if any(y) else 1), "a": np.float32(y), "b": np.float32(z)}
+    return save(text, "faulty.onnx" if any(y) else "sound.onnx", weights=weights)
+
+
+ONE_WRONG = [1] + [0] * 7
+# As 0.2 recorded faulty(ONE_WRONG, 1e-3): z and seven elements of y were within its tolerance.
+PLAIN = {"outcome": "mismatch", "how": "y: values", "outputs": {"y": {"error": 1.0, "elements": 1}}}
+SAMPLES = {**PLAIN, "outputs": {"y": {"error": 1.1, "elements": 2, "sets": ["a.npz", "b.npz"]}}}
+
+
+@pytest.mark.parametrize(("settings", "entry"), [({}, PLAIN), ({"atol": 0.02}, PLAIN), ({"inputs": "data"}, SAMPLES)])
+def test_a_failure_known_to_0_2_is_red_only_if_it_is_worse_by_the_rules_of_0_2(settings, entry):
+    Path("data").mkdir()
+    for name, value in (("a", 1), ("b", 2), ("c", 100)):
+        np.savez(f"data/{name}", x=np.full((1, 8), value, "f"))
+    Path("known.json").write_text(json.dumps({"format": 1, "suites": {"suite": {host.arch(): {"a": entry}}}}))
+    case = {"name": "a", "model": str(faulty([0] * 8)), "test-model": str(faulty(ONE_WRONG, 1e-3)), "backend": "ort"}
+    assert suite(json.dumps({"cases": [case | settings]}), "--known", "known.json").code == 0
+
+    def change_for(y, z):
+        faulty(y, z)
+        call("suite", "suite.yaml")
+        done = call("report", "check-results", "--known", "known.json", "--out", "merged")
+        changes = json.loads(Path("merged/results.json").read_text())["known_changes"]
+        assert done.code == len(changes)
+        return changes and changes[0]["kind"]
+
+    assert change_for([3] + [0] * 7, 1e-3) == change_for([1] * 4 + [0] * 4, 1e-3) == "error-grew"
+    assert change_for(ONE_WRONG, 1.0) == "fails-differently"
+    # Once it is recorded anew, the tight rules hold.
+    faulty(ONE_WRONG)
+    assert call("suite", "suite.yaml", "--known", "known.json", "--update-known").code == 0
+    assert change_for(ONE_WRONG, 0.1 if "atol" in settings else 1e-3) == "fails-differently"
+
+
+def test_a_baseline_of_one_set_is_held_against_the_first_set_alone():
+    unpack(FIRST)
+    call("suite", "suite.yaml")
+    done = call("report", "check-results", "--out", "merged", "--baseline", "results.json")
+    assert "nothing has changed" in done.out, done.out
+
+
+@pytest.mark.parametrize(("release", "asked"), [(FIRST, {"trials": 3}), (SECOND, {"thorough": True, "trials": 4})])
+def test_the_command_that_saved_a_reference_still_takes_it(release, asked):
+    unpack(release)
+    assert check("model.onnx", skip_ref=True, save_ref="reference", **asked).passed
+    assert check("model.onnx", skip_ref=True, save_ref="reference", test_model="wrong.onnx").status == "mismatch"
 
 
 @every_release

@@ -41,11 +41,19 @@ def changes(key, folder="check-results"):
     return {item["name"]: item["kind"] for item in json.loads(Path(folder, "results.json").read_text())[key]}
 
 
+def is_green(done, folder="check-results"):
+    """By the exit code, with which every report has to agree."""
+    junit, page = (Path(folder, name).read_text() for name in ("junit.xml", "index.html"))
+    said = {done.code == 0, "\nOK: " in f"\n{done.out}", '<header class="good">' in page}
+    assert said == {"<failure" not in junit and "<error" not in junit}, done.out
+    return done.code == 0
+
+
 def recorded():
     return json.loads(Path("known.json").read_text())["suites"]["suite"][host.arch()]
 
 
-def test_known_failures_and_mended_cases_are_green():
+def test_known_failures_are_green_and_mended_cases_are_red_until_they_are_recorded():
     before = {"c": "wrong", "a": "right", "d": "unsupported", "b": "wrong"}
     assert job(before, *KNOWN, "--update-known").code == 0
     assert [(name, entry["outcome"]) for name, entry in recorded().items()] == [
@@ -55,9 +63,15 @@ def test_known_failures_and_mended_cases_are_green():
         ("d", "unsupported"),
     ]
     text = Path("known.json").read_text()
-    done = job(before | {"b": "right", "c": "a-little-worse", "new": "right"}, *KNOWN)
-    assert done.code == 0 and changes("known_changes") == {"b": "mended"} and "1 known-failure" in done.out
-    assert "<failure" not in Path("check-results/junit.xml").read_text() and Path("known.json").read_text() == text
+    done = job(now := before | {"c": "a-little-worse", "new": "right"}, *KNOWN)
+    assert is_green(done) and changes("known_changes") == {} and "2 known-failure" in done.out
+    done = job(now | {"b": "right"}, *KNOWN)
+    assert not is_green(done) and changes("known_changes") == {"b": "mended"} and "--update-known" in done.out
+    assert outcomes()["b"] == "unexpected-pass" and Path("known.json").read_text() == text
+    merging = ("report", "check-results", "--out", "merged", *KNOWN)
+    assert not is_green(call(*merging), "merged")
+    assert is_green(call(*merging, "--update-known"), "merged") and is_green(call(*merging), "merged")
+    assert outcomes("merged")["b"] == "passed"
 
 
 @pytest.mark.full
@@ -125,6 +139,8 @@ def test_an_unsteady_case_may_fail_although_it_passed_when_it_was_recorded():
     done = job({"a": "wrong"}, *KNOWN)
     assert done.code == 0 and "1 known-failure" in done.out
     assert job({"a": "skip"}, *KNOWN).code == 1
+    Path("known.json").write_text(Path("known.json").read_text().replace('"pass"', '"mismatch"'))
+    assert is_green(job({"a": "right"}, *KNOWN)) and changes("known_changes") == {"a": "mended"}
 
 
 def test_each_output_trial_and_run_counts_by_itself():
@@ -153,10 +169,14 @@ def test_an_update_leaves_out_old_results_that_a_rerun_only_carries():
     assert changes("changes", "merged") == {}
 
 
-def test_a_case_that_is_known_to_have_a_bad_flag_is_pointed_out_on_every_run():
-    text = f"cases: [{save(ADD)}, {{model: model.onnx, name: typo, test: --bogus}}]"
-    suite(text, *KNOWN, "--update-known")
-    assert "never checked: typo" in suite(text, *KNOWN).out
+@pytest.mark.parametrize("excuse", ["", ", xfail: later", ", xfail: {reason: later, status: error}"])
+def test_a_case_that_never_ran_cannot_be_known(excuse):
+    text = f"cases: [{{model: {save(ADD)}, name: good}}, {{model: model.onnx, name: typo, test: --bogus{excuse}}}]"
+    done = suite(text, *KNOWN, "--update-known")
+    assert not is_green(done) and "never checked: typo" in done.out and list(recorded()) == ["good"]
+    entry = {"outcome": "error", "unsteady": True}
+    Path("known.json").write_text(json.dumps({"format": 1, "suites": {"suite": {host.arch(): {"typo": entry}}}}))
+    assert not is_green(call("report", "check-results", "--out", "merged", *KNOWN), "merged")
 
 
 @pytest.mark.full

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.plan.backends import SideFailed, summarise
@@ -17,7 +16,6 @@ from checkmodel.execution import digests
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.signature import signature_of
-from checkmodel.tensors import layout
 from checkmodel.tensors.protos import pb
 from checkmodel.values import options
 from checkmodel.values.ports import Port, Signature
@@ -62,8 +60,6 @@ class Plan(Setup):
         yield from interface_warnings(self.signature, self.test_signature)
         if options.names_data(case):
             return
-        if isinstance(case.model, Path) and layout.has_test_data(self.model.origin.parent):
-            yield Notice("unread-files", f"the test data beside {case.model} is not used; --golden checks against it")
         if case.cast_io and element_types(self.signature) == element_types(self.test_signature):
             yield Notice("option-unused", "--cast-io does nothing: both sides take and give the same types")
 

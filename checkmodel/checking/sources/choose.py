@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.sources.beside_the_model import drawn_source
 from checkmodel.checking.sources.generated import GeneratedSource
 from checkmodel.checking.sources.samples import SampleSource
+from checkmodel.checking.sources.saved_sets import SavedSets
 from checkmodel.checking.sources.source import GivenSource, Source
 from checkmodel.checking.sources.stored import StoredReference, StoredTrials, given_inputs
 from checkmodel.checking.trials import Trial
@@ -18,10 +20,12 @@ _OF_DRAWING = (*options.DRAWING, "trials")
 
 def choose_source(plan: Plan, stored: StoredReference | None) -> Source:
     case = plan.case
-    if (supplied := None if case.skip_ref else given_inputs(plan)) is None:
+    if stored and case.skip_ref:
+        return _saved_source(case, stored.trials)
+    if (supplied := given_inputs(plan)) is None:
         if stored is None:
-            return GeneratedSource(plan)
-        return _stored_source(case, stored.trials, _unused(case, (*_OF_DRAWING, *options.GIVING, "shape_info")))
+            return drawn_source(plan)
+        return _stored_source(case, stored.trials, _unused(case, _OF_DRAWING))
     if _is_data_set(supplied):
         if stored:
             place = f"{stored.trials.option}: {stored.trials.data.source}"
@@ -59,10 +63,26 @@ def _stored_source(case: Case, trials: StoredTrials, warnings: list[Notice]) -> 
     return source
 
 
+def _saved_source(case: Case, trials: StoredTrials) -> Source:
+    if _is_data_set(trials):
+        if asked := _given_among(case, (*_OF_DRAWING, *options.GIVING, "shape_info", "thorough")):
+            raise UsageError(f"--skip-ref: {trials.data.source} is a data set with its own inputs, so drop {asked[0]}")
+        return SampleSource(trials)
+    saved = SavedSets(trials)
+    warnings = saved.require_as_asked()
+    source = GivenSource(saved.trials(), warnings)
+    source.input_sets, source.is_thorough = trials.input_sets, trials.is_thorough
+    return source
+
+
+def _given_among(case: Case, fields: tuple[str, ...]) -> list[str]:
+    return [options.OPTIONS[name].long for name in fields if options.is_set(case, name)]
+
+
 def _adds_no_sets(case: Case, cause: str) -> list[Notice]:
     return [Notice("option-unused", f"--thorough adds no input sets here, because {cause}")] if case.thorough else []
 
 
 def _unused(case: Case, fields: tuple[str, ...]) -> list[Notice]:
-    names = [options.OPTIONS[name].long for name in fields if options.is_set(case, name)]
+    names = _given_among(case, fields)
     return [Notice("option-unused", f"{name} does nothing here, because the inputs come from a file") for name in names]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from checkmodel.checking.sides.side import Side
 from checkmodel.checking.sources.source import Source
@@ -53,9 +53,7 @@ class SampleSource(Source):
                 if (room := room - byte_count(trial.inputs) - output_bytes) <= 0:
                     return
 
-        with scratch_place() as folder:  # in one file, since every sample's own would stay open
-            wire.write(folder / "samples.json", affordable())
-            sets = wire.read(folder / "samples.json")
+        sets = in_one_file(affordable())
         samples = zip(indices, sets[::2], sets[1::2], strict=False)
         return [Trial(self.names[index], inputs, {"reference": outputs}) for index, inputs, outputs in samples]
 
@@ -66,6 +64,13 @@ class SampleSource(Source):
             progress("data set", f"reading sample {index + 1:,} of {len(self.names):,}")
             self.samples.trial(index)
         progress("data set", "")
+
+
+def in_one_file(sets: Iterable[Values]) -> list[Values]:
+    """Every sample's own would stay open."""
+    with scratch_place() as folder:
+        wire.write(folder / "samples.json", sets)
+        return wire.read(folder / "samples.json")
 
 
 def _likely_bytes(signature: Signature) -> int:

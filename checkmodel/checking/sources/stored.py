@@ -38,10 +38,10 @@ class StoredTrials:
         entries = given.split_roles(self.data.read(at), signature, self.content)[0]
         return given.match_inputs(entries, signature, self._label(at), self.plan.case.cast_io)
 
-    def outputs(self, at: int) -> Values:
+    def outputs(self, at: int, may_be_none: bool = False) -> Values:
         names = [port.name for port in self.plan.signature.outputs]
         entries = given.split_roles(self.data.read(at), self.plan.signature, self.content)[1]
-        if not entries:
+        if not (entries or may_be_none):
             raise UsageError(f"{self._label(at)} holds no outputs to compare with")
         return datasets.pair_names(datasets.without_old_names(entries, names), names, self._label(at))
 

@@ -63,7 +63,9 @@ def pack(case: Case, unchanged_if: Identities | None = None) -> PackedCase:
     files = {_absolute(file): _contents(file) for file in case_files.read_by(case)}
     if isinstance(case.model, Path) and not options.names_data(case) and layout.has_test_data(case.model.parent):
         # Unused data stays here, but the warning about it must not.
-        files[_absolute(case.model.with_name(layout.FIRST_DATA_SET))] = (b"", 0o644)
+        first = _absolute(case.model.with_name(layout.FIRST_DATA_SET))
+        if not any(Path(name).is_relative_to(first) for name in files):
+            files[first] = (b"", 0o644)
     taken = [path.name for path in case.reproducer.glob("*")] if case.reproducer else []
     flags: dict[str, Any] = {
         field: parsed.with_paths(lambda path: _THERE + _absolute(path) if _absolute(path) in files else path)

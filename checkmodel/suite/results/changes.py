@@ -7,8 +7,9 @@ from collections.abc import Iterator, Sequence
 
 from checkmodel.report import words
 from checkmodel.suite.tasks import belongs_to
-from checkmodel.values.endings import Ending, comparable_with, ending_of
+from checkmodel.values.endings import Ending, comparable_with, ending_of, in_released_sets, is_tight
 from checkmodel.values.records import OUTCOMES, Change, Record, Run
+from checkmodel.values.results import Result
 from checkmodel.values.terms import ChangeKind
 
 GROWTH = 2.0
@@ -33,9 +34,9 @@ def change_of(record: Record, before: Ending | None) -> Change | None:
         return None
     if before.outcome == "pass" or now.outcome == "skipped":
         return newly
-    if not now.is_like(before):
+    if not (now := comparable_with(before, record.result)).is_like(before):
         return change("fails-differently", f"it was {before}, and is now {now}")
-    growth = comparable_with(before, record.result).growth_since(before, GROWTH)
+    growth = now.growth_since(before, GROWTH)
     return change("error-grew", growth) if growth else None
 
 
@@ -69,15 +70,15 @@ def against_baseline(before: Sequence[Record], after: Sequence[Record], runs: Se
 
 def _grown_outputs(old: Record, record: Record) -> Iterator[Change]:
     """A baseline has every output's error, also where the case passes."""
-    was = _errors(old)
-    for name, error in _errors(record).items():
+    was, now = _errors(old.result), record.result if is_tight(old.result) else in_released_sets(record.result)
+    for name, error in _errors(now).items():
         if name in was and error > GROWTH * was[name]:
             detail = f"{name}: from {was[name]:.3g} to {error:.3g}"
             yield Change("error-grew", record.label.name, record.label.arch, detail)
 
 
-def _errors(record: Record) -> dict[str, float]:
+def _errors(result: Result) -> dict[str, float]:
     worst: dict[str, float] = defaultdict(float)
-    for output in record.result.outputs:
+    for output in result.outputs:
         worst[output.name] = max(worst[output.name], output.max_abs or 0.0)
     return worst

@@ -124,7 +124,7 @@ def _labelled(record: Record, **changes: Any) -> Record:
 
 def _only_wavers(now: Ending, before: Ending) -> bool:
     """Such a change must not show up in every commit."""
-    if now.names_its_sets != before.names_its_sets:
+    if now.tight != before.tight:
         return False
     return now.is_like(before) and not now.growth_since(before, GROWTH) and not before.growth_since(now, GROWTH)
 

@@ -77,7 +77,7 @@ def open_data(place: Any, signature: Signature | None = None, content: Content =
 
 def _sample_names(samples: list[Path]) -> list[str]:
     """Where each has a folder to itself, that is its name."""
-    folders = [path.parts[0] for path in samples if path.parts]
+    folders = [path.parts[0] for path in samples if len(path.parts) == (2 if path.suffix else 1)]
     return folders if len(set(folders)) == len(samples) else list(map(str, samples))
 
 

@@ -119,15 +119,17 @@ def comparable_with(before: Ending, result: Result) -> Ending:
         return now
     if now.outcome != "mismatch":
         return replace(now, how=before.how)  # the reasons to be inconclusive have other words and another order
-    loose = _judged_loosely(result)
-    seen = ending_of(in_released_sets(loose))
-    # It had further sets that are drawn otherwise today, and any output may have been wrong in those alone.
+    seen = ending_of(in_released_sets(_judged_loosely(result)))
+    # It had further sets that are drawn otherwise today, and an output may have been wrong in those alone.
     had_more = result.thorough or any(extent.trials for extent in before.outputs.values())
-    if had_more and seen.how != before.how:
-        was, is_still = (set(how.split(", ")) for how in (before.how, now.how))
-        if was <= is_still and set(filter(None, seen.how.split(", "))) <= was:
-            return replace(seen, how=before.how)
+    is_nothing_new = set(filter(None, seen.how.split(", "))) <= set(before.how.split(", "))
+    if had_more and is_nothing_new and _wrong_outputs(before) <= _wrong_outputs(now):
+        return replace(seen, how=before.how)
     return seen if seen.how else replace(now, how=f"only beyond what 0.2 checked, {now.how}")
+
+
+def _wrong_outputs(ending: Ending) -> set[str]:
+    return {part.partition(": ")[0] for part in ending.how.split(", ") if ": " in part}
 
 
 def in_released_sets(result: Result) -> Result:
@@ -162,10 +164,7 @@ def _judged_loosely(result: Result) -> Result:
         own if own.exact or own.rule == "given" else replace(own, mismatched=counts[own.name])
         for own in samples.outputs
     ]
-    mended = {own.trial for own in result.outputs if not own.passed} - {own.trial for own in outputs if not own.passed}
-    return replace(
-        result, outputs=outputs, samples=replace(samples, outputs=overall, failed=samples.failed - len(mended))
-    )
+    return replace(result, outputs=outputs, samples=replace(samples, outputs=overall))
 
 
 def _extent(wrong: list[OutputResult], has_trials: bool, sets: list[InputSet]) -> Extent:

@@ -183,7 +183,8 @@ class OutputResult:
     by_measures: bool = False  # whether those replace the rule for elements
     rule: Rule = "given"  # how `rtol` and `atol` combine with rounding
     rounding: float | None = None  # the most that an element got for rounding
-    loosely_mismatched: int | None = None  # if it fails: how many elements the looser rules of 0.2 would count
+    # If it fails, and its values were still at hand: how many elements the looser rules of 0.2 count as wrong.
+    loosely_mismatched: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -166,7 +166,7 @@ def test_skip_ref_takes_the_command_that_saved_and_refuses_inputs_that_it_lacks(
 @pytest.mark.parametrize(
     ("text", "asked"),
     [
-        (ADD, {"input_value": "x:val2", "trials": 5}),  # which leaves nothing to vary
+        (ADD, {"input_value": "x:val2", "trials": 5, "allow": "vacuous"}),  # which leaves nothing to vary
         (OPEN, {"special_values": True, "trials": 1}),
         (OPEN, {"shape_info": "N:2..9", "trials": 1}),
         (OPEN, {"inputs": {"x": X}, "trials": 3, "seed": 3}),

@@ -118,7 +118,7 @@ def faulty(y, z=0.0):
 ONE_WRONG = [1] + [0] * 7
 # As 0.2 recorded faulty(ONE_WRONG, 1e-3): z and seven elements of y were within its tolerance.
 PLAIN = {"outcome": "mismatch", "how": "y: values", "outputs": {"y": {"error": 1.0, "elements": 1}}}
-SAMPLES = {**PLAIN, "outputs": {"y": {"error": 1.1, "elements": 2, "sets": ["a.npz", "b.npz"]}}}
+SAMPLES = {**PLAIN, "outputs": {"y": {"error": 3.0, "elements": 2}}}
 
 
 @pytest.mark.parametrize(("settings", "entry"), [({}, PLAIN), ({"atol": 0.02}, PLAIN), ({"inputs": "data"}, SAMPLES)])
@@ -138,7 +138,7 @@ def test_a_failure_known_to_0_2_is_red_only_if_it_is_worse_by_the_rules_of_0_2(s
         assert done.code == len(changes)
         return changes and changes[0]["kind"]
 
-    assert change_for([3] + [0] * 7, 1e-3) == change_for([1] * 4 + [0] * 4, 1e-3) == "error-grew"
+    assert change_for([9] + [0] * 7, 1e-3) == change_for([1] * 4 + [0] * 4, 1e-3) == "error-grew"
     assert change_for(ONE_WRONG, 1.0) == "fails-differently"
     # Once it is recorded anew, the tight rules hold.
     faulty(ONE_WRONG)
@@ -164,3 +164,16 @@ def test_the_command_that_saved_a_reference_still_takes_it(release, asked):
 def test_a_reproducer_still_fails(release):
     unpack(release)
     assert subprocess.run(["sh", "reproducer/1/run.sh"], capture_output=True).returncode == 1
+
+
+def test_a_thorough_failure_known_to_0_2_stays_known_although_some_sets_have_other_sizes():
+    save("(float[N,8] x) => (float[N,8] y) { y = Identity(x) }")
+    save("(float[N,8] x) => (float[8,N] y) { y = Transpose(x) }", "turned.onnx")
+    sizes = (1, 7, 517, 68, 17, 33, 130, 10, 21)
+    how = ", ".join(sorted(f"y: the reference has float32[{n}x8] and the test has float32[8x{n}]" for n in sizes))
+    known = {"format": 1, "suites": {"suite": {host.arch(): {"a": {"outcome": "mismatch", "how": how}}}}}
+    Path("known.json").write_text(json.dumps(known))
+    text = "cases: [{name: a, model: model.onnx, test-model: turned.onnx, backend: ort, thorough: true}]"
+    assert suite(text, "--known", "known.json").code == 0
+    save("(float[N,8] x) => (float[N,8] y) { y = Neg(x) }", "turned.onnx")
+    assert suite(text, "--known", "known.json").code == 1

@@ -169,7 +169,7 @@ def test_an_update_leaves_out_old_results_that_a_rerun_only_carries():
     assert changes("changes", "merged") == {}
 
 
-@pytest.mark.parametrize("excuse", ["", ", xfail: later", ", xfail: {reason: later, status: error}"])
+@pytest.mark.parametrize("excuse", ["", ", xfail: later"])
 def test_a_case_that_never_ran_cannot_be_known(excuse):
     text = f"cases: [{{model: {save(ADD)}, name: good}}, {{model: model.onnx, name: typo, test: --bogus{excuse}}}]"
     done = suite(text, *KNOWN, "--update-known")

@@ -52,7 +52,7 @@ def _between(low: float, high: float, dtype: DType, random: np.random.RandomStat
     ends = [end for end in (low, high) if math.isfinite(end)] or [0.0]
     low = low if math.isfinite(low) else ends[0] - max(1, abs(ends[0]))
     high = high if math.isfinite(high) else ends[0] + max(1, abs(ends[0]))
-    value = float(random.choice(ends) if random.randint(2) else random.uniform(low, high))
+    value = float(ends[random.randint(len(ends))] if random.randint(2) else random.uniform(low, high))
     return value if dtype.inexact else min(max(round(value), math.ceil(low)), math.floor(high))
 
 

@@ -63,9 +63,9 @@ class Recipe:
             return None if bounds_chosen and valid.mask else valid
         if _MASK_NAME.search(port.name):
             return ValidValues("mask", mask=True)
-        longest = min((shape[1] for shape in self.shapes.values() if len(shape) > 1), default=0)
-        if _LENGTH_NAME.search(port.name) and dtype.kind == "int" and longest and len(port.dims or ()) <= 1:
-            return ValidValues("sequence length", (longest + 1) // 2, longest)
+        if _LENGTH_NAME.search(port.name) and dtype.kind == "int" and len(port.dims or ()) <= 1:
+            longest = min((shape[1] for shape in self.shapes.values() if len(shape) > 1), default=0)
+            return ValidValues("sequence length", (longest + 1) // 2, longest) if longest else None
         return None
 
 

@@ -33,10 +33,11 @@ def choose_shapes(
     for port, axis, symbol in places:
         if (port.name, axis) in demanded:
             symbols.setdefault(symbol, demanded[port.name, axis])
-    for symbol in dict.fromkeys(symbol for _, _, symbol in places):
+    uses: dict[str, list[tuple[int, int]]] = {}
+    for port, axis, symbol in places:
         if symbol not in symbols and not is_sum(symbol):
-            uses = [(axis, len(port.dims or ())) for port, axis, other in places if other == symbol]
-            symbols[symbol] = _default_size(symbol, uses)
+            uses.setdefault(symbol, []).append((axis, len(port.dims or ())))
+    symbols |= {symbol: _default_size(symbol, own) for symbol, own in uses.items()}
 
     def resolve(name: str, axis: int, size: Dim) -> int:
         if size is None:

@@ -4,10 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import codes, floats, parse
+from helpers import codes, floats, parse, save
 
 import checkmodel
 from checkmodel.checking.sources.validity import Validity
+from checkmodel.graph.model import load
+from checkmodel.graph.read.needed_sizes import unsized_nodes
 
 ROWS = "(float[batch,10] x) => (float[batch,10] y) { m = ReduceMean<axes=[%s]>(x) y = Sub(x, m) }"
 BRANCHES = """(float[4,10] x) => (float[4,10] y) <float limit = {500}> {
@@ -92,20 +94,21 @@ def test_a_test_model_of_fixed_size_gets_only_that_size_unless_thorough():
 
 
 def test_an_input_that_may_make_a_loop_endless_keeps_its_first_value():
-    model = """(float step, float[3] x) => (float[3] y, float total) <bool yes = {1}, float zero = {0}> {
-        y = Neg(x)
+    model = """(float step, float[3] x) => (float[3] y) <bool yes = {1}, float zero = {0}> {
         total = Loop("", yes, zero) <body = b (int64 i, bool go, float sum) => (bool more, float next) {
-            one = Constant<value = float {1}>()  next = Sub(sum, step)  more = Less(next, one) }> }"""
+            one = Constant<value = float {1}>()  next = Sub(sum, step)  more = Less(next, one) }>
+        y = Mul(x, total) }"""
     result = check(model, timeout=20)  # the seed's first step is negative
     assert result.passed and len(result.input_sets) > 3 and "inputs-rejected" not in codes(result)
 
 
-@pytest.mark.parametrize("body", ["y = Add(a, b)", "s = Constant<value_ints = [16]>() r = Reshape(a, s) y = Add(r, r)"])
-def test_compiled_code_gets_no_sizes_that_do_not_fit_where_no_runtime_can_judge(standin, monkeypatch, body):
+def test_compiled_code_gets_no_sizes_that_do_not_fit_where_no_runtime_can_judge(standin, monkeypatch):
     monkeypatch.setattr(Validity, "_quicker", None)
-    result = checkmodel.check(parse(f"(float[N] a, float[M] b) => (float[N] y) {{ {body} }}"), trials=3)
+    result = checkmodel.check(parse("(float[N] a, float[M] b) => (float[N] y) { s = Add(a, b) y = Neg(s) }"), trials=3)
     assert result.passed and len(result.input_sets) == 3
-    assert "the sizes do not fit the node that makes" in str(result)
+    assert "the sizes do not fit the node that makes s" in str(result)
+    baked = load(Path(save("(float[N,4] a) => (float[4] y) <int64[1] s = {4}> { y = Reshape(a, s) }")), Path())
+    assert [unsized_nodes(baked, {"a": (rows, 4)}) for rows in (1, 3)] == [[], ["y"]]
 
 
 def test_added_sets_give_way_to_the_limit_on_inputs(monkeypatch):

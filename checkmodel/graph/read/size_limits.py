@@ -27,9 +27,9 @@ def extents_of(
 ) -> list[Extent]:
     """`dims` has each input's sizes and open dimensions. Only the bounds that pass `matters` are worked out."""
     keys = list(dict.fromkeys(key for shape in dims.values() for key in shape if not isinstance(key, int)))
+    symbols = {key: f"d{number}" for number, key in enumerate(keys)}
     named = {
-        name: tuple(key if isinstance(key, int) else f"d{keys.index(key)}" for key in shape)
-        for name, shape in dims.items()
+        name: tuple(key if isinstance(key, int) else symbols[key] for key in shape) for name, shape in dims.items()
     }
     usage, found = Usage(model, named), []
     for extent, length in (bound for node in usage.graph.node for bound in _bounds(usage, node)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, get_args
@@ -16,6 +17,7 @@ from checkmodel.values.ports import Leaf, Port, Traits
 IntegerUse = Literal["any", "converted", "widened", "halved", "cautious"]
 
 _MOST_THRESHOLDS = 4096
+_READERS, _READERS_OF_EACH = 2**15, 32  # that are looked at, since many inputs may each reach the whole graph
 _ENDLESS = 2**30  # exporters give a `while` the largest integer as its count
 _INTEGER_CODES = [dtype.code for dtype in dtypes.ALL if dtype.kind == "int"]
 _KEYS = ("keys_int64s", "keys_floats", "keys_strings", "cats_int64s", "cats_strings", "classes_strings")
@@ -40,7 +42,8 @@ def traits_of(usage: Usage, ports: Sequence[Port]) -> dict[str, Traits]:
     loops = (node for node in usage.nodes if walk.operator(node) == "Loop")
     sizes += [body.output[0].name for node in loops for body in walk.bodies(node) if body.output]
     sizing = usage.upstream(sizes)
-    return {port.name: _traits(usage, port, port.name in sizing) for port in ports}
+    reach = max(_READERS // max(1, len(ports)), _READERS_OF_EACH)
+    return {port.name: _traits(usage, port, port.name in sizing, reach) for port in ports}
 
 
 def endless_inputs(usage: Usage, ports: Sequence[Port]) -> set[str]:
@@ -63,8 +66,8 @@ def inner_thresholds(usage: Usage) -> list[float]:
     return list(dict.fromkeys(value for node in nodes for value in _numbers(_constants_of(usage, node))))
 
 
-def _traits(usage: Usage, port: Port, sets_sizes: bool) -> Traits:
-    readers = list(_readers(usage, port.name))
+def _traits(usage: Usage, port: Port, sets_sizes: bool, reach: int) -> Traits:
+    readers = list(itertools.islice(_readers(usage, port.name), reach))
     thresholds, words, takes_nan = list[float](), list[str](), False
     for reader in readers:
         node, constants = reader.node, _constants_of(usage, reader.node)
@@ -81,7 +84,9 @@ def _traits(usage: Usage, port: Port, sets_sizes: bool) -> Traits:
         thresholds=tuple(distinct[:: len(distinct) // _MOST_THRESHOLDS + 1]),
         words=tuple(words),
         leaves=tuple(_leaves(usage, port.name)),
-        largest_integer=_largest_integer(usage, port) if port.element_type in _INTEGER_CODES else 0,
+        largest_integer=_largest_integer(usage, port)
+        if port.element_type in _INTEGER_CODES and len(readers) < reach
+        else 0,
         takes_nan=takes_nan,
         sets_sizes=sets_sizes,
     )

@@ -34,9 +34,17 @@ class Usage(Index):
         if model not in _indexes:
             self._proto = model.proto if is_flat(model.proto) else flattened(model.proto)
             super().__init__(self._proto.graph, nested=True)
+            self._uses: dict[str, list[tuple[pb.NodeProto, int]]] = {}
+            for node in self.nodes:
+                for slot, name in enumerate(node.input):
+                    self._uses.setdefault(name, []).append((node, slot))
             _indexes[model] = dict(vars(self))
         vars(self).update(_indexes[model])
         self._model, self._shapes = model, shapes
+
+    def uses(self, name: str) -> list[tuple[pb.NodeProto, int]]:
+        """From a table, since every input asks, and one node may read thousands."""
+        return self._uses.get(name, []) if name else []
 
     def reached_by(self, name: str) -> Iterator[Use]:
         """The operands that the input's values reach unchanged."""

@@ -74,6 +74,6 @@ class Limits:
     def most_rounding(self, largest: float) -> float:
         """The most that rounding is allowed, where no element is larger than this."""
         allowance, cap = self.tolerance.allowance, self.tolerance.cap
-        nearby = allowance.nearby * self._nearby.usual if self._nearby else 0.0
+        nearby = allowance.nearby * min(self._nearby.usual, largest) if self._nearby else 0.0
         most = allowance.atol + allowance.relative * largest + nearby
         return min(most, cap[0] * largest + cap[1] if cap else math.inf)

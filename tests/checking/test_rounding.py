@@ -1,4 +1,4 @@
-"""--atol auto, and the warning beyond-rounding."""
+"""How rounding is measured. `--atol auto` measures even where the outputs agree."""
 
 import shlex
 import subprocess
@@ -10,7 +10,7 @@ from helpers import ADD, EXAMPLE, call, codes, floats, parse, save
 from checkmodel import UsageError, assert_close, check
 
 WEIGHTS = {"w": floats(64, 64, scale=0.2)}
-AUTO = {"atol": "auto", "backend": "ort"}
+AUTO = {"atol": "auto", "backend": "ort", "trials": 1}
 
 
 def layer(last, result="float[N,64]", constants=""):
@@ -170,49 +170,43 @@ def test_a_converted_model_gets_its_format_and_one_narrow_node_does_not():
     assert check(wide, test_model=one, thorough=True, test_backend="reference").status == "mismatch"
 
 
-def test_on_the_simulation_it_would_be_circular():
-    result = check(EXAMPLE, extra="--maccel=NNPA", atol="auto")
-    [output], [notice] = result.outputs, [item for item in result.warnings if item.code == "tolerance-not-measured"]
-    assert (output.rtol, output.atol, output.atol_source) == (0.05, 0.01, "unmeasured") and "circular" in notice.message
-    assert "beyond-rounding" not in codes(result)
+def test_the_simulation_is_measured_in_its_format_and_still_says_what_it_is():
+    result = check(EXAMPLE, extra="--maccel=NNPA", **AUTO)
+    [output] = result.outputs
+    assert result.passed and "DLFloat16" in result.tolerance and output.max_abs < output.atol < 10 * output.max_abs
+    assert "simulated" in codes(result)
 
 
 @pytest.mark.full
-def test_random_operators_need_a_seed():
+def test_random_operators_are_pinned_and_then_measured():
     texts = [
         "(float[64] x) => (float[64] y) { r = RandomNormalLike(x) y = Mul(x, r) }",
         "(float[64] x) => (float[64] y) <float p = {0.3}, bool on = {1}> { y = Dropout(x, p, on) }",
     ]
     for model in map(parse, texts):
-        assert {"tolerance-not-measured", "random-operators"} <= codes(check(model, **AUTO))
-        pinned = check(model, pin_random=True, thorough=True)
+        pinned = check(model, thorough=True)
         assert pinned.passed and pinned.outputs[0].atol < 1e-6
 
 
 @pytest.mark.full
 def test_auto_by_name_with_an_rtol_in_the_command_and_where_there_is_no_model():
     save("(float[4] x) => (float[4] a, float[4] b) { a = Exp(x) b = Sin(x) }")
-    done = call("-m", "model.onnx", "--atol", "a=auto", "--rtol", "a=1e-3")
-    assert [(o["atol_source"], o["rtol"]) for o in done.json["outputs"]] == [("measured", 1e-3), ("default", 0.05)]
-    assert "a=auto" in shlex.split(done.json["command"]) and "for a: measured on ort" in done.out
-    call("-m", "model.onnx", "--rtol", "auto").refuses("--rtol", "auto")
+    done = call("-m", "model.onnx", "--atol", "a=auto", "--rtol", "a=1e-3", "--trials", "1")
+    assert [(o["atol_source"], o["rtol"]) for o in done.json["outputs"]] == [("measured", 1e-3), ("measured", 0)]
+    assert "a=auto" in shlex.split(done.json["command"]) and "measured on ort" in done.out
     call("compare", "check-ref", "check-ref", "--atol", "auto").refuses("--atol auto", "no model")
     with pytest.raises(UsageError, match="no model"):
         assert_close([1.0], [1.0], atol="auto")
 
 
-def test_a_plain_pass_warns_of_an_error_that_rounding_does_not_explain():
-    result = check(
-        layer("y = Tanh(m)"), test_model=layer("y = Identity(m)"), backend="ort", input_value="x:min-.05max.05"
-    )
+def test_a_pass_under_a_loose_rule_warns_of_an_error_that_rounding_does_not_explain():
+    loose = {"backend": "ort", "trials": 1, "rtol": 0.05, "atol": 0.01}
+    result = check(layer("y = Tanh(m)"), test_model=layer("y = Identity(m)"), input_value="x:min-.05max.05", **loose)
     assert result.passed and "beyond-rounding" in codes(result)
-    assert str(result).splitlines()[-1].endswith("only 1 input set was tried, and --thorough tries more")
-    assert check(parse(ADD), test_model=parse(ADD.replace("{1}", "{1.001}")), fail_on="beyond-rounding").exit_code == 4
-
-
-def test_it_does_not_warn_of_a_large_error_that_rounding_does_explain():
-    last, more = "a = Add(m, big) y = Sub(a, big)", {"constants": ", float big = {300}"}
-    result = check(layer(last, **more), test_model=layer("y = Identity(m)"), backend="ort")
+    off = parse(ADD.replace("{1}", "{1.001}"))
+    assert check(parse(ADD), test_model=off, fail_on="beyond-rounding", **loose).exit_code == 4
+    cancelling = layer("a = Add(m, big) y = Sub(a, big)", constants=", float big = {300}")
+    result = check(cancelling, test_model=layer("y = Identity(m)"), **loose)
     assert result.passed and result.outputs[0].max_abs > 1e-5 and not codes(result)
 
 

@@ -14,7 +14,7 @@ from checkmodel.tolerance.comparison import compare_set
 from checkmodel.tolerance.measures import MEASURES
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.totals import Totals
-from checkmodel.values.case import Case, Requirement
+from checkmodel.values.case import Case, PerOutput, Requirement
 
 
 def softmax(rows):
@@ -33,10 +33,11 @@ PLAIN = {
 
 
 def measured(name, pairs):
-    rules = Rules.of(Case(require=(Requirement("", name, ">=", 0.5),)))
+    rules = Rules.of(Case(rtol=PerOutput(0.05), atol=PerOutput(0.01), require=(Requirement("", name, ">=", 0.5),)))
     totals = Totals(rules, "samples")
     for trial, (r, t) in enumerate(pairs):
-        totals.add(compare_set({"y": Tensor.from_numpy(r)}, {"y": Tensor.from_numpy(t)}, rules, trial))
+        compared = compare_set({"y": Tensor.from_numpy(r)}, {"y": Tensor.from_numpy(t)}, rules)
+        totals.add([own.renamed(trial=trial) for own in compared])
     (measure,) = totals.figures().measures
     return measure.value
 
@@ -131,7 +132,8 @@ def test_compare_takes_two_folders_of_samples():
     assert "the worst being 7.npz" in done.out and call("compare", "a", "b").code == 1
     assert "vacuous" in call("compare", "a", "b", "--require", "top1>=0").warnings
     Path("b/3.npz").unlink()
-    call("compare", "a", "b", "--require", "top1>=0.9").refuses("3.npz")
+    lacking = call("compare", "a", "b", "--require", "top1>=0.5")
+    assert lacking.code == 1 and "3.npz: the test has no such output" in lacking.out
 
 
 def test_a_measure_of_classes_does_not_fall_on_what_it_cannot_see():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from checkmodel import assert_close
 from checkmodel.tensors.tensor import to_value
-from checkmodel.tolerance.comparison import compare_outputs
+from checkmodel.tolerance.comparison import compare_outputs, compare_set
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values.case import PerOutput
 
@@ -24,7 +24,7 @@ TOLERANCES = st.sampled_from([0.0, 2.0**-20, 2.0**-4, 0.5, 1.0, 4.0])
 
 def compare(reference, test, rtol=0.0, atol=0.0, int_atol=0):
     rules = Rules(PerOutput(rtol), PerOutput(atol), int_atol)
-    return compare_outputs({"y": to_value(reference)}, {"y": to_value(test)}, rules, pictures=1)[0]
+    return compare_set({"y": to_value(reference)}, {"y": to_value(test)}, rules, pictures=1)[0].result
 
 
 def verdicts(reference, test, rtol, atol):

@@ -33,6 +33,7 @@ from checkmodel.values.ports import Exposure
 from checkmodel.values.results import Accelerator
 from checkmodel.values.text import byte_size
 
+_MULTIPLYING = ("products", "recurrence", "long", "unknown")
 _BROKEN_OR_LARGE = f"the runs with noise have no finite value, or the outputs are over {byte_size(LARGEST_OUTPUTS)}"
 
 
@@ -128,8 +129,10 @@ def _narrowing(
     named, nodes = named_copy(model.proto), None
     known, outputs = {node.name for node in walk.all_nodes(named)}, {info.name for info in named.graph.output}
     on_device = {name for accelerator in placed for name in accelerator.nodes_on}
-    if narrow.on_device and on_device and on_device <= known:
-        nodes = on_device
+    if narrow.on_device and placed and on_device <= known:
+        # A fused kernel may multiply in the narrow format without saying so.
+        summing = (node.name for node in walk.all_nodes(named) if walk.facts(node).span in _MULTIPLYING)
+        nodes = on_device.union(summing if narrow.arithmetic == "fused" else ())
     elif narrow.outputs and narrow.outputs < outputs and not named.functions:
         nodes = {node.name for node in walk.nested_nodes(needed_nodes(named.graph.node, narrow.outputs))}
     return noisy_model.Narrowing(narrow.epsilon, nodes, narrow.arithmetic)

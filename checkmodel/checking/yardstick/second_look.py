@@ -17,7 +17,7 @@ from checkmodel.values.results import Notice, OutputResult
 from checkmodel.values.text import listing
 
 _MOST_FAILED_SETS, _MOST_PASSED_SETS, _MOST_BYTES = 16, 3, 2**28
-_HOPELESS = 16  # times the error at which half of the digits are wrong
+_HOPELESS = 0.5  # of an output's size
 
 ByRounding = Callable[[int], list[Compared]]  # a set's outputs under rounding alone, by its place in the batch
 
@@ -65,7 +65,7 @@ class SecondLook:
         def may_be_rounding(at: int, own: OutputResult) -> bool:
             if own.rule == "rounding" or own.reason != "values" or own.tightest_atol is None:
                 return False
-            return (own.max_abs or 0) <= _HOPELESS * self._usual(ran, at, own.name).surely_a_fault
+            return (own.max_abs or 0) <= _HOPELESS * self._usual(ran, at, own.name).size
 
         self._failed |= dict.fromkeys(own.name for failed in failures.values() for own in failed)
         self._has_a_fault |= not all(may_be_rounding(at, own) for at, failed in failures.items() for own in failed)
@@ -73,9 +73,12 @@ class SecondLook:
             return
         places = list(failures)[: _MOST_FAILED_SETS - self._failed_sets]
         self._failed_sets += len(places)
-        for at, found in self._judged(ran, places, by_rounding).items():
-            explained = {own.name for own in found if own.passed and own.atol_source == "measured" and not own.vacuous}
-            self._has_a_fault |= any(own.name not in explained for own in failures[at])
+        for group in (places[:1], places[1:]):  # a fault usually shows in the first
+            for at, found in self._judged(ran, [] if self._has_a_fault else group, by_rounding).items():
+                explained = {
+                    own.name for own in found if own.passed and own.atol_source == "measured" and not own.vacuous
+                }
+                self._has_a_fault |= any(own.name not in explained for own in failures[at])
 
     def _find_excesses(self, ran: Ran, results: list[list[OutputResult]], by_rounding: ByRounding) -> None:
         def stands_out(at: int, own: OutputResult) -> bool:

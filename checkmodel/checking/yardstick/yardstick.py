@@ -85,7 +85,8 @@ class Yardstick:
         if self.gauge:
             self.gauge.begin(ran)
         compared = [self._compare_runs(ran, test, at, rules_at(at)) for at in range(len(batch.trials))]
-        doubtful = [at for at, outputs in enumerate(compared) if any(map(_may_be_rounding, outputs))]
+        shows_all = self.rules.atol.has_auto or self.rules.rtol.has_auto  # whoever asks for it wants to see it
+        doubtful = [at for at, outputs in enumerate(compared) if shows_all or any(map(_may_be_rounding, outputs))]
         if self.gauge:
             self.gauge.measure(ran, doubtful)
         for at, trial in enumerate(batch.trials):

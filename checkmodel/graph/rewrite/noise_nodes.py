@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import random
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ class Amount(NamedTuple):
     absolute: float = 0.0  # how much of it is also added beside 1, whatever the value's size
     gain: str = ""  # a float32 value that scales the noise of each element
     may_be_a_mask: bool = True
+    made_from: Sequence[str] = ()  # a value is spared only if these are whole too, and else has become so by rounding
 
 
 class NoiseSource:
@@ -67,7 +69,11 @@ class NoiseSource:
         if kind.gain:
             draws = emit("Mul", draws, emit("Cast", kind.gain, to=work.code))
         if kind.spares_wholes:
-            draws = emit("Mul", draws, self._may_round(wide, work, kind.epsilon))
+            sources = (name if work == kind.dtype else emit("Cast", name, to=work.code) for name in kind.made_from)
+            marks = (self._may_round(name, work, kind.epsilon) for name in (wide, *sources))
+            draws = emit(
+                "Mul", draws, emit("Cast", functools.reduce(functools.partial(emit, "Or"), marks), to=work.code)
+            )
         if kind.may_be_a_mask and kind.dtype.name in _LARGEST_NOISY:
             is_clear = emit("Less", emit("Abs", wide), constant(_LARGEST_NOISY[kind.dtype.name]))
             draws = emit("Mul", draws, emit("Cast", is_clear, to=_SINGLE))
@@ -98,8 +104,8 @@ class NoiseSource:
         return draws if work.code == _SINGLE else emit("Cast", draws, to=work.code)
 
     def _may_round(self, value: str, work: DType, epsilon: float) -> str:
-        """0 where an element is a small multiple of a quarter, and otherwise 1."""
+        """False where an element is a small multiple of a quarter."""
         emit, constant = self._build.emit, self._build.constant
         quarters = emit("Mul", value, constant(4.0, work.storage))
         is_large = emit("Greater", emit("Abs", quarters), constant(1 / (4 * epsilon), work.storage))
-        return emit("Cast", emit("Or", emit("Greater", quarters, emit("Floor", quarters)), is_large), to=work.code)
+        return emit("Or", emit("Greater", quarters, emit("Floor", quarters)), is_large)

@@ -249,6 +249,8 @@ class _Rewriter:
     def _add_with_results(
         self, node: pb.NodeProto, narrow: float, size: float | str, spares_wholes: bool, absolute: float, gain: str = ""
     ) -> None:
+        facts = walk.facts(node)
+        made_from = list(node.input) if facts.is_basic else []
         self._build.nodes.append(node)
         for slot, name in enumerate(node.output):
             if not (dtype := self._float_type(name)):
@@ -258,7 +260,7 @@ class _Rewriter:
             if size:
                 node.output[slot] = self._build.fresh()
                 amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes, absolute, "" if slot else gain)
-                amount = amount._replace(may_be_a_mask=walk.facts(node).span != "products")
+                amount = amount._replace(may_be_a_mask=facts.span != "products", made_from=made_from)
                 self.noise.add_to(node.output[slot], amount, name)
 
     def _cancellation(self, node: pb.NodeProto) -> str:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from checkmodel.backends import choice
 from checkmodel.checking.audits.audit import Audit
 from checkmodel.checking.audits.overflow import Probes
+from checkmodel.checking.audits.shared_faults import SIDES_AGREE
 from checkmodel.checking.loop import Evidence, run_check
 from checkmodel.checking.loose_counts import with_loose_counts
 from checkmodel.checking.plan.backends import SideFailed
@@ -130,10 +131,13 @@ class Checker:
             context = replace(context, save=functools.partial(save_reference, plan, source, yardstick))
         reference_side = reference_of(plan, stored and stored.side) or self._side(plan, "reference")
         test_side = self._side(plan, "test")
-        audit = Audit(plan, rules, stored and stored.side, self._probes, self._audits)
-        evidence = run_check(source, reference_side, test_side, yardstick, replace(context, see=audit.see))
-        result = audit.conclude(with_loose_counts(evidence, test_side))
-        return Checked(result, plan, evidence, source.no_diagnosis or test_side.no_diagnosis or audit.no_diagnosis)
+        if audit := self._audits and Audit(plan, rules, stored and stored.side, self._probes):
+            context = replace(context, see=audit.see)
+        evidence = run_check(source, reference_side, test_side, yardstick, context)
+        result = with_loose_counts(evidence, test_side)
+        if audit and result.passed:
+            return Checked(audit.conclude(result), plan, evidence, SIDES_AGREE)
+        return Checked(result, plan, evidence, source.no_diagnosis or test_side.no_diagnosis)
 
     def _model_stamps(self) -> dict[Path, tuple[int, int]]:
         models = (self._plan.model, self._plan.test_model) if isinstance(self._plan, Plan) else ()

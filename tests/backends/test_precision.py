@@ -43,7 +43,7 @@ def against(text, expected, backend, flags):
 )
 def test_float16_is_called_widened_just_where_it_does_not_overflow(backend, flags, widens):
     result = against(OVERFLOWS, 300 if widens else np.inf, backend, flags)
-    assert result.passed and ("precision-widened" in codes(result)) == widens
+    assert result.status == ("inconclusive" if widens else "pass") and ("precision-widened" in codes(result)) == widens
     assert result.test.precision == ({"float16": "float32"} if widens else {})
 
 
@@ -59,10 +59,10 @@ def test_bfloat16_is_called_widened_just_where_it_is_not_rounded(backend, flags,
 def test_the_warning_names_each_side_outlasts_the_cache_and_gives_true_advice():
     np.savez("in.npz", x=LARGE.astype(np.float16), c=np.array(True))
     words = ("-m", save(IN_A_BRANCH), "--backend", "ort", "--inputs", "in.npz")
-    assert call(*words).code == 0
-    again = call(*words, "--fail-on", "precision-widened")
-    assert again.code == 4 and again.json["reference"]["cached"] and "float16 as float32" in again.out
-    reference, test = (item["message"] for item in again.json["warnings"] if item["code"] == "precision-widened")
+    assert call(*words).code == 4
+    again = call(*words, "--allow", "precision-widened")
+    assert again.code == 0 and again.json["reference"]["cached"] and "float16 as float32" in again.out
+    reference, test, _ = (item["message"] for item in again.json["warnings"] if item["code"] == "precision-widened")
     assert reference.startswith("the reference side") and "--ref-backend reference" in reference
     assert test.startswith("the test side") and "--test-backend reference" in test
     narrow = call(*words, "--test-backend", "reference")

@@ -57,7 +57,7 @@ def test_the_levels_differ_and_a_diagnosis_names_the_pass():
 
 def test_a_pass_that_does_not_run_at_that_level_makes_no_other_build():
     result = check(parse(ADD), backend="tvm", ref="-O1", test="--target=llvm --disable=FuseOps")
-    assert result.passed and {"same-build", "option-unused"} <= codes(result)
+    assert result.status == "inconclusive" and {"same-build", "option-unused"} <= codes(result)
 
 
 @pytest.mark.parametrize(

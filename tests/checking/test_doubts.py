@@ -150,7 +150,8 @@ def in_halves(body, constants=""):
         "s = Mul(h, h) r = Sqrt(s)",
         "s = Mul(h, h) m = ReduceMean<axes=[1]>(s) d = Sqrt(m) r = Div(h, d)",  # it would give zeros, and no infinity
         "n = Neg(h) s = Mul(n, h) r = Div(s, h)",
-        """yes = Constant<value=bool{1}>() r = If(yes) <then_branch = a () => (float16[4,10] t) { s = Mul(h, h) t = Sqrt(s) },
+        """yes = Constant<value=bool{1}>() r = If(yes) <
+           then_branch = a () => (float16[4,10] t) { s = Mul(h, h) t = Sqrt(s) },
            else_branch = b () => (float16[4,10] e) { e = Abs(h) }>""",
     ],
 )

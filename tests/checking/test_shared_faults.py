@@ -67,7 +67,7 @@ def test_a_saved_reference_is_asked_about_and_a_golden_is_not(broken):
 
 
 def test_a_pool_that_onnx_runtime_sizes_wrongly():
-    pool = '(float[1,1,7] x) => (float[1,1,L] y) { y = MaxPool<kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER">(x) }'
+    pool = '(float[1,1,7] x) => (y) { y = MaxPool<kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER">(x) }'
     done = call("-m", save(pool))
     assert done.code == 5 and "the sides give float32[1x1x5], and onnx.reference gives float32[1x1x7]" in done.out
 
@@ -77,6 +77,9 @@ MISREAD = {
     "old softmax": parse(f"{IMAGE} {{ y = Softmax<axis=1>(x) }}", opset=11),
     "old batch norm": parse(f"{IMAGE} {{ y = BatchNormalization(x, s, b, m, v) }}", opset=13, weights=CHANNELS),
     "ceil_mode": parse(f"{IMAGE} {{ y = AveragePool<kernel_shape=[3,3], strides=[3,3], ceil_mode=1>(x) }}"),
+    "groups": parse(
+        f"{IMAGE} {{ y = ConvTranspose<group=3>(x, w, b) }}", weights={"w": floats(3, 1, 1, 1), "b": floats(3)}
+    ),
     "indices": parse(f"{IMAGE} {{ p, y = MaxPool<kernel_shape=[2,2]>(x) }}"),
     "random": parse(f"{IMAGE} {{ n = RandomNormalLike<seed=1.0>(x) y = Add(x, n) }}"),
     "no condition": parse(
@@ -100,6 +103,11 @@ def test_a_misread_operator_silences_only_what_depends_on_it():
     model = """(float[1,2,7] x) => (y, z) { z = Softmax<axis=1>(x)
         y = MaxPool<kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER">(x) }"""
     assert "disagrees with them on y," in check(parse(model, opset=11)).message
+
+
+def test_another_runtime_that_agrees_with_the_sides_overrules_the_oracle(planted):
+    pool = '(float[1,1,7] x) => (y) { y = MaxPool<kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER">(x) }'
+    assert check(parse(pool), backend="standin-planted").passed  # it runs on ONNX Runtime, under another name
 
 
 def test_a_large_model_starts_no_oracle(monkeypatch):

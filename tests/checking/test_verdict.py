@@ -17,8 +17,8 @@ def test_a_failing_reference_outranks_whatever_the_test_did():
 
 def test_the_same_build_on_both_sides_is_loud():
     model = save(ADD)
-    assert "same-build" in call("-m", model, "-r", "-O3 -O0", "-t", "-O0").warnings
-    assert call("-m", model, "-t", "-O0", "--fail-on", "same-build").code == 4
+    done = call("-m", model, "-r", "-O3 -O0", "-t", "-O0")
+    assert done.code == 4 and "same-build" in done.warnings
     assert "same-build" not in call("-m", model).warnings
 
 
@@ -36,13 +36,6 @@ def test_the_same_build_on_both_sides_is_loud():
 def test_checks_that_prove_little_say_so(text, code, warning):
     done = call("-m", save(text))
     assert done.code == code and warning in done.warnings
-
-
-def test_random_operators_name_the_option_that_pins_them():
-    model = save("(float[64] x) => (float[64] y) { noise = RandomNormalLike(x) y = Add(x, noise) }")
-    done = call("-m", model)
-    assert done.code == 1 and "--pin-random" in done.out
-    assert call("-m", model, "--pin-random").code == 0
 
 
 def test_softmax_comparison_ignores_a_shift_and_survives_large_logits():

@@ -45,8 +45,8 @@ _RULES: dict[str, Rule] = {
     "MaxPool": _max_pool,
     # It mixes in the batch's own statistics, as in training.
     "BatchNormalization": lambda node, opset: opset < 14,
-    # It does not work out the padding from the shape that is asked for.
-    "ConvTranspose": lambda node, opset: walk.attribute(node, "output_shape"),
+    # It does not work out the padding from the shape that is asked for, and gives each group the first one's bias.
+    "ConvTranspose": lambda node, opset: walk.attribute(node, "output_shape") or walk.attribute(node, "group", 1) > 1,
     # It takes opset 16's default for the coordinates, and runtimes take the maximum before they interpolate.
     "RoiAlign": lambda node, opset: opset < 16 or walk.attribute(node, "mode") == "max",
     "Loop": _loop,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from checkmodel.checking.audits.overflow import Probes
-from checkmodel.checking.audits.shared_faults import NO_DIAGNOSIS, ThirdOpinion, oracle_for
+from checkmodel.checking.audits.shared_faults import ThirdOpinion
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.trials import Ran
 from checkmodel.checking.verdict import Demands, verdict
@@ -16,16 +16,15 @@ from checkmodel.values.results import Doubt, Result, SideSummary
 class Audit:
     """Of one check. It costs nothing unless that passes, or is of a data set, whose batches cannot be kept."""
 
-    def __init__(self, plan: Plan, rules: Rules, stored: SideSummary | None, probes: Probes, is_wanted: bool) -> None:
+    def __init__(self, plan: Plan, rules: Rules, stored: SideSummary | None, probes: Probes) -> None:
         """`stored` says who made the reference's outputs, if they are stored."""
-        self._plan, self._rules, self._probes, self._is_wanted = plan, rules, probes, is_wanted
-        self._opinion = ThirdOpinion(plan, rules, oracle_for(plan, stored) if is_wanted else None)
-        self.no_diagnosis = ""
+        self._plan, self._rules, self._probes = plan, rules, probes
+        self._opinion = ThirdOpinion(plan, rules, stored)
         self._waiting: list[Ran] = []
         self._overflow: Doubt | None = None
 
     def see(self, ran: Ran) -> None:
-        if ran.failure or not self._is_wanted:
+        if ran.failure:
             return
         self._opinion.consider(ran)
         self._waiting.append(ran)
@@ -33,16 +32,13 @@ class Audit:
             self._look_for_overflow()
 
     def conclude(self, result: Result) -> Result:
-        if not result.passed:
-            return result
+        """Of a pass."""
         case = self._plan.case
         self._look_for_overflow()
         demands = Demands(fail_on=case.fail_on, allow=case.allow)
         if self._overflow:
-            others = [notice for notice in result.warnings if notice.code != self._overflow.code]
-            result = verdict(replace(result, warnings=[*others, self._overflow]), demands)
+            result = verdict(replace(result, warnings=[*result.warnings, self._overflow]), demands)
         if result.passed and (dissent := self._opinion.dissent()):
-            self.no_diagnosis = NO_DIAGNOSIS
             return verdict(replace(result, failure=dissent.failure, message=dissent.headline), demands)
         return result
 

@@ -35,7 +35,7 @@ from checkmodel.tolerance.usual import Usual, usual_rules
 from checkmodel.values.results import Failure, OutputResult, Result, SideSummary
 from checkmodel.values.text import listing
 
-NO_DIAGNOSIS = (
+SIDES_AGREE = (
     f"the sides agree, so no flag is at fault. With --ref-backend {choice.ORACLE.backend} and no -r, "
     "a diagnosis finds the node"
 )
@@ -56,19 +56,17 @@ class _Question(NamedTuple):
     is_sample: bool
 
 
-def oracle_for(plan: Plan, stored: SideSummary | None) -> Backend | None:
-    """None if it is not to be asked. A saved reference counts as the side that made it."""
-    makers = {backend.name for backend in plan.backends.by_role().values()} | ({stored.backend} if stored else set())
-    if plan.case.golden is not None or makers & {"golden", choice.ORACLE.backend} or not _is_small(plan.model):
-        return None
-    return registry.create_if_usable(*choice.ORACLE, None, plan.model)
-
-
 class ThirdOpinion:
     """It is asked about the reference model, on the first sets that it can afford."""
 
-    def __init__(self, plan: Plan, rules: Rules, oracle: Backend | None) -> None:
-        self._plan, self._rules, self._oracle = replace(plan, runner=plan.runner.quiet()), rules, oracle
+    def __init__(self, plan: Plan, rules: Rules, stored: SideSummary | None) -> None:
+        """A saved reference counts as the side that made it, which `stored` names."""
+        self._plan, self._rules = replace(plan, runner=plan.runner.quiet()), rules
+        self._makers = {backend.name for backend in plan.backends.by_role().values()}
+        self._makers |= {stored.backend} if stored else set()
+        is_exempt = plan.case.golden is not None or self._makers & {"golden", choice.ORACLE.backend}
+        is_asked = not is_exempt and _is_small(plan.model)
+        self._oracle = registry.create_if_usable(*choice.ORACLE, None, plan.model) if is_asked else None
         self._questions: list[_Question] = []
         if self._oracle:
             plan.runner.processes.warm_up(choice.ORACLE_WORKER)
@@ -82,14 +80,17 @@ class ThirdOpinion:
     def dissent(self) -> Dissent | None:
         if not (self._oracle and (questions := self._affordable())):
             return None
-        runner = self._plan.runner
-        unlimited, runner.deadline = runner.deadline, min(runner.deadline, time.monotonic() + _SECONDS)
-        said = evaluate(self._plan, self._oracle, self._plan.model, [question.trial.inputs for question in questions])
-        runner.deadline = unlimited
-        for question, outputs in zip(questions, said.outputs, strict=False):
-            if outputs and (disputed := self._disputed(self._oracle, question, outputs)):
+        said = self._ask(self._oracle, self._plan.model, [question.trial.inputs for question in questions])
+        for question, outputs in zip(questions, said, strict=True):
+            if disputed := self._disputed(self._oracle, question, outputs):
                 return _dissent(question, disputed, outputs)
         return None
+
+    def _ask(self, backend: Backend, model: Model, sets: list[Values]) -> list[Values]:
+        """A set that it cannot run, or not in time, has no outputs."""
+        runner = self._plan.runner.quiet()
+        runner.deadline = min(runner.deadline, time.monotonic() + _SECONDS)
+        return evaluate(replace(self._plan, runner=runner), backend, model, sets).outputs or [{} for _ in sets]
 
     def _affordable(self) -> list[_Question]:
         chosen: list[_Question] = []
@@ -112,11 +113,7 @@ class ThirdOpinion:
     def _disputed(self, oracle: Backend, question: _Question, said: Values) -> list[OutputResult]:
         """It takes a difference beyond the usual, beyond what the user allows, and beyond measured rounding."""
         given, rules = question.answer.outputs[0], self._rules
-        if values_digest([said]) == values_digest([given]):
-            return []
-        usual = usual_rules({name: Usual.of(value) for name, value in said.items()}, rules.orders)
-        suspects = _wrong(replay(Outcome([said]), question.answer, usual), rules.judged(said).keys())
-        if suspects:
+        if suspects := self._beyond_the_usual(said, question):
             flat, types = self._typed(question.trial.inputs)
             values = self._all_values(oracle, flat, question.trial.inputs)
             suspects = may_testify(suspects, flat, types, values, given)
@@ -126,7 +123,22 @@ class ThirdOpinion:
                 sides = ReplayedSide("reference", Outcome([said])), ReplayedSide("test", question.answer)
                 result = run_check(GivenSource([question.trial]), *sides, Yardstick(own, self._plan)).result
                 suspects = _wrong(result, [output.name for output in suspects])
-        return suspects
+        return self._without_a_witness_for_the_sides(suspects, question) if suspects else []
+
+    def _without_a_witness_for_the_sides(self, suspects: list[OutputResult], question: _Question) -> list[OutputResult]:
+        """Where a runtime that has no part in the check agrees with the sides, the oracle is likelier to be wrong."""
+        model, witness = self._plan.model, choice.QUICK_EVALUATOR
+        if witness.backend in self._makers or not (backend := registry.create_if_usable(*witness, None, model)):
+            return suspects
+        said = self._ask(backend, model, [question.trial.inputs])[0]
+        disputed = {output.name for output in self._beyond_the_usual(said, question)}
+        return [output for output in suspects if output.name in disputed or output.name not in said]
+
+    def _beyond_the_usual(self, said: Values, question: _Question) -> list[OutputResult]:
+        if not said or values_digest([said]) == values_digest(question.answer.outputs):
+            return []
+        usual = usual_rules({name: Usual.of(value) for name, value in said.items()}, self._rules.orders)
+        return _wrong(replay(Outcome([said]), question.answer, usual), self._rules.judged(said).keys())
 
     def _all_values(self, oracle: Backend, flat: pb.ModelProto, inputs: Values) -> Values:
         """Those of the main graph, as the oracle has them."""
@@ -135,9 +147,9 @@ class ThirdOpinion:
         names = (name for node in flat.graph.node for name in node.output if name)
         exposed.graph.output.extend(pb.ValueInfoProto(name=name) for name in names)
         with scratch_folder() as folder:
-            outcome = evaluate(self._plan, oracle, write_copy(exposed, model, folder / "exposed.onnx"), [inputs])
+            computed = self._ask(oracle, write_copy(exposed, model, folder / "exposed.onnx"), [inputs])[0]
         constants = {name: model.read(tensor) for name, tensor in walk.constant_tensors(flat.graph).items()}
-        return constants | inputs | next(iter(outcome.outputs), {})
+        return constants | inputs | computed
 
 
 def _is_small(model: Model) -> bool:

@@ -110,7 +110,7 @@ def test_the_emulation_rounds_as_the_simulation_does():
 def test_auto_still_simulates_what_only_the_simulation_can_do(monkeypatch):
     def reason(model, flags=""):
         result = check(model, extra=f"--maccel=NNPA {flags}")
-        assert result.passed and (result.test.backend, result.test.emulated) == ("ort", False)
+        assert (result.status, result.test.backend, result.test.emulated) == ("inconclusive", "ort", False)
         return next(notice.message for notice in result.warnings if notice.code == "backend-assumed")
 
     assert "leave out --threads=1" in reason(chain(), "--threads=1")

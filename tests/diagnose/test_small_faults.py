@@ -63,18 +63,28 @@ def test_the_nodes_that_amplify_a_small_fault_are_not_blamed(spoilt_tanh):
 
 
 def test_a_bias_alone_is_traced_to_its_node_in_float16():
-    faulty = halved(layers(LAYERS.replace("y = Add(b, c)", "s = Add(b, c) y = Add(s, bias)"), bias=np.float32(0.004)))
+    faulty = halved(layers(LAYERS.replace("y = Add(b, c)", "s = Add(b, c) y = Add(s, bias)"), bias=np.float32(0.002)))
     result = check(layers(), test_model=faulty, reproducer="repro", **GIVEN)
     assert result.outputs[0].mismatched == 0 and "too high on average" in result.outputs[0].detail
     assert blamed(result) == [({"s", "y"}, "wrong-code")] and not result.diagnosis.keep_in_float
     assert reproduces() == 1
 
 
-def test_a_bias_alone_is_traced_to_its_node_on_a_device(spoilt_tanh):
+@pytest.mark.parametrize(("amount", "guilty"), [("0.004", ""), ("0.004 * (x.dtype == np.float16)", "--npu")])
+def test_a_bias_alone_is_traced_to_its_node_on_a_device(spoilt_tanh, amount, guilty):
     model = layers(LAYERS.replace("t = Tanh(a) b = MatMul(t, v) y = Add(b, c)", "y = Tanh(a)"))
-    result = check(model, test="--opt=full --npu", **spoilt_tanh(0.002), **GIVEN)
+    result = check(model, test="--opt=full --npu", **spoilt_tanh(amount), **GIVEN)
     assert result.outputs[0].mismatched == 0 and blamed(result) == [({"y"}, "wrong-code")]
-    assert (reproduces(), reproduces("-t", "--opt=none --npu")) == (1, 0)
+    assert (reproduces(), reproduces("-t", f"--opt=none {guilty}")) == (1, 0)
+
+
+def test_nodes_to_keep_on_the_cpu_hold_under_half_a_tolerance():
+    text = "(float[32,32] x) => (float[32,32] y, float[32,32] z) { y = MatMul(x, w) a = Abs(x) z = Sigmoid(a) }"
+    settings = {"atol": 1e-5, "trials": 1, "lower_bound": "float32:-1", "upper_bound": "float32:1"}
+    model = parse(text, weights={"w": floats(32, 32)})
+    diagnosis = check(model, extra="--maccel=NNPA", diagnose=True, **settings).diagnosis
+    assert diagnosis.keep_on_cpu == ["y"]
+    assert check(model, extra=f"--maccel=NNPA {diagnosis.workaround}", **settings).passed
 
 
 def test_a_sound_float16_model_under_a_strict_tolerance_only_loses_precision():
@@ -82,7 +92,8 @@ def test_a_sound_float16_model_under_a_strict_tolerance_only_loses_precision():
     assert [culprit.kind for culprit in result.diagnosis.culprits] == ["precision-loss"]
 
 
-TWO = "(float[8] x) => (float[8] spare, float[8] shared, float[8] y) { shared = Abs(x) spare = Sin(shared) y = Exp(shared) }"
+TWO = """(float[8] x) => (float[8] spare, float[8] shared, float[8] y) {
+    shared = Abs(x)  spare = Sin(shared)  y = Exp(shared) }"""
 
 
 def test_nodes_that_feed_only_an_ignored_output_are_not_blamed():
@@ -113,8 +124,8 @@ def test_a_reproducer_of_the_whole_model_keeps_what_patterns_meant():
 
 
 def test_without_a_tolerance_no_nodes_of_a_quantised_model_are_advised():
-    rounded = "a = MatMul(x, w) q = QuantizeLinear(a, step, zero) d = DequantizeLinear(q, step, zero) t = Tanh(d)"
-    quantised = layers(LAYERS.replace("a = MatMul(x, w) t = Tanh(a)", rounded), step=np.float32(0.04), zero=np.int8(0))
+    rounded = "q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero) a = MatMul(d, w)"
+    quantised = layers(LAYERS.replace("a = MatMul(x, w)", rounded), step=np.float32(0.04), zero=np.int8(0))
     diagnosis = check(layers(), test_model=quantised, **GIVEN).diagnosis
     assert [culprit.kind for culprit in diagnosis.culprits] == ["precision-loss"]
     assert not diagnosis.keep_in_float and "give --require or --atol" in diagnosis.notes[-1]

@@ -21,6 +21,10 @@ def classify(experiments: Experiments, problem: Problem, recording: Recording, f
     assert narrow
     worst = next((result for result in seen.tight if not result.passed), None)
     if worst is None:
+        if experiments.judge.exceeds_rounding(finding.candidate, seen, problem.outcome.accelerator):
+            return Judgement(
+                "undetermined", f"the error is a little beyond what the rounding of {narrow.name} explains"
+            )
         return Judgement("precision-loss", f"the error is within the reach of {narrow.name}")
     if name := out_of_range.value_to_blame(experiments, recording, finding, narrow):
         return Judgement("precision-loss", f"{name} leaves the range of {narrow.name}")

@@ -36,6 +36,9 @@ def follow(experiments: Experiments, findings: Findings) -> Way | None:
     device = problem.narrow_device if is_new else None
     formats = filter(None, [device.number_format if device else None, converted])
     if (narrow := max(formats, key=lambda found: found.worst_share, default=None)) is None:
+        if seen.explained and not seen.deviates:  # without the device, its format excuses nothing
+            plain = experiments.observe(problem.whole, overall.guilt.backend)
+            overall.observation = plain if plain.deviates else seen
         return "wrong-code"
     if only_simulates(problem.suspect):
         overall.judgement = Judgement("precision-loss", "the simulation changes nothing but the number format")
@@ -90,8 +93,9 @@ def _rank_nodes(
     if any(finding.judgement.kind != "overflow" for finding in findings.found):
         return "wrong-code"
     find_flags_of_the_whole(experiments, findings)
+    erring = [error for unit, error in own.items() if error and unit not in harmless]  # also by rounded inputs
     own = {unit: error for unit, error in own.items() if mixer is None or unit in mixer.narrow}
-    if telling := [error for unit, error in own.items() if unit not in harmless]:
+    if telling := [error for unit, error in own.items() if unit not in harmless] or erring:
         overall.judgement = _precision_loss(telling, narrow, any(own.excused for own in overall.observation.tight))
     if not is_explained:
         evidence = f"the error is beyond what the rounding of {narrow.name} explains, but no node's own error is"

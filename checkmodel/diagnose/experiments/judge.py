@@ -87,7 +87,7 @@ class Judge:
         if seen.is_measured:
             return seen.deviates
         rules = self.rounding_of(candidate, placed) if seen.outputs else None
-        return rules and not agree(candidate.expected, seen.outputs, rules)
+        return None if rules is None else not agree(candidate.expected, seen.outputs, rules)
 
     def _format_rules(self, candidate: Candidate, outputs: Values, placed: Accelerator | None) -> Rules | None:
         narrow = self.device_format

@@ -61,6 +61,7 @@ class _Attempt(NamedTuple):
 class _Search:
     def __init__(self, experiments: Experiments, problem: Problem, exempting: Exempting, sets: Sets) -> None:
         self._experiments, self._problem, self._exempting, self._sets = experiments, problem, exempting, sets
+        self._searched = sets.to_search_on(problem)
         self._attempts: dict[tuple[frozenset[str], int, bool], _Attempt] = {}
 
     def attempt(self, nodes: Sequence[pb.NodeProto], sets: int, is_proof: bool = False) -> _Attempt:
@@ -83,7 +84,7 @@ class _Search:
         return sets if self.attempt(nodes, sets, is_proof=True).passes_well else 0
 
     def predicted(self, nodes: Nodes) -> Iterator[Nodes]:
-        sets = min(self._sets.seen, max(self._sets.own, _SETS_FOR_EFFECTS))
+        sets = min(self._searched.seen, max(self._searched.own, _SETS_FOR_EFFECTS))
         start = self.attempt([], sets).ratios
         attempts = self._each([[node] for node in nodes] if start.size else [], sets, "exempting one node at a time")
         effects = [start - own.ratios if own.ratios.shape == start.shape else np.zeros_like(start) for own in attempts]
@@ -94,7 +95,7 @@ class _Search:
         """The `measured` ones first, by the outputs' error when only that node is not exempt."""
         others = [[other for other in ranked if other is not node] for node in measured]
         attempts = self._each(
-            others, min(self._sets.seen, _SETS_FOR_EFFECTS), "measuring each node's part in the error"
+            others, min(self._searched.seen, _SETS_FOR_EFFECTS), "measuring each node's part in the error"
         )
         powers = {node.name: attempt.power for node, attempt in zip(measured, attempts, strict=True)}
         return sorted(ranked, key=lambda node: -powers.get(node.name, -1))
@@ -103,7 +104,7 @@ class _Search:
         """A set that holds on the inputs that the search sees, and then that with more and more of the order."""
 
         def holds(nodes: Nodes) -> bool:
-            return bool(nodes) and self.attempt(nodes, self._sets.seen).passes_well
+            return bool(nodes) and self.attempt(nodes, self._searched.seen).passes_well
 
         # One node has to stay, or nothing is left of the narrow format.
         sizes = sorted({size for size in (1, 4, 16, 64, len(order) - 1) if 0 < size < len(order)})
@@ -131,12 +132,13 @@ class _Search:
     def _run(self, nodes: Sequence[pb.NodeProto], sets: int, is_proof: bool) -> _Attempt:
         if (plan := self._exempting(nodes)) is None:
             return _Attempt(False, np.zeros(0))
-        evidence = recheck(self._experiments, self._problem, plan, self._sets.trials[:sets], is_proof)
+        among = self._sets if is_proof else self._searched
+        evidence = recheck(self._experiments, self._problem, plan, among.trials[:sets], is_proof)
         if evidence.result.status not in ("pass", "mismatch"):
             return _Attempt(False, np.zeros(0))
         (_, reference_run, outcome), compared, rules = evidence.ran, evidence.compared, evidence.yardstick.rules
         expected = reference_run.outputs
-        groups = [_figures_of(rules, compared[group.start : group.stop]) for group in self._sets.groups]
+        groups = [_figures_of(rules, compared[group.start : group.stop]) for group in among.groups]
         passed = all(own.passed and all(strain(measure) <= _MARGIN for measure in own.measures) for own in groups)
         parts, power = [np.zeros(0)], 0.0
         for result in (own.result for outputs in compared for own in outputs):
@@ -155,7 +157,7 @@ class _Search:
         if passed and (rules.softmax_axis is not None or rules.orders):  # which judge other elements
             ratios = np.zeros_like(ratios)
         passes_well = passed and float(np.abs(ratios).max(initial=0)) <= _MARGIN
-        return _Attempt(passes_well, ratios if sets <= max(self._sets.own, _SETS_FOR_EFFECTS) else np.zeros(0), power)
+        return _Attempt(passes_well, ratios if sets <= max(among.own, _SETS_FOR_EFFECTS) else np.zeros(0), power)
 
 
 def _allowed(rules: Rules, name: str, value: Value, elements: Array) -> Array:

@@ -29,6 +29,17 @@ class Sets(NamedTuple):
     seen: int  # with the check's own
     groups: list[range]  # each must pass by itself
 
+    def to_search_on(self, problem: Problem) -> Sets:
+        """Without the check's own that passed. They only matter to the proof."""
+        if problem.samples:
+            return self
+        passed = (all(own.result.passed for own in outputs) for outputs in problem.evidence.compared)
+        own = [trial for trial, has_passed in zip(self.trials, passed, strict=False) if not has_passed]
+        if not own or problem.evidence.yardstick.rules.required:  # a measure is taken over all sets together
+            return self
+        trials = own + self.trials[self.own : self.seen]
+        return Sets(trials, len(own), len(trials), [range(len(trials))])
+
 
 def _more_inputs(problem: Problem) -> tuple[list[Values], list[Values]]:
     """A data set's other samples; or other seeds; or for inputs that the user gave, those with a little noise."""

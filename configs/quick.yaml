@@ -6,7 +6,7 @@ cases:
     test: [-O1, -O2, -O3]
     thorough: true
   - model: ../examples/resnet.onnx
-    name: resnet-nnpa-simulation # not thorough: on a simulation no tolerance can be measured
+    name: resnet-nnpa-simulation
     extra: [--maccel=NNPA --march=z16, --maccel=NNPA --march=z17]
     atol: 1e-5
   - model: ../examples/resnet.onnx

@@ -54,6 +54,14 @@ def test_every_model_of_a_zoo_is_checked_or_named(model):
     assert all(name in done.out and name in page for name in ("zoo/plain/model-int8.onnx", "zoo/vision/packed.tar.gz"))
 
 
-def test_data_beside_a_model_that_is_named_as_a_file_is_mentioned():
+def test_data_beside_a_model_that_is_named_as_a_file_is_used_or_mentioned():
     save_data(save(ADD, "zoo/net.onnx").parent / "test_data_set_0", [floats(2, 3)], [floats(2, 3)])
+    assert "reference-failed zoo/net.onnx" in suite("cases: [zoo/*.onnx]").out
+    save(ADD, "zoo/other.onnx")
     assert "left out: the test data beside zoo/net.onnx" in suite("cases: [zoo/*.onnx]").out
+
+
+def test_a_case_may_allow_a_doubt():
+    same = f"model: {save(ADD)}, backend: ort, ref: -O0, test: -O0"
+    suite(f"cases: [{{name: a, {same}}}, {{name: b, {same}, allow: [same-build, vacuous]}}]")
+    assert outcomes() == {"a": "failed", "b": "passed"}

@@ -31,7 +31,7 @@ def test_a_setting_that_acts_once_in_a_process_is_neither_ignored_nor_inherited(
     save("(float[4] x) => (float[4] y) { a = Mul(x, tiny) y = Div(a, tiny) }", weights={"tiny": np.float32(1e-38)})
     flush = "--config=session.set_denormal_as_zero=1"
     tests = ["-O1", f"-O0 {flush}", "-O0", f"-O1 {flush}", "-O0 --threads=1"]
-    suite(json.dumps({"cases": [{"model": "model.onnx", "test": tests}]}), "-j", 1)
+    suite(json.dumps({"cases": [{"model": "model.onnx", "test": tests, "allow": "same-build"}]}), "-j", 1)
     assert list(outcomes().values()) == ["passed", "failed", "passed", "failed", "passed"]
 
 
@@ -103,7 +103,7 @@ def test_custom_operators_are_known_by_content_and_stay_with_their_side():
     assert check(model, backend="ort", ref=other, test=twice).status == "mismatch"
     tests = [twice, "-O1", other, f"-O1 {twice}"]
     suite(json.dumps({"cases": [{"model": "model.onnx", "ref": twice, "test": tests}]}), "-j", 1)
-    assert [case["status"] for case in cases().values()] == ["pass", "test-failed", "mismatch", "pass"]
+    assert [case["status"] for case in cases().values()] == ["inconclusive", "test-failed", "mismatch", "pass"]
 
 
 @pytest.mark.full

@@ -116,7 +116,7 @@ def test_diagnosed_cases_share_their_workers(tmp_path):
     [
         ("xfail: known", "seed: 42", False),
         ("atol: 100", "atol: 0.01", False),
-        ("test: -O2", "test: -O1", False),
+        ("test: -O0, allow: same-build", "test: -O1, allow: same-build", False),
         ("seed: 42", "seed: 42", True),
     ],
 )

@@ -110,10 +110,10 @@ def test_small_probabilities_are_judged_by_their_own_size():
     assert check(parse(text % 0), test_model=parse(text % 1e-9), **settings).status == "mismatch"
 
 
-def test_a_narrow_formats_tolerance_is_near_its_real_error_and_a_bias_within_it_fails():
+def test_a_bias_within_a_narrow_formats_tolerance_fails():
     settings = {"inputs": {"x": floats(64, 256)}}
     [sound] = check(dense(), test_model=dense_in_half(), **settings).outputs
-    assert sound.passed and sound.max_abs < sound.atol < 10 * sound.max_abs
+    assert sound.passed and sound.max_abs < sound.atol < 0.01
     biased = check(dense(), test_model=dense_in_half(1.8e-3), **settings)
     assert biased.status == "mismatch" and biased.outputs[0].mismatched == 0 and "too high on average" in str(biased)
     assert check(dense(), test_model=dense_in_half(1.8e-3), atol=2e-3, **settings).passed

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from checkmodel.values.endings import ending_of
+from checkmodel.values.endings import comparable_with, ending_of
 from checkmodel.values.results import Result
 from checkmodel.values.terms import BisectVerdict
 
@@ -12,7 +12,8 @@ _SPREAD = 10.0  # errors that are further apart than this are taken for two faul
 def bisect_verdict(result: Result, sought: Result) -> BisectVerdict:
     if result.passed:
         return "good"
-    now, before = ending_of(result), ending_of(sought)
+    before = ending_of(sought)
+    now = comparable_with(before, result)
     errors = [max((extent.error or 0 for extent in side.outputs.values()), default=0) for side in (now, before)]
     is_as_large = max(errors) <= _SPREAD * min(errors)
     return "bad" if now.is_like(before) and (is_as_large or _same_few_differ(result, sought)) else "skip"

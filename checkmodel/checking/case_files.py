@@ -12,6 +12,7 @@ from checkmodel.graph.model import external_locations
 from checkmodel.system.files import suffix_of
 from checkmodel.system.privacy import OWNER_ONLY, Privacy
 from checkmodel.tensors import layout
+from checkmodel.values import options
 from checkmodel.values.case import Case
 from checkmodel.values.errors import UsageError
 
@@ -63,6 +64,8 @@ def _models_and_data(case: Case) -> list[Path]:
     needed += case.data_paths
     if isinstance(case.golden, Path):
         needed += layout.tolerance_files(case.golden)
+    if isinstance(case.model, Path) and not options.names_data(case) and (sets := layout.own_data_sets(case.model)):
+        needed += [*sets, *layout.tolerance_files(sets[0])]
     return [file for path in needed for file in files_in(path)]
 
 

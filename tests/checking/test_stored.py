@@ -8,6 +8,8 @@ import pytest
 from helpers import ADD, FAR, call, codes, floats, parse, save, save_data
 
 from checkmodel import UsageError, check
+from checkmodel.suite.cluster.packing import pack
+from checkmodel.values.case import Case
 
 
 def test_saved_references_are_plain_tensor_protos_and_spare_other_files():
@@ -265,3 +267,11 @@ def test_a_model_without_inputs_is_held_against_its_test_data():
     for y, status in (([-1, -2], "pass"), ([1, 2], "reference-failed")):
         save_data("case/test_data_set_0", [], [np.float32(y)])
         assert check("case", backend="ort").status == status
+
+
+def test_a_folders_test_data_stays_private_and_travels_to_a_cluster():
+    model = folder_with((X, X + 1))
+    Path("case/test_data_set_0/input_0.pb").chmod(0o600)
+    assert check(model, backend="ort", save_ref="saved", json="r.json").passed
+    assert not any(path.stat().st_mode & 0o077 for path in [Path("r.json"), *Path("saved").glob("*.pb")])
+    assert str(Path("case/test_data_set_0/output_0.pb").absolute()) in pack(Case(model=model)).files

@@ -85,7 +85,7 @@ def likely_workers(case: Case) -> list[Program]:
     on_ort = ("ort",) if "ONNX_MLIR_HOME" in os.environ else ("ort", AUTO)
     workers = [Program("checkmodel.backends.ort.loader") for name, own in sides if name in on_ort and not own]
     may_be_asked = case.golden is None and ORACLE.backend not in (ref_name, test_name) and _is_small_file(case.model)
-    return workers + [ORACLE_WORKER] * may_be_asked
+    return workers + [ORACLE_WORKER] * (may_be_asked and not case.is_timed)
 
 
 def _is_small_file(model: object) -> bool:

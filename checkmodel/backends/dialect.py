@@ -110,8 +110,8 @@ class Dialect:
         spellings = (flag.words[0], f"-{flag.words[0].lstrip('-')}") if flag.name else flag.words
         return next((spelling for spelling in spellings if spelling in levels), None)
 
-    def family_of(self, flag: Flag) -> str:
-        """Flags of different families mean the same in either order."""
+    def group_of(self, flag: Flag) -> str:
+        """Flags of different groups mean the same in either order."""
         return ""
 
     def meaning_of(self, flag: Flag) -> str | None:
@@ -120,7 +120,7 @@ class Dialect:
 
     def normal_form(self, flags: ParsedFlags) -> list[str]:
         """All but the level. Where it is equal for two lists of flags, those make the same build."""
-        ordered = sorted((flag for flag in flags if not flag.level), key=self.family_of)
+        ordered = sorted((flag for flag in flags if not flag.level), key=self.group_of)
         meanings = [(meaning, flag.name in self.forwards) for flag in ordered if (meaning := self.meaning_of(flag))]
         words: list[str] = []
         for (meaning, is_forwarded), repeats in itertools.groupby(meanings):
@@ -173,7 +173,7 @@ class Dialect:
 class LlvmDialect(Dialect):
     """Of a compiler that reads its flags with LLVM's library, in which each name is an option of its own."""
 
-    def family_of(self, flag: Flag) -> str:
+    def group_of(self, flag: Flag) -> str:
         return flag.name
 
     def meaning_of(self, flag: Flag) -> str | None:

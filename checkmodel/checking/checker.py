@@ -122,6 +122,9 @@ class Checker:
         stored = stored_reference(plan)
         source = choose_source(plan, stored)
         rules = rules_of(plan, stored.tolerances if stored else {}, case.thorough or source.is_thorough)
+        if case.skip_ref and stored and stored.side.identity:
+            is_same = stored.side.identity == self._session(plan, "test").identity()
+            notices = [*notices, *(plan.of_one_compiler() if is_same else ())]
         heading = _heading(case, [*notices, *plan.warnings(), *(stored.warnings if stored else ())])
         by_chance = left_to_chance(case, plan.backends, plan.given_models, source.first.inputs)
         plan, source = in_form(plan, source)

@@ -12,7 +12,7 @@ from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Value, tensors_in
 
 _LEAST_MASK = 1e3  # the usual -1e4, once attention has scaled it
-_SURE_MASK = 1e8  # between this and the end of float16 lies no usual mask, but many a value that overflows there
+SURE_MASK = 1e8  # between this and the end of float16 lies no usual mask, but many a value that overflows there
 _MASKS_ADDED, _GAP = 4, 16
 _BEYOND_ANY_SIZE, _MOST_MEDIANS = 1e30, 1000
 _OCTAVES, _MOST_LUCK = 4, 64
@@ -39,12 +39,12 @@ def mask_limit(tensor: Tensor) -> float:
     if tensor.dtype.kind != "float":
         return -math.inf
     depth = -min((float(chunk.min(initial=0)) for chunk in _finite_chunks(tensor)), default=0)
-    if depth < _LEAST_MASK or dtypes.LARGEST_FLOAT16 < depth < _SURE_MASK:
+    if depth < _LEAST_MASK or dtypes.LARGEST_FLOAT16 < depth < SURE_MASK:
         return -math.inf
     limit = -depth / _MASKS_ADDED
     others = (np.abs(chunk[chunk > limit]) for chunk in _finite_chunks(tensor))
     largest = max((float(sizes.max()) for sizes in others if sizes.size), default=None)
-    stands_apart = depth >= _SURE_MASK if largest is None else _GAP * largest <= -limit
+    stands_apart = depth >= SURE_MASK if largest is None else _GAP * largest <= -limit
     return limit if stands_apart else -math.inf
 
 

@@ -32,6 +32,13 @@ def test_one_build_twice_is_inconclusive_unless_it_is_repeated_or_allowed():
     assert both.status == "inconclusive" and "overrules --allow" in both.message
 
 
+def test_a_saved_reference_of_the_test_sides_own_build():
+    assert check(save(ADD), ref="-O3", test="-O0", save_ref="saved").passed
+    assert doubt(check("model.onnx", skip_ref=True, save_ref="saved")) == "same-build"
+    assert check("model.onnx", skip_ref=True, save_ref="saved", test="-O1").passed
+    assert check("model.onnx", golden="saved").passed
+
+
 def test_a_suite_keeps_a_doubt_and_takes_allow():
     save(ADD)
     text = "defaults: {model: model.onnx, ref: -O3, test: -O3}\ncases:\n- {name: a}\n- {name: b, allow: same-build}\n"
@@ -150,6 +157,7 @@ def in_halves(body, constants=""):
         "s = Mul(h, h) r = Sqrt(s)",
         "s = Mul(h, h) m = ReduceMean<axes=[1]>(s) d = Sqrt(m) r = Div(h, d)",  # it would give zeros, and no infinity
         "n = Neg(h) s = Mul(n, h) r = Div(s, h)",
+        "n = Neg(h) s = Mul(n, h) r = Add(s, h)",
         """yes = Constant<value=bool{1}>() r = If(yes) <
            then_branch = a () => (float16[4,10] t) { s = Mul(h, h) t = Sqrt(s) },
            else_branch = b () => (float16[4,10] e) { e = Abs(h) }>""",

@@ -61,7 +61,7 @@ def test_a_looser_rule_holds_and_a_tighter_one_does_not(broken):
 
 def test_a_saved_reference_is_asked_about_and_a_golden_is_not(broken):
     assert broken(0.01, save_ref="saved").status == "reference-failed"
-    settings = {"backend": "broken", "test": "--error=0.01"}
+    settings = {"backend": "broken", "test": "--error=0.01 -O3"}
     assert check("model.onnx", skip_ref=True, save_ref="saved", **settings).status == "reference-failed"
     assert check("model.onnx", golden="saved", **settings).passed
 

@@ -31,7 +31,7 @@ class CDialect(Dialect):
             names = _JOINED_PATH.findall(last)[:1]
         return tuple(name for name in names if os.path.exists(name))  # noqa: PTH110 - never raises
 
-    def family_of(self, flag: Flag) -> str:
+    def group_of(self, flag: Flag) -> str:
         if flag.name.startswith("f") and (topic := _SELF_CONTAINED.search(flag.name)):
             return topic[0]
         return "m" if flag.name.startswith("m") and flag.name not in self.forwards else ""

@@ -31,7 +31,7 @@ class OnnxMlirDialect(LlvmDialect):
         machine = machine_of(flags)
         return machine if machine in emulated_on(host_arch) and makes_library(flags) else None
 
-    def family_of(self, flag: Flag) -> str:
+    def group_of(self, flag: Flag) -> str:
         return "l" if _is_for_the_linker(flag) else flag.name
 
     def meaning_of(self, flag: Flag) -> str | None:

@@ -20,11 +20,14 @@ from checkmodel.graph.writing import WeightFile, write_outline
 from checkmodel.system.files import unique_name
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array
+from checkmodel.tensors.magnitudes import SURE_MASK
 from checkmodel.tensors.tensor import Value, Values, as_float_type, tensors_in
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.usual import Usual
 from checkmodel.values.results import Doubt
 from checkmodel.values.terms import Role
+
+_NEAR_A_MASK = 0.01
 
 
 class Probes:
@@ -118,6 +121,13 @@ def _fed(inputs: Values, overflows: bool) -> Values:
     return {name: widened(value) for name, value in inputs.items()} | half_range.switch(overflows)
 
 
+def _with_one_sentinel(numbers: Array) -> Array:
+    """An output's own mask may be about -65504 in one run, and -inf or float32's lowest in another."""
+    lowest = -dtypes.LARGEST_FLOAT16
+    is_mask = np.isclose(numbers, lowest, _NEAR_A_MASK) | (numbers <= -SURE_MASK)
+    return np.where(is_mask, lowest, numbers)
+
+
 def _far(ours: Value, theirs: Value) -> Array:
     """Marks the elements that differ by more than float16 usually rounds. Other shapes are one difference."""
     if theirs is None:
@@ -130,8 +140,7 @@ def _far(ours: Value, theirs: Value) -> Array:
     )
     if left.shape != right.shape:
         return np.ones(1, bool)
-    # An output's own mask may be -65504 on one side and -inf on the other.
-    left, right = (np.maximum(side.real, -dtypes.LARGEST_FLOAT16) for side in (left, right))
+    left, right = _with_one_sentinel(left.real), _with_one_sentinel(right.real)
     is_inexact = any(tensor.dtype.inexact for tensor in tensors_in(ours))
     usual = Usual.of(ours, dtypes.FLOAT16.epsilon if is_inexact else 0.0)
     return np.asarray(~np.isclose(left, right, usual.share, usual.seldom_rounding, equal_nan=True))

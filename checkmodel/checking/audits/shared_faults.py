@@ -68,7 +68,7 @@ class ThirdOpinion:
         is_asked = not is_exempt and _is_small(plan.model)
         self._oracle = registry.create_if_usable(*choice.ORACLE, None, plan.model) if is_asked else None
         self._questions: list[_Question] = []
-        if self._oracle:
+        if self._oracle and not plan.case.is_timed:  # whose times its imports would disturb
             plan.runner.processes.warm_up(choice.ORACLE_WORKER)
 
     def consider(self, ran: Ran) -> None:

@@ -54,14 +54,19 @@ class Plan(Setup):
             names = listing((node.name or node.op_type for node in nodes), most=3)
             fate = "runs differ by chance" if self.random_nodes else "they were pinned"
             yield Notice("random-operators", f"there are random operators without a seed ({names}), so {fate}")
-        if reference and reference.settings() == test.settings() and self._has_one_model:
-            kind = Notice if case.warmup + (case.n_iteration or 1) > 1 else Doubt  # does it repeat itself?
-            yield kind("same-build", "both sides are the same build, so they can hardly differ")
+        if reference and reference.settings() == test.settings():
+            yield from self.of_one_compiler()
         yield from interface_warnings(self.signature, self.test_signature)
         if options.names_data(case):
             return
         if case.cast_io and element_types(self.signature) == element_types(self.test_signature):
             yield Notice("option-unused", "--cast-io does nothing: both sides take and give the same types")
+
+    def of_one_compiler(self) -> Iterator[Notice]:
+        """What to say if the sides have one compiler and the same flags. Several runs ask if it repeats itself."""
+        if self._has_one_model:
+            kind = Notice if self.case.warmup + (self.case.n_iteration or 1) > 1 else Doubt
+            yield kind("same-build", "both sides are the same build, so they can hardly differ")
 
     @property
     def _has_one_model(self) -> bool:

@@ -99,7 +99,7 @@ def _rank_nodes(
         overall.judgement = _precision_loss(telling, narrow, any(own.excused for own in overall.observation.tight))
     if not is_explained:
         evidence = f"the error is beyond what the rounding of {narrow.name} explains, but no node's own error is"
-        overall.judgement = Judgement("undetermined", evidence)
+        overall.judgement, overall.nodes = Judgement("undetermined", evidence), []
     if device and not problem.swapped:
         ranked = [node_errors.main_node(recording, unit) for unit in own]
         keep_on_cpu.advise(experiments, findings, recording, device, ranked)

@@ -12,15 +12,18 @@ from checkmodel.execution.requests import Outcome, Request, Runs
 from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values
 
+_SMALL_BYTES = 2**21
+
 
 def evaluators(setup: Setup, only_quick: bool = False) -> Iterator[Backend]:
-    """The best first. The test side's backend comes last where the reference has another that compiles nothing."""
+    """The best first. The test side's backend yields to the reference's, if that compiles nothing."""
     reference = setup.backends.reference
     choices: list[tuple[choice.Choice, str | None]] = [(choice.QUICK_EVALUATOR, None)]
     if reference and not (only_quick and reference.has_builds):
         own = (choice.Choice(reference.name, reference.levels[:1]), reference.compiler)
         leads = not (only_quick or reference.has_builds) and setup.backends.test.name == choice.QUICK_EVALUATOR.backend
-        choices.insert(0 if leads else 1, own)
+        is_small = sum(file.stat().st_size for file in setup.model.data_files) < _SMALL_BYTES  # or it may take hours
+        choices.insert(0 if leads and is_small else 1, own)
     if not only_quick:
         choices.append((choice.ORACLE, None))
     for wanted, compiler in dict.fromkeys(choices):

@@ -23,6 +23,7 @@ Kind = Literal[
 Random = np.random.RandomState
 
 _LARGE, _LARGE_IF_NARROW = 30.0, 4.0
+_MOST_IF_NARROW = 9.0  # its exponential fits any format
 _FLOATS: dict[Kind, Callable[[Random, int], Array]] = {
     "positive": lambda random, size: random.uniform(0, 1, size),
     "negative": lambda random, size: -random.uniform(0.1, 4, size),
@@ -193,10 +194,12 @@ class Styler:
         if style.kind in ("thresholds", "missing") and (traits.thresholds or traits.leaves):
             return edges.at_thresholds(traits, plain.dtype, plain.shape, style.part, self._random)
         if style.kind == "sunken":
-            return (-1.5 if self._recipe.is_narrow else -_LARGE) * random.uniform(4, 6, size)  # e^-9 fits any format
+            return (-1.5 if self._recipe.is_narrow else -_LARGE) * random.uniform(4, 6, size)
         if style.kind in _FLOATS:
-            return _FLOATS[style.kind](random, size)
-        return random.standard_normal(size) * (self._large if style.kind == "large" else 1)
+            values = _FLOATS[style.kind](random, size)
+        else:
+            values = random.standard_normal(size) * (self._large if style.kind == "large" else 1)
+        return values.clip(-_MOST_IF_NARROW, _MOST_IF_NARROW) if self._recipe.is_narrow else values
 
     def _integers(self, traits: Traits, plain: Tensor) -> Array:
         style, (least, most) = self._style, plain.dtype.integer_range()

@@ -376,7 +376,7 @@ def record_headline(record: Record) -> str:
     if outcome == "skipped":
         return reason or "skipped"
     if outcome == "unexpected-pass":
-        return f"it passed, but is marked xfail: {reason}"
+        return f"it passed, but is expected to fail: {reason}"
     if outcome == "failed" and reason:
         return f"{headline(record.result)}, which is not the failure of its xfail: {reason}"
     return headline(record.result) + (f" (xfail: {reason})" if outcome == "expected-failure" else "")

@@ -20,7 +20,7 @@ GENTLE = 2.0  # the noise of most runs, in multiples of honest rounding
 _TIMES_THE_MEAN, _DEVIATIONS, _LEAST_SPREAD = 2.0, 8.0, 0.2
 _LEAST_OWN_MARGIN, _ODDS_OF_A_MISS = 8.0, 1e8
 _JUMP_MARGIN = 2.0
-_MOST_BROKEN_SHARE = 0.25
+_MOST_BROKEN_SHARE, _MOST_UNLIKE_SHARE = 0.75, 0.25
 _SAMPLE = 4096
 _NARROW_EPSILON = 1e-5
 
@@ -163,7 +163,7 @@ class _FloatRuns:
 
     def _is_like_the_reference(self, atol: float) -> bool:
         """An evaluator with another random generator has its large and small elements in other places."""
-        return bool(np.mean(np.abs(_flat(self._runs.expected) - self._plain) > atol) <= _MOST_BROKEN_SHARE)
+        return bool(np.mean(np.abs(_flat(self._runs.expected) - self._plain) > atol) <= _MOST_UNLIKE_SHARE)
 
     def _jumps(self) -> Array:
         """Marks the elements that a tipped decision moves."""

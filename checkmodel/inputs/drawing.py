@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
-from checkmodel.inputs.plain import draw_plain
+from checkmodel.inputs.plain import GENERATORS, draw_plain
 from checkmodel.inputs.recipe import Recipe
 from checkmodel.inputs.styles import Style, Styler
 from checkmodel.tensors.tensor import Values
@@ -25,7 +23,8 @@ def draw(recipe: Recipe, seed: int, style: Style = PLAIN, stream: int = 0) -> Dr
     recipe.require_affordable()
     if style == PLAIN and not stream:
         return Drawn(*draw_plain(recipe, seed), is_styled=False)
-    random = np.random.RandomState([seed, stream, 2 if stream else 3])
+    random = GENERATORS.styled
+    random.seed([seed, stream, 2 if stream else 3])
     plain, origins = draw_plain(recipe, int(random.randint(2**31)) if stream else seed)
     styler = Styler(recipe, style, random)
     values = styler.redraw(plain)

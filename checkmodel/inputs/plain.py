@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 import math
+import threading
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -22,6 +23,16 @@ from checkmodel.tensors.tensor import CHUNK, Tensor, Value, Values
 from checkmodel.values.ports import Port, Shape, ValidValues
 
 
+class _Generators(threading.local):
+    """Seeding a generator again is far quicker than making one, which takes longer than drawing a small input."""
+
+    def __init__(self) -> None:
+        self.plain, self.styled = np.random.RandomState(0), np.random.RandomState(0)
+
+
+GENERATORS = _Generators()
+
+
 def draw_plain(recipe: Recipe, seed: int) -> tuple[Values, dict[str, str]]:
     """The inputs, and how each was chosen."""
     draw = _Draw(recipe, seed)
@@ -31,7 +42,8 @@ def draw_plain(recipe: Recipe, seed: int) -> tuple[Values, dict[str, str]]:
 class _Draw:
     def __init__(self, recipe: Recipe, seed: int) -> None:
         self._recipe = recipe
-        self._random = np.random.RandomState(seed)
+        self._random = GENERATORS.plain
+        self._random.seed(seed)
         self._spare_seed = [seed, 0, 1]
         self.origins: dict[str, str] = {}
 

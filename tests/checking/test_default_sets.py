@@ -58,6 +58,7 @@ def test_a_costly_model_gets_the_essential_sets_and_a_small_one_all():
     assert len({own.sizes for own in check(small).input_sets}) <= 7  # each may cost a build
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("special", [False, True])
 def test_thorough_has_every_set_of_the_default(special):
     usual = check(heavy("batch,8"), special_values=special, save_ref="usual")
@@ -67,6 +68,7 @@ def test_thorough_has_every_set_of_the_default(special):
     assert ("nan" in names(usual)) == special
 
 
+@pytest.mark.full
 def test_the_ends_of_a_range_are_tried_whatever_they_cost():
     result = check(heavy("1,length"), shape_info="length:2..200")
     assert {"length=2", "length=200"} <= {own.sizes for own in result.input_sets}
@@ -102,6 +104,7 @@ def test_an_input_that_may_make_a_loop_endless_keeps_its_first_value():
     assert result.passed and len(result.input_sets) > 3 and "inputs-rejected" not in codes(result)
 
 
+@pytest.mark.full
 def test_compiled_code_gets_no_sizes_that_do_not_fit_where_no_runtime_can_judge(standin, monkeypatch):
     monkeypatch.setattr(Validity, "_quicker", None)
     result = checkmodel.check(parse("(float[N] a, float[M] b) => (float[N] y) { s = Add(a, b) y = Neg(s) }"), trials=3)
@@ -116,6 +119,7 @@ def test_added_sets_give_way_to_the_limit_on_inputs(monkeypatch):
     assert check(ROWS % "1").passed
 
 
+@pytest.mark.full
 def test_long_chains_and_many_lengths_do_not_stall_the_choice():
     doubling = " ".join(f"v{at + 1} = Max(v{at}, v{at})" for at in range(1500))
     assert check(f"(int64[4] v0) => (int64[4] v1500) {{ {doubling} }}", test="-O1").passed

@@ -94,6 +94,7 @@ def test_a_slow_side_is_spread_and_gives_the_same_result(impatient):
     assert figures(slow) == figures(check("", "--wrong=517", trials=5))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("settings", [{"n_iteration": 2}, {}])
 def test_no_copy_starts_in_a_timed_check_or_without_a_free_core(impatient, monkeypatch, settings):
     monkeypatch.setattr(host, "cores", lambda: 8 if settings else 1)
@@ -101,6 +102,7 @@ def test_no_copy_starts_in_a_timed_check_or_without_a_free_core(impatient, monke
     assert (result.failure.symptom, result.failure.trial) == ("timeout", 0)
 
 
+@pytest.mark.full
 def test_the_first_build_has_the_last_word_on_a_set_that_fails_in_a_copy(impatient):
     result = check("", "--wait=1 --cold=517", trials=3)
     assert result.passed and "compiler-warning" in codes(result)
@@ -113,6 +115,7 @@ def test_a_crash_does_not_hide_an_earlier_mismatch():
     assert "earlier-mismatch" not in codes(check("", "--crash=68"))
 
 
+@pytest.mark.full
 def test_a_size_that_a_backend_declines_fails_only_where_it_was_asked_for():
     result = check("", "--decline=517")
     assert result.passed and "inputs-rejected" in codes(result)
@@ -129,6 +132,7 @@ def test_a_timed_default_check_repeats_only_the_first_set_in_full():
     assert len(rows) == 5 + 2 * (len(result.input_sets) - 1)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_failure_is_told_at_once_and_outlives_an_interrupt(number):
     words = ["-m", "model.onnx", "--backend", "scripted", "-t", "-O1 --wrong=1 --hang=7", "--json", "r.json"]

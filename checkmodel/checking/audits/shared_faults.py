@@ -7,6 +7,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
+
 from checkmodel.backends import choice, registry
 from checkmodel.backends.api import Backend
 from checkmodel.checking.audits.hearsay import may_testify
@@ -29,7 +31,7 @@ from checkmodel.graph.signature import pin_inputs
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import Values, describe, values_digest
+from checkmodel.tensors.tensor import Tensor, Value, Values, describe
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.usual import Usual, usual_rules
 from checkmodel.values.results import Failure, OutputResult, Result, SideSummary
@@ -135,7 +137,7 @@ class ThirdOpinion:
         return [output for output in suspects if output.name in disputed or output.name not in said]
 
     def _beyond_the_usual(self, said: Values, question: _Question) -> list[OutputResult]:
-        if not said or values_digest([said]) == values_digest(question.answer.outputs):
+        if all(_is_plainly_close(value, question.answer.outputs[0].get(name)) for name, value in said.items()):
             return []
         usual = usual_rules({name: Usual.of(value) for name, value in said.items()}, self._rules.orders)
         return _wrong(replay(Outcome([said]), question.answer, usual), self._rules.judged(said).keys())
@@ -156,6 +158,18 @@ def _is_small(model: Model) -> bool:
     if model.outline is None or sum(file.stat().st_size for file in model.files) > choice.LARGEST_FOR_THE_ORACLE:
         return False
     return sum(1 for _ in walk.all_nodes(model.outline)) <= _MOST_NODES
+
+
+def _is_plainly_close(said: Value, given: Value) -> bool:
+    """As most are, and this takes a fraction of a comparison's time."""
+    if not (isinstance(said, Tensor) and isinstance(given, Tensor) and said.shape == given.shape):
+        return False
+    ours, theirs = said.numbers(), given.numbers()
+    if np.array_equal(ours, theirs):
+        return True
+    with np.errstate(all="ignore"):
+        is_inexact = said.dtype.inexact and given.dtype.inexact
+        return is_inexact and bool(np.abs(ours - theirs).max() <= Usual.of(said).seldom_rounding)
 
 
 def _wrong(result: Result, names: Collection[str]) -> list[OutputResult]:

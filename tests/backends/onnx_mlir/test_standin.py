@@ -48,8 +48,8 @@ def test_strings_booleans_dynamic_shapes_stored_constants_and_awkward_files():
     assert check(model, test="--store-constants-to-file", ref_backend="ort", inputs=inputs, rtol=0, atol=0).passed
 
 
-def test_a_fault_at_every_level_shows_only_against_an_independent_reference():
-    assert check(save(ADD), ref="-O0 --standin-wrong=Add", extra="-O3").passed
+def test_a_fault_at_every_level_shows_against_an_independent_evaluation():
+    assert check(save(ADD), ref="-O0 --standin-wrong=Add", extra="-O3").status == "reference-failed"
     assert check("model.onnx", test="--standin-wrong=Add", ref_backend="ort").status == "mismatch"
 
 

@@ -78,6 +78,7 @@ class Operator(NamedTuple):
     is_basic: bool = False  # one of the four operations, which broadcast and are correctly rounded
     is_exact_on_wholes: bool = False  # on small ones, such as a mask's
     has_absolute_error: bool = False  # its usual approximations are accurate beside 1, not beside the result
+    is_exponential: bool = False  # its usual approximations give up a little short of the ends of the range
     span: Span | None = None
     hides: Literal["sum", "squares"] | None = None  # these may overflow although its result does not
     erring_operands: int = 1  # through how many of the first an error enters its arithmetic
@@ -214,7 +215,8 @@ ROWS: dict[str, Operator] = {
     "Mean": Operator(hides="sum", erring_operands=EVERY, takes_several_calls=True),
     "Pow": Operator((DATA, Operand("exponent", is_setting=True)), takes_several_calls=True),
     "PRelu": Operator((DATA, BROADCAST)),
-    "Exp Log Sqrt Tan Atan Cosh Acosh Softsign HardSigmoid": _function(),
+    "Exp Cosh": _function(is_exponential=True),
+    "Log Sqrt Tan Atan Acosh Softsign HardSigmoid": _function(),
     "Sigmoid Tanh Sin Cos Sinh Asin Acos Asinh Atanh Elu Selu Celu Mish Swish": _function(has_absolute_error=True),
     "Erf Gelu": _function(has_absolute_error=True, has_near_relation=True),
     "Softplus": _function(has_absolute_error=True, has_near_relation=True, takes_several_calls=True),
@@ -246,7 +248,7 @@ ROWS: dict[str, Operator] = {
     "ReduceL1 ReduceProd ReduceSumSquare": _reduction(),
     "ReduceLogSumExp": _reduction(has_absolute_error=True),
     "CumSum": Operator((DATA, _meaning("axes", SCALAR)), span="long", is_exact_on_wholes=True),
-    "Softmax": Operator(span="axis"),
+    "Softmax": Operator(span="axis", is_exponential=True),
     "LogSoftmax": Operator(span="axis", has_absolute_error=True),
     "Einsum": Operator(span="long", takes_several_calls=True),
     "Attention Det STFT": Operator(span="long"),

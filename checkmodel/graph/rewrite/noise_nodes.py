@@ -44,6 +44,7 @@ class Amount(NamedTuple):
     absolute: float = 0.0  # how much of it is also added beside 1, whatever the value's size
     gain: str = ""  # a float32 value that scales the noise of each element
     may_be_a_mask: bool = True
+    frays_at_the_edges: bool = False  # of float32's range, where it may be flushed to 0 or overflow early
     made_from: Sequence[str] = ()  # a value is spared only if these are whole too, and else has become so by rounding
 
 
@@ -74,7 +75,9 @@ class NoiseSource:
             draws = emit(
                 "Mul", draws, emit("Cast", functools.reduce(functools.partial(emit, "Or"), marks), to=work.code)
             )
-        if kind.may_be_a_mask and kind.dtype.name in _LARGEST_NOISY:
+        if kind.frays_at_the_edges and kind.dtype == dtypes.FLOAT32:
+            draws = emit("Mul", draws, self._edge_gain(wide))
+        elif kind.may_be_a_mask and kind.dtype.name in _LARGEST_NOISY:
             is_clear = emit("Less", emit("Abs", wide), constant(_LARGEST_NOISY[kind.dtype.name]))
             draws = emit("Mul", draws, emit("Cast", is_clear, to=_SINGLE))
         # As a factor, it leaves an infinity what it is.
@@ -102,6 +105,13 @@ class NoiseSource:
             angle = emit("Add", emit("Mul", modest, frequency), constant(self._places.random() * 6))
             draws = emit("Mul", emit("Sin", angle), emit("Mul", strength, size))
         return draws if work.code == _SINGLE else emit("Cast", draws, to=work.code)
+
+    def _edge_gain(self, value: str) -> str:
+        """It makes the noise as large as the value, for the last powers of two at either end."""
+        emit, constant, size = self._build.emit, self._build.constant, self._build.emit("Abs", value)
+        at_edge = emit("Or", emit("Less", size, constant(2e-38)), emit("Greater", size, constant(1e38)))
+        at_edge = emit("And", at_edge, emit("Less", size, constant(np.inf)))
+        return emit("Add", emit("Mul", emit("Cast", at_edge, to=_SINGLE), constant(1e7)), constant(1.0))
 
     def _may_round(self, value: str, work: DType, epsilon: float) -> str:
         """False where an element is a small multiple of a quarter."""

@@ -20,6 +20,7 @@ def printed_values(case: Case, checked: Checked) -> list[str]:
     texts = []
     for title, sets in groups:
         for trial, values in enumerate(sets):
-            which = f" (trial {trial})" if len(sets) > 1 else ""
+            is_numbered = trial or case.trials or case.thorough or not checked.result.input_sets
+            which = f" (trial {trial})" if is_numbered and len(sets) > 1 else ""
             texts += [f"{title} {name}{which}: {describe(value)}\n{to_python(value)}" for name, value in values.items()]
     return ["\n".join(printable_lines(text)) + "\n" for text in texts]

@@ -27,7 +27,7 @@ def test_the_headline_command_passes_and_says_that_it_simulates():
 
 def test_a_failure_shows_its_numbers_and_ends_with_the_command_that_repeats_it():
     model = save(model_with("layer-norm"), "my model's.onnx")
-    done = run("-m", model, "--seed", "7", "--rtol", "y=1e-3")
+    done = run("-m", model, "--seed", "7", "--rtol", "y=1e-3", "--trials", "1")
     failed = done.json["outputs"][0]
     assert (done.code, failed["reason"], done.json["outputs"][1]["passed"]) == (1, "values", True)
     assert f"{failed['mismatched']} of 64" in done.out and "top-1" in done.out

@@ -35,7 +35,7 @@ def test_the_spread_sets_the_quartiles_against_each_other():
 @pytest.mark.full
 def test_a_fault_of_the_second_run_alone_is_a_mismatch(standin, repeats, side):
     model, flags = save(ADD), {side: on_run(2, "x[0] += 1;")}
-    assert check(model, **flags).passed
+    assert check(model, trials=1, **flags).passed and check(model, **flags).status == "mismatch"
     result = check(model, **flags, **repeats)
     assert (result.status, result.outputs[0].run) == ("mismatch", 1) and "run 2" in str(result)
 

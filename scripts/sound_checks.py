@@ -19,7 +19,14 @@ _TRAINED = ("resnet18", "resnet50", "minilm")
 _SEEDS_OF_SMALL, _SEEDS_OF_SLOW, _SEEDS_OF_TRAINED = 12, 3, 3
 _SLOW = ("onnx-mlir, emulated NNPA",)
 _IN_HALF = "float16"
-_BEYOND_HALF = ("conv", "elementwise")  # their results really overflow on the large values
+# These builds are not sound. docs/evidence.md says what is wrong with each.
+_UNSOUND = {
+    "ONNX Runtime, a float16 copy": ("conv", "elementwise"),
+    "onnx.reference, a float16 copy": ("conv", "elementwise"),
+    "C, `-O3 -ffast-math`": ("elementwise", "lstm"),
+    "onnx-mlir, `-O3`": ("softmax",),
+    "onnx-mlir, emulated NNPA": ("z17",),
+}
 
 # The reference is ONNX Runtime at -O0, unless a pair names another.
 _FOR_ALL: dict[str, dict[str, Any]] = {
@@ -55,8 +62,6 @@ def _checks(model: Path, pair: dict[str, Any], seeds: int, **settings: Any) -> I
     """None where the test side does not take the model, or has no work for its device."""
     if pair.get("test_backend") == "onnx-mlir" and not os.environ.get("ONNX_MLIR_HOME"):
         return
-    if "test_model" in pair and model.stem in _BEYOND_HALF:
-        return
     own = pair | ({"test_model": _half_copy(model)} if "test_model" in pair else {})
     with checkmodel.Session(model, backend="ort", **own) as session:
         for seed in range(seeds):
@@ -74,7 +79,8 @@ def false_alarms(models: Path) -> bool:
     print("\n| Test side | Models | Checks | Not passed | Largest error over its tolerance |\n" + "|---" * 5 + "|")
     totals: Counter[bool] = Counter()
     for title, pair in (_FOR_ALL | _FOR_SMALL).items():
-        work = [(model, _SEEDS_OF_SLOW if title in _SLOW else _SEEDS_OF_SMALL) for model in small]
+        sound = (model for model in small if model.stem not in _UNSOUND.get(title, ()))
+        work = [(model, _SEEDS_OF_SLOW if title in _SLOW else _SEEDS_OF_SMALL) for model in sound]
         work += [(get(name, models), _SEEDS_OF_TRAINED) for name in _TRAINED if title in _FOR_ALL]
         results = [result for model, seeds in work for result in _checks(model, pair, seeds)]
         failed = [result for result in results if not result.passed]

@@ -1,6 +1,7 @@
 """Runs checkmodel and a peer in turn on the same work, and prints median ratios of time and peak memory.
 
-`faults` counts instead how many planted faults each catches.
+`faults` counts instead how many planted faults each catches, and `false-alarms` how many sound builds checkmodel fails.
+`tolerances` lists the measured tolerances beside the real errors.
 """
 
 from __future__ import annotations
@@ -17,9 +18,11 @@ import time
 from pathlib import Path
 
 import faults
+import sound_checks
 from workloads import WORKLOADS, Commands, Missing, Work
 
 _SAMPLE_SECONDS = 0.005
+_COUNTS = {"faults": faults.report, "false-alarms": sound_checks.false_alarms, "tolerances": sound_checks.tolerances}
 
 
 def tree_memory(pid: int) -> int:
@@ -75,24 +78,26 @@ def report(work: Work, repeats: int) -> bool:
 
 def main() -> int:
     parser = argparse.ArgumentParser("scripts/benchmark", description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(WORKLOADS)}, faults (default all)")
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"of {', '.join([*WORKLOADS, *_COUNTS])} (default all)"
+    )
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--models", type=Path, default=Path("models"), help="where trained models are kept")
     given = parser.parse_args()
-    if unknown := set(given.names) - {*WORKLOADS, "faults"}:
+    if unknown := set(given.names) - {*WORKLOADS, *_COUNTS}:
         parser.error(f"there is no workload {min(unknown)}")
     models, met = given.models.absolute(), True
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-    names = [name for name in (*WORKLOADS, "faults") if name in given.names or not given.names]
-    if names != ["faults"]:
+    names = [name for name in (*WORKLOADS, *_COUNTS) if name in given.names or not given.names]
+    if any(name in WORKLOADS for name in names):
         print("| Work | Against | checkmodel | Peer | Ratio | At most | Peak memory, ratio |\n" + "|---" * 7 + "|")
     for name in names:
         folder = tempfile.mkdtemp(prefix="checkmodel-benchmark-")
         os.chdir(folder)
         os.environ["CHECKMODEL_CACHE_DIR"] = f"{folder}/cache"
         try:
-            if name == "faults":
-                met &= faults.report(models)
+            if name in _COUNTS:
+                met &= _COUNTS[name](models)
             else:
                 for work in WORKLOADS[name](models):
                     met &= report(work, given.repeats)

@@ -215,12 +215,18 @@ def test_where_the_reference_overflows_on_drawn_values_any_answer_will_do():
         ("float[4,10]", "s = Shape(x) z = ConstantOfShape(s) y = Exp(z)", "pass"),
         ("float[4,10]", "m = ReduceMean(x) s = Shape(x) y = Expand(m, s)", "pass"),
         ("float", "y = ReduceMean <keepdims = 0> (x)", "pass"),
+        ("float", "s = Softmax(x) y = ReduceSum <keepdims = 0> (s)", "inconclusive"),
     ],
 )
 def test_an_output_that_proves_nothing_is_inconclusive_beside_one_that_does(result, nodes, status):
     model = parse(f"(float[4,10] x) => ({result} y, float[4,10] z2) <float low = {{-1}}> {{ {nodes} z2 = Exp(x) }}")
     assert check(model).status == status
     assert check(model, allow="vacuous").passed and check(model, ignore_output="y").passed
+
+
+def test_a_number_that_follows_an_input_which_a_hint_fixes_is_no_constant():
+    model = parse("(float[4] x, float k) => (float[4] y, float z) { y = Exp(x) z = Exp(k) }")
+    assert check(model, input_value="k:val2").passed
 
 
 def test_a_tolerance_that_is_wider_than_the_output_proves_nothing():

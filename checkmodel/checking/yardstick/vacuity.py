@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from checkmodel.checking.trials import Trial
+from checkmodel.tensors.tensor import Values, values_digest
 from checkmodel.tolerance.comparison import Compared
 from checkmodel.values.results import Doubt, Notice, OutputResult
 from checkmodel.values.terms import Vacuity
@@ -21,9 +22,16 @@ _VACUITIES: dict[Vacuity, str] = {
 }
 
 
+def _all_differ(first: Values, second: Values) -> bool:
+    pairs = (({name: value}, {name: second.get(name)}) for name, value in first.items())
+    return bool(first) and all(values_digest([ours]) != values_digest([theirs]) for ours, theirs in pairs)
+
+
 @dataclass
 class _Output:
     first: OutputResult | None = None
+    first_inputs: Values | None = None
+    had_other_inputs: bool = False  # each of them, while a constant would still have passed
     sets: int = 0
     elements: int = 0
     unstable: int = 0
@@ -46,6 +54,10 @@ class _Output:
             self.constants = (low, high) if low <= high else None
         else:
             self.constants = None
+        if self.first_inputs is None:
+            self.first_inputs = trial.inputs
+        elif self.constants and not (self.had_other_inputs or result.vacuous):
+            self.had_other_inputs = _all_differ(self.first_inputs, trial.inputs)
         self.is_always_vacuous &= result.vacuous
         self.is_always_drowned &= result.vacuous and (compared.varies or result.vacuity != "constant")
         self.is_always_drawn &= trial.is_drawn
@@ -59,7 +71,7 @@ class _Output:
     def vacuity(self) -> Vacuity | None:
         """An output that is flat in each set still proves something if its level follows the inputs."""
         assert self.first
-        if self.is_always_drowned or (self.constants and (self.is_always_vacuous or self.sets > 1)):
+        if self.is_always_drowned or (self.constants and (self.is_always_vacuous or self.had_other_inputs)):
             return self.first.vacuity or "constant"
         return None
 

@@ -163,7 +163,7 @@ def compare(_: Path) -> Iterator[Work]:
     np.save("b.npy", np.multiply(values, np.float32(1.0001), out=values))
     del values
     code = "import numpy as np; assert np.allclose(np.load('b.npy'), np.load('a.npy'), 0.05, 0.01)"
-    ours = [["checkmodel", "compare", "a.npy", "b.npy"]]
+    ours = [["checkmodel", "compare", "a.npy", "b.npy", "--rtol", "0.05", "--atol", "0.01"]]
     yield Work(
         "`compare`, two 1 GB tensors",
         "`np.load`, `np.allclose`",

@@ -58,5 +58,5 @@ def run() -> NoReturn:
     interrupts.install()
     streams.install()
     code = main(sys.argv[1:])
-    gc.freeze()  # the collections at exit would only free memory, and take a twentieth of a plain check's time
+    gc.freeze()  # the collections at exit would only free memory, and take a twentieth of a quick check's time
     sys.exit(code)

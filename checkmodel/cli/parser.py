@@ -16,11 +16,12 @@ from checkmodel.version import VERSION
 
 _DESCRIPTION = """\
 Does this ONNX model still compute the same thing under these flags? Compiles it
-twice, runs both builds on the same inputs, and compares their outputs.
+twice, runs both builds on several sets of inputs, and compares their outputs
+within what rounding explains.
 
 examples:
   checkmodel -m model.onnx -r "-O0" -a "--maccel=NNPA" --atol 1e-5
-  checkmodel -m model.onnx --thorough --diagnose
+  checkmodel -m model.onnx --diagnose
   checkmodel -m model.onnx --ref-backend ort --test-backend openvino
   checkmodel -m model.onnx --test-model int8.onnx --inputs DIR --require "top1>=0.99"
   checkmodel -m model.onnx --golden test_data_set_0 --rtol 1e-3"""
@@ -148,7 +149,9 @@ def compare_parser() -> Parser:
     parser = Parser("compare", "Compare .npy, .npz or .pb files, or folders of them.")
     parser.add_argument("reference_path", metavar="REFERENCE", type=options.path)
     parser.add_argument("test_path", metavar="TEST", type=options.path)
-    parser.add_options(options.OPTIONS[field] for field in _COMPARE_FIELDS)
+    chosen = (options.OPTIONS[field] for field in _COMPARE_FIELDS)
+    atol = "absolute tolerance. Both default by type, as in torch.testing.assert_close"
+    parser.add_options(own._replace(help=atol) if own.field == "atol" else own for own in chosen)
     return parser
 
 
@@ -214,7 +217,7 @@ def _add_cluster(parser: Parser) -> None:
 
 def _add_known(parser: Parser) -> None:
     parser.add_argument("--known", metavar="FILE", type=options.path, help="fail only for what FILE does not foresee")
-    parser.add_argument("--update-known", action="store_true", help="write that file from these results, and exit 0")
+    parser.add_argument("--update-known", action="store_true", help="record these results in that file")
 
 
 def report_parser() -> Parser:

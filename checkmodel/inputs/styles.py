@@ -38,7 +38,7 @@ _INTEGERS: dict[Kind, tuple[int, int]] = {
     "large": (-99, 99),
 }
 _TITLES: dict[Kind, str] = {
-    "plain": "as in a plain check",
+    "plain": "uniform",
     "realistic": "standard normal",
     "positive": "positive",
     "negative": "negative",

@@ -50,7 +50,7 @@ def fails_alone(output: OutputResult) -> bool:
 
 
 def is_about_samples(result: Result) -> bool:
-    """A thorough check has a table of its own, and plain trials are no more than seeds."""
+    """Named input sets have a table of their own, unless a measure judges them together."""
     return bool(result.data_set or (result.samples and result.measures))
 
 

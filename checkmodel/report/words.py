@@ -127,7 +127,7 @@ def shown_inputs(result: Result) -> tuple[str, list[InputSummary]]:
 
 
 def set_rows(result: Result) -> list[list[str]]:
-    """Each input set of a thorough check, with the output that came nearest to failing on it."""
+    """Each named input set, with the output that came nearest to failing on it."""
     by_trial = defaultdict(list)
     for output in result.outputs:
         by_trial[output.trial].append(output)
@@ -171,7 +171,7 @@ def tolerance_text(result: Result) -> str:
         return ""
     if not (method := result.tolerance) and any(notice.code == "tolerance-not-measured" for notice in result.warnings):
         return ""
-    method = method or "the least that rounding gets, which no output exceeded"
+    method = method or "the least that is allowed for rounding; no output needed more"
     values = [f"{number(output.rounding)} for {output.name}" for output in rounded if output.rounding]
     text = f"up to {listing(values, 3)}: {method}" if values and not result.input_sets else method
     excused = sum(output.excused for output in result.outputs)
@@ -313,7 +313,7 @@ def _how_little(result: Result, trials: int) -> str:
         return ""
     if result.measures and trials == 1:
         return "; only 1 sample was measured, and --inputs takes a folder of them"
-    return f"; only 1 {'input set' if trials == 1 else 'shape'} was tried, and --thorough tries more"
+    return f"; only 1 {'input set' if trials == 1 else 'shape'} was tried, and --trials N or --thorough tries more"
 
 
 def culprit_meaning(culprit: Culprit) -> str:

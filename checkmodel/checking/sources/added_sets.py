@@ -142,7 +142,7 @@ class _Chooser:
         values, origins, is_styled = draw(self._recipe(sizing), self._plan.case.seed, style, wanted.stream)
         for name in wanted.held:
             values[name], origins[name] = self._start.trial.inputs[name], "as in the first set"
-        title = str(style) if is_styled else "drawn afresh"
+        title = str(style) if is_styled else "another uniform draw"
         about = InputSet(str(sizing), title, describe_inputs(values, origins), wanted.name)
         trial = Trial(wanted.name, values, is_drawn=True, is_added=True)
         return DescribedSet(trial, about, style.is_special and is_styled)

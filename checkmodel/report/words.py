@@ -149,11 +149,13 @@ def set_rows(result: Result) -> list[list[str]]:
 
 
 def _set_tolerance(output: OutputResult) -> str:
-    return number(output.atol) if output.rule == "rounding" else _rule(output)
+    return number(output.atol) if output.rule == "rounding" else _rule(output) or "-"
 
 
 def _rule(output: OutputResult) -> str:
-    """What the user gave, and how rounding joins it. Empty if rounding is all."""
+    """What the user gave, and how rounding joins it. Empty if rounding is all, or no values were compared."""
+    if output.rtol is None or output.atol is None:
+        return ""
     whole = f"rtol {output.rtol:g}, atol {output.atol:g}"
     half = f"atol {output.atol:g}" if output.atol_source == "given" else f"rtol {output.rtol:g}"
     rules = {

@@ -94,7 +94,7 @@ def load(options):
 """
 
 
-@pytest.mark.parametrize(("size", "thorough"), [(16, False), (17, True)])
+@pytest.mark.parametrize(("size", "thorough"), [(16, False), (131, True)])
 def test_a_reference_that_fails_on_valid_inputs_is_not_excused(install_plugin, size, thorough):
     install_plugin("standin-picky", "picky:Picky", PICKY % size)
     result = check(parse("(float[n] x) => (float[n] y) { y = Neg(x) }"), backend="standin-picky", thorough=thorough)

@@ -16,7 +16,7 @@ RELU = "(float[n,4] x) => (float[n,4] y) { y = Relu(x) }"
 def test_a_numpy_function_is_a_reference_for_trials_and_data_sets():
     assert check(parse(RELU), backend="ort", golden=lambda x: np.maximum(x, 0), trials=3).samples.count == 3
     saturating = {"backend": "ort", "golden": lambda x: np.clip(x, 0, 6)}
-    assert check(parse(RELU), **saturating).passed and not check(parse(RELU), thorough=True, **saturating).passed
+    assert check(parse(RELU), trials=1, **saturating).passed and not check(parse(RELU), **saturating).passed
     inputs = [{"x": np.full((1, 4), value, np.float32)} for value in (1, 9)]
     assert check(parse(RELU), inputs=inputs, **saturating).samples.failed == 1
 
@@ -28,7 +28,7 @@ def test_a_callable_that_raises_is_a_failed_reference_and_one_that_returns_nothi
     with pytest.raises(UsageError, match="returned nothing"):
         check(parse(RELU), backend="ort", golden=lambda x: None)
     extra = check(parse(RELU), backend="ort", golden=lambda x: (np.maximum(x, 0), x))
-    assert [output.reason for output in extra.outputs] == [None, "missing"]
+    assert [output.reason for output in extra.outputs] == [None, "missing"] * len(extra.input_sets)
 
 
 def test_a_length_that_the_graph_itself_shows_is_still_doubted():
@@ -89,8 +89,8 @@ def traced(torch, module, inputs, axes):
 def test_one_line_finds_a_length_or_a_branch_baked_into_an_export(torch, forward, is_sound):
     module = module_of(torch, forward, linear=torch.nn.Linear(4, 4))
     model = traced(torch, module, (torch.ones(1, 16, 4),), {"x": {0: "batch", 1: "seq"}})
-    assert check(model, golden=module).passed
-    assert check(model, golden=module, thorough=True).passed == is_sound
+    assert check(model, golden=module, trials=1).passed
+    assert check(model, golden=module).passed == is_sound
 
 
 @pytest.mark.full
@@ -118,6 +118,9 @@ def test_bfloat16(torch):
     linear = torch.nn.Linear(4, 4)
     single = traced(torch, linear, (x.float(),), {"x": {0: "n"}})
     assert check(single, golden=linear.bfloat16(), cast_io=True).passed
+    with torch.no_grad():
+        linear.weight *= 1.1
+    assert check(single, golden=linear, cast_io=True).status == "mismatch"
 
 
 @pytest.mark.full
@@ -156,7 +159,7 @@ def test_an_exported_decoder_with_its_cache(torch):
     assert check(program, inputs=inputs, golden=decoder(**inputs), rtol=1e-4, atol=1e-6).passed
     with torch.no_grad():
         decoder.transformer.h[1].attn.c_attn.bias[8:16] += 0.1  # the keys', which no softmax notices
-    failed = {output.name for output in check(program, golden=decoder).outputs if not output.passed}
+    failed = {output.name for output in check(program, golden=decoder, trials=1).outputs if not output.passed}
     assert failed == {"present.1.key"}
 
 

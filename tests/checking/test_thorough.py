@@ -83,12 +83,14 @@ def test_trials_sets_how_many(trials):
 
 @pytest.mark.full
 def test_a_tolerance_that_is_given_holds():
-    def sources(**tolerance):
-        return {(o.atol_source, o.rtol) for o in check(parse(MEAN), thorough=True, trials=2, **tolerance).outputs}
+    def rules(**tolerance):
+        outputs = check(parse(MEAN), thorough=True, trials=2, **tolerance).outputs
+        return {(o.rule, o.rtol, o.atol if o.atol_source == "given" else None) for o in outputs}
 
-    assert sources() == {("measured", 0)}
-    assert sources(atol=1e-3) == {("given", 0.05)}
-    assert sources(rtol=1e-3) == sources(rtol={"y": 1e-3}) == {("default", 1e-3)}
+    assert rules() == {("rounding", 0, None)}
+    assert rules(atol=1e-3) == {("given-plus-rounding", 0, 1e-3)}
+    assert rules(rtol=1e-3) == rules(rtol={"y": 1e-3}) == {("given-plus-rounding", 1e-3, None)}
+    assert rules(rtol=1e-3, atol=1e-4) == {("given", 1e-3, 1e-4)}
 
 
 def test_it_adds_to_given_inputs():

@@ -29,7 +29,7 @@ def test_the_same_build_on_both_sides_is_loud():
         ("(float[64] x) => (float[64] y) { y = Sqrt(x) }", 0, "nan"),
         ("(float[0] x) => (float[0] y) { y = Relu(x) }", 4, "backend-assumed"),
         ("(float[4] x) => () { y = Relu(x) }", 4, "backend-assumed"),
-        ("(float[4] x) => (float[4] y) { y = Mul(x, x) }", 0, "vacuous"),
+        ("(float[4] x) => (float[4] y) <float far = {1e8}> { y = Add(x, far) }", 4, "vacuous"),
     ],
 )
 @pytest.mark.full
@@ -62,7 +62,8 @@ def test_softmax_comparison_ignores_a_shift_and_survives_large_logits():
     ],
 )
 def test_an_output_that_proves_little_is_named_beside_one_that_does_not(body, vacuity):
-    result = check(parse(f"(float[100] x) => (y, float[100] other) {{ {body} other = Neg(x) }}"), fail_on="vacuous")
+    model = parse(f"(float[100] x) => (y, float[100] other) {{ {body} other = Neg(x) }}")
+    result = check(model, trials=1, rtol=0.05, atol=0.01, fail_on="vacuous")
     assert [output.vacuity for output in result.outputs] == [vacuity, None]
     assert result.status == ("inconclusive" if vacuity else "pass")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from bugs import BUGS, model_with
-from helpers import ADD, COMMAND, EXAMPLE, ROOT, parse, run, save
+from helpers import ADD, COMMAND, EXAMPLE, ROOT, call, parse, run, save
 
 
 def test_the_headline_command_passes_and_says_that_it_simulates():
@@ -37,9 +37,9 @@ def test_a_failure_shows_its_numbers_and_ends_with_the_command_that_repeats_it()
 
 
 def test_the_tightest_atol_passes_and_a_little_less_does_not():
-    arguments = ("-m", EXAMPLE, "-a", "--maccel=NNPA", "--rtol", "1e-5", "--atol")
-    tightest = run(*arguments, 0).json["outputs"][0]["tightest_atol"]
-    assert [run(*arguments, atol).code for atol in (tightest, tightest * 0.9)] == [0, 1]
+    arguments = ("-m", EXAMPLE, "-a", "--maccel=NNPA", "--trials", 1, "--rtol", "1e-5", "--atol")
+    tightest = call(*arguments, 0).json["outputs"][0]["tightest_atol"]
+    assert [call(*arguments, atol).code for atol in (tightest, tightest * 0.9)] == [0, 1]
 
 
 @pytest.mark.parametrize("name", BUGS)
@@ -153,5 +153,5 @@ def test_a_bug_in_checkmodel_is_exit_70():
 @pytest.mark.full
 def test_the_example_is_what_its_script_makes():
     subprocess.run([sys.executable, ROOT / "scripts/make_example.py", "made.onnx"], check=True)
-    done = run("-m", EXAMPLE, "--test-model", "made.onnx", "-t", "-O0", "--rtol", 0, "--atol", 0)
+    done = run("-m", EXAMPLE, "--test-model", "made.onnx", "-t=-O0", "--rtol", 0, "--atol", 0, "--allow", "same-build")
     assert done.code == 0 and np.isfinite(done.json["outputs"][0]["cosine"])

@@ -110,6 +110,11 @@ class Framework:
         return tensor.to(weight.device, weight.dtype if is_cast else tensor.dtype)
 
 
+def weight_types(function: Any) -> set[str]:
+    """Of the PyTorch modules that it is or calls, by name."""
+    return {str(own.dtype).removeprefix("torch.") for module in _modules_of(function) for own in module.parameters()}
+
+
 def _unfused() -> Any:
     """A context in which PyTorch's attention layers take the path that is exported. The fused one zeroes padding.
 

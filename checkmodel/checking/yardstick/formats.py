@@ -6,6 +6,7 @@ from typing import NamedTuple, get_args
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.plan.setup import Setup
+from checkmodel.checking.sides.function import weight_types
 from checkmodel.graph.model import Model
 from checkmodel.graph.read.computed_types import mentioned_types
 from checkmodel.tensors import dtypes
@@ -35,7 +36,7 @@ def narrow_format(setup: Setup) -> NarrowFormat | None:
         if (device := backend.describe_device()) and (own := device.number_format):
             arithmetic = "by-call" if own.rounds_once else backend.narrow_arithmetic
             found.append(NarrowFormat(own.name, own.epsilon, own.smallest or smallest_of(own.name), arithmetic, True))
-    if converted := _converted(setup):
+    if converted := _converted(setup) or _of_golden(setup):
         both = [narrow._replace(on_device=False, outputs=None, arithmetic="stepwise") for narrow in (*found, converted)]
         found = both if found else [converted]
     return max(found, key=lambda narrow: narrow.epsilon, default=None)
@@ -54,6 +55,15 @@ def mentions_halves(model: Model) -> bool:
 
 def _mentioned(model: Model) -> set[int]:
     return set() if model.outline is None else mentioned_types(model.outline)
+
+
+def _of_golden(setup: Setup) -> NarrowFormat | None:
+    """A module that was made 16-bit after its export computes in that type."""
+    names = weight_types(setup.case.golden) if callable(setup.case.golden) else ()
+    for dtype in _HALVES:
+        if dtype.name in names and dtype.code not in _mentioned(setup.model):
+            return NarrowFormat(dtype.name, dtype.epsilon, smallest_of(dtype.name), "wide-products")
+    return None
 
 
 def _converted(setup: Setup) -> NarrowFormat | None:

@@ -1,5 +1,6 @@
 """The manual against the product. A table must hold exactly what the code has: nothing missing, and nothing stale."""
 
+import builtins
 import dataclasses
 import inspect
 import json
@@ -11,6 +12,8 @@ import textwrap
 import typing
 from pathlib import Path
 
+import ml_dtypes
+import numpy as np
 import pytest
 from helpers import ADD, EXAMPLE, ROOT, cases, run, save, suite
 
@@ -22,6 +25,8 @@ from checkmodel.cli import parser
 from checkmodel.suite.reading import suite_file
 from checkmodel.suite.tasks import Xfail
 from checkmodel.system import limits
+from checkmodel.tensors.tensor import to_value
+from checkmodel.tolerance import unmeasured
 from checkmodel.tolerance.measures import MEASURES
 from checkmodel.values import case, options, records, results, terms
 from checkmodel.values.endings import Ending, Extent
@@ -90,7 +95,6 @@ def test_the_options_of_each_command(command):
 def test_the_defaults_of_a_check():
     stated = {spans(row[0])[-1]: row[1].strip("`") for row in rows(section(REFERENCE, "checkmodel"), "Option")}
     numbers = {f"--{name}": getattr(case.Case, name) for name in ("timeout", "seed", "budget")}
-    numbers |= {"--rtol": case.DEFAULT_RTOL, "--atol": case.DEFAULT_ATOL}
     words = {"--save-ref": case.DEFAULT_REFERENCE_FOLDER, "--reproducer": case.DEFAULT_REPRODUCER_FOLDER}
     words |= {"--form": case.Case.form, "--log-level": case.Case.log_level}
     assert {option: float(stated[option]) for option in numbers} == numbers
@@ -194,6 +198,22 @@ def test_the_names_and_sizes_of_the_input_sets():
     ]
 
 
+def test_the_default_tolerances_of_compare():
+    stated = {name: (float(rtol), float(atol)) for name, rtol, atol in rows(PAGES["docs/data.md"], "Type")}
+    stated["float8_e4m3fn"] = stated.pop("Narrower floats")
+    for name, pair in stated.items():
+        allowance = unmeasured.by_type(to_value(np.ones(1, getattr(ml_dtypes, name, name))), None)
+        assert (allowance.relative, allowance.atol) == pair, name
+
+
+def test_the_warnings_that_can_be_inconclusive():
+    source = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("checkmodel/**/*.py"))
+    doubts = sorted(set(re.findall(r'\b(?:Doubt|kind)\(\s*"([a-z-]+)"', source)))
+    starred = [spans(code)[0] for code, _ in rows(section(REFERENCE, "Warnings"), "Code") if code.endswith("*")]
+    assert starred == doubts
+    assert names(PAGES["docs/checks.md"], "Code") == doubts
+
+
 def test_the_members_of_a_backend():
     class Least(checkmodel.Backend):
         configure = compile = lambda *_: None
@@ -279,8 +299,9 @@ def test_the_architecture_quotes_the_source():
     loop, call = blocks(ARCHITECTURE, "python")
     assert loop == inspect.getsource(run_check)
     assert textwrap.indent(call, " " * 8) in inspect.getsource(Checker)
-    steps = [spans(row[0])[0] for row in rows(ARCHITECTURE, "Step")]
-    assert sorted(steps) == sorted(re.findall(r"\b([a-z_]+)\(", loop)[1:])
+    steps = names(ARCHITECTURE, "Step")
+    called = set(re.findall(r"\b([a-z_]+)\(", loop)) - {"run_check", "replace", "count", *dir(builtins)}
+    assert steps == sorted(called)
 
 
 def test_the_architecture_has_the_layers_of_the_contract():

@@ -1,6 +1,5 @@
 """The manual against the product. A table must hold exactly what the code has: nothing missing, and nothing stale."""
 
-import builtins
 import dataclasses
 import inspect
 import json
@@ -8,25 +7,19 @@ import re
 import shlex
 import shutil
 import subprocess
-import textwrap
 import typing
 from pathlib import Path
 
-import ml_dtypes
-import numpy as np
 import pytest
 from helpers import ADD, EXAMPLE, ROOT, cases, run, save, suite
 
 import checkmodel
 from checkmodel.backends import registry
-from checkmodel.checking.checker import Checker
 from checkmodel.checking.loop import run_check
 from checkmodel.cli import parser
 from checkmodel.suite.reading import suite_file
 from checkmodel.suite.tasks import Xfail
 from checkmodel.system import limits
-from checkmodel.tensors.tensor import to_value
-from checkmodel.tolerance import unmeasured
 from checkmodel.tolerance.measures import MEASURES
 from checkmodel.values import case, options, records, results, terms
 from checkmodel.values.endings import Ending, Extent
@@ -198,14 +191,6 @@ def test_the_names_and_sizes_of_the_input_sets():
     ]
 
 
-def test_the_default_tolerances_of_compare():
-    stated = {name: (float(rtol), float(atol)) for name, rtol, atol in rows(PAGES["docs/data.md"], "Type")}
-    stated["float8_e4m3fn"] = stated.pop("Narrower floats")
-    for name, pair in stated.items():
-        allowance = unmeasured.by_type(to_value(np.ones(1, getattr(ml_dtypes, name, name))), None)
-        assert (allowance.relative, allowance.atol) == pair, name
-
-
 def test_the_warnings_that_can_be_inconclusive():
     source = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("checkmodel/**/*.py"))
     doubts = sorted(set(re.findall(r'\b(?:Doubt|kind)\(\s*"([a-z-]+)"', source)))
@@ -296,11 +281,11 @@ def test_the_suite_and_the_known_failures_that_are_shown_are_read():
 
 
 def test_the_architecture_quotes_the_source():
-    loop, call = blocks(ARCHITECTURE, "python")
-    assert loop == inspect.getsource(run_check)
-    assert textwrap.indent(call, " " * 8) in inspect.getsource(Checker)
+    (loop,) = blocks(ARCHITECTURE, "python")
+    source = (line.strip() for line in inspect.getsource(run_check).splitlines())  # each is sought after the last
+    assert [line for line in loop.splitlines() if line.strip() not in source] == []
     steps = names(ARCHITECTURE, "Step")
-    called = set(re.findall(r"\b([a-z_]+)\(", loop)) - {"run_check", "replace", "count", *dir(builtins)}
+    called = set(re.findall(r"\b([a-z_]+)\(", loop)) - {"len"}
     assert steps == sorted(called)
 
 

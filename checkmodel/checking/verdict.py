@@ -68,7 +68,8 @@ def _idle_devices(result: Result, demands: Demands) -> Iterator[str]:
 
 def _doubts(result: Result, demands: Demands) -> Iterator[str]:
     if not result.outputs:
-        yield "nothing was compared: there are no outputs"
+        cause = "--ignore-output matches every output" if result.ignored_outputs else "there are no outputs"
+        yield f"nothing was compared: {cause}"
     if demands.unmeasured:
         yield demands.unmeasured
     for notice in result.warnings:

@@ -39,7 +39,7 @@ _SHORTEST = _Wish("shortest", "realistic", 1, 1)
 _WIDEST = _Wish("widest", "positive", 5, 33)
 _MEDIUM = _Wish("medium", "mixed", 1, _PAST_A_TILE, is_essential=True)
 # The lengths lie just past the usual vector widths and tiles. Some repeat, since a new shape may cost a build.
-_LEADING = (_Wish("large", "large", 3, 7, 2, is_essential=True), _LONG, _SHORTEST)
+_LEADING = (_Wish("large", "large", 3, 7, 3, is_essential=True), _LONG, _SHORTEST)
 _FOLLOWING = (
     _Wish("normal", "realistic", 2, 68),
     _Wish("ties", "ties", 5, 33, 2),

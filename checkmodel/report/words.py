@@ -14,7 +14,7 @@ from checkmodel.values.terms import KIND_MEANINGS, BisectVerdict
 from checkmodel.values.text import count, listing
 
 OUTPUT_COLUMNS = ("output", "type", "result", "mismatched", "max abs", "max rel", "cosine", "tightest atol")
-SET_COLUMNS = ("trial", "sizes", "values", "result", "max abs", "tolerance")
+SET_COLUMNS = ("trial", "set", "sizes", "values", "result", "max abs", "tolerance")
 NODE_ERRORS = (
     "A node's own error is what it makes of correct inputs, and the accumulated one includes all that came before.",
     "Both are shares of the largest value in the node's output.",
@@ -144,7 +144,7 @@ def set_rows(result: Result) -> list[list[str]]:
                 number(worst.max_abs),
                 "exact" if worst.exact else _set_tolerance(worst),
             ]
-        rows.append([str(trial), about.sizes or "-", about.values, *figures])
+        rows.append([str(trial), about.name or "-", about.sizes or "-", about.values, *figures])
     return rows
 
 

@@ -56,7 +56,7 @@ def test_it_computes_several_shapes_and_is_known_again(name):
 def test_a_fault_is_diagnosed_on_it(name):
     wrong = parse(NEGATED.replace("Neg(a)", "Identity(a)"))
     sides = {"ref_backend": "ort", "test_backend": name, "test": registry.find(name).levels[:1]}
-    (culprit,) = check(parse(NEGATED), test_model=wrong, reproducer="repro", **sides).diagnosis.culprits
+    (culprit,) = check(parse(NEGATED), test_model=wrong, trials=1, reproducer="repro", **sides).diagnosis.culprits
     assert (culprit.nodes, culprit.kind, culprit.reproducer) == (["y"], "wrong-code", "repro/1")
 
 

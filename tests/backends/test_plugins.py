@@ -72,7 +72,8 @@ def test_the_plug_in_of_the_manual(install_plugin):
     install_plugin(name, target, code)
     assert name in run("backends").out
     words = ("-m", EXAMPLE, "--ref-backend", "ort", "--test-backend", name)
-    assert run(*words).code == 0 and run(*words, "--rtol", 1e-6, "--atol", 0).code == 1
+    assert run(*words, "--trials", 1, "--rtol", 1e-3, "--atol", 1e-7).code == 0
+    assert run(*words, "--trials", 1).code == 1  # it declares no narrow format, so float32's rounding is all it gets
     run(*words, "-t=-O3").refuses("-O3")
 
 

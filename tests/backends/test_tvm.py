@@ -32,10 +32,9 @@ def test_models_flags_and_failures():
         ("model.onnx", "-O1", "test-failed"),
         ("shapes.onnx", "--mcpu=haswel", "error"),
     ]
-    listed = [
-        {"model": model, "test": flags, "ref-backend": "ort", "test-backend": "tvm"} for model, flags, _ in wanted
-    ]
-    suite(json.dumps({"cases": listed}), "-j", 1)
+    listed = [{"model": model, "test": flags} for model, flags, _ in wanted]
+    listed[0]["trials"] = 1  # each shape is a build
+    suite(json.dumps({"defaults": {"ref-backend": "ort", "test-backend": "tvm"}, "cases": listed}), "-j", 1)
     results = list(cases().values())
     assert [result["status"] for result in results] == [status for _, _, status in wanted]
     assert [result["failure"]["unsupported"] for result in results[2:4]] == [True, False]
@@ -45,7 +44,7 @@ def test_models_flags_and_failures():
 def test_the_levels_differ_and_a_diagnosis_names_the_pass():
     text = """(float[4] v) => (float[4] w) <float[1] large = {1024}> {
         x = Cast<to = 16>(v) z = Cast<to = 16>(large) a = Add(x, z) y = Sub(a, z) w = Cast<to = 1>(y) }"""
-    result = check(parse(text), backend="tvm", inputs=[np.float32([1, 2, 1, 3])], reproducer="repro")
+    result = check(parse(text), backend="tvm", inputs=[np.float32([1, 2, 1, 3])], rtol=0, atol=0.01, reproducer="repro")
     (culprit,) = result.diagnosis.culprits
     assert (culprit.passes, culprit.level, result.diagnosis.workaround) == (["FuseOps"], "-O2", "--disable=FuseOps")
     alone = subprocess.run(["repro/1/compile.sh"], capture_output=True, text=True, check=True)

@@ -21,7 +21,7 @@ class NarrowFormat(NamedTuple):
     epsilon: float
     smallest: float
     arithmetic: NarrowArithmetic
-    on_device: bool = False  # then only the nodes that the device took are computed in it
+    device: str = ""  # if it is a device's, only the nodes that this took are computed in it
     outputs: frozenset[str] | None = None  # those that are computed in it, if not all may be
 
 
@@ -35,9 +35,10 @@ def narrow_format(setup: Setup) -> NarrowFormat | None:
     for backend in setup.backends.by_role().values():
         if (device := backend.describe_device()) and (own := device.number_format):
             arithmetic = "by-call" if own.rounds_once else backend.narrow_arithmetic
-            found.append(NarrowFormat(own.name, own.epsilon, own.smallest or smallest_of(own.name), arithmetic, True))
+            smallest = own.smallest or smallest_of(own.name)
+            found.append(NarrowFormat(own.name, own.epsilon, smallest, arithmetic, device.name))
     if converted := _converted(setup) or _of_golden(setup):
-        both = [narrow._replace(on_device=False, outputs=None, arithmetic="stepwise") for narrow in (*found, converted)]
+        both = [narrow._replace(device="", outputs=None, arithmetic="stepwise") for narrow in (*found, converted)]
         found = both if found else [converted]
     return max(found, key=lambda narrow: narrow.epsilon, default=None)
 

@@ -128,8 +128,10 @@ def _narrowing(
         return None
     named, nodes = named_copy(model.proto), None
     known, outputs = {node.name for node in walk.all_nodes(named)}, {info.name for info in named.graph.output}
+    # That some other device is idle says nothing of this one.
+    placed = [accelerator for accelerator in placed if accelerator.nodes_on or accelerator.name == narrow.device]
     on_device = {name for accelerator in placed for name in accelerator.nodes_on}
-    if narrow.on_device and placed and on_device <= known:
+    if narrow.device and placed and on_device <= known:
         # A fused kernel may multiply in the narrow format without saying so.
         summing = (node.name for node in walk.all_nodes(named) if walk.facts(node).span in _MULTIPLYING)
         nodes = on_device.union(summing if narrow.arithmetic == "fused" else ())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from checkmodel.backends import choice
 from checkmodel.diagnose.experiments.observations import Observation, agree
 from checkmodel.diagnose.experiments.runs import Experiments
@@ -21,13 +23,16 @@ def classify(experiments: Experiments, problem: Problem, recording: Recording, f
     assert narrow
     worst = next((result for result in seen.tight if not result.passed), None)
     if worst is None:
-        if experiments.judge.exceeds_rounding(finding.candidate, seen, problem.outcome.accelerator):
-            return Judgement(
-                "undetermined", f"the error is a little beyond what the rounding of {narrow.name} explains"
-            )
-        return Judgement("precision-loss", f"the error is within the reach of {narrow.name}")
+        placed = problem.outcome.accelerator
+        if not experiments.judge.exceeds_rounding(finding.candidate, seen, placed):
+            return Judgement("precision-loss", f"the error is within the reach of {narrow.name}")
+        # The format's rules pass over what leaves its range, and the measured ones do not.
+        measured = experiments.judge.rounding_of(finding.candidate, placed)
+        finding = replace(finding, observation=replace(seen, explained=measured))
     if name := out_of_range.value_to_blame(experiments, recording, finding, narrow):
         return Judgement("precision-loss", f"{name} leaves the range of {narrow.name}")
+    if worst is None:
+        return Judgement("undetermined", f"the error is a little beyond what the rounding of {narrow.name} explains")
     if worst.reason == "values":
         evidence = excess_in_words(worst, narrow.name)
     else:

@@ -230,7 +230,8 @@ def test_a_guest_that_misbehaves_is_a_result_and_leaves_nothing_behind(statement
 
 
 def test_a_fault_of_two_nodes_is_wrong_code_and_its_reproducer_passes_once_it_is_mended():
-    done = call("-m", chain(), "-a=--maccel=NNPA --standin-chained", "--atol", "1e-9", "--rtol", 0, "--diagnose")
+    rule = ("--trials", 1, "--atol", "1e-9", "--rtol", 0)
+    done = call("-m", chain(), "-a=--maccel=NNPA --standin-chained", *rule, "--diagnose")
     (culprit,) = done.json["diagnosis"]["culprits"]
     assert (culprit["kind"], culprit["nodes"]) == ("wrong-code", ["b", "c"])
     assert culprit["flags"] == ["--maccel=NNPA", "--standin-chained"]
@@ -265,7 +266,7 @@ def test_values_beyond_the_range_excuse_only_the_elements_that_they_reach():
     result = check(chain(), extra="--maccel=NNPA --standin-chained", inputs=[x], diagnose=True)
     assert blamed(result) == [({"b", "c"}, "wrong-code")]
     sound = check("model.onnx", extra="--maccel=NNPA", inputs=[x], atol="auto", diagnose=True)
-    assert {kind for _, kind in blamed(sound)} == {"precision-loss"} and "leave the range" in str(sound)
+    assert {kind for _, kind in blamed(sound)} == {"precision-loss"} and "DLFloat16 cannot hold" in str(sound)
 
 
 @pytest.mark.parametrize(
@@ -279,14 +280,14 @@ def test_values_beyond_the_range_excuse_only_the_elements_that_they_reach():
 )
 def test_the_reference_may_be_the_side_with_the_device(reference, test, kind):
     model = save("(float[70] x) => (float[70] y) { a = Neg(x) y = Mul(a, w) }", weights={"w": floats(70)})
-    assert blamed(check(model, ref=reference, test=test, rtol=0, atol=1e-7, diagnose=True)) == [({"y"}, kind)]
+    assert blamed(check(model, ref=reference, test=test, rtol=0, atol=1e-7, trials=1, diagnose=True)) == [({"y"}, kind)]
 
 
 def test_the_measured_tolerance_passes_sound_code_and_fails_a_fault():
-    sound = check(chain(), extra="--maccel=NNPA", atol="auto")
-    (output,) = sound.outputs
-    assert sound.passed and "DLFloat16" in sound.tolerance and output.max_abs < output.atol < 20 * output.max_abs
-    assert check("model.onnx", extra="--maccel=NNPA --standin-swapped=Mul", atol="auto").status == "mismatch"
+    sound = check(chain(), extra="--maccel=NNPA")
+    first = sound.outputs[0]
+    assert sound.passed and "DLFloat16" in sound.tolerance and first.max_abs < first.atol < 20 * first.max_abs
+    assert check("model.onnx", extra="--maccel=NNPA --standin-swapped=Mul").status == "mismatch"
 
 
 @pytest.mark.parametrize(("release", "flag"), [("", "--config-file"), ("0.4.3", "--nnpa-load-device-placement-file")])
@@ -295,9 +296,9 @@ def test_precision_loss_gets_a_cpu_set_in_the_file_that_the_release_reads(releas
     monkeypatch.setenv("CHECKMODEL_COMPILER_ID", f"the stand-in {release}")
     text = "(float[64] x) => (float[64] y, float[64] z) { y = Mul(x, large) z = Mul(x, small) }"
     model = save(text, weights={"large": floats(64, scale=1000), "small": floats(64)})
-    result = check(model, extra="--maccel=NNPA", rtol=0, atol=0.005, reproducer="repro")
+    result = check(model, extra="--maccel=NNPA", rtol=0, atol=0.005, trials=1, reproducer="repro")
     assert blamed(result) == [({"y"}, "precision-loss")] and result.diagnosis.workaround == f"{flag}=repro/nnpa.json"
-    cured = check(model, extra=f"--maccel=NNPA {result.diagnosis.workaround}", rtol=0, atol=0.005)
+    cured = check(model, extra=f"--maccel=NNPA {result.diagnosis.workaround}", rtol=0, atol=0.005, trials=1)
     assert cured.passed and cured.test.accelerator.nodes_on == ["z"]
 
 

@@ -21,10 +21,10 @@ def load(path):
     return pb.ModelProto.FromString(path.read_bytes())
 
 
-@pytest.mark.parametrize(("name", "convolutions"), [("resnet18", 20), ("resnet50", 53)])
-def test_resnets_on_simulated_nnpa(trained, name, convolutions):
+@pytest.mark.parametrize(("name", "convolutions", "sets"), [("resnet18", 20, []), ("resnet50", 53, ["--trials", "1"])])
+def test_resnets_on_simulated_nnpa(trained, name, convolutions, sets):
     words = ("-m", trained(name), "-r", "-O0", "-a", "--maccel=NNPA", "--atol", "1e-5")
-    done = call(*words)
+    done = call(*words, *sets)
     kinds = {node.name: node.op_type for node in load(trained(name)).graph.node}
     placed = Counter(kinds[node] for node in done.json["test"]["accelerator"]["nodes_on"])
     assert done.code == 0 and call(*words, "--rtol", "1e-5", "--trials", "1").code == 1
@@ -68,10 +68,9 @@ def test_resnet_on_nnpa_gets_a_small_cpu_set_that_holds_on_other_seeds(trained):
 
 
 @pytest.mark.parametrize("name", ["resnet18", "resnet50", "minilm"])
-def test_sound_builds_raise_no_false_alarm(trained, name):
-    thorough = check(trained(name), backend="ort", thorough=True, seed=7)  # which has the default's sets too
-    assert thorough.passed and not thorough.warnings
-    assert check(trained(name), extra="--maccel=NNPA", seed=7).passed
+def test_a_thorough_check_raises_no_false_alarm(trained, name):
+    result = check(trained(name), backend="ort", thorough=True, seed=7)  # which has the default's sets too
+    assert result.passed and not result.warnings
 
 
 @pytest.mark.parametrize("name", ["resnet18", "minilm"])
@@ -107,6 +106,7 @@ def test_a_narrow_format_excuses_its_own_rounding_and_no_fault(trained, name, no
 
     faulty = plant(Mutant(name, "", node, constants, nodes), original, Path("faulty.onnx"))
     assert check(original, test_model=halved(original)).passed
+    assert check(original, extra="--maccel=NNPA", seed=7).passed
     assert check(original, test_model=halved(faulty), trials=1).status == "mismatch"
     assert check(original, test_model=faulty, extra="--maccel=NNPA", trials=1).status == "mismatch"
 

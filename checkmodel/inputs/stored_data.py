@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -65,10 +66,20 @@ def open_data(place: Any, signature: Signature | None = None, content: Content =
     )
     if not samples:
         return replace(StoredData.of(str(place), datasets.read_folder(place, signature)), unread=unread, hidden=hidden)
+    # A saved reference among them stands for all of its trials.
+    counts = {path: saved.trials_in(path) if path.is_dir() else 1 for path in samples}
+    labels = dict(zip(samples, _sample_names([path.relative_to(place) for path in samples]), strict=True))
+    places = [(path, trial) for path in samples for trial in range(counts[path])]
+    opened = functools.lru_cache(maxsize=1)(open_data)
+
+    def read(at: int) -> list[Entry]:
+        path, trial = places[at]
+        return opened(path).read(trial) if counts[path] > 1 else _entries(path, signature, content)
+
     return StoredData(
         str(place),
-        lambda at: _entries(samples[at], signature, content),
-        _sample_names([path.relative_to(place) for path in samples]),
+        read,
+        [f"{labels[path]}/trial_{trial}" if trial else labels[path] for path, trial in places],
         is_numbered=all(layout.is_data_set(path) and path.parent == place for path in samples),
         unread=unread,
         hidden=hidden,

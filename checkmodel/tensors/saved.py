@@ -219,6 +219,13 @@ def read(folder: Path) -> tuple[Manifest, list[list[Entry]], list[str]] | None:
         return manifest, list(trials.values()), edited
 
 
+def trials_in(folder: Path) -> int:
+    """How many it holds. A folder without a manifest counts as one."""
+    manifest = _read_manifest(folder)
+    names = (_DATA_FILE.fullmatch(file.name) for file in (manifest.files if manifest else ()))
+    return 1 + max((int(parts[1] or 0) for parts in names if parts), default=0)
+
+
 def read_tolerances(folder: Path, manifest: Manifest) -> bytes | None:
     """None if it has none, or another reference has been saved there since the manifest was read."""
     with locked(folder, shared=True):

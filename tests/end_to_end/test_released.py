@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, call, cases, codes, outcomes, save, suite
+from helpers import ROOT, call, cases, codes, outcomes, save, saved, suite
 
 from checkmodel import check
 from checkmodel.system import host
@@ -15,6 +15,7 @@ from checkmodel.system import host
 FIRST, SECOND = "5d2887b", "715b9b2"
 STORED_TRIALS = {FIRST: 3, SECOND: 4}
 RESULTS = ["results.json", "check.json", "diagnosed.json", "reproducer/1/result.json"]
+RELU = "(float[n,4] x) => (float[n,4] y) <float low = {0}, float high = {6}> { y = Relu(x) }"
 every_release = pytest.mark.parametrize("release", STORED_TRIALS)
 
 
@@ -177,3 +178,17 @@ def test_a_thorough_failure_known_to_0_2_stays_known_although_some_sets_have_oth
     assert suite(text, "--known", "known.json").code == 0
     save("(float[N,8] x) => (float[N,8] y) { y = Neg(x) }", "turned.onnx")
     assert suite(text, "--known", "known.json").code == 1
+
+
+def test_what_a_plain_check_saves_still_serves_as_a_sample_and_as_the_inputs_of_a_golden():
+    model, wrong_when_large = save(RELU), save(RELU.replace("y = Relu(x)", "y = Clip(x, low, high)"), "clipped.onnx")
+    sets = len(check(model, save_ref="data/test_data_set_0").input_sets)
+    check(model, save_ref="data/test_data_set_1", seed=1, trials=1)
+    for source in ({"inputs": "data"}, {"golden": "data"}):
+        result = check(model, **source)
+        assert result.passed and result.samples.count == sets + 1
+        assert check(model, test_model=wrong_when_large, **source).status == "mismatch"
+    first = "data/test_data_set_0"
+    assert len(check(model, load_ref=first, golden=first).outputs) == sets
+    elsewhere = check(model, load_ref=first, golden=[np.maximum(saved("input_0", first), 0)])
+    assert elsewhere.passed and "unread-files" in codes(elsewhere)

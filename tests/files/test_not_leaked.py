@@ -93,7 +93,7 @@ def test_the_cache_is_its_owners_alone(standin):
 
 def test_compare_and_a_saved_reference_pass_it_on():
     Path("x.npy").chmod(0o600)
-    assert run("compare", "x.npy", "x.npy", "--json", "out/compared.json").code == 0
+    assert run("compare", "x.npy", "x.npy", "--allow", "same-build", "--json", "out/compared.json").code == 0
     assert run("-m", "model.onnx", "--inputs", "x.npy").code == 0
     assert check("model.onnx", skip_ref=True, json="out/r.json").passed
     assert modes() == modes("check-ref") == {0o600}

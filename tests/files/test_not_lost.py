@@ -142,7 +142,7 @@ def test_what_a_release_wrote_is_ours(release):
 
 def test_test_data_is_told_from_what_checkonnxmodel_saved():
     refused("named/input_0.pb", save_ref=save_data("named", [X], [X], "xy"))
-    refused("test_data_set_0/input_0.pb", save_ref=save_data("test_data_set_0", [X], [X]))
+    refused("test_data_set_0/input_0.pb", save_ref=save_data("zoo/test_data_set_0", [X], [X]))
     refused("inputs/input_0.pb", save_ref=save_data("inputs", [X], []))
     assert check("model.onnx", save_ref=save_data("theirs", [X], [X, X])).saved_reference
     assert check("model.onnx", save_ref=save_data("theirs", [X], [X, X])).saved_reference  # now over one of ours

@@ -58,7 +58,8 @@ def test_an_input_that_is_drawn_again_leaves_the_others_as_they_were():
 )
 @pytest.mark.full
 def test_shapes(hint, shapes):
-    inputs = drawn(passing_through("float[batch,tokens] a", "float[batch,tokens,4] b", "float[?] c"), shape_info=hint)
+    model = passing_through("float[batch,tokens] a", "float[batch,tokens,4] b", "float[?] c")
+    inputs = drawn(model, shape_info=hint, allow="vacuous" if (0,) in shapes else ())
     assert [array.shape for array in inputs] == shapes
 
 

@@ -183,7 +183,7 @@ def test_a_worker_that_freezes_costs_a_suite_and_a_hunt_only_a_retry(planted, in
     install_plugin("standin-freezing", "freezing:Freezing", FREEZING)
     workers = [cluster.add_worker(), cluster.add_worker()]
     save(ADD)
-    Path("suite.yaml").write_text("cases: [{model: model.onnx, backend: standin-freezing, test: [-O0, -O1]}]")
+    Path("suite.yaml").write_text("cases: [{model: model.onnx, backend: standin-freezing, test: [-O1, -O2]}]")
     Path("own.idioms").write_text("shift (float[4,4] x) => (y) <float[4] c> { y = Sub(x, c) }")
     hunt = ("hunt", "--backend", "standin-freezing", "--idioms", "own.idioms", "--only-given", "--models", 3)
     wait_until(lambda: cluster.size() == 2)

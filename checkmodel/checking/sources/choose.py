@@ -22,7 +22,8 @@ def choose_source(plan: Plan, stored: StoredReference | None) -> Source:
     case = plan.case
     if stored and case.skip_ref:
         return _saved_source(case, stored.trials)
-    if (supplied := given_inputs(plan)) is None:
+    supplied = given_inputs(plan)
+    if supplied is None or (stored and _is_one_saved_reference(supplied, stored.trials)):
         if stored is None:
             return drawn_source(plan)
         return _stored_source(case, stored.trials, _unused(case, _OF_DRAWING))
@@ -33,9 +34,12 @@ def choose_source(plan: Plan, stored: StoredReference | None) -> Source:
         return _stored_source(case, supplied, [*supplied.warnings, *_unused(case, (*_OF_DRAWING, "shape_info"))])
     warnings = [*supplied.warnings, *_unused(case, _OF_DRAWING)]
     if stored:
-        if len(stored.trials.data) > 1 or len(supplied.input_sets) > 1:
+        if len(stored.trials.data) > 1:
             place = f"{stored.trials.option}: {stored.trials.data.source}"
             raise UsageError(f"{place} holds several trials, so it must use its own inputs")
+        if len(supplied.data) > 1:
+            message = f"only the first set of {supplied.data.source} ran, because one set of outputs is stored"
+            warnings.append(Notice("unread-files", message))
         trial = Trial("given", supplied.inputs(0), {"reference": stored.trials.outputs(0)})
         return GivenSource([trial], [*warnings, *_adds_no_sets(case, "the reference's outputs are stored")])
     if supplied.input_sets:  # any of them may be the one that failed
@@ -43,6 +47,10 @@ def choose_source(plan: Plan, stored: StoredReference | None) -> Source:
     if case.trials or case.thorough:
         return GeneratedSource(plan, supplied.trial(0), supplied.warnings)
     return GivenSource([supplied.trial(0)], warnings)
+
+
+def _is_one_saved_reference(inputs: StoredTrials, outputs: StoredTrials) -> bool:
+    return inputs.data.manifest is not None and inputs.data.manifest == outputs.data.manifest
 
 
 def _is_data_set(trials: StoredTrials) -> bool:

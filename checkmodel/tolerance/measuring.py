@@ -200,7 +200,9 @@ class _FloatRuns:
         counted = self._plain[~left_out]
         alike = 6 / math.sqrt(len(np.unique(counted[:: max(1, counted.size // _SAMPLE)])))
         margin, shared = (1.4, 1.0) if self._coarseness.is_narrow else (3.0, 4.0)
+        # Noise does not show either that values below the format's range all become 0.
+        (lost := ErrorSums()).add(np.where(self._sizes < self._coarseness.smallest, self._sizes, 0), local, left_out)
         return WholeLimits(
-            margin * _bound([run.rms for run in runs]) + alike * rms,
-            _bound([run.bias for run in runs]) + (shared + alike) * rms,
+            margin * _bound([run.rms for run in runs]) + alike * rms + lost.rms,
+            _bound([run.bias for run in runs]) + (shared + alike) * rms + lost.bias,
         )

@@ -73,3 +73,9 @@ def test_a_softmax_over_one_element_hides_nothing():
     assert check(one, test_model=far, verify_with_softmax=1).passed
     result = check(one, test_model=far, verify_with_softmax=0)
     assert result.status == "mismatch" and "option-unused" in codes(result)
+
+
+def test_an_output_below_a_devices_range_proves_nothing_and_is_no_fault():
+    model = parse("(float[8] x) => (float[8] y) { y = Mul(x, x) }")
+    result = check(model, extra="--maccel=NNPA", inputs=[floats(8, scale=1e-6)])
+    assert result.status == "inconclusive" and "vacuous" in codes(result)

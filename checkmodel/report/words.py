@@ -99,6 +99,8 @@ def _output_row(output: OutputResult, where: str) -> list[str]:
     name = output.name + (f" ({where})" if where else "")
     if output.reason not in (None, "values"):
         return [name, output.type, f"FAIL: {output.reason}", *["-"] * 5]
+    if output.passed and output.detail:
+        return [name, output.type, "excused: shape", *["-"] * 5]
     # JSON has no infinity, so an error without a bound comes back from a file as None.
     errors = ["inf" if value is None else number(value) for value in (output.max_abs, output.max_rel)]
     cosine = "-" if output.cosine is None else f"{output.cosine:.6f}"

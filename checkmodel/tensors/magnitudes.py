@@ -13,7 +13,7 @@ from checkmodel.tensors.tensor import Tensor, Value, tensors_in
 
 _LEAST_MASK = 1e3  # the usual -1e4, once attention has scaled it
 SURE_MASK = 1e8  # between this and the end of float16 lies no usual mask, but many a value that overflows there
-_MASKS_ADDED, _GAP = 4, 16
+_MASKS_ADDED, _GAP, _GAP_IF_ALIKE, _ALIKE = 4, 16, 4, 0.9
 _BEYOND_ANY_SIZE, _MOST_MEDIANS = 1e30, 1000
 _OCTAVES, _MOST_LUCK = 4, 64
 _EXPONENTS = 1080  # of either sign, that a float64 can have
@@ -39,13 +39,17 @@ def mask_limit(tensor: Tensor) -> float:
     if tensor.dtype.kind != "float":
         return -math.inf
     depth = -min((float(chunk.min(initial=0)) for chunk in _finite_chunks(tensor)), default=0)
-    if depth < _LEAST_MASK or dtypes.LARGEST_FLOAT16 < depth < SURE_MASK:
+    if depth < _LEAST_MASK or 1.01 * dtypes.LARGEST_FLOAT16 < depth < SURE_MASK:  # with scores added
         return -math.inf
     limit = -depth / _MASKS_ADDED
     others = (np.abs(chunk[chunk > limit]) for chunk in _finite_chunks(tensor))
     largest = max((float(sizes.max()) for sizes in others if sizes.size), default=None)
-    stands_apart = depth >= SURE_MASK if largest is None else _GAP * largest <= -limit
-    return limit if stands_apart else -math.inf
+    if largest is None or _GAP * largest <= -limit:
+        return limit if largest is not None or depth >= SURE_MASK else -math.inf
+    if _GAP_IF_ALIKE * largest > -limit:
+        return -math.inf
+    are_alike = not any(((chunk <= limit) & (chunk > -_ALIKE * depth)).any() for chunk in _finite_chunks(tensor))
+    return limit if are_alike else -math.inf
 
 
 def largest_size(value: Value, with_masks: bool = False) -> float:

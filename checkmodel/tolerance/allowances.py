@@ -17,6 +17,14 @@ class WholeLimits(NamedTuple):
     bias: float
 
 
+class Lengths(NamedTuple):
+    """Of an output whose length rounding can change."""
+
+    slack: int  # in elements
+    atol: float  # of the values that both sides have
+    is_restless: bool  # it changes so readily that one element may have come and another gone
+
+
 class Allowance(NamedTuple):
     """An element may be off by `atol`, and the two shares on top. The arrays run through the output's tensors."""
 
@@ -28,7 +36,8 @@ class Allowance(NamedTuple):
     loose: Array | None = None  # how far a tipped decision may move each, instead
     may_break: Array | None = None  # marks those that may be finite on one side only
     whole: WholeLimits | None = None
-    shape_tips: bool = False
+    strays: int = 0  # of very many decisions, so many may tip that no run showed
+    lengths: Lengths | None = None
 
     def times(self, factor: float) -> Allowance:
         local, loose = (None if own is None else factor * own for own in (self.local, self.loose))

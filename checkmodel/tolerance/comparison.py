@@ -14,6 +14,7 @@ from checkmodel.tolerance.elements import Tally
 from checkmodel.tolerance.limits import Limits, Tolerance
 from checkmodel.tolerance.measures import MEASURES, Pair, shown_cosine, shown_top1
 from checkmodel.tolerance.rules import Rules
+from checkmodel.tolerance.shifted import may_be_shifted
 from checkmodel.values.case import Requirement
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import OutputResult
@@ -123,12 +124,13 @@ def _compare(
 ) -> Compared:
     tolerance = rules.tolerance(name, reference)
     result = _stating(tolerance, rules.halves(name)[1] is not None, OutputResult(name, type=describe(reference)))
+    lengths = None if tolerance.cap else tolerance.allowance.lengths
     try:
         pairs = list(_pairs(reference, test, ()))
     except _Unlike as unlike:
         total = sum(tensor.size for tensor in tensors_in(reference))
         result = replace(result, detail=unlike.detail, total=total)
-        if unlike.reason == "shape" and tolerance.allowance.shape_tips and not tolerance.cap:
+        if unlike.reason == "shape" and lengths and may_be_shifted(reference, test, lengths):
             result = replace(result, excused=total, vacuous=True, vacuity="unstable")
             return Compared(result, True, wanted, constants=(-math.inf, math.inf))
         return Compared(replace(result, passed=False, reason=unlike.reason), False, wanted)
@@ -142,11 +144,15 @@ def _compare(
         tally.add(left, right, path)
         if with_picture and tally.mismatched and drawn is None:
             drawn = error_picture.draw(left, right, Limits(tolerance, left, tally.total - left.size))
-    limits = None if tally.mismatched else tolerance.allowance.whole
+    is_shifted = bool(tally.mismatched and lengths and lengths.is_restless and may_be_shifted(reference, test, lengths))
+    if is_shifted or tally.has_only_strays:
+        tally.excuse_all()
+        drawn = None
+    limits = None if tally.mismatched or is_shifted else tolerance.allowance.whole
     complaint = tally.errors.complaint(limits) if limits else None
     # The margin covers the rounding of atol + rtol * |reference|.
     tightest = round_up(tally.needed_atol * (1 + 1e-12))
-    is_drowned = tally.zeros_would_pass and (tally.has_nonzero or tally.excused > 0)
+    is_drowned = is_shifted or (tally.zeros_would_pass and (tally.has_nonzero or tally.excused > 0))
     vacuity = (
         "unstable"
         if is_drowned and tolerance.rule == "rounding" and tolerance.allowance.source == "measured"
@@ -172,7 +178,7 @@ def _compare(
         picture=drawn,
     )
     compared = _measured(result, Pair(tensors, tally.mismatched, tally.products), rules, wanted, tally)
-    constants = (-math.inf, math.inf) if vacuity in ("empty", "infinite") else tally.passing_constants
+    constants = (-math.inf, math.inf) if is_shifted or vacuity in ("empty", "infinite") else tally.passing_constants
     is_by_type = tally.inexact and tolerance.allowance.source == "unmeasured"
     return compared._replace(constants=constants, varies=tally.varies, is_by_type=is_by_type)
 

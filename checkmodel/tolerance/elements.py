@@ -84,6 +84,16 @@ class Tally:
             return "zeros"
         return "constant" if self.passing_constants and self.total > 1 else None
 
+    @property
+    def has_only_strays(self) -> bool:
+        allowance = self.tolerance.allowance
+        if allowance.loose is None or (self.inexact and self.tolerance.cap) or self.has_unmatched:
+            return False
+        return 0 < self.mismatched <= allowance.strays and self.max_abs <= allowance.loose.max()
+
+    def excuse_all(self) -> None:
+        self.excused, self.mismatched, self.worst = self.excused + self.mismatched, 0, []
+
     def _narrow_constants(self, low: float, high: float) -> None:
         if self.passing_constants:
             low, high = max(low, self.passing_constants[0]), min(high, self.passing_constants[1])

@@ -34,7 +34,9 @@ class Pair(NamedTuple):
             for left, right in _chunks(reference, test, CHUNK):
                 counts = np.isfinite(left) & np.isfinite(right)
                 if math.isfinite(limit):
-                    counts &= (left != right) | (left > limit)
+                    counts &= (left > limit) | (
+                        np.abs(left.astype(np.float64) - right) > -limit / 4
+                    )  # it may be added to them
                 if not counts.all():
                     left, right = left[counts], right[counts]
                 yield _real(left).astype(wide), _real(right).astype(wide)
@@ -142,6 +144,10 @@ class Measure(NamedTuple):
     loss: Callable[[float], float]  # 0 for the best value, and roughly in proportion to the error's power
     ranks_classes: bool = False
     counts_elements: bool = False  # by their tolerance, and of any type
+
+    @property
+    def weighs_by_size(self) -> bool:
+        return not (self.ranks_classes or self.counts_elements)
 
     def sums(self, pair: Pair) -> Array | None:
         """None if there is nothing to measure."""

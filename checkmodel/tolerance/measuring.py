@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tensors.magnitudes import mask_limit
+from checkmodel.tensors.magnitudes import largest_size, mask_limit
 from checkmodel.tensors.tensor import Tensor
-from checkmodel.tolerance.allowances import Allowance, WholeLimits
+from checkmodel.tolerance.allowances import Allowance, Lengths, WholeLimits
 from checkmodel.tolerance.as_a_whole import ErrorSums
 from checkmodel.tolerance.elements import integer_gaps
+from checkmodel.tolerance.unmeasured import usual_share
 from checkmodel.values.ports import Exposure
 
 GENTLE = 2.0  # the noise of most runs, in multiples of honest rounding
@@ -21,6 +22,8 @@ _TIMES_THE_MEAN, _DEVIATIONS, _LEAST_SPREAD = 2.0, 8.0, 0.2
 _LEAST_OWN_MARGIN, _ODDS_OF_A_MISS = 8.0, 1e8
 _JUMP_MARGIN = 2.0
 _MOST_BROKEN_SHARE, _MOST_UNLIKE_SHARE = 0.75, 0.25
+_STRAYS_PER_CHANCE = 20
+_EPSILONS_IF_UNMOVED = 16
 _SAMPLE = 4096
 _NARROW_EPSILON = 1e-5
 
@@ -64,16 +67,32 @@ def allowance_of(runs: OutputRuns, exposure: Exposure, coarseness: Coarseness, s
     layout = repr(runs.plain)
     gentle, strong = ([run for run in kind if repr(run) == layout] for kind in (runs.gentle, runs.strong))
     alike = runs._replace(gentle=gentle, strong=strong)
-    sure = sure._replace(shape_tips=len(alike.gentle) + len(alike.strong) < len(runs.gentle) + len(runs.strong))
+    if len(gentle) + len(strong) < len(runs.gentle) + len(runs.strong):
+        sure = sure._replace(lengths=_lengths(runs, coarseness, len(gentle) < len(runs.gentle)))
     if not any(tensor.size for tensor in runs.plain):
         return sure
     if not alike.gentle:
-        return sure if sure.shape_tips else None
+        return sure if sure.lengths else None
     is_in_place = layout == repr(runs.expected)
     with np.errstate(all="ignore"):
         if not runs.plain[0].dtype.inexact:
-            return sure._replace(loose=_steps(alike, exposure) if is_in_place else None)
-        return _FloatRuns(alike, coarseness).allowance(exposure, sure, is_in_place)
+            found: Allowance | None = sure._replace(loose=_steps(alike, exposure) if is_in_place else None)
+        else:
+            found = _FloatRuns(alike, coarseness).allowance(exposure, sure, is_in_place)
+    if found is None or found.loose is None:
+        return found
+    # A pair of strong runs misses an element by chance, if its noise there is far below the usual.
+    missed = (
+        np.count_nonzero(found.loose) * (GENTLE / coarseness.strong) ** (len(runs.strong) // 2) / _STRAYS_PER_CHANCE
+    )
+    return found._replace(strays=int(missed + 0.95))
+
+
+def _lengths(runs: OutputRuns, coarseness: Coarseness, is_restless: bool) -> Lengths:
+    size = sum(tensor.size for tensor in runs.plain)
+    gentle, strong = ([abs(sum(own.size for own in run) - size) for run in kind] for kind in (runs.gentle, runs.strong))
+    slack = max(math.ceil(_bound(gentle or [0]) / math.sqrt(GENTLE)), 2 * max(strong, default=0), 1)
+    return Lengths(slack, usual_share([*runs.plain], coarseness.epsilon) * largest_size([*runs.plain]), is_restless)
 
 
 def _steps(runs: OutputRuns, exposure: Exposure) -> Array | None:
@@ -183,8 +202,9 @@ class _FloatRuns:
         # Beside a Relu's bend, an element may not have moved although it could. Those near 0 speak for each other.
         near_zero = self._sizes <= 4 * own
         own[near_zero] = own.max(where=near_zero, initial=0)
+        share = min(atol / (self._largest_size or 1), _EPSILONS_IF_UNMOVED * self._coarseness.epsilon)
         # A value whose square is too small for the format can be lost.
-        least = np.maximum(self._sizes / (self._largest_size or 1) * atol, 2 * math.sqrt(self._coarseness.smallest))
+        least = np.maximum(share * self._sizes, 2 * math.sqrt(self._coarseness.smallest))
         local = np.minimum(np.maximum(margin * own, least), atol)
         return np.where(self._ordinary, local, margin * own)
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tolerance.allowances import Allowance, WholeLimits
+from checkmodel.tolerance.allowances import Allowance, Lengths, WholeLimits
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values.errors import UsageError
 
@@ -55,6 +55,7 @@ def read(contents: bytes, place: Path) -> SavedAllowances:
     def allowance(fields: dict[str, Any], arrays: Mapping[str, Array]) -> Allowance:
         fields |= {field: arrays[fields[field]] for field in _ARRAYS if fields[field] is not None}
         fields["whole"] = fields["whole"] and WholeLimits(*fields["whole"])
+        fields["lengths"] = fields["lengths"] and Lengths(*fields["lengths"])
         return Allowance(**fields)
 
     try:

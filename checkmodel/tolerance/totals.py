@@ -46,12 +46,17 @@ class _Output:
         self.worst: Compared | None = None
         self.overall: OutputResult | None = None
         self.sums: dict[str, Array] = {}
+        self.worst_drawn: dict[str, tuple[float, Array]] = {}  # a measure's loss in one drawn set, and its sums there
         self.wanted: dict[Requirement, None] = {}
         self.misses: Counter[tuple[str, str, float]] = Counter()
         self.figures: dict[str, array.array[float]] = defaultdict(lambda: array.array("d"))
 
-    def add(self, compared: Compared) -> None:
+    def add(self, compared: Compared, is_drawn: bool) -> None:
         result = compared.result
+        for own in (own for own in result.measures if is_drawn and MEASURES[own.name].weighs_by_size):
+            known = self.worst_drawn.get(own.name)
+            if result.vacuity != "zeros" and (known is None or own.loss > known[0]):
+                self.worst_drawn[own.name] = own.loss, compared.sums[own.name]
         if self.worst is None or compared.badness > self.worst.badness:
             if self.worst and self.worst.result.picture and result.picture:  # one picture is enough
                 self.kept = [item.renamed(picture=None) if item is self.worst else item for item in self.kept]
@@ -76,9 +81,12 @@ class _Output:
         self.kept = list({item.result.trial: item for item in (*worst, most_nan, soundest)}.values())
 
     def measures(self, name: str) -> list[MeasureResult]:
+        """Drawn sets differ in scale, and in a sum the largest would drown the rest. So the worst of them counts."""
+        alone = self.sums | {measure: sums for measure, (_, sums) in self.worst_drawn.items()}
+        together, worst = (requirements.judged(name, list(self.wanted), sums) for sums in (self.sums, alone))
         return [
             replace(own, missed_by=self.misses[own.name, own.relation, own.required])
-            for own in requirements.judged(name, list(self.wanted), self.sums)
+            for own in (max(pair, key=lambda own: own.loss) for pair in zip(together, worst, strict=True))
         ]
 
     def results(self, meets_all: bool) -> Iterator[OutputResult]:
@@ -140,13 +148,13 @@ class Totals:
         self._outputs: dict[str, _Output] = defaultdict(_Output)
         self._sets = self._failed = 0
 
-    def add(self, outputs: Sequence[Compared]) -> None:
+    def add(self, outputs: Sequence[Compared], is_drawn: bool = False) -> None:
         """Those of one input set."""
         self._sets += 1
         self._failed += not all(compared.result.passed for compared in outputs)
         for compared in outputs:
             output = self._outputs[compared.result.name]
-            output.add(compared)
+            output.add(compared, is_drawn)
             if self._source is not None and len(output.kept) > 2 * MOST_KEPT_SAMPLES:
                 output.prune()
 

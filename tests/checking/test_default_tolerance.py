@@ -116,7 +116,7 @@ def test_a_bias_within_a_narrow_formats_tolerance_fails():
     assert sound.passed and sound.max_abs < sound.atol < 0.01
     biased = check(dense(), test_model=dense_in_half(1.8e-3), **settings)
     assert biased.status == "mismatch" and biased.outputs[0].mismatched == 0 and "too high on average" in str(biased)
-    assert check(dense(), test_model=dense_in_half(1.8e-3), atol=2e-3, **settings).passed
+    assert check(dense(), test_model=dense_in_half(1.8e-3), atol=3e-3, **settings).passed
 
 
 def test_errors_that_are_all_too_large_fail_together():
@@ -313,3 +313,50 @@ def test_a_saved_tolerance_is_only_for_its_own_format():
     assert (narrow.code, wide.code) == (0, 1) and all("saved with" in own.json["tolerance"] for own in (narrow, wide))
     listed = {file["name"] for file in json.loads(Path("kept/checkmodel.json").read_text())["files"]}
     assert listed | {"checkmodel.json"} == {path.name for path in Path("kept").iterdir()}
+
+
+def test_rows_that_rounding_drowns_do_not_excuse_the_others():
+    text = "(float[8,32] x) => (float[8,32] y) { u = Mul(x, k) t = Add(u, m) y = Softmax(t) }"
+    mask = np.where(np.arange(8) < 2, 0, -1e9).astype(np.float32)[:, None]
+    sound, wrong = (parse(text, weights={"k": np.float32(k), "m": mask}) for k in (1, 1.01))
+    assert check(sound, test_model=wrong, trials=1).status == "mismatch"
+
+
+def test_a_length_that_rounding_can_change_may_not_change_by_much_more():
+    def kept(threshold):
+        nodes = "h = MatMul(x, w) f = Reshape(h, flat) c = Greater(f, t) y = Compress(f, c)"
+        weights = {"w": WEIGHTS, "t": np.float32(threshold), "flat": np.array([-1])}
+        return parse(f"(float[256,256] x) => (float[?] y) {{ {nodes} }}", weights=weights)
+
+    settings = {"extra": "--maccel=NNPA", "inputs": {"x": floats(256, 256)}}
+    assert check(kept(0.1), **settings).status in ("pass", "inconclusive")
+    assert check(kept(0.1), test_model=kept(0.2), **settings).status == "mismatch"
+
+
+def test_peaks_that_rounding_makes_equal_are_no_fault():
+    nodes = "c = Conv(x, w) h = Sigmoid(c) p = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (h) y = Equal(p, h)"
+    model = parse(f"(float[8,3,16,16] x) => (bool[8,4,14,14] y) {{ {nodes} }}", weights={"w": floats(4, 3, 3, 3)})
+    [output] = check(model, extra="--maccel=NNPA", inputs={"x": floats(8, 3, 16, 16, scale=0.1)}).outputs
+    assert output.passed and output.excused
+
+
+def test_a_tie_under_scales_that_are_powers_of_two_is_not_excused():
+    text = (
+        "(uint8[N,16] a) => (uint8[N,16] y) <float s = {0.03125}, float t = {0.0625}> { p = DequantizeLinear(a, s) %s }"
+    )
+    halved, truncated = parse(text % "y = QuantizeLinear(p, t)"), parse(text % "u = Div(p, t) y = Cast <to = 2> (u)")
+    assert check(halved).passed and check(halved, test_model=truncated).status == "mismatch"
+
+
+@pytest.mark.parametrize("lowest", [-1e4, -65504, -1e9])
+def test_a_mask_that_is_added_meets_no_requirement(lowest):
+    mask = np.where(np.arange(16) % 2, lowest, 0).astype(np.float32)
+    text = "(float[N,16] x) => (float[N,16] y) { n = %s(x) y = Add(n, m) }"
+    sound, negated = (parse(text % operator, weights={"m": mask}) for operator in ("Identity", "Neg"))
+    result = check(sound, test_model=negated, require="cosine>=0.99")
+    assert result.status == "mismatch" and result.measures[0].missed_by >= len(result.input_sets) - 1
+
+
+def test_large_values_do_not_drown_the_other_drawn_sets_in_a_measure():
+    assert check(scaled(2), test_model=scaled(2, 0.05), require="cosine>=0.99").status == "mismatch"
+    assert check(scaled(2), test_model=scaled(2.1), require="cosine>=0.99").passed

@@ -65,7 +65,7 @@ class SecondLook:
         def may_be_rounding(at: int, own: OutputResult) -> bool:
             if own.rule == "rounding" or own.reason != "values" or own.tightest_atol is None:
                 return False
-            return (own.max_abs or 0) <= _HOPELESS * self._usual(ran, at, own.name).size
+            return at != min(failures) or (own.max_abs or 0) <= _HOPELESS * self._usual(ran, at, own.name).size
 
         self._failed |= dict.fromkeys(own.name for failed in failures.values() for own in failed)
         self._has_a_fault |= not all(may_be_rounding(at, own) for at, failed in failures.items() for own in failed)
@@ -76,7 +76,9 @@ class SecondLook:
         for group in (places[:1], places[1:]):  # a fault usually shows in the first
             for at, found in self._judged(ran, [] if self._has_a_fault else group, by_rounding).items():
                 explained = {
-                    own.name for own in found if own.passed and own.atol_source == "measured" and not own.vacuous
+                    own.name
+                    for own in found
+                    if own.passed and own.atol_source == "measured" and (at != places[0] or own.vacuity != "unstable")
                 }
                 self._has_a_fault |= any(own.name not in explained for own in failures[at])
 

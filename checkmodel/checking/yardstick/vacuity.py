@@ -37,7 +37,7 @@ class _Output:
     unstable: int = 0
     constants: tuple[float, float] | None = (-math.inf, math.inf)  # those that would have passed in every set
     is_always_vacuous: bool = True
-    is_always_drowned: bool = True  # it varies, but by less than its tolerance
+    is_drowned: bool = False  # in some set it varies, but by less than its tolerance
     is_always_drawn: bool = True
     is_always_nan: bool = True
     is_our_fault: bool = True  # in each set it has no values, or checkmodel chose its tolerance
@@ -59,7 +59,7 @@ class _Output:
         elif self.constants and not (self.had_other_inputs or result.vacuous):
             self.had_other_inputs = _all_differ(self.first_inputs, trial.inputs)
         self.is_always_vacuous &= result.vacuous
-        self.is_always_drowned &= result.vacuous and (compared.varies or result.vacuity != "constant")
+        self.is_drowned |= result.vacuity == "unstable" or (result.vacuous and compared.varies)
         self.is_always_drawn &= trial.is_drawn
         self.is_always_nan &= result.nan_share == 1
         is_chosen = result.rule == "rounding" and bool(result.rounding)
@@ -71,7 +71,9 @@ class _Output:
     def vacuity(self) -> Vacuity | None:
         """An output that is flat in each set still proves something if its level follows the inputs."""
         assert self.first
-        if self.is_always_drowned or (self.constants and (self.is_always_vacuous or self.had_other_inputs)):
+        if (self.is_always_vacuous and (self.is_drowned or self.constants)) or (
+            self.constants and self.had_other_inputs
+        ):
             return self.first.vacuity or "constant"
         return None
 

@@ -96,7 +96,8 @@ class Yardstick:
             if self._pictures and any(map(totals.is_worst_failure, outputs)):  # of many, only the worst so far gets one
                 outputs = self._compare_runs(ran, test, at, rules_at(at), _PICTURES)
             compared[at] = [own.renamed(trial=batch.start + at) for own in outputs] if batch.start + at else outputs
-            totals.add([own.renamed(sample=trial.name) for own in compared[at]] if batch.samples else compared[at])
+            named = [own.renamed(sample=trial.name) for own in compared[at]] if batch.samples else compared[at]
+            totals.add(named, trial.is_drawn)
             self._note(trial, outputs, ran.reference.outputs[at] | ran.test.outputs[at])
         totals.require_applied()
         if self._second_look:

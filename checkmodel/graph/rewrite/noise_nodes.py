@@ -19,6 +19,7 @@ from checkmodel.tensors.tensor import Tensor, Values
 _NOISE, _PHASE = "checkmodel/noise", "checkmodel/phase"
 _PERIOD = 4099  # a prime, so that the noise does not line up with a tensor's rows
 _BESIDE_ONE = 2.0  # for a function that is accurate beside 1
+_GRIDS = ((4.0, 4), (1024.0, 256))  # steps in 1, and by what factor their count must stay below the format's
 _SINE_PEAK = 3.0  # a sine has no tails, so its peak stands in for them
 _FIRST_OPSET_THAT_SLICES = 10
 # Beyond these a value is a mask's. Noise would push it over its type's edge, and 0 times infinity is NaN.
@@ -114,8 +115,11 @@ class NoiseSource:
         return emit("Add", emit("Mul", emit("Cast", at_edge, to=_SINGLE), constant(1e7)), constant(1.0))
 
     def _may_round(self, value: str, work: DType, epsilon: float) -> str:
-        """False where an element is a small multiple of a quarter."""
+        """False where an element takes far fewer digits than its format has, as a mask's or a count's does."""
         emit, constant = self._build.emit, self._build.constant
-        quarters = emit("Mul", value, constant(4.0, work.storage))
-        is_large = emit("Greater", emit("Abs", quarters), constant(1 / (4 * epsilon), work.storage))
-        return emit("Or", emit("Greater", quarters, emit("Floor", quarters)), is_large)
+        marks = []
+        for parts, spare in _GRIDS:
+            steps = emit("Mul", value, constant(parts, work.storage))
+            is_large = emit("Greater", emit("Abs", steps), constant(1 / (spare * epsilon), work.storage))
+            marks.append(emit("Or", emit("Greater", steps, emit("Floor", steps)), is_large))
+        return emit("And", *marks)

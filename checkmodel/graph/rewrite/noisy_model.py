@@ -20,7 +20,7 @@ from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite.new_nodes import Builder, copy_to_rewrite
 from checkmodel.graph.rewrite.noise_nodes import Amount, NoiseSource
 from checkmodel.graph.signature import signature_of
-from checkmodel.tensors import dtypes
+from checkmodel.tensors import dtypes, external, pb_files
 from checkmodel.tensors.dtypes import DType
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Exposure
@@ -72,6 +72,7 @@ class _Rewriter:
         self._build = Builder(proto, "jitter")
         index = Index(proto.graph, nested=True)
         self._varying = index.downstream(port.name for port in signature_of(proto.graph).inputs)
+        self._constants = index.tensors
         self._guessed: dict[str, DType | None] = {}
         self._exposures: dict[str, Exposure] = {}
         self._blurred: set[str] = set()  # these are not whole numbers by anything but chance
@@ -130,6 +131,7 @@ class _Rewriter:
         self._guess_type(node)
         narrow = self._narrow_epsilon(node)
         rounds = arithmetic.rounds(node, self._dtype(walk.operand(node, 0)), self._dtype(outputs[0]))
+        rounds = rounds and not self._scales_exactly(node)
         chooses, is_blurred = self._chooses(node), not self._blurred.isdisjoint(node.input)
         has_floats = any(map(self._float_type, (*node.input, *outputs)))
         if facts.action == "measures":
@@ -140,7 +142,9 @@ class _Rewriter:
         is_noisy = has_floats and (rounds or (narrow > 0 and not self._varying.isdisjoint(outputs)))
         spares_wholes = not is_blurred and (facts.is_exact_on_wholes or not rounds)
         is_undefined = chooses and facts.action == "casts" and self._blur_undefined(node)
-        if is_noisy and self._arithmetic(node, narrow) in ("by-call", "fused"):
+        if walk.operator(node) == "Equal" and before.rounded and self._float_type(node.input[0]):
+            self._add_near_equality(node, before.epsilon)
+        elif is_noisy and self._arithmetic(node, narrow) in ("by-call", "fused"):
             self._add_roundings(node, narrow, rounds, spares_wholes)
         elif is_noisy:
             self._add_noise(node, narrow, rounds, spares_wholes)
@@ -157,6 +161,13 @@ class _Rewriter:
             if not is_exact and (is_blurred or (is_noisy and not spares_wholes)):
                 self._blurred.add(name)
 
+    def _scales_exactly(self, node: pb.NodeProto) -> bool:
+        """By a power of two. A tie is then a tie in any arithmetic, and ONNX says where it goes."""
+        facts, scale = walk.facts(node), self._constants.get(walk.operand(node, 1))
+        if not (facts.is_quantised and facts.is_conversion) or scale is None or external.is_external(scale):
+            return False
+        return bool((np.frexp(pb_files.from_proto(scale).numbers())[0] == 0.5).all())
+
     def _blur_undefined(self, node: pb.NodeProto) -> bool:
         """ONNX does not say what a float becomes in an integer type that cannot hold it, so any result will do."""
         source, target = self._float_type(node.input[0]), self._dtype(node.output[0])
@@ -171,6 +182,17 @@ class _Rewriter:
         anything = emit("Abs", self.noise.draws(value, constant(1.0), dtypes.FLOAT64))
         node.input[0] = emit("Where", emit("And", above, below), value, anything)
         return True
+
+    def _add_near_equality(self, node: pb.NodeProto, epsilon: float) -> None:
+        """Rounding makes near values equal, which noise never does."""
+        emit, result = self._build.emit, node.output[0]
+        left, right = (emit("Cast", name, to=dtypes.FLOAT64.code) for name in node.input)
+        gap = emit("Abs", emit("Sub", left, right))
+        reach = emit("Abs", emit("Mul", left, self.noise.draws(gap, self._build.constant(epsilon / 2), dtypes.FLOAT64)))
+        node.output[0] = self._build.fresh()
+        self._build.nodes.append(node)
+        emit("Or", node.output[0], emit("Less", gap, reach))
+        self._build.nodes[-1].output[0] = result
 
     def _is_whole(self, name: str) -> bool:
         dtype = self._dtype(name)

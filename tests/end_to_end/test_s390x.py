@@ -54,11 +54,11 @@ def test_it_installs_and_works_without_onnx_runtime_and_references_cross_both_wa
     emulated = {"command": [str(on_s390x), "-m", "checkmodel"]}
     model, exact = save(MODEL, weights={"w": floats(3)}), ("--rtol", 0, "--atol", 0)
 
-    assert run("-m", model, "--backend", "ort", "-s", "from-amd64").code == 0
+    assert run("-m", model, "--backend", "ort", "--trials", 3, "-s", "from-amd64").code == 0
     there = run("-m", model, "--skip-ref", "-s", "from-amd64", *exact, **emulated)
     assert (there.code, there.json["reference"]["arch"], there.json["test"]["arch"]) == (0, "amd64", "s390x")
 
-    wrong = run("-m", model, "-t=--standin-wrong=Mul", "-s", "from-s390x", "--html", "html", **emulated)
+    wrong = run("-m", model, "-t=--standin-wrong=Mul", "--trials", 3, "-s", "from-s390x", "--html", "html", **emulated)
     assert wrong.code == 1 and wrong.json["outputs"][0]["max_abs"] == pytest.approx(1)
     assert run("-m", model, "--backend", "ort", "--skip-ref", "-s", "from-s390x", *exact).code == 0
     assert all(np.array_equal(saved(f"input_{n}", "from-amd64"), saved(f"input_{n}", "from-s390x")) for n in range(4))

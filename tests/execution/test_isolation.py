@@ -143,15 +143,16 @@ def test_a_flood_of_bad_bytes_harms_nothing(standin, level):
 def test_checks_killed_at_random_moments_leave_nothing_half_written(standin, start):
     model, dice = save("(float[300000] x) => (float[300000] y) <float one = {1}> { y = Add(x, one) }"), random.Random(0)
     began = time.monotonic()
-    assert run("-m", model).code == 0
+    assert run("-m", model, "--trials", 2).code == 0
     whole = time.monotonic() - began
     for seed in range(8):
-        process = start("-m", model, "--seed", seed, "-t", f"-O{seed % 4}")
+        process = start("-m", model, "--trials", 2, "--seed", seed, "-t", f"-O{seed % 4}")
         time.sleep(dice.uniform(0.2, 1) * whole)
         process.kill()
         process.wait()
         assert run("-m", model, "--skip-ref", "--backend", "ort", "--atol", 0, "--rtol", 0).code == 0
-    assert [run("-m", model, "--seed", 3, "-t", flag).code for flag in ("-O2", "--standin-wrong=Add")] == [0, 1]
+    words = ("-m", model, "--trials", 2, "--seed", 3, "-t")
+    assert [run(*words, flag).code for flag in ("-O2", "--standin-wrong=Add")] == [0, 1]
 
 
 def test_eight_checks_share_one_folder_and_one_cache(standin, start):

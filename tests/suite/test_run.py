@@ -100,9 +100,8 @@ def test_failures_are_diagnosed_as_they_occur_and_only_they_are_rerun():
 @pytest.mark.full
 def test_diagnosed_cases_share_their_workers(tmp_path):
     save(model_with("layer-norm"))
-    Path("suite.yaml").write_text(
-        json.dumps({"cases": [{"model": "model.onnx", "name": f"seed-{seed}", "seed": seed} for seed in range(12)]})
-    )
+    listed = [{"model": "model.onnx", "name": f"seed-{seed}", "seed": seed, "trials": 1} for seed in range(12)]
+    Path("suite.yaml").write_text(json.dumps({"cases": listed}))
     marker = f"marked-{tmp_path}"
     command, environment = [*COMMAND, "suite", "suite.yaml", "-j", "1", "--diagnose"], {**os.environ, "MARK": marker}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:

@@ -151,9 +151,10 @@ def test_strings_sequences_maps_and_optionals_survive_a_saved_reference():
 def test_a_very_long_graph_meets_no_recursion_limit():
     body = " ".join(f"v{index + 1} = {'Tanh' if index == 0 else 'Neg'}(v{index})" for index in range(5000))
     model = parse(f"(float[8] v0) => (float[8] v5000) {{ {body} }}")
-    assert check(model, extra="--maccel=NNPA").test.accelerator.nodes_on == ["v1"]
+    assert check(model, extra="--maccel=NNPA", trials=2).test.accelerator.nodes_on == ["v1"]
     faulty = parse(f"(float[8] v0) => (float[8] v5000) {{ {body.replace('Neg(v3000)', 'Exp(v3000)')} }}")
-    assert check(model, test="-O0", test_model=faulty, diagnose=True).diagnosis.culprits[0].nodes == ["v3001"]
+    diagnosis = check(model, test="-O0", test_model=faulty, trials=1, diagnose=True).diagnosis
+    assert diagnosis.culprits[0].nodes == ["v3001"]
 
 
 def test_the_other_model_must_have_the_same_outputs():

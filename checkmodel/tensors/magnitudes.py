@@ -16,6 +16,7 @@ SURE_MASK = 1e8  # between this and the end of float16 lies no usual mask, but m
 _MASKS_ADDED, _GAP, _GAP_IF_ALIKE, _ALIKE = 4, 16, 4, 0.9
 _BEYOND_ANY_SIZE, _MOST_MEDIANS = 1e30, 1000
 _OCTAVES, _MOST_LUCK = 4, 64
+_MOST_COUNTED, _PRIME_STEP = 2**20, 13
 _EXPONENTS = 1080  # of either sign, that a float64 can have
 
 
@@ -90,7 +91,8 @@ class NearbySizes:
 
     def __init__(self, tensor: Tensor) -> None:
         counts = np.zeros(2 * _EXPONENTS)
-        for chunk in map(np.abs, _finite_chunks(tensor)):
+        step = _PRIME_STEP if tensor.size > _MOST_COUNTED else 1
+        for chunk in (np.abs(chunk[::step]) for chunk in _finite_chunks(tensor)):
             counts += np.bincount(np.frexp(chunk[chunk > 0])[1].astype(np.intp) + _EXPONENTS, minlength=len(counts))
         found = np.flatnonzero(counts)
         self._first = int(found[0]) - _EXPONENTS if found.size else 0

@@ -17,7 +17,7 @@ from checkmodel.checking.loop import replay, run_check
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.stored import ReplayedSide
 from checkmodel.checking.sources.source import GivenSource
-from checkmodel.checking.trials import Ran, Trial
+from checkmodel.checking.trials import Ran, Trial, byte_count
 from checkmodel.checking.yardstick.yardstick import Yardstick
 from checkmodel.execution.builds import tensor_shapes
 from checkmodel.execution.requests import Outcome
@@ -41,7 +41,7 @@ SIDES_AGREE = (
     f"the sides agree, so no flag is at fault. With --ref-backend {choice.ORACLE.backend} and no -r, "
     "a diagnosis finds the node"
 )
-_MOST_NODES, _MOST_SETS = 300, 16
+_MOST_NODES, _MOST_SETS, _MOST_BYTES = 300, 16, 2**24
 _WORK_FOR_ONE_SET, _WORK_FOR_ALL = 10**9, 10**8
 _SECONDS = 20  # a count cannot tell how often a loop goes round
 
@@ -101,7 +101,8 @@ class ThirdOpinion:
             shapes = tensor_shapes(question.trial.inputs)
             if (key := repr(shapes)) not in works:
                 works[key] = work_of(usage, shapes, choice.oracle_slowness)
-            if spent + works[key] <= (_WORK_FOR_ALL if chosen else _WORK_FOR_ONE_SET):
+            size = byte_count(question.trial.inputs) + byte_count(question.answer.outputs[0])
+            if size <= _MOST_BYTES and spent + works[key] <= (_WORK_FOR_ALL if chosen else _WORK_FOR_ONE_SET):
                 chosen.append(question)
                 spent += works[key]
         return chosen

@@ -32,7 +32,6 @@ class Compared(NamedTuple):
     wanted: Sequence[Requirement] = ()
     sums: Mapping[str, Array] = {}
     constants: tuple[float, float] | None = None  # the range of those that would have passed, if any would
-    varies: bool = False  # whether the reference does, within that range
     is_by_type: bool = False  # its rounding should have been measured, and could not be
 
     def renamed(self, **changes: Any) -> Compared:
@@ -180,7 +179,7 @@ def _compare(
     compared = _measured(result, Pair(tensors, tally.mismatched, tally.products), rules, wanted, tally)
     constants = (-math.inf, math.inf) if is_shifted or vacuity in ("empty", "infinite") else tally.passing_constants
     is_by_type = tally.inexact and tolerance.allowance.source == "unmeasured"
-    return compared._replace(constants=constants, varies=tally.varies, is_by_type=is_by_type)
+    return compared._replace(constants=constants, is_by_type=is_by_type)
 
 
 def _stating(tolerance: Tolerance, has_atol: bool, result: OutputResult) -> OutputResult:

@@ -62,7 +62,6 @@ class Tally:
     infinities: int = 0
     zeros_would_pass: bool = True
     passing_constants: tuple[float, float] | None = (-math.inf, math.inf)  # the range that every element accepts
-    varies: bool = False  # whether the reference's floats do, for as long as a constant would pass
     has_unmatched: bool = False  # a NaN or an infinity that the other side lacks, and that nothing excuses
     most_rounding: float = 0.0
     first_string: str | None = None
@@ -181,7 +180,6 @@ class Tally:
         self.zeros_would_pass = self.zeros_would_pass and is_finite and bool((magnitude <= allowed).all())
         if self.passing_constants and is_finite and values.dtype.kind == "f":
             self._narrow_constants(float((values - allowed).max()), float((values + allowed).min()))
-            self.varies = self.varies or bool(values.min() < values.max())
         else:
             self.passing_constants = None
 

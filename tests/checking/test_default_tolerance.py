@@ -224,6 +224,11 @@ def test_an_output_that_proves_nothing_is_inconclusive_beside_one_that_does(resu
     assert check(model, allow="vacuous").passed and check(model, ignore_output="y").passed
 
 
+def test_elements_that_are_alike_but_follow_the_inputs_prove_something():
+    model = parse("(float[1,100] x) => (float[1,100] y) { y = MatMul(x, w) }", weights={"w": np.ones((100, 100), "f")})
+    assert check(model, ref_backend="reference").passed
+
+
 def test_a_number_that_follows_an_input_which_a_hint_fixes_is_no_constant():
     model = parse("(float[4] x, float k) => (float[4] y, float z) { y = Exp(x) z = Exp(k) }")
     assert check(model, input_value="k:val2").passed

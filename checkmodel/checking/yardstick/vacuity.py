@@ -37,7 +37,6 @@ class _Output:
     unstable: int = 0
     constants: tuple[float, float] | None = (-math.inf, math.inf)  # those that would have passed in every set
     is_always_vacuous: bool = True
-    is_drowned: bool = False  # in some set it varies, but by less than its tolerance
     is_always_drawn: bool = True
     is_always_nan: bool = True
     is_our_fault: bool = True  # in each set it has no values, or checkmodel chose its tolerance
@@ -59,7 +58,6 @@ class _Output:
         elif self.constants and not (self.had_other_inputs or result.vacuous):
             self.had_other_inputs = _all_differ(self.first_inputs, trial.inputs)
         self.is_always_vacuous &= result.vacuous
-        self.is_drowned |= result.vacuity == "unstable" or (result.vacuous and compared.varies)
         self.is_always_drawn &= trial.is_drawn
         self.is_always_nan &= result.nan_share == 1
         is_chosen = result.rule == "rounding" and bool(result.rounding)
@@ -68,10 +66,14 @@ class _Output:
         self.softmax_skipped |= result.softmax_skipped
 
     @property
+    def is_mostly_unstable(self) -> bool:
+        return 2 * self.unstable >= self.sets
+
+    @property
     def vacuity(self) -> Vacuity | None:
         """An output that is flat in each set still proves something if its level follows the inputs."""
         assert self.first
-        if (self.is_always_vacuous and (self.is_drowned or self.constants)) or (
+        if (self.is_always_vacuous and (self.is_mostly_unstable or self.constants)) or (
             self.constants and self.had_other_inputs
         ):
             return self.first.vacuity or "constant"
@@ -99,7 +101,7 @@ class Vacuities:
                 kind = Doubt if is_computed and (is_in_doubt or is_all_empty or output.is_always_nan) else Notice
                 what = "the reference is all NaN" if output.is_always_nan else _VACUITIES[vacuity]
                 yield kind("vacuous", f"{name}: {what}; try {advice}, with --input-value or --inputs")
-            elif 2 * output.unstable >= output.sets:
+            elif output.is_mostly_unstable:
                 yield Notice(
                     "vacuous", f"{name}: in {output.unstable} of {output.sets} trials, {_VACUITIES['unstable']}"
                 )

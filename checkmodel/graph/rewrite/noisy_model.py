@@ -31,7 +31,7 @@ _FIRST_OPSET_WITH_WHERE = 9
 _ONE_ROUNDING, _FUNCTION, _PER_ROOT_TERM = 0.3, 0.7, 0.1
 _TO_NEAREST = 0.21  # of one correct rounding, over all mantissas
 _LEFT_BY_FUSION = 0.6  # of the noise, where most steps are not rounded, and nobody says which
-_OF_A_GATE = 0.15
+_OF_A_GATE = 0.5
 _FEW_ELEMENTS = 16  # of a constant that may well be exact in any format, as 1 and 0.5 are
 _DEVICE_TERMS = 64  # a narrow device sums in a wider format, or in blocks
 _SINGLE, _HALF_EPSILON = dtypes.FLOAT32.code, dtypes.FLOAT16.epsilon
@@ -249,7 +249,7 @@ class _Rewriter:
             times = 3.0 if facts.takes_several_calls else 1.0
         absolute = float(not is_fused and arithmetic.is_approximated_on_devices(node))
         if facts.span == "recurrence":  # its gates' sums are rounded, and then cancel
-            absolute = _OF_A_GATE
+            absolute = _OF_A_GATE / times
         elif not absolute and arithmetic.has_absolute_error(node):  # that of float32, in which the function is computed
             absolute = _FUNCTION * dtypes.FLOAT32.epsilon / (_TO_NEAREST * _LEFT_BY_FUSION * (narrow or _HALF_EPSILON))
         self._add_with_results(node, narrow, _TO_NEAREST * times * rounds, spares_wholes, absolute)

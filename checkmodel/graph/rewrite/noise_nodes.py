@@ -20,6 +20,7 @@ _NOISE, _PHASE = "checkmodel/noise", "checkmodel/phase"
 _PERIOD = 4099  # a prime, so that the noise does not line up with a tensor's rows
 _BESIDE_ONE = 2.0  # for a function that is accurate beside 1
 _GRIDS = ((4.0, 4), (1024.0, 256))  # steps in 1, and by what factor their count must stay below the format's
+_LARGEST_SCORE = 1e3  # beyond it lies a mask
 _SINE_PEAK = 3.0  # a sine has no tails, so its peak stands in for them
 _FIRST_OPSET_THAT_SLICES = 10
 # Beyond these a value is a mask's. Noise would push it over its type's edge, and 0 times infinity is NaN.
@@ -44,6 +45,7 @@ class Amount(NamedTuple):
     spares_wholes: bool = False
     absolute: float = 0.0  # how much of it is also added beside 1, whatever the value's size
     gain: str = ""  # a float32 value that scales the noise of each element
+    beside: str = ""  # a value of the same shape, in whose size the result may have been formed
     may_be_a_mask: bool = True
     frays_at_the_edges: bool = False  # of float32's range, where it may be flushed to 0 or overflow early
     made_from: Sequence[str] = ()  # a value is spared only if these are whole too, and else has become so by rounding
@@ -85,6 +87,9 @@ class NoiseSource:
         result = emit("Mul", wide, emit("Add", draws, constant(1.0, work.storage)))
         if kind.absolute:
             result = emit("Add", result, emit("Mul", draws, constant(_BESIDE_ONE * kind.absolute, work.storage)))
+        if kind.beside and self._build.opset >= _FIRST_OPSET_THAT_SLICES:
+            sizes = emit("Min", emit("Abs", emit("Cast", kind.beside, to=_SINGLE)), constant(_LARGEST_SCORE))
+            result = emit("Add", result, emit("Mul", draws, emit("Cast", sizes, to=work.code)))
         if work != kind.dtype:
             result = emit("Cast", result, to=kind.dtype.code)
         self._build.nodes[-1].output[0] = output or result

@@ -286,6 +286,8 @@ class _Rewriter:
                 node.output[slot] = self._build.fresh()
                 amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes, absolute, "" if slot else gain)
                 amount = amount._replace(may_be_a_mask=facts.span != "products", made_from=made_from)
+                if walk.operator(node) == "LogSoftmax":  # the largest score may be added to the logarithm first
+                    amount = amount._replace(beside=node.input[0])
                 amount = amount._replace(frays_at_the_edges=facts.is_exponential and not narrow)
                 self.noise.add_to(node.output[slot], amount, name)
 

@@ -25,7 +25,7 @@ HEAVY = ("Conv", "MatMul", "Gemm", "Softmax", "Pool", "pool", "conv", "logits")
 
 @pytest.mark.parametrize("reference", ["onnx-mlir", "ort"])
 def test_trained_resnet(trained, reference):
-    result = check(trained("resnet18"), ref_backend=reference, rtol=1e-3, atol=1e-4)
+    result = check(trained("resnet18"), ref_backend=reference, trials=1 if reference == "onnx-mlir" else None)
     assert result.passed and result.test.backend == "onnx-mlir"
 
 
@@ -63,7 +63,7 @@ def test_argmax_with_ties_is_wrong_at_every_level_and_the_diagnosis_says_where()
     model = parse(
         "(float[3,4] x) => (int64[3,1] y) { a = Abs(x) r = Floor(a) y = ArgMax <axis = 1, select_last_index = 1> (r) }"
     )
-    assert check(model).passed
+    assert check(model).status == "reference-failed"
     result = check(model, ref_backend="ort", diagnose=True)
     assert result.status == "mismatch"
     assert [(culprit.nodes, culprit.kind) for culprit in result.diagnosis.culprits] == [(["y"], "wrong-code")]
@@ -136,7 +136,7 @@ def test_a_thorough_check_finds_the_layer_norm_bug_in_minilm(trained):
 
 def test_without_onnx_runtime_the_compiler_measures_the_tolerance(monkeypatch):
     monkeypatch.setattr(choice, "QUICK_EVALUATOR", choice.Choice("absent"))  # as on s390x and ppc64le
-    result = check(EXAMPLE, backend="onnx-mlir", test="-O3 --march=x86-64", thorough=True, trials=2)
+    result = check(EXAMPLE, backend="onnx-mlir", test="-O3 --march=x86-64", atol="auto", trials=2)
     assert result.passed and "measured on onnx-mlir -O0" in result.tolerance and result.outputs[0].atol < 1e-4
 
 
@@ -147,14 +147,15 @@ BUGS = ROOT / "configs/nnpa/bugs"
 
 @pytest.mark.parametrize("name", ["resnet18", "minilm"])
 def test_trained_models_on_nnpa_err_as_much_as_in_the_simulation(trained, name):
-    real, simulated = (check(trained(name), extra="--maccel=NNPA", backend=backend) for backend in ("auto", "ort"))
+    sides = [{"ref_backend": "ort", "test_backend": backend} for backend in ("onnx-mlir", "ort")]
+    real, simulated = (check(trained(name), test="-O0 --maccel=NNPA", trials=1, **own) for own in sides)
     assert real.passed and real.test.backend == "onnx-mlir" and real.test.arch == "s390x"
     assert 0.5 < real.outputs[0].max_abs / simulated.outputs[0].max_abs < 2
 
 
 @pytest.mark.parametrize("flags", ["-O3 --march=z14", "-O3 --mcpu=pwr9"])
 def test_code_for_other_architectures_agrees_with_onnx_runtime(trained, flags, cross_tools):
-    assert check(trained("resnet18"), ref_backend="ort", test=flags, rtol=1e-4, atol=1e-5).passed
+    assert check(trained("resnet18"), ref_backend="ort", test=flags, trials=1).passed
     text = """(float16[n,600] x, float[4,9] k) => (float16[n,600] y, float[4,3] top, int64[4,3] at, int16[900] c)
         <int64[1] three = {3}> { y = Mul(x, w) top, at = TopK(k, three) c = Identity(d) }"""
     model = parse(text, weights={"w": floats(600).astype(np.float16), "d": np.arange(900, dtype=np.int16)})

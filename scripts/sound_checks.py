@@ -17,7 +17,8 @@ import checkmodel
 _ROOT = Path(__file__).resolve().parent.parent
 _TRAINED = ("resnet18", "resnet50", "minilm")
 _SEEDS_OF_SMALL, _SEEDS_OF_SLOW, _SEEDS_OF_TRAINED = 12, 3, 3
-_SLOW = ("onnx-mlir, emulated NNPA",)
+_SLOW = ("onnx-mlir, emulated NNPA", "TVM")
+_FIRST_SEED = 100  # the margins were chosen on lower ones
 _IN_HALF = "float16"
 # These builds are not sound. docs/evidence.md says what is wrong with each.
 _UNSOUND = {
@@ -64,7 +65,7 @@ def _checks(model: Path, pair: dict[str, Any], seeds: int, **settings: Any) -> I
         return
     own = pair | ({"test_model": _half_copy(model)} if "test_model" in pair else {})
     with checkmodel.Session(model, backend="ort", **own) as session:
-        for seed in range(seeds):
+        for seed in range(_FIRST_SEED, _FIRST_SEED + seeds):
             result = session.check(seed=seed, **settings)
             if result.failure and result.failure.side == "test" and result.failure.stage != "run":
                 return

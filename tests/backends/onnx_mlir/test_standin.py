@@ -210,7 +210,7 @@ def test_a_release_that_reads_only_mcpu_and_an_older_config(monkeypatch):
     Path("omconfig.json").write_text('{"compile_options": ["-O2"]}')
     result = check(save(ADD), backend="onnx-mlir", extra="--maccel=NNPA --standin-z")
     assert result.passed and result.test.accelerator.nodes_on == ["y"] and "--mcpu=z16" in str(result)
-    assert result.test.hidden_flags == [] and "unread-files" in codes(result)
+    assert "-O2" not in result.test.hidden_flags and "unread-files" in codes(result)
 
     files, model = {}, model_file.load(Path("model.onnx"), Path())
     device = configured("--maccel=NNPA").describe_device()

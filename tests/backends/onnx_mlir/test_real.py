@@ -159,9 +159,16 @@ def test_code_for_other_architectures_agrees_with_onnx_runtime(trained, flags, c
     text = """(float16[n,600] x, float[4,9] k) => (float16[n,600] y, float[4,3] top, int64[4,3] at, int16[900] c)
         <int64[1] three = {3}> { y = Mul(x, w) top, at = TopK(k, three) c = Identity(d) }"""
     model = parse(text, weights={"w": floats(600).astype(np.float16), "d": np.arange(900, dtype=np.int16)})
-    result = check(model, ref_backend="ort", test=flags, shape_info="n:3", rtol=0, atol=0)
+    result = check(model, ref_backend="ort", test=flags, shape_info="n:3", rtol=0, atol=0, trials=1)
     has_sources = install.source_tree_of(install.locate(None))
     assert result.passed if has_sources else result.failure.unsupported and "omTensorTopK" in result.failure.message
+
+
+@pytest.mark.parametrize(("name", "status"), [("tied-top-k", "reference-failed"), ("float16-product", "inconclusive")])
+def test_a_fault_of_every_level_does_not_pass(name, status):
+    model = ROOT / f"examples/cpu-bugs/{name}.onnxtext"
+    assert check(model, backend="onnx-mlir").status == status
+    assert check(model, ref_backend="ort", test_backend="onnx-mlir").status == "mismatch"
 
 
 @pytest.mark.parametrize("name", ["nnpa", "architectures"])

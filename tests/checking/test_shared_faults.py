@@ -52,6 +52,17 @@ def test_a_fault_at_every_level_is_the_references(broken):
     assert not result.diagnosis.culprits and "no flag is at fault" in result.diagnosis.notes[0]
 
 
+@pytest.mark.parametrize(("error", "status"), [(0.02, "reference-failed"), (0.0002, "pass")])
+def test_a_fault_in_float16_is_found_beyond_its_rounding(install_plugin, error, status):
+    install_plugin("broken", "broken:Broken", BROKEN)
+    model = save(TANH.replace("float", "float16"))
+    assert check(model, backend="broken", ref=f"--error={error}", extra="-O3").status == status
+
+
+def test_a_long_float16_sum_needs_a_witness_against_the_sides(planted):
+    check(MISREAD["float16 sums"], backend="standin-planted").raise_for_status()
+
+
 def test_a_looser_rule_holds_and_a_tighter_one_does_not(broken):
     assert broken(0.01, atol=0.02, rtol=0).passed
     assert broken(0.01, require="cosine>=0.99").passed

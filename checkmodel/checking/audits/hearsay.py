@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from checkmodel.backends import choice
 from checkmodel.checking.audits.open_results import is_open
@@ -18,9 +18,18 @@ from checkmodel.values.results import OutputResult
 
 
 def may_testify(
-    disputed: Sequence[OutputResult], flat: pb.ModelProto, types: Types, values: Values, given: Values
+    disputed: Sequence[OutputResult],
+    flat: pb.ModelProto,
+    types: Types,
+    values: Values,
+    given: Values,
+    witnessed: Collection[str],
 ) -> list[OutputResult]:
-    """Those on which it is heard. `values` are all that it computed, and `given` the outputs of the sides."""
+    """Those on which it is heard. `values` are all that it computed, and `given` the outputs of the sides.
+
+    NumPy adds up in a 16-bit type itself, so there it is heard only on outputs that a second evaluator has `witnessed`.
+    Runtimes approximate or saturate 8-bit products by design.
+    """
     index, misread = Index(flat.graph, nested=True), choice.misread_by_the_oracle(flat)
 
     def results(nodes: list[pb.NodeProto]) -> list[str]:
@@ -29,7 +38,9 @@ def may_testify(
     unsettled = [node for node in index.nodes if walk.draws(node, flat, surely=False) or is_open(node, values)]
     unsettled += [node for node in flat.graph.node if _is_miscomputed(node, types, values)]
     unheard = index.downstream(results(misread + unsettled), through_shapes=True)
-    blurred = index.downstream(results([node for node in index.nodes if _rounds_coarsely(node, types)]))
+    in_8_bits = [node for node in index.nodes if walk.facts(node).is_quantised or _rounds_to(8, node, types)]
+    in_16_bits = [node for node in index.nodes if _rounds_to(16, node, types)]
+    blurred = {*index.downstream(results(in_16_bits))}.difference(witnessed).union(index.downstream(results(in_8_bits)))
 
     def is_heard(output: OutputResult) -> bool:
         value, inferred = given.get(output.name), _shape(output.name, types)
@@ -58,8 +69,7 @@ def _is_miscomputed(node: pb.NodeProto, types: Types, values: Values) -> bool:
     return False
 
 
-def _rounds_coarsely(node: pb.NodeProto, types: Types) -> bool:
-    """NumPy adds up in the narrow type itself, and runtimes approximate or saturate 8-bit products by design."""
+def _rounds_to(most_bits: int, node: pb.NodeProto, types: Types) -> bool:
     kinds = (dtypes.BY_CODE.get(types.element_type(name)) for name in (*node.input, *node.output))
-    is_narrow = any(kind and kind.inexact and kind.bits <= 16 for kind in kinds)
-    return walk.facts(node).is_quantised or (is_narrow and (computes(node) or walk.facts(node).action == "casts"))
+    is_narrow = any(kind and kind.inexact and kind.bits <= most_bits for kind in kinds)
+    return is_narrow and (computes(node) or walk.facts(node).action == "casts")

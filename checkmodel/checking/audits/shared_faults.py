@@ -114,28 +114,35 @@ class ThirdOpinion:
         return flat, Types(flat)
 
     def _disputed(self, oracle: Backend, question: _Question, said: Values) -> list[OutputResult]:
-        """It takes a difference beyond the usual, beyond what the user allows, and beyond measured rounding."""
-        given, rules = question.answer.outputs[0], self._rules
-        if suspects := self._beyond_the_usual(said, question):
-            flat, types = self._typed(question.trial.inputs)
-            values = self._all_values(oracle, flat, question.trial.inputs)
-            suspects = may_testify(suspects, flat, types, values, given)
+        """Where a runtime that has no part in the check agrees with the sides, the oracle is likelier to be wrong."""
+        if not (suspects := self._beyond_the_usual(said, question)):
+            return []
+        inputs, witnessed = question.trial.inputs, self._ask_a_witness(question)
+        flat, types = self._typed(inputs)
+        values = self._all_values(oracle, flat, inputs)
+        suspects = may_testify(suspects, flat, types, values, question.answer.outputs[0], witnessed)
+        if not (suspects := self._beyond_all_excuse(suspects, said, question)):
+            return []
+        seconded = self._beyond_all_excuse(self._beyond_the_usual(witnessed, question), witnessed, question)
+        overruled = witnessed.keys() - {output.name for output in seconded}
+        return [output for output in suspects if output.name not in overruled]
+
+    def _ask_a_witness(self, question: _Question) -> Values:
+        model, witness = self._plan.model, choice.QUICK_EVALUATOR
+        if witness.backend in self._makers or not (backend := registry.create_if_usable(*witness, None, model)):
+            return {}
+        return self._ask(backend, model, [question.trial.inputs])[0]
+
+    def _beyond_all_excuse(self, suspects: list[OutputResult], said: Values, question: _Question) -> list[OutputResult]:
+        """Those that differ beyond what the user allows, and beyond measured rounding."""
+        rules = self._rules
         measured = replace(rules.by_rounding_alone(), required=())
         for own in (rules, measured) if rules.has_tolerance or rules.required else (measured,):
             if suspects:
                 sides = ReplayedSide("reference", Outcome([said])), ReplayedSide("test", question.answer)
                 result = run_check(GivenSource([question.trial]), *sides, Yardstick(own, self._plan)).result
                 suspects = _wrong(result, [output.name for output in suspects])
-        return self._without_a_witness_for_the_sides(suspects, question) if suspects else []
-
-    def _without_a_witness_for_the_sides(self, suspects: list[OutputResult], question: _Question) -> list[OutputResult]:
-        """Where a runtime that has no part in the check agrees with the sides, the oracle is likelier to be wrong."""
-        model, witness = self._plan.model, choice.QUICK_EVALUATOR
-        if witness.backend in self._makers or not (backend := registry.create_if_usable(*witness, None, model)):
-            return suspects
-        said = self._ask(backend, model, [question.trial.inputs])[0]
-        disputed = {output.name for output in self._beyond_the_usual(said, question)}
-        return [output for output in suspects if output.name in disputed or output.name not in said]
+        return suspects
 
     def _beyond_the_usual(self, said: Values, question: _Question) -> list[OutputResult]:
         if all(_is_plainly_close(value, question.answer.outputs[0].get(name)) for name, value in said.items()):

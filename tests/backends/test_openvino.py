@@ -83,6 +83,25 @@ def test_a_precision_is_used_or_refused():
         assert done.json["test"]["precision"] == {"float32": "bfloat16"} and "precision-narrowed" in done.warnings
 
 
+def test_a_loop_is_said_to_compute_in_the_format_that_a_plain_product_gets():
+    ports = "(float[32,64] x, float[64,64] w) => (float[32,64] y)"
+    body = "b (int64 i, bool c, float[32,64] h) => (bool d, float[32,64] o) { d = Identity(c) o = MatMul(h, w) }"
+    plain, looped = (
+        check(parse(f"{ports} {nodes}"), ref_backend="ort", test_backend="openvino")
+        for nodes in (
+            "{ y = MatMul(x, w) }",
+            f"<int64 n = {{3}}, bool t = {{1}}> {{ y = Loop(n, t, x) <body = {body}> }}",
+        )
+    )
+    assert plain.passed and looped.passed and looped.test.precision == plain.test.precision
+
+
+def test_float16_operands_are_rounded_again_for_a_coarser_format():
+    model = """(float16[5,33,7] x, float16[1,195,7] w, float16[1,195,65] s) => (float16[5,1,33,65] y)
+        { r = Sin(s) v = Tanh(w) y = GRU<hidden_size = 65, linear_before_reset = 1>(x, v, r) }"""
+    check(parse(model), ref_backend="ort", test_backend="openvino").raise_for_status()
+
+
 @pytest.mark.parametrize(
     ("declared", "precision", "in_layers", "capabilities", "used"),
     [

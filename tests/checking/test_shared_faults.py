@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from helpers import call, floats, parse, save
+from helpers import call, floats, need, parse, save
 
 from checkmodel import check
+from checkmodel.backends import registry
 from checkmodel.execution.processes import Processes
 
 # At every level, its Tanh is off by --error above 0.5.
@@ -59,8 +60,12 @@ def test_a_fault_in_float16_is_found_beyond_its_rounding(install_plugin, error, 
     assert check(model, backend="broken", ref=f"--error={error}", extra="-O3").status == status
 
 
-def test_a_long_float16_sum_needs_a_witness_against_the_sides(planted):
-    check(MISREAD["float16 sums"], backend="standin-planted").raise_for_status()
+@pytest.mark.full
+def test_sides_may_add_up_in_float16_itself():
+    need(registry.status_of("c")[0], "the c extra")
+    model = parse("(float16[3,900] x) => (float16[3,900] y) { y = Softmax(x) }")
+    assert check(model, ref_backend="ort", test_backend="c", trials=1).status == "mismatch"
+    check(model, backend="c", trials=1).raise_for_status()
 
 
 def test_a_looser_rule_holds_and_a_tighter_one_does_not(broken):

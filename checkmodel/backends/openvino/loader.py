@@ -19,6 +19,7 @@ from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.text import listing, suggestion
 
 _NO_WORK = ("Input", "Output", "Const", "Convert", "Reorder")
+_WITH_BODIES = ("TensorIterator", "Loop", "If")
 
 
 class _Layer(NamedTuple):
@@ -93,6 +94,8 @@ def _layers(compiled: Any) -> Iterator[_Layer]:
         facts = {key: value.astype(str) for key, value in layer.get_rt_info().items()}
         if facts.get("layerType") not in _NO_WORK:
             used = f"{facts.get('runtimePrecision', '')},{facts.get('outputPrecisions', '')}"
+            if facts.get("layerType") in _WITH_BODIES:  # their inner layers are not listed
+                used += f",{_precision(compiled)}"
             origins = facts.get("originalLayersNames", "").split(",")
             # A node whose result is converted gives its name to the conversion, and gets a suffix.
             yield _Layer(set(used.lower().split(",")), [*origins, *(name.removesuffix(".0") for name in origins)])

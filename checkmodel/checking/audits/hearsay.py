@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 
 from checkmodel.backends import choice
 from checkmodel.checking.audits.open_results import is_open
-from checkmodel.graph import walk
+from checkmodel.graph import arithmetic, walk
 from checkmodel.graph.index import Index
 from checkmodel.graph.read.computed_types import computes
 from checkmodel.graph.read.value_types import Types
@@ -15,6 +15,8 @@ from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Values
 from checkmodel.values.ports import Shape, static_sizes
 from checkmodel.values.results import OutputResult
+
+_SHORT_SUM = 1 / 8  # its terms times epsilon
 
 
 def may_testify(
@@ -27,8 +29,7 @@ def may_testify(
 ) -> list[OutputResult]:
     """Those on which it is heard. `values` are all that it computed, and `given` the outputs of the sides.
 
-    NumPy adds up in a 16-bit type itself, so there it is heard only on outputs that a second evaluator has `witnessed`.
-    Runtimes approximate or saturate 8-bit products by design.
+    NumPy rounds every step of a 16-bit operator, so there it is heard only on what a second evaluator has `witnessed`.
     """
     index, misread = Index(flat.graph, nested=True), choice.misread_by_the_oracle(flat)
 
@@ -38,9 +39,9 @@ def may_testify(
     unsettled = [node for node in index.nodes if walk.draws(node, flat, surely=False) or is_open(node, values)]
     unsettled += [node for node in flat.graph.node if _is_miscomputed(node, types, values)]
     unheard = index.downstream(results(misread + unsettled), through_shapes=True)
-    in_8_bits = [node for node in index.nodes if walk.facts(node).is_quantised or _rounds_to(8, node, types)]
-    in_16_bits = [node for node in index.nodes if _rounds_to(16, node, types)]
-    blurred = {*index.downstream(results(in_16_bits))}.difference(witnessed).union(index.downstream(results(in_8_bits)))
+    narrow = index.downstream(results([node for node in index.nodes if _narrow_type(node, types)]))
+    straying = index.downstream(results([node for node in index.nodes if _may_stray(node, types)]))
+    blurred = {*narrow}.difference(witnessed).union(straying)
 
     def is_heard(output: OutputResult) -> bool:
         value, inferred = given.get(output.name), _shape(output.name, types)
@@ -69,7 +70,20 @@ def _is_miscomputed(node: pb.NodeProto, types: Types, values: Values) -> bool:
     return False
 
 
-def _rounds_to(most_bits: int, node: pb.NodeProto, types: Types) -> bool:
+def _narrow_type(node: pb.NodeProto, types: Types) -> dtypes.DType | None:
+    """The coarsest float of at most 16 bits that it rounds to."""
+    if not (computes(node) or walk.facts(node).action == "casts"):
+        return None
     kinds = (dtypes.BY_CODE.get(types.element_type(name)) for name in (*node.input, *node.output))
-    is_narrow = any(kind and kind.inexact and kind.bits <= most_bits for kind in kinds)
-    return is_narrow and (computes(node) or walk.facts(node).action == "casts")
+    narrow = [kind for kind in kinds if kind and kind.inexact and kind.bits <= 16]
+    return max(narrow, key=lambda kind: kind.epsilon, default=None)
+
+
+def _may_stray(node: pb.NodeProto, types: Types) -> bool:
+    """Runtimes approximate or saturate 8-bit products by design, and a long sum in a narrow type stalls."""
+    if walk.facts(node).is_quantised:
+        return True
+    if not (dtype := _narrow_type(node, types)):
+        return False
+    terms = arithmetic.terms_of(node, types)
+    return dtype.bits < 16 or not isinstance(terms, int) or terms * dtype.epsilon > _SHORT_SUM

@@ -280,7 +280,8 @@ class _Rewriter:
         for slot, name in enumerate(node.output):
             if not (dtype := self._float_type(name)):
                 continue
-            if narrow or dtype.bits == 16:
+            is_coarsest = self._narrowing is None or dtype.epsilon >= self._narrowing.epsilon
+            if narrow or (dtype.bits == 16 and is_coarsest):
                 self._narrowed[name] = name
             if size:
                 node.output[slot] = self._build.fresh()

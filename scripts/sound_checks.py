@@ -18,7 +18,7 @@ _ROOT = Path(__file__).resolve().parent.parent
 _TRAINED = ("resnet18", "resnet50", "minilm")
 _SEEDS_OF_SMALL, _SEEDS_OF_SLOW, _SEEDS_OF_TRAINED = 12, 3, 3
 _SLOW = ("onnx-mlir, emulated NNPA", "TVM")
-_FIRST_SEED = 100  # the margins were chosen on lower ones
+_FIRST_SEED = 200  # the margins were chosen on lower ones
 _IN_HALF = "float16"
 # These builds are not sound. docs/evidence.md says what is wrong with each.
 _UNSOUND = {

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import call, floats, parse, save
+from helpers import ROOT, call, floats, parse, save
 
 from checkmodel import UsageError, check
 
@@ -195,6 +195,26 @@ def test_a_scatter_sums_all_its_updates():
     settings = {"inputs": inputs, "ref": "-O0 --threads=1", "test": "-O0 --threads=1"}
     [output] = check(forwards, test_model=parse(text % turned), **settings).outputs
     assert output.passed and output.max_abs > 1e-6 * 10000
+
+
+def test_an_exponential_may_flush_a_subnormal_result():
+    text = "(float[4000] a, float[4000] b) => (float[4000] y) <float z = {0}, float least = {1.1754944e-38}> { %s }"
+    flushing = "e = Exp(b) is_tiny = Less(e, least) p = Where(is_tiny, z, e) y = Div(a, p)"
+    inputs = {"a": np.full(4000, 0.01, np.float32), "b": np.tile(np.float32([-87.5, 1]), 2000)}
+    check(parse(text % "p = Exp(b) y = Div(a, p)"), test_model=parse(text % flushing), inputs=inputs).raise_for_status()
+
+
+@pytest.mark.parametrize(("factor", "passes"), [(1, True), (1.001, False)])
+def test_a_softmax_may_lose_the_terms_below_half_an_epsilon(factor, passes):
+    text = "(float[1,1000] x) => (float[1,1000] y) <int64 one = {1}, int64[1] last = {999}, float f = {%s}> { %s }"
+    in_order = "e = Exp(x) sums = CumSum(e, one) s = Gather <axis = 1> (sums, last) d = Div(e, s) y = Mul(d, f)"
+    x = np.float32([[0, *[-16.8] * 999]])
+    result = check(parse(text % (1, "y = Softmax(x)")), test_model=parse(text % (factor, in_order)), inputs=[x])
+    assert result.passed == passes and result.outputs[0].max_abs > 3e-5
+
+
+def test_a_recurrence_amplifies_the_errors_of_its_gates():
+    check(ROOT / "configs/nnpa/gru.onnxtext", ref_backend="ort", test_backend="reference", seed=105).raise_for_status()
 
 
 def test_where_the_reference_overflows_on_drawn_values_any_answer_will_do():

@@ -64,6 +64,11 @@ class Builder:
             return self.emit("ReduceMean", value, self.constant(axes, np.int64))
         return self.emit("ReduceMean", value, axes=axes)
 
+    def sum(self, value: str, axes: list[int]) -> str:
+        if self.opset >= 13:
+            return self.emit("ReduceSum", value, self.constant(axes, np.int64))
+        return self.emit("ReduceSum", value, axes=axes)
+
     def emit(self, operator: str, *inputs: str, **attributes: Any) -> str:
         self.nodes.append(make_node(operator, inputs, output := self.fresh(), **attributes))
         return output

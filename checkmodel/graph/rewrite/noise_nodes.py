@@ -78,13 +78,14 @@ class NoiseSource:
             draws = emit(
                 "Mul", draws, emit("Cast", functools.reduce(functools.partial(emit, "Or"), marks), to=work.code)
             )
-        if kind.frays_at_the_edges and kind.dtype == dtypes.FLOAT32:
+        if frays := kind.frays_at_the_edges and kind.dtype == dtypes.FLOAT32:
             draws = emit("Mul", draws, self._edge_gain(wide))
         elif kind.may_be_a_mask and kind.dtype.name in _LARGEST_NOISY:
             is_clear = emit("Less", emit("Abs", wide), constant(_LARGEST_NOISY[kind.dtype.name]))
             draws = emit("Mul", draws, emit("Cast", is_clear, to=_SINGLE))
         # As a factor, it leaves an infinity what it is.
-        result = emit("Mul", wide, emit("Add", draws, constant(1.0, work.storage)))
+        factor = emit("Add", draws, constant(1.0, work.storage))
+        result = emit("Mul", wide, emit("Relu", factor) if frays else factor)  # some run then flushes it to 0
         if kind.absolute:
             result = emit("Add", result, emit("Mul", draws, constant(_BESIDE_ONE * kind.absolute, work.storage)))
         if kind.beside and self._build.opset >= _FIRST_OPSET_THAT_SLICES:

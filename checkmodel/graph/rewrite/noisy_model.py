@@ -26,12 +26,13 @@ from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Exposure
 from checkmodel.values.terms import NarrowArithmetic
 
-_FIRST_OPSET_WITH_WHERE = 9
+_FIRST_OPSET_WITH_WHERE, _FIRST_OPSET_WITH_ONE_AXIS = 9, 13
 # Standard deviations, in epsilons.
 _ONE_ROUNDING, _FUNCTION, _PER_ROOT_TERM = 0.3, 0.7, 0.1
 _TO_NEAREST = 0.21  # of one correct rounding, over all mantissas
 _LEFT_BY_FUSION = 0.6  # of the noise, where most steps are not rounded, and nobody says which
 _OF_A_GATE = 0.5
+_OF_LOST_TERMS = 1 / 6  # one standard deviation, as a share of all that a sum can lose
 _FEW_ELEMENTS = 16  # of a constant that may well be exact in any format, as 1 and 0.5 are
 _DEVICE_TERMS = 64  # a narrow device sums in a wider format, or in blocks
 _SINGLE, _HALF_EPSILON = dtypes.FLOAT32.code, dtypes.FLOAT16.epsilon
@@ -222,7 +223,7 @@ class _Rewriter:
         own = _ONE_ROUNDING if is_simple else _FUNCTION
         slots = range(min(facts.erring_operands, len(node.input))) if rounds else range(0)
         size = self._size_for(node, terms) if isinstance(terms, Terms) else math.hypot(own, _PER_ROOT_TERM * terms**0.5)
-        gain, names = self._cancellation(node), list(node.input)
+        gain, names = self._cancellation(node) or self._lost_terms(node, size), list(node.input)
         if narrow:
             self._round_operands(node, narrow)
         for slot in slots:
@@ -230,7 +231,9 @@ class _Rewriter:
             if is_new and (dtype := self._float_type(names[slot])):
                 epsilon = max(narrow, dtype.epsilon)
                 is_whole = spares_wholes or (facts.is_basic and self._may_be_whole(names[slot]))
-                node.input[slot] = self.noise.add_to(node.input[slot], Amount(dtype, epsilon, size, is_whole))
+                # A recurrence's gates err beside 1 at every step, and only its input reaches every step from outside.
+                amount = Amount(dtype, epsilon, size, is_whole, absolute=facts.span == "recurrence" and not slot)
+                node.input[slot] = self.noise.add_to(node.input[slot], amount)
         self._add_with_results(node, narrow, size, spares_wholes, arithmetic.has_absolute_error(node), gain)
 
     def _arithmetic(self, node: pb.NodeProto, narrow: float) -> NarrowArithmetic:
@@ -301,6 +304,17 @@ class _Rewriter:
         variance = build.mean(emit("Mul", centred := emit("Sub", value, mean), centred), axes)
         padded = emit("Add", variance, build.constant(max(walk.attribute(node, "epsilon", 1e-5), 1e-30)))
         return emit("Add", emit("Div", emit("Mul", mean, mean), emit("Add", padded, padded)), build.constant(1.0))
+
+    def _lost_terms(self, node: pb.NodeProto, size: float | str) -> str:
+        """By how much a Softmax errs more because its sum drops, all one way, the terms below half an epsilon."""
+        build, emit, constant = self._build, self._build.emit, self._build.constant
+        if walk.operator(node) != "Softmax" or not (dtype := self._float_type(node.input[0])):
+            return ""
+        axis = walk.attribute(node, "axis", -1 if build.opset >= _FIRST_OPSET_WITH_ONE_AXIS else 1)
+        shares = emit("Softmax", emit("Cast", node.input[0], to=_SINGLE), axis=axis)
+        is_lost = emit("Cast", emit("Less", shares, constant(dtype.epsilon / 2)), to=_SINGLE)
+        lost = emit("Mul", build.sum(emit("Mul", shares, is_lost), [axis]), constant(_OF_LOST_TERMS / dtype.epsilon))
+        return emit("Add", emit("Div", lost, size if isinstance(size, str) else constant(size)), constant(1.0))
 
     def _size_for(self, node: pb.NodeProto, terms: Terms) -> str:
         """The size of the noise, computed from the shapes of each run."""

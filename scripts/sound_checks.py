@@ -77,7 +77,7 @@ def _checks(model: Path, pair: dict[str, Any], seeds: int, **settings: Any) -> I
 
 def false_alarms(models: Path) -> bool:
     small = [_ROOT / "examples/resnet.onnx", *sorted((_ROOT / "configs/nnpa").glob("*.onnxtext"))]
-    print("\n| Test side | Models | Checks | Not passed | Largest error over its tolerance |\n" + "|---" * 5 + "|")
+    print("\n| Test side | Models | Checks | Not passed |\n" + "|---" * 4 + "|")
     totals: Counter[bool] = Counter()
     for title, pair in (_FOR_ALL | _FOR_SMALL).items():
         sound = (model for model in small if model.stem not in _UNSOUND.get(title, ()))
@@ -85,15 +85,12 @@ def false_alarms(models: Path) -> bool:
         work += [(get(name, models), _SEEDS_OF_TRAINED) for name in _TRAINED if title in _FOR_ALL]
         results = [result for model, seeds in work for result in _checks(model, pair, seeds)]
         failed = [result for result in results if not result.passed]
-        shares = [
-            own.max_abs / own.atol for r in results for own in r.outputs if own.atol and own.max_abs and not own.excused
-        ]
-        cells = [len({result.model for result in results}), len(results), len(failed), f"{max(shares, default=0):.2f}"]
+        cells = [len({result.model for result in results}), len(results), len(failed)]
         print("| " + " | ".join(map(str, [title, *cells])) + " |", flush=True)
         for result in failed:
             print(f"  {result.status}: {result.command}", flush=True)
         totals.update(result.passed for result in results)
-    print(f"| All | | {totals.total():,} | {totals[False]} | |")
+    print(f"| All | | {totals.total():,} | {totals[False]} |")
     return not totals[False]
 
 

@@ -19,12 +19,14 @@ from checkmodel.hunt.findings import Findings
 from checkmodel.hunt.messages import Examination, Lead, Search, SearchResult, Survey
 from checkmodel.hunt.planning import Planner
 from checkmodel.hunt.starting_idioms import corpus_of
+from checkmodel.suite.results.changes import has_turned_silent
 from checkmodel.suite.results.folder import REPRODUCERS, ResultsFolder, unfinished
 from checkmodel.suite.results.known import Known
 from checkmodel.suite.results.merge import concluded, nothing_checked
 from checkmodel.system.child import POLL_SECONDS
 from checkmodel.system.outputs import Output, require_writable
 from checkmodel.values.case import Case
+from checkmodel.values.endings import Ending
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.records import HuntTotals, Label, Record, Run, Summary
 from checkmodel.values.results import from_plain, to_plain
@@ -172,9 +174,10 @@ class HuntRun:
     def _judged(self, record: Record) -> Record:
         return self._known.judged(record) if self._known else record
 
-    def _is_known(self, signature: str) -> bool:
-        is_in_file = self._known and self._known.ending((self._name, self._workers.arch, signature))
-        return bool(is_in_file) or signature in self._findings
+    def _is_known(self, lead: Lead) -> bool:
+        if self._known and (before := self._known.ending((self._name, self._workers.arch, lead.key))):
+            return not (lead.is_silent and has_turned_silent(before, Ending("mismatch")))
+        return lead.key in self._findings
 
     def totals(self, is_finished: bool = False) -> HuntTotals:
         counts: dict[str, Any] = {name: self._counts[name] for name in _COUNTED}
@@ -186,7 +189,7 @@ class HuntRun:
             on_device=self._counts["on_device"] if self.survey.has_device else None,
             first_finding=self._first_finding,
             dismissed=dict(self._dismissed.most_common()),
-            unsettled=[lead.index for lead in self._planner.unsettled if not self._is_known(lead.key)],
+            unsettled=[lead.index for lead in self._planner.unsettled if not self._is_known(lead)],
             avoided=self._planner.steering.avoided(),
             obstacle="" if self._counts["compared"] else self._obstacle,
             reference=self.survey.reference,

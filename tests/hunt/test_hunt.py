@@ -67,8 +67,8 @@ def test_a_finding_replays_and_keeps_its_signature_on_another_seed(planted):
 )
 def test_sides_that_are_sound_or_the_same_give_no_finding(planted, sides):
     done = hunt(*sides, models=400)
-    assert (done.code, cases()) == (0, {}) and totals()["compared"] > 350
-    assert ("same-build" in done.out) == ("ort" in sides)
+    assert not cases() and totals()["compared"] > 350
+    assert (done.code, "same build on both sides" in done.out) == ((4, True) if "ort" in sides else (0, False))
 
 
 def test_on_onnx_runtime_it_finds_real_bugs_and_lists_silent_ones_first():

@@ -39,6 +39,8 @@ def _fruitless(name: str, hunt: HuntTotals, has_findings: bool) -> list[str]:
     """Why it means nothing that a hunt found no more."""
     if not hunt.finished or has_findings:
         return []
+    if any(notice.code == "same-build" for notice in hunt.warnings):
+        return [f"{name} has the same build on both sides, so they can hardly differ; change -r or -t"]
     if not hunt.compared:
         return [f"{name} compared no model: {hunt.obstacle or 'there was no time for one'}"]
     return [f"{name} asks for an accelerator, but no model had a node on it"] if hunt.on_device == 0 else []

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import onnx
+from get_models import NAMES as TRAINED
 from get_models import get
 
 import checkmodel
 
 _ROOT = Path(__file__).resolve().parent.parent
-_TRAINED = ("resnet18", "resnet50", "minilm")
 _SEEDS_OF_SMALL, _SEEDS_OF_SLOW, _SEEDS_OF_TRAINED = 12, 3, 3
 _SLOW = ("onnx-mlir, emulated NNPA", "TVM")
 _FIRST_SEED = 200  # the margins were chosen on lower ones
@@ -82,7 +82,7 @@ def false_alarms(models: Path) -> bool:
     for title, pair in (_FOR_ALL | _FOR_SMALL).items():
         sound = (model for model in small if model.stem not in _UNSOUND.get(title, ()))
         work = [(model, _SEEDS_OF_SLOW if title in _SLOW else _SEEDS_OF_SMALL) for model in sound]
-        work += [(get(name, models), _SEEDS_OF_TRAINED) for name in _TRAINED if title in _FOR_ALL]
+        work += [(get(name, models), _SEEDS_OF_TRAINED) for name in TRAINED if title in _FOR_ALL]
         results = [result for model, seeds in work for result in _checks(model, pair, seeds)]
         failed = [result for result in results if not result.passed]
         cells = [len({result.model for result in results}), len(results), len(failed)]
@@ -98,7 +98,7 @@ def tolerances(models: Path) -> bool:
     """Over all default sets: the largest real error, and the largest tolerance that was measured."""
     print("\n| Model | Test side | Real error | Measured tolerance | Ratio |\n" + "|---" * 5 + "|")
     passed = []
-    for name, (title, pair) in itertools.product(_TRAINED, _FOR_ALL.items()):
+    for name, (title, pair) in itertools.product(TRAINED, _FOR_ALL.items()):
         for result in _checks(get(name, models), pair, 1, atol="auto"):
             error, atol = (max(getattr(own, figure) for own in result.outputs) for figure in ("max_abs", "atol"))
             print(f"| {name} | {title} | {error:.2g} | {atol:.2g} | {atol / error:.1f} |", flush=True)

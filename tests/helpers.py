@@ -122,6 +122,15 @@ def save(model, path="model.onnx", **options):
     return Path(path)
 
 
+def halved(model, **settings):
+    """A float16 copy, as ONNX Runtime's converter makes it."""
+    import onnx
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    copy = onnx.ModelProto.FromString(model.SerializeToString())
+    return convert_float_to_float16(copy, **{"keep_io_types": True, **settings})
+
+
 def save_data(folder, inputs, outputs, names=()):
     """Without `names`, the files are unnamed, as CheckONNXModel.py saves them."""
     names = iter(names)

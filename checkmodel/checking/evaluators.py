@@ -22,7 +22,7 @@ def evaluators(setup: Setup, only_quick: bool = False) -> Iterator[Backend]:
     if reference and not (only_quick and reference.has_builds):
         own = (choice.Choice(reference.name, reference.levels[:1]), reference.compiler)
         leads = not (only_quick or reference.has_builds) and setup.backends.test.name == choice.QUICK_EVALUATOR.backend
-        is_small = sum(file.stat().st_size for file in setup.model.data_files) < _SMALL_BYTES  # or it may take hours
+        is_small = setup.model.data_bytes < _SMALL_BYTES  # or it may take hours
         choices.insert(0 if leads and is_small else 1, own)
     if not only_quick:
         choices.append((choice.ORACLE, None))

@@ -22,7 +22,7 @@ from checkmodel.execution.timing import timing_of
 from checkmodel.system import host
 from checkmodel.system.cleanup import scratch_place
 from checkmodel.tensors import wire
-from checkmodel.tensors.tensor import Values, tensors_in, values_digest
+from checkmodel.tensors.tensor import Values, element_count, values_digest
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.results import Accelerator, Failure, Notice, Timing, from_plain, to_plain
 from checkmodel.values.terms import Stage
@@ -82,7 +82,7 @@ def _outputs_file(folder: Path, first_trial: int) -> Path:
 
 
 def _size(inputs: Values) -> int:
-    return 1 + sum(tensor.size for tensor in tensors_in(list(inputs.values())))
+    return 1 + element_count(list(inputs.values()))
 
 
 class BuildSession:

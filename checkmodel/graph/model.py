@@ -41,6 +41,10 @@ class Model:
     def files(self) -> tuple[Path, ...]:
         return (self.path, *self.data_files)
 
+    @property
+    def data_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self.data_files)
+
     def read(self, tensor: pb.TensorProto) -> Tensor:
         try:
             return pb_files.from_proto(tensor, self._open)

@@ -39,6 +39,10 @@ def attribute(node: pb.NodeProto, name: str, default: Any = None) -> Any:
     return default
 
 
+def softmax_axis(node: pb.NodeProto, opset: int) -> int:
+    return int(attribute(node, "axis", -1 if opset >= 13 else 1))
+
+
 def operand(node: pb.NodeProto, index: int) -> str:
     return node.input[index] if index < len(node.input) else ""
 

@@ -11,8 +11,9 @@ from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Value, tensors_in
 
-_LEAST_MASK = 1e3  # the usual -1e4, once attention has scaled it
+LEAST_MASK = 1e3  # the usual -1e4, once attention has scaled it
 SURE_MASK = 1e8  # between this and the end of float16 lies no usual mask, but many a value that overflows there
+NEAR_A_MASK = 0.01  # the share by which scores that are added to float16's mask may move it
 _MASKS_ADDED, _GAP, _GAP_IF_ALIKE, _ALIKE = 4, 16, 4, 0.9
 _BEYOND_ANY_SIZE, _MOST_MEDIANS = 1e30, 1000
 _OCTAVES, _MOST_LUCK = 4, 64
@@ -32,7 +33,7 @@ def is_finite(value: Value) -> bool:
 
 def may_hold_masks(chunk: Array) -> bool:
     """If not, none of these elements is at or below its tensor's `mask_limit`."""
-    return chunk.dtype.kind == "f" and bool((chunk <= -_LEAST_MASK / _MASKS_ADDED).any())
+    return chunk.dtype.kind == "f" and bool((chunk <= -LEAST_MASK / _MASKS_ADDED).any())
 
 
 def mask_limit(tensor: Tensor) -> float:
@@ -40,13 +41,15 @@ def mask_limit(tensor: Tensor) -> float:
     if tensor.dtype.kind != "float":
         return -math.inf
     depth = -min((float(chunk.min(initial=0)) for chunk in _finite_chunks(tensor)), default=0)
-    if depth < _LEAST_MASK or 1.01 * dtypes.LARGEST_FLOAT16 < depth < SURE_MASK:  # with scores added
+    if depth < LEAST_MASK or (1 + NEAR_A_MASK) * dtypes.LARGEST_FLOAT16 < depth < SURE_MASK:
         return -math.inf
     limit = -depth / _MASKS_ADDED
     others = (np.abs(chunk[chunk > limit]) for chunk in _finite_chunks(tensor))
     largest = max((float(sizes.max()) for sizes in others if sizes.size), default=None)
-    if largest is None or _GAP * largest <= -limit:
-        return limit if largest is not None or depth >= SURE_MASK else -math.inf
+    if largest is None:
+        return limit if depth >= SURE_MASK else -math.inf
+    if _GAP * largest <= -limit:
+        return limit
     if _GAP_IF_ALIKE * largest > -limit:
         return -math.inf
     are_alike = not any(((chunk <= limit) & (chunk > -_ALIKE * depth)).any() for chunk in _finite_chunks(tensor))

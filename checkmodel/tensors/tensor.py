@@ -208,6 +208,10 @@ def tensors_in(value: Value) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
+def element_count(value: Value) -> int:
+    return sum(tensor.size for tensor in tensors_in(value))
+
+
 def describe(value: Value) -> str:
     if isinstance(value, list):
         return f"sequence[{len(value)}]"

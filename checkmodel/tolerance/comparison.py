@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tensors.tensor import Tensor, Value, Values, describe, tensors_in
+from checkmodel.tensors.tensor import Tensor, Value, Values, describe, element_count, tensors_in
 from checkmodel.tolerance import error_picture, preparation, requirements
 from checkmodel.tolerance.elements import Tally
 from checkmodel.tolerance.limits import Limits, Tolerance
@@ -127,7 +127,7 @@ def _compare(
     try:
         pairs = list(_pairs(reference, test, ()))
     except _Unlike as unlike:
-        total = sum(tensor.size for tensor in tensors_in(reference))
+        total = element_count(reference)
         result = replace(result, detail=unlike.detail, total=total)
         if unlike.reason == "shape" and lengths and may_be_shifted(reference, test, lengths):
             result = replace(result, excused=total, vacuous=True, vacuity="unstable")

@@ -34,9 +34,8 @@ class Pair(NamedTuple):
             for left, right in _chunks(reference, test, CHUNK):
                 counts = np.isfinite(left) & np.isfinite(right)
                 if math.isfinite(limit):
-                    counts &= (left > limit) | (
-                        np.abs(left.astype(np.float64) - right) > -limit / 4
-                    )  # it may be added to them
+                    # A mask may be added to the scores, so both sides share it even where they differ a little.
+                    counts &= (left > limit) | (np.abs(left.astype(np.float64) - right) > -limit / 4)
                 if not counts.all():
                     left, right = left[counts], right[counts]
                 yield _real(left).astype(wide), _real(right).astype(wide)

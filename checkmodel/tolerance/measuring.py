@@ -10,7 +10,7 @@ import numpy as np
 
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.magnitudes import largest_size, mask_limit
-from checkmodel.tensors.tensor import Tensor
+from checkmodel.tensors.tensor import Tensor, element_count
 from checkmodel.tolerance.allowances import Allowance, Lengths, WholeLimits
 from checkmodel.tolerance.as_a_whole import ErrorSums
 from checkmodel.tolerance.elements import integer_gaps
@@ -89,8 +89,8 @@ def allowance_of(runs: OutputRuns, exposure: Exposure, coarseness: Coarseness, s
 
 
 def _lengths(runs: OutputRuns, coarseness: Coarseness, is_restless: bool) -> Lengths:
-    size = sum(tensor.size for tensor in runs.plain)
-    gentle, strong = ([abs(sum(own.size for own in run) - size) for run in kind] for kind in (runs.gentle, runs.strong))
+    size = element_count([*runs.plain])
+    gentle, strong = ([abs(element_count([*run]) - size) for run in kind] for kind in (runs.gentle, runs.strong))
     slack = max(math.ceil(_bound(gentle or [0]) / math.sqrt(GENTLE)), 2 * max(strong, default=0), 1)
     return Lengths(slack, usual_share([*runs.plain], coarseness.epsilon) * largest_size([*runs.plain]), is_restless)
 

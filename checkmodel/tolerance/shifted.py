@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tensors.tensor import Value, tensors_in
+from checkmodel.tensors.tensor import Value, element_count, tensors_in
 from checkmodel.tolerance.allowances import Lengths
 
 
@@ -16,8 +16,7 @@ def _sorted(value: Value) -> Array:
 
 def may_be_shifted(reference: Value, test: Value, lengths: Lengths) -> bool:
     """Whether both hold the same values, but for as many as rounding may add or take away."""
-    sizes = [sum(tensor.size for tensor in tensors_in(value)) for value in (reference, test)]
-    if abs(sizes[0] - sizes[1]) > lengths.slack:
+    if abs(element_count(reference) - element_count(test)) > lengths.slack:
         return False
     ours, theirs, reach = _sorted(reference), _sorted(test), 2 * lengths.slack
     # In order, each value lies between the reference's that are so many places before and after it.

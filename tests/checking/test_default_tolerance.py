@@ -14,9 +14,9 @@ WEIGHTS = floats(256, 32, scale=1 / 16)
 HALVES = WEIGHTS.astype(np.float16)
 
 
-def scaled(factor, bias=0.0, more=""):
+def scaled(factor, bias=0.0):
     constants = f"<float c = {{{factor}}}, float b = {{{bias}}}>"
-    return parse(f"(float[N,10] x) => (float[N,10] y) {constants} {{ t = Mul(x, c) y = Add(t, b) {more} }}")
+    return parse(f"(float[N,10] x) => (float[N,10] y) {constants} {{ t = Mul(x, c) y = Add(t, b) }}")
 
 
 def dense(bias=0.0):

@@ -34,6 +34,7 @@ def load(options):
     return run
 """
 TANH = "(float[N,8] x) => (float[N,8] y, float[N,8] z) { y = Tanh(x) z = Neg(x) }"
+POOL = '(float[1,1,7] x) => (y) { y = MaxPool<kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER">(x) }'
 
 
 @pytest.fixture
@@ -83,8 +84,7 @@ def test_a_saved_reference_is_asked_about_and_a_golden_is_not(broken):
 
 
 def test_a_pool_that_onnx_runtime_sizes_wrongly():
-    pool = '(float[1,1,7] x) => (y) { y = MaxPool<kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER">(x) }'
-    done = call("-m", save(pool))
+    done = call("-m", save(POOL))
     assert done.code == 5 and "the sides give float32[1x1x5], and onnx.reference gives float32[1x1x7]" in done.out
 
 
@@ -122,8 +122,7 @@ def test_a_misread_operator_silences_only_what_depends_on_it():
 
 
 def test_another_runtime_that_agrees_with_the_sides_overrules_the_oracle(planted):
-    pool = '(float[1,1,7] x) => (y) { y = MaxPool<kernel_shape=[3], dilations=[2], auto_pad="SAME_UPPER">(x) }'
-    assert check(parse(pool), backend="standin-planted").passed  # it runs on ONNX Runtime, under another name
+    assert check(parse(POOL), backend="standin-planted").passed  # it runs on ONNX Runtime, under another name
 
 
 def test_a_large_model_starts_no_oracle(monkeypatch):

@@ -6,16 +6,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import blamed, call, codes, floats, parse, save
+from helpers import blamed, call, codes, floats, halved, parse, save
 
 from checkmodel import UsageError, check
-
-
-def halved(model, **settings):
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-
-    copy = onnx.ModelProto.FromString(model.SerializeToString())
-    return convert_float_to_float16(copy, **{"keep_io_types": True, **settings})
 
 
 def test_cast_io_converts_between_two_models_float_types():

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from helpers import ROOT, blamed, call, floats, parse
+from helpers import ROOT, blamed, call, floats, halved, parse
 
 from checkmodel import check
 
@@ -19,12 +19,6 @@ GIVEN = {"inputs": [floats(64, 32, seed=3)], "trials": 1, "diagnose": True}
 
 def layers(text=LAYERS, **changes):
     return parse(text, weights=WEIGHTS | changes)
-
-
-def halved(model):
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-
-    return convert_float_to_float16(model, keep_io_types=True)
 
 
 def reproduces(*words):

@@ -4,9 +4,8 @@ import importlib.util
 from collections import Counter
 from pathlib import Path
 
-import onnx
 import pytest
-from helpers import EXAMPLE, call, need, save
+from helpers import EXAMPLE, call, halved, need, save
 
 from checkmodel import check
 from checkmodel.tensors.protos import pb
@@ -86,12 +85,6 @@ def test_the_default_check_fails_every_planted_fault_that_needs_no_costly_set(tr
     assert statuses and statuses == dict.fromkeys(statuses, "mismatch")
 
 
-def halved(path):
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-
-    return save(convert_float_to_float16(onnx.load(path), keep_io_types=True), "half.onnx")
-
-
 @pytest.mark.parametrize(
     ("name", "node", "constants", "nodes"),
     [
@@ -105,9 +98,9 @@ def test_a_narrow_format_excuses_its_own_rounding_and_no_fault(trained, name, no
     from mutants import Mutant, plant
 
     faulty = plant(Mutant(name, "", node, constants, nodes), original, Path("faulty.onnx"))
-    assert check(original, test_model=halved(original)).passed
+    assert check(original, test_model=save(halved(load(original)), "half.onnx")).passed
     assert check(original, extra="--maccel=NNPA", seed=7).passed
-    assert check(original, test_model=halved(faulty), trials=1).status == "mismatch"
+    assert check(original, test_model=save(halved(load(faulty)), "half.onnx"), trials=1).status == "mismatch"
     assert check(original, test_model=faulty, extra="--maccel=NNPA", trials=1).status == "mismatch"
 
 

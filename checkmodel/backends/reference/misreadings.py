@@ -14,7 +14,7 @@ Rule = Callable[[pb.NodeProto, int], object]  # of a node and its opset
 
 def _flattens(node: pb.NodeProto, opset: int) -> object:
     """Before opset 13 these flatten the tensor at the axis, and it gives them the later meaning."""
-    return opset < 13 and walk.attribute(node, "axis", 1) != -1
+    return opset < 13 and walk.softmax_axis(node, opset) != -1
 
 
 def _recurrence(node: pb.NodeProto, opset: int) -> object:

@@ -20,14 +20,12 @@ from checkmodel.graph.writing import WeightFile, write_outline
 from checkmodel.system.files import unique_name
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tensors.magnitudes import SURE_MASK
+from checkmodel.tensors.magnitudes import NEAR_A_MASK, SURE_MASK
 from checkmodel.tensors.tensor import Value, Values, as_float_type, tensors_in
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.usual import Usual
 from checkmodel.values.results import Doubt
 from checkmodel.values.terms import Role
-
-_NEAR_A_MASK = 0.01
 
 
 class Probes:
@@ -124,7 +122,7 @@ def _fed(inputs: Values, overflows: bool) -> Values:
 def _with_one_sentinel(numbers: Array) -> Array:
     """An output's own mask may be about -65504 in one run, and -inf or float32's lowest in another."""
     lowest = -dtypes.LARGEST_FLOAT16
-    is_mask = np.isclose(numbers, lowest, _NEAR_A_MASK) | (numbers <= -SURE_MASK)
+    is_mask = np.isclose(numbers, lowest, NEAR_A_MASK) | (numbers <= -SURE_MASK)
     return np.where(is_mask, lowest, numbers)
 
 

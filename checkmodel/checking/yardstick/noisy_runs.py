@@ -69,8 +69,7 @@ class NoisyRuns:
     def _noises(self, trial: int) -> list[_Noise]:
         expected = self._expected[trial]
         # An element of an input or an output stands for more work than a weight does.
-        size = sum(file.stat().st_size for file in self._model.data_files)
-        size += 4 * (byte_count(self._sets[trial]) + byte_count(expected))
+        size = self._model.data_bytes + 4 * (byte_count(self._sets[trial]) + byte_count(expected))
         gentle, strong = _RUNS_OF_SMALL if size < _SMALL_BYTES else _RUNS_OF_LARGE
         if byte_count(expected) > _HUGE_OUTPUTS:
             gentle, strong = _RUNS_OF_HUGE

@@ -74,7 +74,9 @@ class SecondLook:
         places = list(failures)[: _MOST_FAILED_SETS - self._failed_sets]
         self._failed_sets += len(places)
         for group in (places[:1], places[1:]):  # a fault usually shows in the first
-            for at, found in self._judged(ran, [] if self._has_a_fault else group, by_rounding).items():
+            if self._has_a_fault:
+                break
+            for at, found in self._judged(ran, group, by_rounding).items():
                 explained = {
                     own.name
                     for own in found

@@ -60,14 +60,15 @@ class Builder:
         return self._constants[key]
 
     def mean(self, value: str, axes: list[int]) -> str:
-        if self.opset >= 18:
-            return self.emit("ReduceMean", value, self.constant(axes, np.int64))
-        return self.emit("ReduceMean", value, axes=axes)
+        return self._reduce("ReduceMean", value, axes, axes_are_an_input=self.opset >= 18)
 
     def sum(self, value: str, axes: list[int]) -> str:
-        if self.opset >= 13:
-            return self.emit("ReduceSum", value, self.constant(axes, np.int64))
-        return self.emit("ReduceSum", value, axes=axes)
+        return self._reduce("ReduceSum", value, axes, axes_are_an_input=self.opset >= 13)
+
+    def _reduce(self, operator: str, value: str, axes: list[int], axes_are_an_input: bool) -> str:
+        if axes_are_an_input:
+            return self.emit(operator, value, self.constant(axes, np.int64))
+        return self.emit(operator, value, axes=axes)
 
     def emit(self, operator: str, *inputs: str, **attributes: Any) -> str:
         self.nodes.append(make_node(operator, inputs, output := self.fresh(), **attributes))

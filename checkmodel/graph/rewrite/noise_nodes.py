@@ -13,6 +13,7 @@ from checkmodel.graph.rewrite.new_nodes import Builder
 from checkmodel.graph.signature import tensor_type
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import DType
+from checkmodel.tensors.magnitudes import LEAST_MASK
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Values
 
@@ -20,7 +21,6 @@ _NOISE, _PHASE = "checkmodel/noise", "checkmodel/phase"
 _PERIOD = 4099  # a prime, so that the noise does not line up with a tensor's rows
 _BESIDE_ONE = 2.0  # for a function that is accurate beside 1
 _GRIDS = ((4.0, 4), (1024.0, 256))  # steps in 1, and by what factor their count must stay below the format's
-_LARGEST_SCORE = 1e3  # beyond it lies a mask
 _SINE_PEAK = 3.0  # a sine has no tails, so its peak stands in for them
 _FIRST_OPSET_THAT_SLICES = 10
 # Beyond these a value is a mask's. Noise would push it over its type's edge, and 0 times infinity is NaN.
@@ -75,9 +75,8 @@ class NoiseSource:
         if kind.spares_wholes:
             sources = (name if work == kind.dtype else emit("Cast", name, to=work.code) for name in kind.made_from)
             marks = (self._may_round(name, work, kind.epsilon) for name in (wide, *sources))
-            draws = emit(
-                "Mul", draws, emit("Cast", functools.reduce(functools.partial(emit, "Or"), marks), to=work.code)
-            )
+            may_round = functools.reduce(functools.partial(emit, "Or"), marks)
+            draws = emit("Mul", draws, emit("Cast", may_round, to=work.code))
         if frays := kind.frays_at_the_edges and kind.dtype == dtypes.FLOAT32:
             draws = emit("Mul", draws, self._edge_gain(wide))
         elif kind.may_be_a_mask and kind.dtype.name in _LARGEST_NOISY:
@@ -89,7 +88,7 @@ class NoiseSource:
         if kind.absolute:
             result = emit("Add", result, emit("Mul", draws, constant(_BESIDE_ONE * kind.absolute, work.storage)))
         if kind.beside and self._build.opset >= _FIRST_OPSET_THAT_SLICES:
-            sizes = emit("Min", emit("Abs", emit("Cast", kind.beside, to=_SINGLE)), constant(_LARGEST_SCORE))
+            sizes = emit("Min", emit("Abs", emit("Cast", kind.beside, to=_SINGLE)), constant(LEAST_MASK))
             result = emit("Add", result, emit("Mul", draws, emit("Cast", sizes, to=work.code)))
         if work != kind.dtype:
             result = emit("Cast", result, to=kind.dtype.code)

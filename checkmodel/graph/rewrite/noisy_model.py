@@ -26,7 +26,7 @@ from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Exposure
 from checkmodel.values.terms import NarrowArithmetic
 
-_FIRST_OPSET_WITH_WHERE, _FIRST_OPSET_WITH_ONE_AXIS = 9, 13
+_FIRST_OPSET_WITH_WHERE = 9
 # Standard deviations, in epsilons.
 _ONE_ROUNDING, _FUNCTION, _PER_ROOT_TERM = 0.3, 0.7, 0.1
 _TO_NEAREST = 0.21  # of one correct rounding, over all mantissas
@@ -279,6 +279,8 @@ class _Rewriter:
     ) -> None:
         facts = walk.facts(node)
         made_from = list(node.input) if facts.is_basic else []
+        # A LogSoftmax may add its largest score to the logarithm first.
+        beside = node.input[0] if walk.operator(node) == "LogSoftmax" else ""
         self._build.nodes.append(node)
         for slot, name in enumerate(node.output):
             if not (dtype := self._float_type(name)):
@@ -288,11 +290,18 @@ class _Rewriter:
                 self._narrowed[name] = name
             if size:
                 node.output[slot] = self._build.fresh()
-                amount = Amount(dtype, max(narrow, dtype.epsilon), size, spares_wholes, absolute, "" if slot else gain)
-                amount = amount._replace(may_be_a_mask=facts.span != "products", made_from=made_from)
-                if walk.operator(node) == "LogSoftmax":  # the largest score may be added to the logarithm first
-                    amount = amount._replace(beside=node.input[0])
-                amount = amount._replace(frays_at_the_edges=facts.is_exponential and not narrow)
+                amount = Amount(
+                    dtype,
+                    max(narrow, dtype.epsilon),
+                    size,
+                    spares_wholes,
+                    absolute,
+                    gain="" if slot else gain,
+                    beside=beside,
+                    may_be_a_mask=facts.span != "products",
+                    frays_at_the_edges=facts.is_exponential and not narrow,
+                    made_from=made_from,
+                )
                 self.noise.add_to(node.output[slot], amount, name)
 
     def _cancellation(self, node: pb.NodeProto) -> str:
@@ -310,7 +319,7 @@ class _Rewriter:
         build, emit, constant = self._build, self._build.emit, self._build.constant
         if walk.operator(node) != "Softmax" or not (dtype := self._float_type(node.input[0])):
             return ""
-        axis = walk.attribute(node, "axis", -1 if build.opset >= _FIRST_OPSET_WITH_ONE_AXIS else 1)
+        axis = walk.softmax_axis(node, build.opset)
         shares = emit("Softmax", emit("Cast", node.input[0], to=_SINGLE), axis=axis)
         is_lost = emit("Cast", emit("Less", shares, constant(dtype.epsilon / 2)), to=_SINGLE)
         lost = emit("Mul", build.sum(emit("Mul", shares, is_lost), [axis]), constant(_OF_LOST_TERMS / dtype.epsilon))

@@ -60,7 +60,7 @@ class Legality:
 
     def softmax(self, node: pb.NodeProto) -> bool:
         dims = self._dims(node, 0)
-        axis = walk.attribute(node, "axis", -1 if self._context.opset >= 13 else 1)
+        axis = walk.softmax_axis(node, self._context.opset)
         return len(dims) >= 2 and axis in (-1, len(dims) - 1) and self._fits(_as_rank_three(dims))
 
     def matmul(self, node: pb.NodeProto) -> bool:

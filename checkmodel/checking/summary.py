@@ -84,6 +84,7 @@ def sum_up(
         test=theirs,
         inputs=source.describe_inputs(),
         input_sets=source.input_sets,
+        reached=source.reached,
         not_reached=source.not_reached,
         outputs=figures.outputs,
         measures=figures.measures,

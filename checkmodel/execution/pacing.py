@@ -21,10 +21,11 @@ _SHARE_OF_THE_DONE = 16  # the outputs of each turn keep a file open, so the tur
 class Turns:
     """The sets that have yet to run. The first build takes them in order, and has the last word on any that fails."""
 
-    def __init__(self, builds: Sequence[Hashable], sizes: Sequence[int] | None) -> None:
-        """For each set, the build that runs it and its size. Without sizes, a build takes all of its sets at once."""
+    def __init__(self, builds: Sequence[Hashable], sizes: Sequence[int] | None, runs: Sequence[int]) -> None:
+        """For each set, its build, size and number of runs. Without sizes, a build takes all of its sets at once."""
         order = {build: place for place, build in enumerate(dict.fromkeys(builds))}
         self._builds, self._sizes, self._end = builds, sizes, len(builds)
+        self._kinds = list(zip(builds, runs, strict=True))  # the sets of one turn are alike in both
         self._waiting = sorted(range(len(builds)), key=lambda trial: order[builds[trial]])
         self._lent: set[int] = set()
         self._kept: set[int] = set()  # for the first build
@@ -41,7 +42,7 @@ class Turns:
             for trial in self._waiting:
                 size += self._sizes[trial] if self._sizes else 0
                 is_full = size > self._affordable and len(turn) > self._taken // _SHARE_OF_THE_DONE
-                if turn and (is_full or self._builds[trial] != self._builds[turn[0]]):
+                if turn and (is_full or self._kinds[trial] != self._kinds[turn[0]]):
                     break
                 turn.append(trial)
             del self._waiting[: len(turn)]

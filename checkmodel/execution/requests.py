@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -40,6 +40,7 @@ class Pace(NamedTuple):
     on_finished: Callable[[list[LaterRun], Accelerator | None], None]  # any thread may call it
     is_in_order: bool = False  # they must run once, one after the other, in one loaded build
     most_runs: int | None = None  # of each set but the first
+    least_runs: Mapping[int, int] = {}  # by trial
 
 
 class Runs(NamedTuple):
@@ -57,7 +58,9 @@ class Runs(NamedTuple):
         return self.warmup + self.timed
 
     def of_set(self, trial: int) -> int:
-        return min(self.of_each, self.pace.most_runs) if trial and self.pace and self.pace.most_runs else self.of_each
+        if not (trial and self.pace):
+            return self.of_each
+        return max(min(self.of_each, self.pace.most_runs or self.of_each), self.pace.least_runs.get(trial, 1))
 
 
 class LaterRun(NamedTuple):

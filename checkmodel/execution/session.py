@@ -200,7 +200,8 @@ class BuildSession:
 
     def _compute(self, runs: Runs, keep: bool, folder: Path) -> _Answers:
         sizes = list(map(_size, runs.inputs)) if runs.pace else None
-        self._turns = turns = Turns([self._builds.key_for(inputs) for inputs in runs.inputs], sizes)
+        builds = [self._builds.key_for(inputs) for inputs in runs.inputs]
+        self._turns = turns = Turns(builds, sizes, [runs.of_set(trial) for trial in range(len(builds))])
         self._sets, self._placements = len(runs.inputs) if runs.pace else 0, []
         answers, failed, copies, loaded = _Answers(), None, None, None
         try:

@@ -65,7 +65,8 @@ def _setting(result: Result) -> list[Line]:
     rows += [(title, line) for line in table([(item.name, item.type, item.origin) for item in inputs[:_MOST_ROWS]])]
     if len(inputs) > _MOST_ROWS:
         rows.append((title, listing((item.name for item in inputs[_MOST_ROWS:]), 3)))
-    rows += [("tolerance", words.tolerance_text(result)), ("not reached", listing(result.not_reached, 4))]
+    rows += [("tolerance", words.tolerance_text(result))]
+    rows += [("reached", listing(result.reached, 12)), ("not reached", listing(result.not_reached, 6))]
     rows.append(("ignored", listing(result.ignored_outputs, 8)))
     rows.append(("saved in", result.saved_reference or ""))
     return [("", line) for line in table([row for row in rows if row[1]])]

@@ -291,6 +291,7 @@ class Result:
     internal_error: bool = False
     seconds: float = 0.0
     input_sets: list[InputSet] = field(default_factory=list)
+    reached: list[str] = field(default_factory=list)  # the model's traits for which there was an input set
     not_reached: list[str] = field(default_factory=list)
     tolerance: str | None = None  # how rounding was measured
     form: str | None = None  # unless it is static

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from checkmodel.backends.api import Backend
@@ -11,7 +12,7 @@ from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.plan.setup import Setup
 from checkmodel.checking.sides.other_model import inputs_for_test, misfit, paired_outputs
 from checkmodel.checking.sides.side import Side
-from checkmodel.checking.trials import Batch
+from checkmodel.checking.trials import Batch, Trial
 from checkmodel.execution import digests
 from checkmodel.execution.requests import LaterRun, Outcome, Pace, Runs
 from checkmodel.execution.session import BuildSession, Progress
@@ -69,10 +70,11 @@ class CompiledSide(Side):
         self._placement = placement
         self._results += results
 
-    def _pace(self, sets: int, has_added_sets: bool = False) -> Pace | None:
-        plan, case = self._plan, self._plan.case
+    def _pace(self, sets: int, trials: Sequence[Trial] = ()) -> Pace | None:
+        plan, case, has_added_sets = self._plan, self._plan.case, any(own.is_added for own in trials)
         most_runs = _RUNS_OF_AN_ADDED_SET if has_added_sets and not (case.thorough or case.trials) else None
-        return Pace(self._note, case.is_timed or plan.draws_seeded_numbers, most_runs) if sets > 1 else None
+        least_runs = {at: own.runs for at, own in enumerate(trials) if self._is_test}
+        return Pace(self._note, case.is_timed or plan.draws_seeded_numbers, most_runs, least_runs) if sets > 1 else None
 
     def paired(self, expected: Values, outputs: Values) -> Values:
         return paired_outputs(self._plan, expected, outputs)
@@ -103,7 +105,7 @@ class CompiledSide(Side):
         else:
             if tried and not self._stays_loaded:  # or this side alone would be timed warm
                 self._session.unload()
-            pace = None if batch.samples else self._pace(len(inputs), any(own.is_added for own in batch.trials))
+            pace = None if batch.samples else self._pace(len(inputs), batch.trials)
             runs = Runs(inputs, False, self._reuses_outputs, case.warmup, case.n_iteration or 1, pace)
             self._session.progress = _counting(plan.runner.progress, batch, runs)
             outcome = self._session.run(runs, keep, identify=True)

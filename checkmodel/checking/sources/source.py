@@ -22,6 +22,7 @@ class Source(abc.ABC):
         self.first, self.warnings = first, list(warnings)
         self.origins: Mapping[str, str] = {}  # of the first trial's inputs, unless they were given
         self.input_sets: list[InputSet] = []
+        self.reached: list[str] = []
         self.not_reached: list[str] = []
 
     @abc.abstractmethod

@@ -22,7 +22,7 @@ from checkmodel.values.case import Case
 from checkmodel.values.errors import CheckFailed, UsageError, describe_os_error
 from checkmodel.values.results import Result
 
-_RUN_FIELDS = (*BUILD_FIELDS, "golden", "cast_io")
+_RUN_FIELDS = (*BUILD_FIELDS, "golden", "cast_io", "check_memory")
 
 
 class Session:

@@ -19,6 +19,7 @@ from checkmodel.system import host
 from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.memory import Guards
 from checkmodel.values.ports import Shape
 from checkmodel.values.results import Accelerator, Notice
 from checkmodel.values.terms import NarrowArithmetic
@@ -127,6 +128,14 @@ class Backend(abc.ABC):
     def read_failure(self, failure: StageFailure) -> Reading:
         """Read the error itself, never the log around it: that also holds users' names and paths."""
         return Reading()
+
+    def obstacle_to_guards(self) -> str | None:
+        """Why its code cannot run between guard pages. None if `guarded` works."""
+        return f"the {self.name} backend allocates its own memory"
+
+    def guarded(self, job: Job, program: Program, guards: Guards) -> Program:
+        """What `compile` or `compile_from` returned, to be run between guard pages. It must not compile that again."""
+        raise NotImplementedError
 
     def precision(self, job: Job) -> dict[str, str]:
         """For types that `job.model` computes in, the type that was really used, by their names.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,12 +17,14 @@ class Program:
     fresh_process: bool = True  # False lets one child serve many programs
     process_settings: str = ""  # what a runtime may fix for a whole process: only programs that agree share one
     computes_with_numpy: bool = False  # otherwise the child starts no BLAS threads, which is quicker
+    variables: Mapping[str, str] = field(default_factory=dict)  # added to the environment of a fresh process
 
 
 class Loaded(NamedTuple):
-    """What a loader's `load` returns, instead of `run` alone, if only loading shows where the nodes were placed."""
+    """What a loader's `load` returns, instead of `run` alone, if it has more to tell. Runs may change the lists."""
 
     run: Callable[[dict[str, Any]], Mapping[str, Any]]
-    device: str
-    nodes_on: list[str]
-    nodes_off: list[str]
+    device: str = ""  # if only loading shows where the nodes were placed
+    nodes_on: Sequence[str] = ()
+    nodes_off: Sequence[str] = ()
+    unguarded: Sequence[str] = ()  # why some of what was to be guarded was not

@@ -17,6 +17,7 @@ from checkmodel.checking.loose_counts import with_loose_counts
 from checkmodel.checking.plan.backends import SideFailed
 from checkmodel.checking.plan.chance import left_to_chance
 from checkmodel.checking.plan.forms import in_form
+from checkmodel.checking.plan.guarding import unguarded_sides
 from checkmodel.checking.plan.plan import Plan, make_plan
 from checkmodel.checking.plan.setup import set_up
 from checkmodel.checking.saving import save_reference, saved_with
@@ -88,7 +89,8 @@ class Checker:
     def load(self) -> None:
         """Build and load both sides now. A failure is left for the checks to report."""
         if isinstance(plan := self._plan, Plan):
-            list(two_at_a_time(self._session(plan, role).load for role in plan.backends.by_role()))
+            sessions = [self._session(plan, role) for role in plan.backends.by_role()]
+            list(two_at_a_time(functools.partial(session.load, plan.case.guards) for session in sessions))
 
     def check(self, case: Case, scratch: Path, pictures: bool = False) -> Checked:
         """`case` has the BUILD_FIELDS of the checker's own. `scratch` is for this check alone."""
@@ -119,6 +121,7 @@ class Checker:
         plan = replace(self._plan, case=case, scratch=scratch)
         if case.golden is not None:
             plan = replace(plan, backends=plan.backends._replace(reference=None))
+        notices = [*notices, *unguarded_sides(case, plan.backends)]
         stored = stored_reference(plan)
         source = choose_source(plan, stored)
         rules = rules_of(plan, stored.tolerances if stored else {}, case.thorough or source.is_thorough)

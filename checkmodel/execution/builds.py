@@ -14,6 +14,7 @@ from checkmodel.execution.requests import Request
 from checkmodel.system.files import unique_name
 from checkmodel.tensors.tensor import Tensor, Values
 from checkmodel.values.errors import StageFailure
+from checkmodel.values.memory import Guards
 from checkmodel.values.ports import Shape
 from checkmodel.values.results import Accelerator
 
@@ -37,17 +38,17 @@ class Builds:
         self._request, self._job, self._processes, self._on_stage = request, job, processes, on_stage
         self._root = job.place
         self._builds: dict[str, _Build] = {}
-        self._loaded: tuple[str, Conversation] | None = None
+        self._loaded: tuple[tuple[str, Guards | None], Conversation] | None = None
 
     def key_for(self, inputs: Values) -> str:
         """Equal for the input sets that one build can run."""
         return repr(tensor_shapes(inputs)) if self._request.backend.builds_for_fixed_shapes else ""
 
-    def for_inputs(self, inputs: Values) -> Conversation:
-        """The job then speaks of this build."""
+    def for_inputs(self, inputs: Values, guards: Guards | None = None) -> Conversation:
+        """The job then speaks of this build. Other guards take another load of it."""
         job, key = self._job, self.key_for(inputs)
         job.shapes = tensor_shapes(inputs)
-        if self._loaded and self._loaded[0] != key:
+        if self._loaded and self._loaded[0] != (key, guards):
             self.unload()
         build = self._builds.pop(key) if key in self._builds else self._compile()
         self._builds[key] = build  # as the latest
@@ -57,7 +58,8 @@ class Builds:
         if isinstance(build.program, StageFailure):
             raise build.program.with_traceback(None)
         if self._loaded is None:
-            self._loaded = key, Conversation(self._processes, build.program, self._request.side, self._on_stage)
+            program = job.guarded(build.program, guards) if guards else build.program
+            self._loaded = (key, guards), Conversation(self._processes, program, self._request.side, self._on_stage)
         return self._loaded[1]
 
     def start_new_folder(self) -> None:

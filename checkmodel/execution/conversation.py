@@ -14,6 +14,7 @@ from checkmodel.execution.processes import Processes, Worker
 from checkmodel.system import host
 from checkmodel.system.child import Child, Log, with_excerpt
 from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.memory import MemoryFault
 from checkmodel.values.terms import Stage
 
 _REPLY_PREFIX = b'{"checkmodel":'
@@ -108,6 +109,8 @@ def describe(processes: Processes, program: Program, label: str, on_stage: OnSta
 def _answer_in(reply: dict[str, Any], log: Log) -> Any:
     if "usage" in reply:
         raise UsageError(reply["usage"])
+    if "memory" in reply:
+        raise StageFailure(reply["message"], memory=MemoryFault(**reply["memory"]))
     if "failure" in reply:
         error, symptom, unsupported = reply["failure"]
         # A runtime that raises an error has usually logged the same words.

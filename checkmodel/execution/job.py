@@ -20,6 +20,7 @@ from checkmodel.execution.requests import Request
 from checkmodel.system import host
 from checkmodel.system.files import unique_name, value_digest
 from checkmodel.values.errors import StageFailure, describe_os_error
+from checkmodel.values.memory import Guards
 from checkmodel.values.ports import Shape
 from checkmodel.values.results import Accelerator, Notice
 from checkmodel.values.terms import Stage
@@ -81,6 +82,15 @@ class LocalJob:
                 raise TypeError(f"compile returned {program!r}, which is not a checkmodel.Program")
             # What cannot travel to a worker fails here, where it is the backend's fault.
             return replace(program, options=json.loads(json.dumps(dict(program.options))))
+
+    def guarded(self, program: Program, guards: Guards) -> Program:
+        """Whether the build came from the cache does not depend on what its guards need."""
+        of_the_build = self.hits, self.misses
+        try:
+            with registry.calling(self._kind):
+                return self._request.backend.guarded(self, program, guards)
+        finally:
+            self.hits, self.misses = of_the_build
 
     def precision(self) -> dict[str, str]:
         """What the backend really computed in. The outputs stand, whatever becomes of this question."""

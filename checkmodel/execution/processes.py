@@ -123,6 +123,7 @@ class Processes:
 
     def _start_worker(self, program: Program) -> Worker:
         variables = {} if program.computes_with_numpy else {"OPENBLAS_NUM_THREADS": "1"}
+        variables |= program.variables
         child = self._start([program.python or sys.executable, str(_WORKER), program.loader], True, variables)
         return Worker(child, None)
 

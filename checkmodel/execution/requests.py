@@ -11,6 +11,7 @@ from checkmodel.backends.traces import Snapshot
 from checkmodel.execution.cache import Cache
 from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values
+from checkmodel.values.memory import Guards
 from checkmodel.values.results import Accelerator, Failure, Notice, Timing
 from checkmodel.values.terms import Role
 
@@ -52,6 +53,7 @@ class Runs(NamedTuple):
     warmup: int = 0  # runs of each input set before the timed ones
     timed: int = 1
     pace: Pace | None = None
+    guards: Guards | None = None  # a backend that cannot be guarded runs without
 
     @property
     def of_each(self) -> int:

@@ -24,6 +24,7 @@ from checkmodel.system.cleanup import scratch_place
 from checkmodel.tensors import wire
 from checkmodel.tensors.tensor import Values, element_count, values_digest
 from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.memory import Guards
 from checkmodel.values.results import Accelerator, Failure, Notice, Timing, from_plain, to_plain
 from checkmodel.values.terms import Stage
 
@@ -118,12 +119,16 @@ class BuildSession:
             finally:
                 self._lock.release()
 
-    def load(self) -> Outcome:
+    def possible(self, guards: Guards | None) -> Guards | None:
+        """Those that a run gets if it asks for these."""
+        return guards if guards and not self.request.backend.obstacle_to_guards() else None
+
+    def load(self, guards: Guards | None = None) -> Outcome:
         """Build and load now, unless that takes the inputs' shapes."""
 
         def work() -> Outcome:
             if not self.request.backend.builds_for_fixed_shapes:
-                self._builds.for_inputs({}).ask({}, keep=True)
+                self._builds.for_inputs({}, self.possible(guards)).ask({}, keep=True)
             return Outcome()
 
         return self._attempt(work)
@@ -138,7 +143,7 @@ class BuildSession:
         """With `keep`, the build stays loaded. `identify` adds what the report of a check needs to know of it."""
 
         def work() -> Outcome:
-            outcome = self._run(runs, keep)
+            outcome = self._run(runs._replace(guards=self.possible(runs.guards)), keep)
             if not keep:
                 self._builds.unload()
             if identify and self._precision is None:
@@ -189,7 +194,7 @@ class BuildSession:
         job.shapes = tensor_shapes(runs.inputs[0]) if runs.inputs else {}
         with scratch_place() as folder:
             if build := runs.reuse_outputs and job.build_digest():
-                key = ["turns", build, values_digest(list(runs.inputs)), runs.keep_going]
+                key = ["turns", build, values_digest(list(runs.inputs)), runs.keep_going, runs.guards]
                 main = self.request.caches.main
                 plain = job.cached_in(main, key, folder, lambda _: to_plain(self._compute(runs, keep, folder)))
                 answers = from_plain(_Answers, plain)
@@ -209,7 +214,7 @@ class BuildSession:
                 self._trials, self._runs_of_each = turn, runs.of_set(turn[0])
                 stays = failed is not None or turns.has_more_like(turn[0]) or (keep and turns.is_over)
                 try:
-                    conversation, loaded = self._builds.for_inputs(runs.inputs[turn[0]]), None
+                    conversation, loaded = self._builds.for_inputs(runs.inputs[turn[0]], runs.guards), None
                     copies = copies or self._copies(conversation, runs, turns, folder, answers)
                     seconds = self._run_turn(conversation, turn, runs, stays, folder, answers)
                     turns.record(turn, seconds)
@@ -239,7 +244,7 @@ class BuildSession:
     def _go_on_after(self, error: StageFailure, runs: Runs, turns: Turns, answers: _Answers) -> Outcome | None:
         """The process is gone, and the outputs of this turn with it. Returns the failure, if it is the side's."""
         failed, turns.running_since = self._trial, None
-        if failed is not None and runs.keep_going and error.symptom != "timeout":
+        if failed is not None and runs.keep_going and error.symptom not in ("timeout", "memory"):
             lost = [failed] if self._job.stage == "run" else self._trials
             answers.rejections += [_Rejection(own, self._without_place(error.message)) for own in lost]
             turns.give_back([own for own in self._trials if own not in lost])
@@ -290,6 +295,9 @@ class BuildSession:
         turn = _Turn([[trials[position], run] for position, run in answer["written"]], answer["message"])
         answers.turns.append(turn)
         answers.rejections += [_Rejection(trials[position], message) for position, message in answer["errors"]]
+        answers.warnings += [
+            Notice("not-guarded", f"on the {self.request.side} side {cause}") for cause in answer["unguarded"]
+        ]
         load_seconds, seconds = answer["timing"]
         if trials[0] == 0 and (timed := seconds[runs.warmup :]):
             self._timing = timing_of(self._job.compile_seconds, load_seconds, timed)
@@ -332,4 +340,4 @@ class BuildSession:
         failure = Failure(
             self.request.side, stage, error.symptom, message, error.unsupported or is_declined, self._trial, run
         )
-        return Outcome(failure=failure, reading=reading)
+        return Outcome(failure=replace(failure, memory=error.memory), reading=reading)

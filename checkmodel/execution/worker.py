@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import dataclasses
 import gc
 import importlib
 import json
@@ -22,9 +23,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from checkmodel.backends.changed_inputs import require_unchanged
 from checkmodel.backends.program import Loaded
 from checkmodel.tensors import wire
-from checkmodel.tensors.tensor import Tensor, Values, to_value, values_digest
+from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in, to_value, values_digest
 from checkmodel.values.errors import StageFailure, UsageError, describe_os_error, is_out_of_room
 
 Reply = Callable[[dict[str, Any]], None]
@@ -70,21 +72,23 @@ class _Program:
     def __init__(self, request: dict[str, Any]) -> None:
         loader = importlib.import_module(request["loader"])
         started = time.perf_counter()
-        self._loaded = loader.load(request["options"])
+        loaded = loader.load(request["options"])
+        self._loaded = loaded if isinstance(loaded, Loaded) else Loaded(loaded)
         self._load_seconds = time.perf_counter() - started
         if trim := getattr(_LIBC, "malloc_trim", None):  # glibc would keep the copy of the weights that loading made
             trim(0)
 
     def run(self, request: dict[str, Any], reply: Reply) -> dict[str, Any]:
         loaded = self._loaded
-        runs = _Runs(loaded.run if isinstance(loaded, Loaded) else loaded, request, reply)
+        runs = _Runs(loaded.run, request, reply)
         started = time.perf_counter()
         message = wire.write(Path(request["outputs"]), runs.results(), as_message=True)
         placement = None
-        if isinstance(loaded, Loaded):
+        if loaded.device:
             placement = [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
         return {
             "placement": placement,
+            "unguarded": list(map(str, loaded.unguarded)),
             "errors": runs.errors,
             "written": runs.written,
             "timing": [self._load_seconds, runs.seconds],
@@ -104,8 +108,7 @@ class _Runs:
         """Of each set's first run, and of each later run that gives something new."""
         runs = self._request["runs"]
         for position, inputs in enumerate(wire.read(Path(self._request["inputs"]), self._request["message"])):
-            # Reading them must not count as running.
-            inputs, seen = _in_memory(inputs) if runs > 1 else inputs, set()
+            seen = set()
             for number in range(runs):
                 outputs = self._once(position, inputs)
                 if (digest := values_digest([outputs]) if runs > 1 else "") not in seen:
@@ -116,24 +119,31 @@ class _Runs:
     def _once(self, position: int, inputs: Values) -> Values:
         self._reply({"stage": "run"})
         try:
+            lent = {name: _in_memory(value) for name, value in inputs.items()}
+            held = {name: list(tensors_in(value)) for name, value in lent.items()}  # a loader may empty its containers
             started = time.perf_counter()
-            outputs = self._run(inputs)
+            outputs = self._run(lent)
             if position == 0:
                 self.seconds.append(time.perf_counter() - started)
+            for name, tensors in held.items():
+                for given, now in zip(tensors_in(inputs[name]), tensors, strict=True):
+                    require_unchanged(name, given, now)
             return _as_values(outputs)
         except Exception as error:
-            failure = _explain(error).get("failure")
+            failure = _explain(error).get("failure")  # a memory fault is none of the inputs' doing
             if not self._request["keep_going"] or not failure:
                 raise
             self.errors.append((position, failure[0]))
             return {}
 
 
-def _in_memory(inputs: Values) -> Values:
-    return {
-        name: Tensor(value.dtype, value.shape, value.stored()) if isinstance(value, Tensor) else value
-        for name, value in inputs.items()
-    }
+def _in_memory(value: Value) -> Value:
+    """Each run gets its own copy, which is then held against the request's. Reading it must not count as running."""
+    if isinstance(value, list):
+        return [_in_memory(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _in_memory(item) for key, item in value.items()}
+    return value and Tensor(value.dtype, value.shape, value.stored())
 
 
 def _as_values(outputs: Mapping[str, Any]) -> Values:
@@ -148,6 +158,8 @@ def _explain(error: Exception) -> dict[str, Any]:
         return {"usage": str(error)}
     if isinstance(error, OSError) and is_out_of_room(error):
         return {"usage": describe_os_error(error)}
+    if isinstance(error, StageFailure) and error.memory:
+        return {"memory": dataclasses.asdict(error.memory), "message": error.message}
     if isinstance(error, StageFailure):
         return {"failure": [error.message, error.symptom, error.unsupported]}
     if isinstance(error, MemoryError):

@@ -13,7 +13,7 @@ from checkmodel.values.results import Culprit
 from checkmodel.values.text import count, listing
 
 SILENT, LOSS = "silently wrong", "loss by design"
-SYMPTOMS = (SILENT, "crash", "hang", "error", LOSS)  # the worst first
+SYMPTOMS = (SILENT, "memory", "crash", "hang", "error", LOSS)  # the worst first
 COLUMNS = ("symptom", "signature", "hits", "nodes", "what sets it off")
 
 

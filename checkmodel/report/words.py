@@ -25,7 +25,8 @@ BISECT: dict[BisectVerdict, str] = {
     "skip": "skip, since it fails in another way than in the given result",
 }
 _KNOWN_FAILURE = "known-failure"
-_VERBS = {"error": "failed", "crash": "crashed", "timeout": "timed out"}
+_VERBS = {"error": "failed", "crash": "crashed", "timeout": "timed out", "memory": "misused memory"}
+_GUARDS = {None: "", "inputs": "inputs guarded", "all": "memory guarded"}
 
 
 def number(value: float | None) -> str:
@@ -55,7 +56,7 @@ def side_text(side: SideSummary) -> str:
     placed = side.accelerator  # code that could not be run here has one too, and is no hardware's
     device = f"{placed.name}: {placed.share}" if placed and not side.simulated else placement(side)
     formats = ", ".join(used if used == own else f"{own} as {used}" for own, used in side.precision.items())
-    notes = [side.arch + (", emulated" if side.emulated else ""), formats, device, origin]
+    notes = [side.arch + (", emulated" if side.emulated else ""), formats, device, _GUARDS.get(side.guards), origin]
     parts = [
         f"{side.backend} {side.version}".strip(),
         shlex.join(side.flags),

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from checkmodel.values.memory import Guards
+
 Flags = tuple[str, ...]
 _DATA_FIELDS = ("inputs", "golden", "load_ref", "load_ref_from_numpy")
 PATH_FIELDS = ("model", "test_model", *_DATA_FIELDS)
@@ -91,6 +93,7 @@ class Case:
     thorough: bool = False
     special_values: bool = False
     pin_random: bool = False
+    check_memory: bool = False
 
     rtol: PerOutput = PerOutput()
     atol: PerOutput = PerOutput()
@@ -130,6 +133,11 @@ class Case:
     @property
     def is_timed(self) -> bool:
         return bool(self.n_iteration or self.warmup)
+
+    @property
+    def guards(self) -> Guards | None:
+        """For the sides that can be guarded. Only a read past an input can crash a caller."""
+        return "all" if self.check_memory else "inputs" if self.thorough else None
 
     @property
     def has_reports(self) -> bool:

@@ -83,7 +83,8 @@ def ending_of(result: Result) -> Ending:
     if result.status in ("pass", "skipped"):
         return Ending(result.status)
     if failure and result.status != "inconclusive":
-        how = f"{failure.side} {failure.stage} {failure.symptom}: {_steady(_cause(failure))}".removesuffix(": ")
+        cause = failure.memory.summary if failure.memory else _steady(_cause(failure))
+        how = f"{failure.side} {failure.stage} {failure.symptom}: {cause}".removesuffix(": ")
         return Ending("unsupported" if failure.unsupported else result.status, how)
     if result.status != "mismatch":
         return Ending(result.status, _steady(result.message or ""), tight=is_tight(result))

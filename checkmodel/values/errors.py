@@ -6,6 +6,7 @@ import errno
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from checkmodel.values.memory import MemoryFault
     from checkmodel.values.results import Result
     from checkmodel.values.terms import Symptom
 
@@ -45,12 +46,13 @@ class StageFailure(Exception):
         tool: str | None = None,
         exit_code: int | None = None,
         output: str = "",
+        memory: MemoryFault | None = None,
     ) -> None:
         super().__init__(message)
         self.message = str(message)
-        self.symptom: Symptom = symptom if symptom in ("crash", "timeout") else "error"
+        self.symptom: Symptom = "memory" if memory else symptom if symptom in ("crash", "timeout") else "error"
         self.unsupported = bool(unsupported) and self.symptom == "error"  # a crash is never the model's fault
-        self.tool, self.exit_code, self.output = tool, exit_code, output
+        self.tool, self.exit_code, self.output, self.memory = tool, exit_code, output, memory
 
 
 def is_out_of_room(error: BaseException) -> bool:

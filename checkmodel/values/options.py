@@ -226,6 +226,9 @@ SECTIONS = {
         _option("--fail-on", _codes, "CODE[,CODE]", "these warnings make the check inconclusive"),
         _option("--allow", _codes, "CODE[,CODE]", "pass with these warnings, and do not be inconclusive"),
     ),
+    "memory": (
+        _option("--check-memory", switch, "", "put guard pages around the inputs and all that compiled code allocates"),
+    ),
     "timing": (
         _option("-n --n-iteration", whole(1, _MOST_RUNS), "N", "time N runs of each build, and compare them all"),
         _option("-w --warmup", whole(0, _MOST_RUNS), "N", "runs before the timed ones (default 0)"),

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from checkmodel.values.errors import CheckFailed
+from checkmodel.values.memory import Guards, MemoryFault
 from checkmodel.values.terms import (
     BISECT_CODES,
     EXIT_CODES,
@@ -101,6 +102,7 @@ class SideSummary:
     identity: str | None = None  # a digest of all that decides this side's outputs, apart from the model and inputs
     timing: Timing | None = None
     precision: dict[str, str] = field(default_factory=dict)  # the model's types, and what each was computed in
+    guards: Guards | None = None  # what lay between guard pages
 
     @property
     def realism(self) -> str:
@@ -118,6 +120,7 @@ class Failure:
     trial: int | None = None  # the input set that it was working on, if any
     run: int = 0  # with -n or -w, which run of that set, counted from 0 with the warm-up
     sample: str | None = None  # that set's name, in a data set
+    memory: MemoryFault | None = None
 
 
 @dataclass(frozen=True)

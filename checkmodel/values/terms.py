@@ -10,7 +10,7 @@ from typing import Literal
 Status = Literal["pass", "mismatch", "error", "test-failed", "inconclusive", "reference-failed", "skipped"]
 Role = Literal["reference", "test"]
 Stage = Literal["compile", "load", "run"]
-Symptom = Literal["error", "crash", "timeout"]
+Symptom = Literal["error", "crash", "timeout", "memory"]
 Reason = Literal["values", "shape", "dtype", "missing", "extra"]
 Vacuity = Literal["empty", "infinite", "zeros", "constant", "unstable"]
 ToleranceSource = Literal["default", "given", "measured", "unmeasured"]
@@ -26,6 +26,7 @@ Kind = Literal[
     "overflow",
     "nondeterministic",
     "build-failure",
+    "memory",
     "undetermined",
 ]
 CaseOutcome = Literal[
@@ -56,6 +57,7 @@ KIND_MEANINGS: dict[Kind, str] = {
     "overflow": "a value is too large for the number format that it is computed in",
     "nondeterministic": "one build gives different results each time that it runs",
     "build-failure": "the model does not compile, load or run",
+    "memory": "the compiled code reads or writes outside a buffer, or changes an input",
     "undetermined": "the sides differ, but the evidence does not show which one is wrong",
 }
 
@@ -73,6 +75,7 @@ WARNING_CODES = (
     "march-ignored",
     "nan",
     "no-simd",
+    "not-guarded",
     "not-saved",
     "option-unused",
     "precision-narrowed",

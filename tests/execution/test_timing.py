@@ -34,7 +34,7 @@ def test_the_spread_sets_the_quartiles_against_each_other():
 @pytest.mark.parametrize("side", ["ref", "test"])
 @pytest.mark.full
 def test_a_fault_of_the_second_run_alone_is_a_mismatch(standin, repeats, side):
-    model, flags = save(ADD), {side: on_run(2, "x[0] += 1;")}
+    model, flags = save(ADD), {side: on_run(2, "own_copy(in)[0] += 1;")}
     assert check(model, trials=1, **flags).passed and check(model, **flags).status == "mismatch"
     result = check(model, **flags, **repeats)
     assert (result.status, result.outputs[0].run) == ("mismatch", 1) and "run 2" in str(result)
@@ -42,7 +42,7 @@ def test_a_fault_of_the_second_run_alone_is_a_mismatch(standin, repeats, side):
 
 @pytest.mark.full
 def test_a_later_runs_fault_is_diagnosed_and_reproduced(standin):
-    result = check(save(ADD), test=on_run(2, "x[0] += 1;"), n_iteration=2, reproducer="repro")
+    result = check(save(ADD), test=on_run(2, "own_copy(in)[0] += 1;"), n_iteration=2, reproducer="repro")
     assert blamed(result) == [({"y"}, "wrong-code")] and "keeps state" in result.diagnosis.notes[0]
     assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == 1
     crash = check("model.onnx", test=on_run(3, "abort();"), n_iteration=5).failure

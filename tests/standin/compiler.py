@@ -183,7 +183,7 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
 
     names = {name: f"input(in, {position})" for position, (name, _, _) in enumerate(inputs)}
     lines, constant_bytes = weight_lines(weights, flags, base, names)
-    if "standin-c" in flags:  # statements of a test's own, which may change the first input
+    if "standin-c" in flags:  # a test's own statements. `own_copy(in)` takes the place of the first input
         lines.append(f"float *x = input(in, 0)->data; int64_t n = input(in, 0)->size;\n{read(flags['standin-c'])}")
     on_nnpa = nodes_on_nnpa(nodes, flags) if "EmitObj" in flags else []
     trouble = {

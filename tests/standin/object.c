@@ -9,6 +9,12 @@ static Tensor *input(void *list, int position) {
     void *given = omTensorListGetOmtArray(list)[position];
     return create(omTensorGetDataPtr(given), omTensorGetShape(given), omTensorGetRank(given), omTensorGetDataType(given));
 }
+static float *own_copy(void *list) {
+    Tensor *first = input(list, 0);
+    float *copy = memcpy(malloc(4 * first->size + 512), first->data, 4 * first->size);
+    omTensorSetDataPtr(omTensorListGetOmtArray(list)[0], 0, copy, copy);
+    return copy;
+}
 static void *view(Tensor *of) {
     void *result = omTensorCreateUntyped(of->rank);
     omTensorSetDataPtr(result, 0, of->data, of->data);

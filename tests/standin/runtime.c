@@ -58,6 +58,10 @@ int64_t omTensorListGetSize(List *list) { return list->size; }
 Tensor *omTensorListGetOmtByIndex(List *list, int64_t index) { return list->items[index]; }
 
 static Tensor *input(List *list, int position) { return list->items[position]; }
+static float *own_copy(List *list) {
+    Tensor *first = input(list, 0);
+    return first->data = memcpy(malloc(4 * first->size), first->data, 4 * first->size);
+}
 static Tensor *view(Tensor *of) { return omTensorCreate(of->data, of->shape, of->rank, of->type); }
 static Tensor *stored_weight(long offset, int64_t size, int type) {
     char path[4096];

@@ -113,7 +113,7 @@ def test_a_known_failure_that_varies_is_green_only_while_it_can_end_as_is_known(
     counted = (
         'FILE *f = fopen("runs", "a"); fputc(0, f); char name[32]; sprintf(name, "crash%ld", ftell(f)); fclose(f);'
     )
-    Path("fault.c").write_text(f"{counted} if (!access(name, F_OK)) abort(); x[0] += 1;")
+    Path("fault.c").write_text(f"{counted} if (!access(name, F_OK)) abort(); own_copy(in)[0] += 1;")
     text = f"cases: [{{model: {save(ADD)}, name: a, test: -O1 --standin-c={Path('fault.c').absolute()}}}]"
 
     def job_that_crashes(times, *words):

@@ -7,10 +7,11 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends import cross, tools, variables
+from checkmodel.backends import cross, guards, tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.c import optimisations
 from checkmodel.backends.c.dialect import CDialect
@@ -23,6 +24,7 @@ from checkmodel.system.files import unique_name
 from checkmodel.system.packages import install_hint, package_version
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.memory import Guards
 
 _VARIABLES = ("CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX", "COMPILER_PATH", "CCC_OVERRIDE_OPTIONS")
 _RUN_VARIABLES = rf"(A|L|M|T|UB)SAN_OPTIONS|{variables.OPENMP}"
@@ -149,6 +151,12 @@ class CBackend(Backend):
         lasting = json.dumps(variables.matching(_RUN_VARIABLES))  # the program inherits them from the worker
         return Program("checkmodel.backends.c.loader", options, fresh_process=False, process_settings=lasting)
 
+    def obstacle_to_guards(self) -> str | None:
+        return None
+
+    def guarded(self, job: Job, program: Program, guards: Guards) -> Program:
+        return replace(program, options={**program.options, "guards": guards})
+
     def list_passes(self, job: Job) -> list[str]:
         return optimisations.turned_on(self._cc, self._c_flags)
 
@@ -161,13 +169,14 @@ class CBackend(Backend):
         return [self._command(Path(), Path("compiled"))]
 
     def _source(self, job: Job) -> tuple[Path, list[Any]]:
-        """A folder with model.c and main.c, and the outputs. Neither depends on the flags, so both sides share them."""
+        """A folder with the C files, and the outputs. Neither depends on the flags, so both sides share them."""
         source, outputs = job.cached(["c source", self._generator, job.shapes], lambda target: generate(job, target))
         ports = signature_of(job.model.proto.graph).inputs
         inputs = [(port.name, port.element_type, job.shapes[port.name]) for port in ports]
         (source / "main.c").write_text(harness_for(inputs, outputs))
+        shutil.copyfile(guards.SOURCE, source / guards.SOURCE.name)
         return source, outputs
 
     def _command(self, source: Path, program: Path) -> Flags:
-        linking = ("-static", "-lm") if self.emulated else ("-lm",)
+        linking = (*["-static"] * self.emulated, guards.LINK_FLAG, "-lm")
         return (self._cc, *self._c_flags, str(source / "model.c"), str(source / "main.c"), "-o", str(program), *linking)

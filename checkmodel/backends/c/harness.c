@@ -1,5 +1,8 @@
 /* The C backend's main program: model WEIGHTS INPUTS OUTPUTS. All three files are little-endian.
-   c.py puts INPUTS, PORTS, LAYOUT, PARAMETERS and ARGUMENTS in front of this text. */
+   The last gets the outputs, and then the inputs as the model left them.
+   source.py puts INPUTS, PORTS, LAYOUT, PARAMETERS and ARGUMENTS in front of this text. */
+#include "guards.c"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -40,12 +43,13 @@ static void require(int holds, const char *what) {
 int main(int argc, char **argv) {
     void *data[PORTS];
     FILE *file;
-    int port;
+    int port, index;
     require(argc == 4 && model_load(argv[1]), "cannot load the weights");
+    guard_start();
     require((file = fopen(argv[2], "rb")) != NULL, "cannot open the inputs");
     for (port = 0; port < PORTS; ++port) {
         size_t size = layout[port].size, count = layout[port].count;
-        require((data[port] = malloc(size * count + 1)) != NULL, "out of memory");
+        require((data[port] = guard_port(size * count, size, port, port < INPUTS)) != NULL, "out of memory");
         if (port < INPUTS)
             require(read_little_endian(data[port], size, count, file) == count, "cannot read the inputs");
         else /* NaN: the model returns in silence when it cannot allocate, and that must not look like zeros. */
@@ -53,11 +57,12 @@ int main(int argc, char **argv) {
     }
     fclose(file);
     model(ARGUMENTS(data));
+    guard_check();
     require((file = fopen(argv[3], "wb")) != NULL, "cannot open the outputs");
-    for (port = 0; port < PORTS; ++port) {
-        size_t size = layout[port].size, count = layout[port].count;
+    for (index = 0; index < PORTS; ++index) {
+        size_t size = layout[port = (INPUTS + index) % PORTS].size, count = layout[port].count;
         swap_if_big_endian(data[port], size, count);
-        require(port < INPUTS || fwrite(data[port], size, count, file) == count, "cannot write the outputs");
+        require(fwrite(data[port], size, count, file) == count, "cannot write the outputs");
         free(data[port]);
     }
     require(fclose(file) == 0, "cannot write the outputs");

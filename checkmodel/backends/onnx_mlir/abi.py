@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from checkmodel.backends.changed_inputs import require_unchanged
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Value, Values, text_bytes
@@ -33,13 +34,14 @@ class Code(Protocol):
     """A compiled model, loaded. Arrays are in this machine's byte order."""
 
     errno: int  # after the last call
+    borrows_copies: bool  # if so, the worker cannot see what it does to an input
 
     def has(self, function: str) -> bool: ...
 
     def call(self, function: str, *arguments: int) -> int: ...
 
-    def lend(self, array: Array) -> int:
-        """An address at which the code finds the array, until `take_back`."""
+    def lend(self, array: Array, port: int | None = None) -> int:
+        """An address at which the code finds the array, until `take_back`. An input has its position as `port`."""
 
     def take_back(self) -> None: ...
 
@@ -55,21 +57,26 @@ class Library:
             names = code.call("omQueryEntryPoints", 0)
             self._entry = code.text_at(int(code.array_at(names, _ADDRESS, 1)[0])).decode()
         self.signature = {"inputs": self._ports("input"), "outputs": self._ports("output")}
+        self.output_addresses: dict[str, int] = {}  # of the last run
 
     def run(self, inputs: Values, output_names: list[str]) -> dict[str, Tensor]:
         code, names = self._code, output_names or [port["name"] for port in self.signature["outputs"]]
-        tensors = np.array([self._wrap(value) for value in inputs.values()], _ADDRESS)
+        self.output_addresses = {}
+        lent = {name: self._lend_input(value, port) for port, (name, value) in enumerate(inputs.items())}
+        tensors = np.array([self._wrap(*own) for own in lent.values()], _ADDRESS)
         arguments = code.call("omTensorListCreate", code.lend(tensors), len(inputs))
         if not (results := code.call(self._entry, arguments)):
             raise StageFailure(f"the compiled model returned no outputs: {os.strerror(code.errno)}")
         if (number := code.call("omTensorListGetSize", results)) > _MOST_OUTPUTS:
             raise StageFailure(f"the library returned a list of {number} outputs")
-        outputs = {
-            names[index] if index < len(names) else f"output_{index}": self._copy(
-                code.call("omTensorListGetOmtByIndex", results, index)
-            )
-            for index in range(number)
-        }
+        outputs = {}
+        for index in range(number):
+            name = names[index] if index < len(names) else f"output_{index}"
+            outputs[name] = self._copy(name, code.call("omTensorListGetOmtByIndex", results, index))
+        for name, (given, address) in lent.items() if code.borrows_copies else ():
+            if given.dtype.kind != "string":
+                now = code.array_at(address, given.dtype.storage, given.size)
+                require_unchanged(name, given, Tensor(given.dtype, given.shape, now))
         code.call("omTensorListDestroy", results)
         code.call("omTensorListDestroy", arguments)
         code.take_back()
@@ -95,17 +102,20 @@ class Library:
     def _text(self, address: int) -> bytes:
         return self._code.text_at(address) if address else b""
 
-    def _wrap(self, value: Value) -> int:
-        """A tensor that borrows its data."""
+    def _lend_input(self, value: Value, port: int) -> tuple[Tensor, int]:
         if not isinstance(value, Tensor) or value.dtype.code > _LAST_SHARED_CODE:
             raise StageFailure(f"the C ABI cannot pass {value!r:.60}", unsupported=True)
-        code, data = self._code, value.stored()
+        data = value.stored()
         if value.dtype.kind == "string":
             data = np.array([self._lend_text(text) for text in data.flat], _ADDRESS)
-        shape = code.lend(np.array(value.shape, _SIZE))
-        return code.call("omTensorCreate", code.lend(data), shape, len(value.shape), value.dtype.code)
+        return value, self._code.lend(data, port)
 
-    def _copy(self, tensor: int) -> Tensor:
+    def _wrap(self, value: Tensor, address: int) -> int:
+        """A tensor that borrows its data."""
+        shape = self._code.lend(np.array(value.shape, _SIZE))
+        return self._code.call("omTensorCreate", address, shape, len(value.shape), value.dtype.code)
+
+    def _copy(self, name: str, tensor: int) -> Tensor:
         code = self._code
         kind, rank = code.call("omTensorGetDataType", tensor) & 0xFFFFFFFF, code.call("omTensorGetRank", tensor)
         if rank > _LARGEST_RANK:
@@ -114,6 +124,7 @@ class Library:
         if not 0 < kind <= _LAST_SHARED_CODE or min(shape, default=0) < 0:
             raise StageFailure(f"the library returned a tensor of type {kind} and shape {list(shape)}")
         dtype, size, address = dtypes.of_code(kind), math.prod(shape), code.call("omTensorGetDataPtr", tensor)
+        self.output_addresses[name] = address
         if dtype.kind == "string":
             texts = [self._text(text) for text in code.array_at(address, _ADDRESS, size).tolist()]
             return Tensor.from_numpy(np.array(texts, object).reshape(shape))

@@ -14,7 +14,16 @@ from checkmodel.backends import cross, tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
 from checkmodel.backends.nnpa_device import missing_level, wants_nnpa
-from checkmodel.backends.onnx_mlir import dialect, install, messages, onnx_dialect, switches, tracing, zhigh
+from checkmodel.backends.onnx_mlir import (
+    dialect,
+    install,
+    messages,
+    native_guest,
+    onnx_dialect,
+    switches,
+    tracing,
+    zhigh,
+)
 from checkmodel.backends.onnx_mlir.device import CompiledNnpa
 from checkmodel.backends.onnx_mlir.emulation import building
 from checkmodel.backends.program import Program
@@ -29,6 +38,7 @@ from checkmodel.system import host
 from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.memory import Guards
 from checkmodel.values.results import Accelerator, Notice, from_plain, to_plain
 
 _FLAGS_VARIABLE = "ONNX_MLIR_FLAGS"
@@ -47,7 +57,9 @@ def _output_names(model: Model) -> list[str]:
 
 def _native_program(folder: Path, model: Model) -> Program:
     options = {"library": str(folder / "model.so"), "outputs": _output_names(model)}
-    return Program("checkmodel.backends.onnx_mlir.loader", options)
+    # The loader has glibc poison fresh memory, which it does not do to small blocks from a thread's cache.
+    tunables = ":".join(filter(None, (os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.tcache_count=0")))
+    return Program("checkmodel.backends.onnx_mlir.loader", options, variables={"GLIBC_TUNABLES": tunables})
 
 
 class OnnxMlirBackend(Backend):
@@ -176,6 +188,15 @@ class OnnxMlirBackend(Backend):
             message = f"the code is for {host.arch()}, which has no processor {ignored}; {self._missing_tools}"
             job.warnings.append(Notice("march-ignored", message.removesuffix("; ")))
         return _native_program(folder, job.model)
+
+    def obstacle_to_guards(self) -> str | None:
+        return None if self._cross or native_guest.find_compiler() else native_guest.NO_COMPILER
+
+    def guarded(self, job: Job, program: Program, guards: Guards) -> Program:
+        options = {**program.options, "guards": guards}
+        if self._cross:
+            return replace(program, options=options)
+        return Program(building.LOADER, {**options, "image": native_guest.image_of(job, program.options["library"])})
 
     def list_passes(self, job: Job) -> list[str]:
         return switches.passes(self._binary, self._effective, wants_nnpa(self._effective))

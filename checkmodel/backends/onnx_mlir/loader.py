@@ -10,20 +10,26 @@ from typing import Any
 
 import numpy as np
 
+from checkmodel.backends.guards import POISON
 from checkmodel.backends.onnx_mlir.abi import Library
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Values
 from checkmodel.values.errors import StageFailure
 
+_M_PERTURB = -6  # with this setting glibc fills fresh memory with a byte's complement, and that needs no C compiler
+
 
 class _NativeCode:
+    borrows_copies = False
+
     def __init__(self, path: str) -> None:
         os.environ["OM_CONSTANT_PATH"] = str(Path(path).parent)
         try:
             self._library = ctypes.CDLL(path, use_errno=True)
         except OSError as error:
             raise StageFailure(f"cannot load the compiled library: {error}") from None
-        self._flush = ctypes.CDLL(None).fflush
+        libc = ctypes.CDLL(None)
+        self._flush, self._set_malloc = libc.fflush, getattr(libc, "mallopt", lambda *_: None)
         self._lent: list[Array] = []
         self.errno = 0
 
@@ -35,13 +41,15 @@ class _NativeCode:
             raise StageFailure(f"the compiled library has no function {function}")
         native = getattr(self._library, function)
         native.restype = ctypes.c_uint64
+        self._set_malloc(_M_PERTURB, POISON ^ 0xFF)
         ctypes.set_errno(0)
         result = int(native(*map(ctypes.c_uint64, arguments)))
         self.errno = ctypes.get_errno()
+        self._set_malloc(_M_PERTURB, 0)
         self._flush(None)  # its own message about a failure may still be buffered
         return result
 
-    def lend(self, array: Array) -> int:
+    def lend(self, array: Array, port: int | None = None) -> int:
         self._lent.append(np.require(array, requirements=["C", "A", "W"]))
         return int(self._lent[-1].ctypes.data)
 

@@ -33,6 +33,7 @@ class CompiledSide(Side):
         self._backend, self._is_test = session.request.backend, self.role == "test"
         self.device = device_to_use(self._backend)
         self.runs_beside_another = not plan.case.is_timed
+        self._guards = session.possible(plan.case.guards)
         self._so_far = Outcome()
         self._loading: Background[Outcome] | None = None
         self._results: list[LaterRun] = []  # of the batch that is running
@@ -47,7 +48,7 @@ class CompiledSide(Side):
         def load() -> Outcome:
             if after:
                 after.join()
-            return replace(self._session.load(), identity=self._session.identity())
+            return replace(self._session.load(self._guards), identity=self._session.identity())
 
         if is_worth_it and self.runs_beside_another and not self._stays_loaded:
             self._loading = Background(load)
@@ -80,11 +81,12 @@ class CompiledSide(Side):
         return paired_outputs(self._plan, expected, outputs)
 
     def summary(self) -> SideSummary:
-        return summarise(self._backend, self._so_far, self._plan.cache)
+        return replace(summarise(self._backend, self._so_far, self._plan.cache), guards=self._guards)
 
     def _try(self, sets: list[Values]) -> Outcome:
         if (loaded := self._loaded()).failure:
             return loaded
+        # Without guards: a set on which they fail would be dropped as invalid, and the fault with it.
         runs = Runs(sets, keep_going=True, reuse_outputs=self._reuses_outputs, pace=self._pace(len(sets)))
         return self._session.run(runs, keep=not self._plan.draws_seeded_numbers, identify=True)
 
@@ -98,7 +100,7 @@ class CompiledSide(Side):
             outcome, self.no_diagnosis = Outcome(failure=failure), _OTHER_INTERFACE
         elif loaded.failure:
             outcome = loaded
-        elif tried and (tried.failure or not case.is_timed):
+        elif tried and (tried.failure or not (case.is_timed or self._guards)):
             outcome = tried
             if not keep:
                 self._session.unload()
@@ -108,10 +110,20 @@ class CompiledSide(Side):
             pace = None if batch.samples else self._pace(len(inputs), batch.trials)
             runs = Runs(inputs, False, self._reuses_outputs, case.warmup, case.n_iteration or 1, pace)
             self._session.progress = _counting(plan.runner.progress, batch, runs)
-            outcome = self._session.run(runs, keep, identify=True)
+            outcome = self._run_guarded(runs, keep)
             outcome = replace(outcome, seconds=loaded.seconds + outcome.seconds)
         self._so_far = _joined(self._so_far, outcome) if batch.start else outcome
         return as_fault(plan, outcome) if self._is_test else outcome
+
+    def _run_guarded(self, runs: Runs, keep: bool) -> Outcome:
+        """Guards would spoil a timing, so there they get a run of their own."""
+        if not (self._guards and self._plan.case.is_timed):
+            return self._session.run(runs._replace(guards=self._guards), keep, identify=True)
+        guarded = self._session.run(Runs(runs.inputs, guards=self._guards), identify=True)
+        if guarded.failure:
+            return guarded
+        timed = self._session.run(runs, keep, identify=True)
+        return replace(timed, warnings=guarded.warnings + timed.warnings, seconds=guarded.seconds + timed.seconds)
 
     @property
     def _reuses_outputs(self) -> bool:

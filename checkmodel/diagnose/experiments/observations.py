@@ -95,6 +95,8 @@ def as_large_as(first: Observation, fails: Condition) -> Condition:
 def failure_signature(failure: Failure, names: Collection[str]) -> tuple[str, ...]:
     """The stage, and the message without the names and numbers that change from one candidate to the next."""
     first, *rest = failure.message.splitlines() or [""]
+    if failure.memory:  # of any buffer, since a cut turns an internal one into an input or an output
+        return failure.stage, failure.symptom, failure.memory.access, failure.memory.place
     if failure.symptom != "error":
         return failure.stage, failure.symptom
     # A tool's first line only says that it failed.

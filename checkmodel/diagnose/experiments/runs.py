@@ -32,6 +32,8 @@ class Experiments:
         self.judge = Judge(self.plan, budget, problem.measured_parts)
         # Each input set is run this often through one loaded build, and its last outputs count.
         self.repeats = problem.evidence.result.failing_run + 1
+        # In a search for wrong values, a part's memory fault would only hide them.
+        self.guards = self.plan.case.guards if problem.outcome.failure else None
         self._timeout = self.plan.case.timeout
         self._cache = Cache(folder / "cache")  # candidates would crowd real builds out of the user's cache
         self._seen: dict[Hashable, Observation] = {}
@@ -80,11 +82,13 @@ class Experiments:
         inputs: list[Values],
         timeout: float | None = None,
         resume: Snapshot | None = None,
+        only_for_values: bool = False,
     ) -> Outcome:
         request = replace(self.request(backend, model, timeout), resume=resume)
         self.budget.count_run()
+        runs = Runs(inputs, timed=self.repeats, guards=None if only_for_values else self.guards)
         try:
-            outcome = self.plan.runner.run(request, Runs(inputs, timed=self.repeats))
+            outcome = self.plan.runner.run(request, runs)
         except UsageError as error:  # flags that make no sense apart, or for this part
             return Outcome(failure=Failure("test", "compile", "error", str(error), unsupported=True))
         self.budget.require_own_timeout(outcome.failure)

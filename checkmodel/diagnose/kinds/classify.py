@@ -66,7 +66,9 @@ def is_convincing(experiments: Experiments, candidate: Candidate, seen: Observat
 
 def first_judgement(observation: Observation) -> Judgement:
     """What is known without evaluating anything."""
-    if failure := observation.failure:
+    if (failure := observation.failure) and failure.memory:
+        return Judgement("memory", failure.message)
+    if failure:
         return Judgement("build-failure", f"{failure.symptom} at the {failure.stage} stage")
     return Judgement("undetermined", "")
 

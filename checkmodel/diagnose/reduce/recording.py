@@ -125,9 +125,8 @@ class Recording:
                 )
             proto.graph.output.add(name=name, type=kind)
         feeds = {info.name: inputs[info.name] for info in proto.graph.input if info.name in inputs}
-        outcome = self._experiments.run(
-            self.recorder, self._experiments.files.write(proto, self._plan.model)(), [feeds], self._plan.case.timeout
-        )
+        model = self._experiments.files.write(proto, self._plan.model)()
+        outcome = self._experiments.run(self.recorder, model, [feeds], self._plan.case.timeout, only_for_values=True)
         if outcome.failure:
             raise Unrecordable(outcome.failure.message.splitlines()[0])
         return outcome.outputs[0]

@@ -190,7 +190,7 @@ class _Search:
         names = self._finding.candidate.expected
         if not names or self._recorder is None:
             return {}
-        outcome = self._experiments.run(self._recorder, trusted.model(), [trusted.inputs])
+        outcome = self._experiments.run(self._recorder, trusted.model(), [trusted.inputs], only_for_values=True)
         if outcome.failure or not names.keys() <= outcome.outputs[0].keys():
             return None
         return {name: outcome.outputs[0][name] for name in names}

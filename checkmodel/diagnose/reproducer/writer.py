@@ -139,12 +139,18 @@ class _Writer:
                 own for own in rules.required if not own.output or names_matching(own.output, candidate.expected)
             ),
             cast_io=self._paired and (original.cast_io or self._types_differ()),
+            check_memory=self._needs_guards(),
             no_save_ref=True,
         )
         if self._reference is None:
             return replace(case, golden=base / _DATA)
         flags, compiler = self._portable(self._reference, base), _absolute(self._reference.compiler)
         return replace(case, ref=flags, ref_backend=self._reference.name, ref_compiler=compiler, inputs=base / _DATA)
+
+    def _needs_guards(self) -> bool:
+        failure = self._finding.observation.failure
+        has_run = failure is not None and failure.stage == "run"
+        return has_run and self._experiments.guards is not None and not self._guilty.obstacle_to_guards()
 
     def _types_differ(self) -> bool:
         """Parts of a converted model take and give its narrow type."""

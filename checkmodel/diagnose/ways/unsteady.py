@@ -7,7 +7,7 @@ from dataclasses import replace
 from checkmodel.checking.sides.other_model import inputs_for_test
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings, Way
-from checkmodel.diagnose.kinds.classify import Judgement
+from checkmodel.diagnose.kinds.classify import Judgement, first_judgement
 from checkmodel.diagnose.triage import way_by_symptom
 from checkmodel.graph import walk
 from checkmodel.graph.names import named_copy
@@ -24,7 +24,8 @@ def follow(experiments: Experiments, findings: Findings) -> Way | None:
         cause = (
             f"trial {problem.trial} fails only after the input sets before it have run through the same loaded build"
         )
-        overall.judgement = Judgement("build-failure" if first.failure else "wrong-code", f"{cause}, so it keeps state")
+        kind = first_judgement(first).kind if first.failure else "wrong-code"
+        overall.judgement = Judgement(kind, f"{cause}, so it keeps state")
         return None
     outline = whole.suspect.model().outline
     overall.nodes = [] if outline is None else walk.unseeded_random_nodes(named_copy(outline), surely=False)

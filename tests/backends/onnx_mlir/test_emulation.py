@@ -46,9 +46,9 @@ def chain():
 
 
 def with_code(statements, x=None, expected=None, flags=NNPA, **options):
-    """A check of a model that runs these statements on its input `x`, of `n` floats, and gives it back."""
+    """A check of a model that runs these statements on a copy `x` of its input, of `n` floats, and gives it back."""
     x = floats(8) if x is None else x
-    Path("own.c").write_text(statements)
+    Path("own.c").write_text(f"x = own_copy(in); {statements}")
     model = parse("(float[n] x) => (float[n] y, float[n] z) { y = Identity(x) z = Add(x, x) }")
     del model.graph.output[1]
     golden = [x if expected is None else np.float32(expected)]

@@ -20,6 +20,7 @@ from checkmodel.values.errors import StageFailure, UsageError
 
 _BYTE_ORDERS = {"s390x": "big", "ppc64le": "little"}
 _GUEST = "guest"
+LOADER = "checkmodel.backends.onnx_mlir.emulation.loader"
 
 Compile = Callable[[Flags, Path], str]  # with flags added to the side's own, to a base name
 
@@ -76,4 +77,4 @@ class CrossBuild:
             "disassembler": cross.helper_of(self.toolchain.compiler, "objdump"),
         }
         options = {"image": image, "outputs": outputs, "placement": job.accelerator and astuple(job.accelerator)}
-        return Program("checkmodel.backends.onnx_mlir.emulation.loader", options, fresh_process=False)
+        return Program(LOADER, options, fresh_process=False)

@@ -1,8 +1,12 @@
 /* The guest's main program: guest COMMANDS REPLIES, where both are descriptors of pipes. guest.py is the other end.
+   WITH_LIBRARY, it is not linked with the model: guest LIBRARY COMMANDS REPLIES.
 
    It does as the host says. While the model runs, a call of zDNN goes to the host, which may read and write memory
    before it answers. All numbers are 64 bits wide and in this machine's byte order. */
 #define _GNU_SOURCE
+#include "guards.c"
+
+#include <dlfcn.h>
 #include <errno.h>
 #include <signal.h>
 #include <stdint.h>
@@ -14,18 +18,28 @@
 #include <unistd.h>
 
 typedef uint64_t Word;
-enum { READ, WRITE, CALL, RESUME };
+enum { READ, WRITE, CALL, RESUME, FIND };
 enum { RETURNED, ASKS, ILLEGAL };
-enum { POISON = 0x7F }; /* as a float of any width it is huge or NaN, and as an index it is out of range */
 static const Word MARK = 0x636865636B6D646C;
 static int commands, replies;
 
+/* A system call does not fault, so this does in its place. It survives only if a guard page takes the blame. */
+static void touch(volatile char *data, Word size, int is_write) {
+    for (Word at = 0; at < size; at += 4096 - (Word)(data + at) % 4096) {
+        char byte = data[at];
+        if (is_write) data[at] = byte;
+    }
+}
+
 static void move(int descriptor, void *data, Word size) {
+    int has_touched = 0;
     for (char *at = data; size;) {
         ssize_t moved = descriptor == commands ? read(commands, at, size) : write(replies, at, size);
         if (moved < 0 && errno == EFAULT) {
             fprintf(stderr, "%llu bytes at %p are not memory that can be used\n", (unsigned long long)size, at);
-            raise(SIGSEGV);
+            if (has_touched++) raise(SIGSEGV);
+            touch(at, size, descriptor == commands);
+            continue;
         }
         if (moved <= 0) _exit(1);
         at += moved, size -= moved;
@@ -49,6 +63,12 @@ static Word serve(void) {
             Word error = errno;
             fflush(NULL);
             send(RETURNED, (Word[]){result, error}, 2);
+#ifdef WITH_LIBRARY
+        } else if (command[0] == FIND) {
+            char name[command[1]];
+            move(commands, name, sizeof name);
+            send(RETURNED, (Word[]){(Word)dlsym(RTLD_DEFAULT, name)}, 1);
+#endif
         } else {
             move(command[0] == READ ? replies : commands, (void *)command[1], command[2]);
         }
@@ -63,7 +83,9 @@ static Word serve(void) {
         send(ASKS, (Word[]){(Word)name, bits, a, b, c, d, e, f, g, h, i, j, k}, 13);                                   \
         return serve();                                                                                                \
     }
+#ifdef WITH_NNPA
 #include "calls.h"
+#endif
 
 static void on_illegal_instruction(int number, siginfo_t *info, void *context) {
 #ifdef WITH_NNPA
@@ -77,22 +99,23 @@ static void on_illegal_instruction(int number, siginfo_t *info, void *context) {
     _exit(1);
 }
 
-/* The linker sends every malloc here. Fresh memory is seldom zero on a busy machine, so code must not count on it. */
-void *__real_malloc(size_t size);
-void *__wrap_malloc(size_t size) {
-    void *memory = __real_malloc(size);
-    return memory ? memset(memory, POISON, size) : memory;
-}
-
 /* For the host, which calls functions by address. */
-void *guest_allocate(size_t size) { return aligned_alloc(64, size - size % 64 + 512); } /* vector code reads on */
+void *guest_allocate(size_t size) { return malloc(size); }
 void guest_free(void *memory) { free(memory); }
 size_t guest_length(const char *text) { return strlen(text); }
 
 int main(int argc, char **argv) {
-    if (argc != 3) return 2;
-    commands = atoi(argv[1]), replies = atoi(argv[2]);
+    if (argc < 3) return 2;
+    commands = atoi(argv[argc - 2]), replies = atoi(argv[argc - 1]);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}); /* qemu would leave a core file in the user's folder */
+#ifdef WITH_LIBRARY
+    if (!dlopen(argv[1], RTLD_NOW | RTLD_GLOBAL)) {
+        fprintf(stderr, "cannot load the compiled library: %s\n", dlerror());
+        return 1;
+    }
+#else
     sigaction(SIGILL, &(struct sigaction){.sa_sigaction = on_illegal_instruction, .sa_flags = SA_SIGINFO}, NULL);
+#endif
+    guard_start();
     serve();
 }

@@ -1,4 +1,4 @@
-"""A guest that runs under qemu-user, as the host sees it. guest.c is the other end."""
+"""A guest, under qemu-user or on this machine, as the host sees it. guest.c is the other end."""
 
 from __future__ import annotations
 
@@ -13,13 +13,14 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
+from checkmodel.backends import guards
 from checkmodel.nnpa.emulation import zdnn
 from checkmodel.nnpa.emulation.ztensor import Machine
 from checkmodel.system.host import describe_exit
 from checkmodel.tensors.dtypes import Array
 from checkmodel.values.errors import StageFailure
 
-_READ, _WRITE, _CALL, _RESUME = range(4)
+_READ, _WRITE, _CALL, _RESUME, _FIND = range(5)
 _RETURNED, _ASKS, _ILLEGAL = range(3)
 _MARK = 0x636865636B6D646C
 _COMMAND_WORDS, _MESSAGE_WORDS = 6, 16
@@ -32,9 +33,9 @@ class Image(NamedTuple):
 
     command: list[str]
     byte_order: Literal["<", ">"]
-    functions: dict[str, int]  # their addresses
-    nnpa_level: int
-    disassembler: str
+    functions: dict[str, int] | None = None  # their addresses, unless it loads a library and has to be asked
+    nnpa_level: int = 0
+    disassembler: str = ""
 
 
 def _stop(process: subprocess.Popen[bytes], *pipes: FileIO) -> None:
@@ -47,29 +48,40 @@ def _stop(process: subprocess.Popen[bytes], *pipes: FileIO) -> None:
 class Guest:
     """A `Code` for the ABI, and a `Memory` for zDNN. It stays in its worker's process group, so a deadline ends it."""
 
-    def __init__(self, image: Image) -> None:
+    borrows_copies = True
+
+    def __init__(self, image: Image, watch: guards.Watch | None = None) -> None:
         self._image, self._program = image, Path(image.command[-1])
-        self._calls = {image.functions[name]: name for name in zdnn.SYMBOLS if name in image.functions}
+        self._functions = dict(image.functions or {})
+        self._calls = {self._functions[name]: name for name in zdnn.SYMBOLS if name in self._functions}
         self._lent: list[int] = []
         self._serving = ""
         self.errno, self.has_used_nnpa = 0, False
         (its_commands, commands), (replies, its_replies) = os.pipe(), os.pipe()
         self._commands, self._replies = FileIO(commands, "w"), FileIO(replies)
+        variables, descriptors = guards.surroundings(watch)
         with FileIO(its_commands), FileIO(its_replies, "w"):
             self._process = subprocess.Popen(
                 [*image.command, str(its_commands), str(its_replies)],
-                pass_fds=(its_commands, its_replies),
-                env={**os.environ, "OM_CONSTANT_PATH": str(self._program.parent)},
+                pass_fds=(its_commands, its_replies, *descriptors),
+                env={**variables, "OM_CONSTANT_PATH": str(self._program.parent)},
             )
         self.stop = weakref.finalize(self, _stop, self._process, self._commands, self._replies)
 
     def has(self, function: str) -> bool:
-        return function in self._image.functions
+        if self._image.functions is None and function not in self._functions:
+            self._command(_FIND, len(name := function.encode() + b"\0"))
+            self._send(name)
+            self._functions[function] = self._await_result()
+        return bool(self._functions.get(function))
 
     def call(self, function: str, *arguments: int) -> int:
         if not self.has(function):
             raise StageFailure(f"the compiled object has no function {function}")
-        self._command(_CALL, self._image.functions[function], *arguments)
+        self._command(_CALL, self._functions[function], *arguments)
+        return self._await_result()
+
+    def _await_result(self) -> int:
         while True:
             mark, kind, *words = self._unpack(self._receive(8 * _MESSAGE_WORDS))
             if (mark, kind) == (_MARK, _RETURNED):
@@ -92,13 +104,17 @@ class Guest:
         self._command(_WRITE, address, len(data))
         self._send(data)
 
-    def lend(self, array: Array) -> int:
-        self._lent.append(self.call("guest_allocate", array.nbytes))
+    def lend(self, array: Array, port: int | None = None) -> int:
+        if port is None:
+            self._lent.append(self.call("guest_allocate", array.nbytes))
+        else:
+            self._lent.append(self.call("guard_port", array.nbytes, array.itemsize, port, True))
         ordered = np.ascontiguousarray(array, array.dtype.newbyteorder(self._image.byte_order))
         self.write(self._lent[-1], ordered.reshape(-1).view(np.uint8).data)
         return self._lent[-1]
 
     def take_back(self) -> None:
+        self.call("guard_check")
         while self._lent:
             self.call("guest_free", self._lent.pop())
 

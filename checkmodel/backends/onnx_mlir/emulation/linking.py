@@ -6,17 +6,18 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from checkmodel.backends import cross
+from checkmodel.backends import cross, guards
 from checkmodel.backends.api import Job
 from checkmodel.nnpa.emulation import zdnn
 from checkmodel.values.errors import StageFailure
 from checkmodel.values.text import listing
 
+GUEST_SOURCE = Path(__file__).with_name("guest.c")
 _C_FLAGS = ("-O2", "-c")
-_OWN_FILES = ("guest.c", "runtime.c", "halves.c")
+_OWN_FILES = (GUEST_SOURCE.name, "runtime.c", "halves.c")
 _REPLACED = ("OMTensor.c", "OMTensorList.c", "OMExternalConstant.c")  # by runtime.c
 _MISSING = re.compile(r"undefined reference to [`']([^']+)'")
-_FUNCTION = re.compile(r"^([0-9a-f]+) [TW] ((?:om|run_|guest_|zdnn)\S*)$", re.MULTILINE)
+_FUNCTION = re.compile(r"^([0-9a-f]+) [TW] ((?:om|run_|guest_|guard_|zdnn)\S*)$", re.MULTILINE)
 
 
 def _runtime_files(source_tree: Path | None) -> list[Path]:
@@ -50,7 +51,7 @@ class Linker:
 
     def _link(self, parts: list[str], target: Path) -> list[str]:
         """Returns the symbols that nothing defines."""
-        command = [self._cc, "-static", "-Wl,--wrap=malloc", *parts, "-lm", "-o", str(target)]
+        command = [self._cc, "-static", guards.LINK_FLAG, *parts, "-lm", "-o", str(target)]
         try:
             self._job.run(["env", "LC_ALL=C", *command], Path(self._cc).name)
         except StageFailure as failure:
@@ -73,8 +74,10 @@ class Linker:
         return target
 
     def _compile_own(self, folder: Path) -> None:
-        (folder / "calls.h").write_text("".join(f"ASK({name})\n" for name in zdnn.SYMBOLS if self._with_nnpa))
-        flags = [f"-I{folder}", "-DWITH_NNPA"] if self._with_nnpa else [f"-I{folder}"]
+        flags = [f"-I{guards.SOURCE.parent}"]
+        if self._with_nnpa:
+            (folder / "calls.h").write_text("".join(f"ASK({name})\n" for name in zdnn.SYMBOLS))
+            flags += [f"-I{folder}", "-DWITH_NNPA"]
         for name in _OWN_FILES:
             self._compile(Path(__file__).with_name(name), folder, *flags)
         if self._with_nnpa:

@@ -5,36 +5,58 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from checkmodel.backends.guards import GuardedRuns, Touch, Watch
 from checkmodel.backends.onnx_mlir.abi import Library
 from checkmodel.backends.onnx_mlir.emulation.guest import Guest, Image
 from checkmodel.backends.program import Loaded
 from checkmodel.tensors.tensor import Tensor, Values
 
 
+class _Model:
+    def __init__(self, options: dict[str, Any], on_nnpa: Callable[[], None], watch: Watch | None = None) -> None:
+        self._image, self._outputs = Image(**options["image"]), options["outputs"]
+        self._on_nnpa, self._watch = on_nnpa, watch
+        self._inputs: list[str] = []
+        self._start()
+
+    def _start(self) -> None:
+        self._guest = Guest(self._image, self._watch)
+        self._library = Library(self._guest)
+
+    def run(self, inputs: Values) -> dict[str, Tensor]:
+        if not self._guest.stop.alive:  # the last input set failed
+            self._start()
+        self._inputs = list(inputs)
+        try:
+            return self._library.run(inputs, self._outputs)
+        except BaseException:
+            self._guest.stop()
+            raise
+        finally:
+            if self._guest.has_used_nnpa:
+                self._on_nnpa()
+
+    def name_of(self, touch: Touch) -> str | None:
+        if touch.is_input:
+            return self._inputs[touch.port]
+        addresses = self._library.output_addresses.items()
+        return next((name for name, address in addresses if 0 <= address - touch.address <= touch.size), None)
+
+
 def describe(options: dict[str, Any]) -> dict[str, Any]:
     return Library(Guest(Image(**options["image"]))).signature
 
 
-def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Tensor]] | Loaded:
-    image = Image(**options["image"])
-    guest = Guest(image)
-    library = Library(guest)
+def load(options: dict[str, Any]) -> Loaded:
     # What the compiler placed counts only once NNPA has had a call: it may all be in a branch that is not taken.
-    device, placed, others = options["placement"] or ("", [], [])
+    device, placed, others = options.get("placement") or ("", [], [])
     nodes_on: list[str] = []
     nodes_off = [*placed, *others]
 
-    def run(inputs: Values) -> dict[str, Tensor]:
-        nonlocal guest, library
-        if not guest.stop.alive:  # the last input set failed
-            library = Library(guest := Guest(image))
-        try:
-            return library.run(inputs, options["outputs"])
-        except BaseException:
-            guest.stop()
-            raise
-        finally:
-            if guest.has_used_nnpa:
-                nodes_on[:], nodes_off[:] = placed, others
+    def on_nnpa() -> None:
+        nodes_on[:], nodes_off[:] = placed, others
 
-    return Loaded(run, device, nodes_on, nodes_off) if device else run
+    if "guards" not in options:
+        return Loaded(_Model(options, on_nnpa).run, device, nodes_on, nodes_off)
+    runs = GuardedRuns(options["guards"], lambda watch: _Model(options, on_nnpa, watch))
+    return Loaded(runs.run, device, nodes_on, nodes_off, runs.unguarded)

@@ -46,6 +46,8 @@ class Device:
     """
 
     needs_work = True  # False for a format that the backend chose unasked, which a model may never meet
+    # Its documented limits. checkmodel draws no input set that goes beyond them.
+    takes_empty, largest_size = True, sys.maxsize
 
     def __init__(self, name: str, number_format: NumberFormat | None = None) -> None:
         self.name, self.number_format = name, number_format

@@ -9,7 +9,7 @@ from checkmodel.backends.device import Device, NumberFormat, SaveFile
 from checkmodel.backends.dialect import ParsedFlags
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
-from checkmodel.nnpa import config, dlfloat16
+from checkmodel.nnpa import config, dlfloat16, limits
 from checkmodel.system import host
 from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Flags
@@ -23,6 +23,7 @@ class Nnpa(Device):
         """`settings` is the side's own config file."""
         super().__init__("NNPA", _FORMAT._replace(saturates=saturates(flags), rounds_once=rounds_once))
         self._settings = settings
+        self.takes_empty, self.largest_size = False, min(limits.dimensions(level_of(flags)))
 
     def config_flag(self) -> str:
         return config.FLAG

@@ -22,6 +22,7 @@ class Trial:
     stored: Mapping[Role, Values] = field(default_factory=dict)  # the outputs of a side that does not run
     is_drawn: bool = False  # checkmodel generated its inputs
     is_added: bool = False  # it is neither the user's nor the first drawn one, so a given tolerance may give way
+    is_borderline: bool = False  # it is there for a trait such as a wholly masked row, of which NaN may well come
     runs: int = 1  # the least number of times that the test side runs it, since a race shows only now and then
 
 

@@ -9,8 +9,9 @@ from checkmodel.graph import walk
 from checkmodel.graph.read.value_types import Types
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
+from checkmodel.values.ports import static_sizes
 
-_UNKNOWN_TERMS = 256
+UNKNOWN_TERMS = 256
 
 
 class Terms(NamedTuple):
@@ -19,6 +20,7 @@ class Terms(NamedTuple):
     slot: int = 0  # of the operand whose elements are counted
     axes: tuple[int, ...] | None = None  # along these, or else all of them
     per_result: bool = False
+    power: int = 0  # unless it is 0, the operand's longest axis counts instead, to this power
 
 
 def keeps_float_type(node: pb.NodeProto) -> bool:
@@ -77,8 +79,25 @@ def settings_of(node: pb.NodeProto) -> list[str]:
 
 
 def variance_axes(node: pb.NodeProto, types: Types) -> list[int]:
-    """The axes over which the node takes a variance, which ONNX's own formula does as E[x * x] - E[x] * E[x]."""
-    return [] if walk.operator(node) == "RMSNormalization" else normalised_axes(node, types)
+    """The axes over which the node takes a variance, which it may do as E[x * x] - E[x] * E[x]."""
+    return normalised_axes(node, types) if walk.facts(node).variance else []
+
+
+def combined_operand(node: pb.NodeProto) -> str:
+    """The operand of which many elements go into one result, so that threads which share it may race."""
+    span = walk.facts(node).span
+    if span == "scattered":
+        return node.input[2] if walk.attribute(node, "reduction", "none") != "none" else ""
+    return node.input[0] if span == "reduction" else ""
+
+
+def axes_that_need_elements(node: pb.NodeProto) -> slice | None:
+    """Those of the first operand on which a size of 0 is not valid, or is not known to be."""
+    facts = walk.facts(node)
+    if facts.span in ("recurrence", "unknown") and node.input:
+        return slice(None)
+    is_spatial = facts.span in ("window", "interpolation") or "Conv" in node.op_type or "Pool" in node.op_type
+    return slice(1, None) if is_spatial else None
 
 
 def normalised_axes(node: pb.NodeProto, types: Types) -> list[int]:
@@ -90,6 +109,12 @@ def normalised_axes(node: pb.NodeProto, types: Types) -> list[int]:
     return list(range(2, rank)) if op in ("InstanceNormalization", "GroupNormalization") else []
 
 
+def softmax_axes(node: pb.NodeProto, types: Types) -> list[int]:
+    """Before opset 13, it takes all axes from its own on together."""
+    axis, rank = walk.softmax_axis(node, types.opset), len(types.dims(walk.operand(node, 0)) or ())
+    return list(range(axis % rank, rank)) if rank and types.opset < 13 else [axis]
+
+
 def terms_of(node: pb.NodeProto, types: Types) -> int | Terms:
     """The length of the longest sum behind one result."""
     op, span, first = walk.operator(node), walk.facts(node).span, types.dims(walk.operand(node, 0))
@@ -97,7 +122,7 @@ def terms_of(node: pb.NodeProto, types: Types) -> int | Terms:
 
     def along(*axes: int) -> int | Terms:
         if not first or not axes or not all(-len(first) <= axis < len(first) for axis in axes):
-            return _UNKNOWN_TERMS
+            return UNKNOWN_TERMS
         known = [size for axis in axes if isinstance(size := first[axis], int)]
         return math.prod(known) if len(known) == len(axes) else Terms(axes=tuple(axis % len(first) for axis in axes))
 
@@ -118,11 +143,14 @@ def terms_of(node: pb.NodeProto, types: Types) -> int | Terms:
     if span == "scattered":  # all updates may go to one place
         return Terms(slot=1)
     if span == "axis":
-        return along(walk.attribute(node, "axis", -1))
+        is_softmax = walk.facts(node).follows_largest
+        return along(*softmax_axes(node, types) if is_softmax else [walk.attribute(node, "axis", -1)])
     if span == "interpolation":  # the error of a coordinate grows with its size, as that of a sum does with the root
-        return 4 * max((size if isinstance(size, int) else 256 for size in (first or [None] * 3)[2:]), default=16) ** 2
+        sizes = static_sizes(first and first[2:])
+        return Terms(power=2) if sizes is None else 4 * max(sizes, default=16) ** 2
     if span == "steps":  # the step may be added again and again, which is off the same way each time
-        return _UNKNOWN_TERMS**2
+        return UNKNOWN_TERMS**2
     if span == "long":
-        return max([_UNKNOWN_TERMS, *(size for size in first or () if isinstance(size, int))])
-    return _UNKNOWN_TERMS if span == "unknown" else 0
+        sizes = static_sizes(first)
+        return Terms(power=1) if sizes is None else max([UNKNOWN_TERMS, *sizes])
+    return UNKNOWN_TERMS if span == "unknown" else 0

@@ -85,6 +85,9 @@ class Index(Links[int]):
                 found[info.name].append(at)
         return found
 
+    def leaves_a_body(self, name: str) -> bool:
+        return name in self._handed_out
+
     def maker(self, name: str) -> pb.NodeProto | None:
         return self.nodes[self.producer[name]] if name in self.producer else None
 

@@ -15,7 +15,8 @@ Role = Literal[
     "index", "coordinates", "row", "embedding", "label", "class", "sequence length", "k", "count", "axes",
     "shape", "broadcast shape", "new shape", "sizes", "scales", "pads", "repeats", "split", "depth", "window length",
     "first", "limit", "start", "end", "step", "condition", "training mode", "ratio", "threshold", "shift",
-    "scale", "variance", "divisor", "exponent", "subtrahend",
+    "scale", "variance", "divisor", "exponent", "subtrahend", "position", "lower bound", "upper bound", "mask",
+    "boxes", "scores", "least score", "frame step", "rotation", "last position", "total length",
 ]  # fmt: skip
 Action = Literal[
     "computes",  # two right implementations may round differently
@@ -53,7 +54,7 @@ class Operand(NamedTuple):
     @property
     def steers(self) -> bool:
         """It gives sizes, axes or places, so training has not set it, and drawn values would not do."""
-        return self.is_short or self.role in ("index", "coordinates", "sequence length")
+        return self.is_short or self.role in ("index", "coordinates", "sequence length", "position")
 
 
 class Operator(NamedTuple):
@@ -72,7 +73,16 @@ class Operator(NamedTuple):
     edges: tuple[float, ...] = ()  # operands at which its behaviour changes
     gives_wholes: bool = False
     takes_any_integer: bool = False  # none is so large that it overflows
-    needs_elements: bool = False  # its result for an empty operand is not settled
+    # How integers grow in it. Over a `span`, they also add up.
+    growth: Literal["none", "sum", "product", "quotient", "remainder"] | None = None
+    needs_elements: bool = False  # implementations disagree on its result for an empty operand
+    has_neutral_result: bool = False  # ONNX says all the same what that is
+    may_find_nothing: bool = False  # the values of its operands decide how many results there are
+    orders_ties: bool = False  # ONNX says which of equal elements it takes first
+    follows_largest: bool = False  # along its axes, only the elements near the largest count, so a mask can hide others
+    has_own_masking: bool = False  # ONNX does not say which masks it takes
+    variance: Literal["centred", "in one pass"] | None = None  # how ONNX's own formula takes one
+    is_mean: bool = False  # or a sum, which may be divided next
 
     # Its rounding.
     is_basic: bool = False  # one of the four operations, which broadcast and are correctly rounded
@@ -112,6 +122,7 @@ LENGTHS = Operand("sequence length")
 AXES = Operand("axes", "list")
 SCALE = Operand("scale")  # of a quantised value. Its zero point is the next operand
 DIVISOR = Operand("divisor")
+POSITION = Operand("position")  # in a sequence
 
 SIZE = Operand(sets_size=True)
 SIZES = Operand(form="list", sets_size=True)
@@ -130,9 +141,11 @@ _conversion = functools.partial(Operator, is_unary=True, is_conversion=True)
 _casts = functools.partial(_conversion, action="casts", keeps="order", is_exact_on_wholes=True, erring_operands=0)
 _basic = functools.partial(Operator, is_basic=True, erring_operands=0)
 _function = functools.partial(Operator, is_unary=True)
-_reduction = functools.partial(Operator, operands=(DATA, AXES), span="reduction", needs_elements=True)
+_reduction = functools.partial(
+    Operator, operands=(DATA, AXES), span="reduction", needs_elements=True, has_neutral_result=True
+)
 _global_pool = functools.partial(Operator, span="reduction", needs_elements=True)
-_norm = functools.partial(Operator, span="normalised", hides="squares")
+_norm = functools.partial(Operator, span="normalised", hides="squares", variance="in one pass")
 _quantiser = functools.partial(Operator, is_quantised=True, jumps=True, takes_any_integer=True)
 _integer_kernel = functools.partial(_quantiser, gives_integers=True, erring_operands=EVERY)
 _HALVES = (-2.5, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.5)
@@ -160,21 +173,28 @@ ROWS: dict[str, Operator] = {
     "Trilu": _moves(operands=(PASSED, SCALAR)),
     "ReverseSequence": _moves(operands=(PASSED, LENGTHS)),
     "MaxUnpool": _moves(operands=(PASSED, DATA, SIZES)),
-    "SequenceInsert": _moves(operands=(PASSED, PASSED)),
-    "SequenceAt SequenceErase SplitToSequence ConcatFromSequence Optional OptionalGetElement": _moves(),
+    "SequenceInsert": _moves(operands=(PASSED, PASSED, POSITION)),
+    "SequenceAt SequenceErase": _moves(operands=(PASSED, POSITION)),
+    "SplitToSequence ConcatFromSequence Optional OptionalGetElement": _moves(),
     "ai.onnx.ml.ArrayFeatureExtractor ai.onnx.ml.ZipMap": _moves(),
     # Picking.
     "Where": _picks(operands=(DATA, PASSED, PASSED)),
     "Min Max": _picks(is_variadic=True),
     "Abs": _picks(is_unary=True),
-    "Neg": _picks(operands=(), is_unary=True),
+    "Neg": _picks(operands=(), is_unary=True, growth="none"),
     "Relu": _picks(is_unary=True, is_clamp=True),
-    "Clip": _picks(operands=(PASSED, SETTING, SETTING), is_unary=True, is_clamp=True),
+    "Clip": _picks(
+        operands=(PASSED, _meaning("lower bound", SETTING), _meaning("upper bound", SETTING)),
+        is_unary=True,
+        is_clamp=True,
+    ),
     "Dropout": _picks(operands=(PASSED, _meaning("ratio", SETTING), _meaning("training mode", SETTING))),
-    "ReduceMin ReduceMax": _reduction(operands=(PASSED, AXES), action="picks"),
+    "ReduceMin": _reduction(operands=(PASSED, AXES), action="picks"),
+    "ReduceMax": _reduction(operands=(PASSED, AXES), action="picks", follows_largest=True),
     "MaxPool": _picks(span="window"),
     "GlobalMaxPool": _picks(span="reduction", needs_elements=True),
-    "Compress StringNormalizer ai.onnx.ml.Imputer": _picks(),
+    "Compress": _picks(may_find_nothing=True),
+    "StringNormalizer ai.onnx.ml.Imputer": _picks(),
     # Other operators that round nothing.
     "Constant": Operator(action="fills"),
     "ConstantOfShape": Operator((_meaning("new shape", SIZES),), action="fills"),
@@ -191,26 +211,32 @@ ROWS: dict[str, Operator] = {
     "CastLike": _casts(operands=(PASSED, OUTLINE)),
     # Deciding.
     "Equal Greater GreaterOrEqual Less LessOrEqual": Operator(action="compares", takes_any_integer=True),
-    "ArgMax ArgMin": _chooses(takes_any_integer=True, needs_elements=True),
-    "TopK": _chooses(operands=(DATA, _meaning("k", LIST)), takes_any_integer=True),
-    "NonZero Unique": _chooses(takes_any_integer=True),
+    "ArgMax ArgMin": _chooses(takes_any_integer=True, needs_elements=True, orders_ties=True),
+    "TopK": _chooses(operands=(DATA, _meaning("k", LIST)), takes_any_integer=True, growth="none", orders_ties=True),
+    "NonZero": _chooses(takes_any_integer=True, may_find_nothing=True),
+    "Unique": _chooses(takes_any_integer=True, growth="none"),
     "Floor Ceil Round": _chooses(is_unary=True, gives_wholes=True, edges=_HALVES),
     "Sign": _chooses(is_unary=True, gives_wholes=True, takes_any_integer=True),
     "ThresholdedRelu ai.onnx.ml.Binarizer ai.onnx.ml.LabelEncoder": _chooses(is_unary=True),
-    "Hardmax ai.onnx.ml.OneHotEncoder": _chooses(),
+    "Hardmax": _chooses(orders_ties=True),
+    "ai.onnx.ml.OneHotEncoder": _chooses(),
     "ai.onnx.ml.TreeEnsemble ai.onnx.ml.TreeEnsembleRegressor ai.onnx.ml.TreeEnsembleClassifier": _chooses(
         is_tree=True, takes_any_integer=True, span="unknown", erring_operands=0
     ),
-    "Mod": Operator((DATA, DIVISOR), jumps=True, erring_operands=EVERY),
+    "Mod": Operator((DATA, DIVISOR), jumps=True, erring_operands=EVERY, growth="remainder"),
     "Shrink": _function(jumps=True),
-    "NonMaxSuppression": Operator((DATA, DATA, Operand("count"), Operand("threshold")), jumps=True),
+    "NonMaxSuppression": Operator(
+        (Operand("boxes"), Operand("scores"), Operand("count"), Operand("threshold"), Operand("least score")),
+        jumps=True,
+        may_find_nothing=True,
+    ),
     "ai.onnx.ml.LinearClassifier ai.onnx.ml.SVMClassifier": Operator(jumps=True, span="unknown"),
     # Element by element.
     # A compiler may scale the operands of an addition in place of its result, and they may cancel.
-    "Add": _basic(is_exact_on_wholes=True, erring_operands=2),
-    "Sub": _basic(operands=(DATA, Operand("subtrahend")), is_exact_on_wholes=True, erring_operands=2),
-    "Mul": _basic(is_exact_on_wholes=True),
-    "Div": _basic(operands=(DATA, DIVISOR)),
+    "Add": _basic(is_exact_on_wholes=True, erring_operands=2, growth="sum"),
+    "Sub": _basic(operands=(DATA, Operand("subtrahend")), is_exact_on_wholes=True, erring_operands=2, growth="sum"),
+    "Mul": _basic(is_exact_on_wholes=True, growth="product"),
+    "Div": _basic(operands=(DATA, DIVISOR), growth="quotient"),
     "Sum": Operator(is_exact_on_wholes=True, erring_operands=EVERY, takes_several_calls=True),
     "Mean": Operator(hides="sum", erring_operands=EVERY, takes_several_calls=True),
     "Pow": Operator((DATA, Operand("exponent", is_setting=True)), takes_several_calls=True),
@@ -223,12 +249,12 @@ ROWS: dict[str, Operator] = {
     "HardSwish": _function(edges=(-3.0, 3.0)),
     "LeakyRelu": _function(takes_several_calls=True),
     "Reciprocal": _function(operands=(DIVISOR,), takes_several_calls=True),
-    "Not BitwiseNot": _function(takes_any_integer=True),
-    "BitwiseAnd BitwiseOr BitwiseXor": Operator(takes_any_integer=True),
+    "Not BitwiseNot": _function(takes_any_integer=True, growth="none"),
+    "BitwiseAnd BitwiseOr BitwiseXor": Operator(takes_any_integer=True, growth="sum"),
     "BitShift": Operator((DATA, Operand("shift"))),
     "ai.onnx.ml.Scaler": Operator(is_exact_on_wholes=True),
     # Summing.
-    "MatMul": Operator(span="products"),
+    "MatMul": Operator(span="products", growth="product"),
     "Gemm": Operator((DATA, DATA, BROADCAST), span="products"),
     "Conv ConvTranspose": Operator((DATA, DATA, PER_CHANNEL), span="products"),
     "RNN GRU LSTM": Operator(
@@ -240,30 +266,36 @@ ROWS: dict[str, Operator] = {
     ),
     "AveragePool": Operator(span="window", hides="sum"),
     "LpPool": Operator(span="window", hides="squares"),
-    "GlobalAveragePool": _global_pool(hides="sum"),
+    "GlobalAveragePool": _global_pool(hides="sum", is_mean=True),
     "GlobalLpPool": _global_pool(hides="squares"),
-    "ReduceSum": _reduction(is_exact_on_wholes=True),
-    "ReduceMean ReduceLogSum": _reduction(hides="sum"),
+    "ReduceSum": _reduction(is_exact_on_wholes=True, growth="none", is_mean=True),
+    "ReduceMean": _reduction(hides="sum", is_mean=True, has_neutral_result=False),
+    "ReduceLogSum": _reduction(hides="sum"),
     "ReduceL2": _reduction(hides="squares"),
-    "ReduceL1 ReduceProd ReduceSumSquare": _reduction(),
-    "ReduceLogSumExp": _reduction(has_absolute_error=True),
-    "CumSum": Operator((DATA, _meaning("axes", SCALAR)), span="long", is_exact_on_wholes=True),
-    "Softmax": Operator(span="axis", is_exponential=True),
-    "LogSoftmax": Operator(span="axis", has_absolute_error=True),
+    "ReduceL1": _reduction(growth="none"),
+    "ReduceProd ReduceSumSquare": _reduction(),
+    "ReduceLogSumExp": _reduction(has_absolute_error=True, follows_largest=True),
+    "CumSum": Operator((DATA, _meaning("axes", SCALAR)), span="long", is_exact_on_wholes=True, growth="none"),
+    "Softmax": Operator(span="axis", is_exponential=True, follows_largest=True),
+    "LogSoftmax": Operator(span="axis", has_absolute_error=True, follows_largest=True),
     "Einsum": Operator(span="long", takes_several_calls=True),
-    "Attention Det STFT": Operator(span="long"),
+    "Attention": Operator((DATA, DATA, DATA, Operand("mask")), span="long"),
+    "RotaryEmbedding": Operator((DATA, DATA, DATA, Operand("rotation"))),
+    "Det": Operator(span="long"),
+    "STFT": Operator((DATA, _meaning("frame step", SIZE), DATA, _meaning("window length", SIZE)), span="long"),
     "DFT": Operator((DATA, SIZE), span="long"),
     "NegativeLogLikelihoodLoss": Operator((DATA, Operand("label")), span="long"),
     "SoftmaxCrossEntropyLoss": Operator((DATA, Operand("label")), span="long", has_absolute_error=True),
-    "ScatterElements": Operator((DATA, INDEX), span="scattered", erring_operands=3),
-    "ScatterND": Operator((DATA, COORDINATES), span="scattered", erring_operands=3),
+    "ScatterElements": Operator((DATA, INDEX), span="scattered", erring_operands=3, growth="none"),
+    "ScatterND": Operator((DATA, COORDINATES), span="scattered", erring_operands=3, growth="none"),
     "Col2Im": Operator((DATA, SIZES, LIST)),
     # Normalising. Folded into weights, BatchNormalization is off alike at every pixel, which no mean evens out.
     "BatchNormalization": Operator((DATA, *[PER_CHANNEL] * 3, _meaning("variance", PER_CHANNEL)), erring_operands=4),
     "LayerNormalization": _norm(operands=(DATA, BROADCAST, BROADCAST), needs_elements=True),
-    "InstanceNormalization": _norm(operands=(DATA, *[PER_CHANNEL] * 2), needs_elements=True),
+    "InstanceNormalization": _norm(operands=(DATA, *[PER_CHANNEL] * 2), needs_elements=True, variance="centred"),
     "LpNormalization": Operator(span="axis", hides="squares"),
-    "RMSNormalization GroupNormalization MeanVarianceNormalization": _norm(),
+    "RMSNormalization": _norm(variance=None),
+    "GroupNormalization MeanVarianceNormalization": _norm(),
     "LRN": Operator(hides="squares"),
     # Interpolating.
     # Resize has its scales second in opset 10, and third from then on.
@@ -295,9 +327,14 @@ ROWS: dict[str, Operator] = {
     "QLinearMatMul": _integer_kernel(operands=_SCALED),
     "QLinearConv": _integer_kernel(operands=(*_SCALED, PER_CHANNEL)),
     "MatMulInteger ConvInteger": Operator(is_quantised=True, takes_any_integer=True),
-    "com.microsoft.QAttention": _quantiser(span="unknown", erring_operands=EVERY),
+    "com.microsoft.QAttention": _quantiser(span="unknown", erring_operands=EVERY, has_own_masking=True),
     "com.microsoft.GatherBlockQuantized": _quantiser(operands=(DATA, ROW), span="unknown"),
-    "com.microsoft.EmbedLayerNormalization": Operator((EMBEDDING, EMBEDDING, *[DATA] * 6, EMBEDDING), span="unknown"),
+    "com.microsoft.EmbedLayerNormalization": Operator(
+        (EMBEDDING, EMBEDDING, *[DATA] * 6, EMBEDDING), span="unknown", has_own_masking=True
+    ),
+    "com.microsoft.GroupQueryAttention": Operator(
+        (*[DATA] * 5, Operand("last position"), Operand("total length")), span="unknown", has_own_masking=True
+    ),
 }
 TABLE = {name: row for names, row in ROWS.items() for name in names.split()}
 
@@ -306,6 +343,7 @@ _BY_NAME = {
     "^(QLinear|QGemm)": _integer_kernel(),
     "Quantize": _quantiser(),
     "Dequantize|Integer|MatMulNBits": Operator(is_quantised=True),
+    "Attention": Operator(has_own_masking=True),
 }
 
 

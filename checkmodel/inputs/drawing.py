@@ -34,4 +34,5 @@ def draw(recipe: Recipe, seed: int, style: Style = PLAIN, stream: int = 0) -> Dr
         for port in changed
         if styler.shapes_values_of(port)
     }
-    return Drawn(values, origins | styled, bool(styled))
+    settings = {name: f"all {value:g}" for name, value in style.settings if name in styler.with_trait}
+    return Drawn(values, origins | styled | settings, bool(styled))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,16 +15,34 @@ from checkmodel.tensors import dtypes
 _USUAL_SIZES = (32, 64, 8, 4, 3, 2, 128, 224, 256, 1024)
 _OTHER_RANKS = (1, 3, 4, 2, 5, 0)
 _INTEGER_RANGES = ((1, 3), (0, 1), (1, 1), (0, 0))
-_MOST_NUMBERS, _MOST_GUESSES, _MOST_ELEMENTS = 12, 600, 2**24
+_ENDING_FLOATS = ((1.5, 3.0), (-0.9, -0.2), (0.2, 0.9), (-3.0, -1.5))
+_ENDING_INTEGERS = ((2, 9), (-9, -2), (1, 1), (-1, -1))
+_MOST_NUMBERS, _MOST_GUESSES, _MOST_ENDINGS, _MOST_ELEMENTS = 12, 600, 16, 2**24
 
 
 class Guess(NamedTuple):
     sizing: Sizing
     integers: tuple[int, int] | None = None  # the range for integers about which the graph says nothing
+    ranges: Mapping[str, tuple[float, float]] = {}  # for the inputs that decide when a loop ends
 
     def __str__(self) -> str:
         integers = "integers in [{}, {}]".format(*self.integers) if self.integers else ""
-        return ", ".join(filter(None, [str(self.sizing), integers])) or "scalars"
+        ranges = (f"{name} in [{low:g}, {high:g}]" for name, (low, high) in self.ranges.items())
+        return ", ".join(filter(None, [str(self.sizing), integers, *ranges])) or "scalars"
+
+
+def ending_guesses(first: Guess, deciding: Collection[str]) -> Iterator[Guess]:
+    """For a loop that does not end: one range for all that decide it, and then each against the others."""
+    types = {port.name: dtypes.of_code(port.element_type) for port in first.sizing.ports if port.name in deciding}
+    names = [name for name, dtype in types.items() if dtype.kind in ("int", "float")]
+    alike = ([choice] * len(names) for choice in range(len(_ENDING_FLOATS)))
+    mixed = itertools.product(range(len(_ENDING_FLOATS)), repeat=len(names))
+    for choices in itertools.islice(dict.fromkeys(map(tuple, (*alike, *itertools.islice(mixed, 64)))), _MOST_ENDINGS):
+        ranges = {
+            name: (_ENDING_FLOATS if types[name].inexact else _ENDING_INTEGERS)[choice]
+            for name, choice in zip(names, choices, strict=True)
+        }
+        yield first._replace(ranges=ranges)
 
 
 def guesses(first: Sizing, numbers: Sequence[int], unranked: Sequence[str]) -> Iterator[Guess]:

@@ -15,6 +15,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from checkmodel.inputs import patterns
 from checkmodel.inputs.grammar import Fill
 from checkmodel.inputs.recipe import CONTAINER_LENGTH, Recipe, element_type_of, full_bounds
 from checkmodel.tensors import dtypes
@@ -78,6 +79,12 @@ class _Draw:
                 np.resize(np.array(valid.values), math.prod(shape)),
                 f"{valid.role} {list(valid.values)}",
             )
+        elif valid and valid.parts:
+            for at, part in enumerate(valid.parts):
+                numbers[at] = self._within(part, dtype, numbers[at : at + 1], origin)[0][0] if part else numbers[at]
+            origin = ", ".join(part.role if part else "random" for part in valid.parts)
+        elif valid and valid.distinct_along is not None and numbers.size:
+            numbers, origin = patterns.places(valid, shape, self._spare), "indices that differ"
         elif valid:
             numbers, origin = self._within(valid, dtype, numbers, origin)
         self.origins[port.name] = origin

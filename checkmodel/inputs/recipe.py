@@ -16,6 +16,7 @@ from checkmodel.values.ports import Port, Shape, Traits, ValidValues
 from checkmodel.values.text import shape_text
 
 CONTAINER_LENGTH = 3
+_ONLY_USUAL = ("loop setting", "factor of a size", "bound", "boxes", "centred boxes", "scores")  # others are valid too
 _MASK_NAME = re.compile(r"mask(?!ed_?lm)", re.IGNORECASE)
 _LENGTH_NAME = re.compile(r"(^|[^a-z])(seq)?(len|lens|length|lengths)($|[^a-z])", re.IGNORECASE)
 
@@ -53,14 +54,19 @@ class Recipe:
             self.upper.get(type_name) if fill.high is None else fill.high,
         )
 
+    def is_hinted(self, port: Port) -> bool:
+        """Whether the user has said which values it is to have."""
+        valid = self.valid_values.get(port.name)
+        gives_way = valid is None or valid.mask or valid.role in _ONLY_USUAL
+        return port.name in self.fills or (gives_way and self.bounds(port) != (None, None))
+
     def valid(self, port: Port) -> ValidValues | None:
         """What the graph demands, or else what the input's name suggests."""
         valid, dtype = self.valid_values.get(port.name), element_type_of(port)
-        bounds_chosen = self.bounds(port) != (None, None)
-        if port.name in self.fills or dtype.kind == "string" or (bounds_chosen and valid is None):
+        if self.is_hinted(port) or dtype.kind == "string":
             return None
         if valid:
-            return None if bounds_chosen and valid.mask else valid
+            return valid
         if _MASK_NAME.search(port.name):
             return ValidValues("mask", mask=True)
         if _LENGTH_NAME.search(port.name) and dtype.kind == "int" and len(port.dims or ()) <= 1:

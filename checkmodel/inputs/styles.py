@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from checkmodel.inputs import edges
+from checkmodel.inputs import edges, patterns
 from checkmodel.inputs.grammar import Fill
 from checkmodel.inputs.recipe import Recipe, full_bounds, range_of
+from checkmodel.inputs.trait_values import TraitKind, subject_of, trait_values
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array, DType
 from checkmodel.tensors.tensor import Tensor, Value, Values
 from checkmodel.values.ports import Port, Traits, ValidValues
 
-Kind = Literal[
+Kind = TraitKind | Literal[
     "plain", "realistic", "positive", "negative", "ties", "large", "mixed", "zeros", "sunken",
     "thresholds", "level", "missing", "nan", "infinite", "tiny", "special",
 ]  # fmt: skip
@@ -31,6 +32,7 @@ _FLOATS: dict[Kind, Callable[[Random, int], Array]] = {
     "zeros": lambda random, size: np.zeros(size),
     "mixed": lambda random, size: random.standard_normal(size) * 10 ** random.uniform(-4, 1, size),
 }
+_WITH_TIES = ("ties", "zeros", "thresholds")
 _INTEGERS: dict[Kind, tuple[int, int]] = {
     "positive": (0, 10),
     "negative": (-10, -1),
@@ -53,6 +55,13 @@ _TITLES: dict[Kind, str] = {
     "infinite": "with infinities",
     "tiny": "with negative zeros and subnormals",
     "special": "with special values",
+    "padded": "with a mask that is padded on the left and has holes",
+    "hidden": "with a wholly masked row",
+    "wrapped": "with indices from the end",
+    "idle": "with counts of 0",
+    "offset": "far from zero, and hardly varying",
+    "overlaps": "with boxes that overlap by the threshold",
+    "least scores": "with scores at the threshold",
 }
 
 
@@ -60,6 +69,7 @@ class Style(NamedTuple):
     kind: Kind
     part: int = 0  # where one set cannot hold all the thresholds
     level: float = 0.0  # what the values lie around
+    settings: tuple[tuple[str, float], ...] = ()  # inputs that get this very value
 
     @property
     def is_special(self) -> bool:
@@ -75,6 +85,7 @@ class Styler:
     def __init__(self, recipe: Recipe, style: Style, random: Random) -> None:
         self._recipe, self._traits, self._style, self._random = recipe, recipe.traits, style, random
         self._large = _LARGE_IF_NARROW if recipe.is_narrow else _LARGE
+        self.with_trait: set[str] = set()  # the inputs that got values for the style's trait, or a setting
 
     def redraw(self, plain: Values) -> Values:
         return {port.name: self._value(port, plain[port.name]) for port in self._recipe.ports}
@@ -82,11 +93,10 @@ class Styler:
     def shapes_values_of(self, port: Port) -> bool:
         """Whether the style's title says anything about this input, if it was redrawn."""
         valid, kind = self._recipe.valid(port), self._style.kind
+        if kind in get_args(TraitKind):
+            return port.name in self.with_trait
         if valid and (valid.mask or valid.low is not None):
-            has_thresholds = bool(self._traits.get(port.name, Traits()).thresholds)
-            return not valid.mask and (
-                (kind == "thresholds" and has_thresholds) or (kind == "negative" and valid.wraps)
-            )
+            return not valid.mask and kind == "thresholds" and bool(self._traits.get(port.name, Traits()).thresholds)
         is_float = dtypes.of_code(port.element_type).inexact
         if self._style.is_special or kind == "missing":
             return is_float and self._recipe.bounds(port) == (None, None)
@@ -101,11 +111,25 @@ class Styler:
             return value
         with np.errstate(all="ignore"):
             numbers = self._numbers(port, value, self._traits.get(port.name, Traits()))
+            if (special := self._for_a_trait(port, value, numbers)) is not None:
+                numbers = special
+                self.with_trait.add(port.name)
             if numbers is None:
                 return value
             if value.dtype.kind == "string":
                 return Tensor.from_numpy(numbers.reshape(value.shape))
             return Tensor(value.dtype, value.shape, value.dtype.encode(numbers))
+
+    def _for_a_trait(self, port: Port, plain: Tensor, numbers: Array | None) -> Array | None:
+        """The user's hints hold in every set."""
+        if self._recipe.is_hinted(port) or port.containers or plain.dtype.kind not in ("bool", "int", "float"):
+            return None
+        if (setting := dict(self._style.settings).get(port.name)) is not None:
+            return np.full(plain.size, setting)
+        if self._style.kind not in get_args(TraitKind) or plain.shape != self._recipe.shapes[port.name]:
+            return None
+        usual = plain.numbers().reshape(-1) if numbers is None else numbers
+        return trait_values(self._style.kind, subject_of(self._recipe, port, usual, self._style.part, self._random))
 
     def _numbers(self, port: Port, plain: Tensor, traits: Traits) -> Array | None:
         """None keeps the plain draw."""
@@ -117,7 +141,7 @@ class Styler:
         if self._style.kind == "special":
             is_free = dtype.kind == "float" and not (valid or is_bounded or traits.sets_sizes)
             return self._with_special(plain.numbers().reshape(-1).astype(np.float64), plain) if is_free else None
-        if valid and (valid.mask or valid.values is not None or valid.low is not None):
+        if valid and (valid.mask or valid.parts or valid.values is not None or valid.low is not None):
             return self._valid(valid, plain, traits, is_bounded)
         if dtype.kind == "string":
             return self._words(traits, plain) if traits.words else None
@@ -131,6 +155,8 @@ class Styler:
             numbers = self._within(numbers, low, high, dtype)
         elif numbers.dtype.kind == "f":
             numbers = numbers.clip(low, high)
+        if traits.shuns_ties and dtype.inexact and not is_bounded and self._style.kind in _WITH_TIES:
+            numbers = patterns.untied(numbers, self._random)
         if valid and valid.nonzero:
             numbers[dtype.encode(numbers) == 0] = 1 if low <= 1 <= high else high or low
         takes_special = not is_bounded and (self._style.kind != "missing" or traits.takes_nan)
@@ -155,12 +181,10 @@ class Styler:
 
     def _valid(self, valid: ValidValues, plain: Tensor, traits: Traits, is_bounded: bool) -> Array | None:
         if valid.mask:
-            length, rows = (plain.shape[-1] if plain.shape else 1), math.prod(plain.shape[:-1])
-            # The rows differ. One is full, but a lone row only in some sets, such as the longest.
-            full = [length] if rows > 1 or self._style.kind in ("mixed", "ties") else []
-            kept = np.resize([*full, *(1 + self._random.permutation(max(1, length - 1)))], rows)
-            return np.asarray(np.arange(length) < self._random.permutation(kept)[:, None]).reshape(-1)
+            return patterns.right_padded(plain.shape, self._style.kind in ("mixed", "ties"), self._random)
         if valid.role != "index" or is_bounded or valid.low is None or valid.high is None:
+            return None
+        if valid.distinct_along is not None:  # the plain draw is already laid out
             return None
         exact_up_to = 1 / plain.dtype.epsilon if plain.dtype.inexact else plain.dtype.integer_range()[1]
         numbers = self._whole(valid.low, high := min(valid.high, exact_up_to), plain.size)
@@ -169,8 +193,7 @@ class Styler:
         if self._style.kind == "thresholds" and traits.thresholds:
             at = edges.at_thresholds(traits, dtypes.INT64, plain.shape, self._style.part, self._random)
             return np.where((at >= valid.low) & (at <= high), at, numbers)
-        numbers = self._with_ends(numbers, valid.low, high)
-        return numbers - (int(valid.high) + 1) if self._style.kind == "negative" and valid.wraps else numbers
+        return self._with_ends(numbers, valid.low, high)
 
     def _truths(self, size: int) -> Array | None:
         kind = self._style.kind

@@ -9,6 +9,8 @@ import numpy as np
 from checkmodel.tensors.dtypes import Array
 from checkmodel.values.terms import ToleranceSource
 
+ANY_FINITE, ANYTHING = 1, 2
+
 
 class WholeLimits(NamedTuple):
     """Of the errors together, each taken as a share of its element's `local` tolerance."""
@@ -38,6 +40,7 @@ class Allowance(NamedTuple):
     whole: WholeLimits | None = None
     strays: int = 0  # of very many decisions, so many may tip that no run showed
     lengths: Lengths | None = None
+    unsettled: Array | None = None  # where ONNX leaves the result open: ANY_FINITE or ANYTHING, and elsewhere 0
 
     def times(self, factor: float) -> Allowance:
         local, loose = (None if own is None else factor * own for own in (self.local, self.loose))

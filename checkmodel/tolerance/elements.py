@@ -166,8 +166,10 @@ class Tally:
             failed = is_unmatched | np.where(np.isinf(gap), excess > self.tolerance.atol, failed)
             if (may_break := limits.may_break(start, len(left))) is not None:
                 self._excuse(failed, may_break & is_unmatched)
-            if self.tolerance.needs_finite_reference:
-                self._excuse(failed, ~np.isfinite(left))
+            if broken := self.tolerance.excused_if:
+                self._excuse(failed, np.isnan(left) if broken == "NaN" else ~np.isfinite(left))
+            if loose is not None:
+                self._excuse(failed, np.isinf(loose))
             self.has_unmatched |= bool((failed & is_unmatched).any())
         if loose is not None:
             self._excuse(failed, gap <= loose)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,9 @@ from checkmodel.tensors.tensor import Tensor
 from checkmodel.tolerance.allowances import Allowance
 from checkmodel.values.terms import Rule
 
+Broken = Literal["NaN", "not finite"]
 _NO_ROUNDING = Allowance()
+_BY_OPENNESS = np.array([0, np.finfo(np.float64).max, np.inf])  # settled, any finite value, and anything
 
 
 class Tolerance(NamedTuple):
@@ -25,7 +27,7 @@ class Tolerance(NamedTuple):
     rule: Rule = "given"
     allowance: Allowance = _NO_ROUNDING
     cap: tuple[float, float] | None = None  # an rtol and an atol, beyond which rounding adds nothing
-    needs_finite_reference: bool = False  # where that has NaN or an infinity, any value will do
+    excused_if: Broken | None = None  # where the reference is so, any value will do
 
 
 class ChunkLimits(NamedTuple):
@@ -61,9 +63,11 @@ class Limits:
         return ChunkLimits(allowed, given + shares, local)
 
     def loose(self, start: int, size: int, magnitude: Array | None = None) -> Array | None:
-        """How far a tipped decision may move each element. Floats give their magnitudes."""
+        """How far a tipped decision, or a result that is left open, may move each. Floats give their magnitudes."""
         rtol, atol, _, _, allowance, cap, _ = self.tolerance
         loose = self._part(allowance.loose, start, size)
+        if (unsettled := self._part(allowance.unsettled, start, size)) is not None:
+            loose = np.maximum(_BY_OPENNESS[unsettled], 0 if loose is None else loose)
         if loose is None or magnitude is None or cap is None:
             return loose
         return np.asarray(np.minimum(loose, (rtol + cap[0]) * magnitude + atol + cap[1]))

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from checkmodel.tensors.tensor import Value, Values
 from checkmodel.tolerance import requirements, unmeasured
 from checkmodel.tolerance.allowances import Allowance
-from checkmodel.tolerance.limits import Tolerance
+from checkmodel.tolerance.limits import Broken, Tolerance
 from checkmodel.tolerance.measures import MEASURES
 from checkmodel.values.case import AUTO, Case, PerOutput, Requirement, names_matching
 from checkmodel.values.errors import UsageError
@@ -36,7 +36,7 @@ class Rules:
 
     # Of one input set.
     is_added: bool = False
-    may_overflow: bool = False  # checkmodel drew finite values that may be more than the model was made for
+    excused_if: Broken | None = None  # checkmodel drew finite values that may be more than the model was made for
     rounding: Mapping[str, Allowance] = field(default_factory=dict)  # an output that is not here goes by its type
 
     @staticmethod
@@ -102,14 +102,20 @@ class Rules:
         gives_way = self.is_added and not self.holds_in_every_set and bool(rtol or atol)
         return "given-or-rounding" if gives_way else "given"
 
+    def for_added_sets_too(self, names: Iterable[str]) -> bool:
+        """Whether the user's rule alone judges one of these outputs, even in a set that checkmodel has added."""
+        outputs = list(names)
+        return "given" in map(replace(self.for_outputs(outputs), is_added=True).rule, outputs)
+
     def tolerance(self, name: str, reference: Value) -> Tolerance:
         (rtol, atol), rule = self.halves(name), self.rule(name)
         tolerance = Tolerance(rtol or 0.0, atol or 0.0, self.int_atol, rule)
-        if rule == "given":
-            return tolerance
+        if rule == "given":  # it is not about what ONNX leaves open, on inputs that checkmodel chose for that
+            unsettled = self.rounding[name].unsettled if self.is_added and name in self.rounding else None
+            return tolerance._replace(allowance=Allowance(unsettled=unsettled))
         allowance = self.rounding.get(name) or unmeasured.by_type(reference, self.narrow_epsilon)
         if rule != "given-plus-rounding" or self.is_added:
-            return tolerance._replace(allowance=allowance, needs_finite_reference=self.may_overflow)
+            return tolerance._replace(allowance=allowance, excused_if=self.excused_if)
         if self.narrow_epsilon is None:  # the type's own half stands for the one that is missing
             missing = allowance._replace(atol=0.0) if rtol is None else allowance._replace(relative=0.0)
             return tolerance._replace(allowance=missing)

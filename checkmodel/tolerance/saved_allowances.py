@@ -17,7 +17,7 @@ from checkmodel.tolerance.rules import Rules
 from checkmodel.values.errors import UsageError
 
 Allowances = Mapping[str, Allowance]  # by output
-_ARRAYS = ("local", "loose", "may_break")
+_ARRAYS = ("local", "loose", "may_break", "unsettled")
 
 
 class Measured(NamedTuple):
@@ -53,7 +53,7 @@ def write(path: Path, saved: SavedAllowances) -> None:
 
 def read(contents: bytes, place: Path) -> SavedAllowances:
     def allowance(fields: dict[str, Any], arrays: Mapping[str, Array]) -> Allowance:
-        fields |= {field: arrays[fields[field]] for field in _ARRAYS if fields[field] is not None}
+        fields |= {field: arrays[fields[field]] for field in _ARRAYS if fields.get(field) is not None}
         fields["whole"] = fields["whole"] and WholeLimits(*fields["whole"])
         fields["lengths"] = fields["lengths"] and Lengths(*fields["lengths"])
         return Allowance(**fields)

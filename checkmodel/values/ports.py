@@ -49,7 +49,14 @@ class ValidValues:
     values: tuple[float, ...] | None = None
     nonzero: bool = False
     mask: bool = False
-    wraps: bool = False  # an index that may also count back from the end
+    wraps: bool = False  # an index or an axis that may also count back from the end
+    sizes: tuple[int, ...] = ()  # of what it counts in. Coordinates have one for each column
+    are_coordinates: bool = False
+    is_text: bool = False  # the tokens of sentences
+    distinct_along: int | None = None  # no place may be named twice along this axis; for coordinates, in any two rows
+    by_style: Mapping[str, float] = field(default_factory=dict)  # the one value that a style of drawing gives it
+    edge: float | None = None  # of boxes and of scores: the threshold that they are held against
+    parts: tuple[ValidValues | None, ...] = ()  # by element, where one input holds several settings
 
 
 class Extent(NamedTuple):
@@ -59,6 +66,13 @@ class Extent(NamedTuple):
     least: int = 0
     most: int | None = None
     is_certain: bool = True
+
+
+class ExactLength(NamedTuple):
+    """One that fills a whole number of the model's blocks, or else lies at a threshold that it has for sizes."""
+
+    size: int
+    is_threshold: bool = False
 
 
 Leaf = Mapping[int, tuple[float, float]]  # by column, the least and the greatest value that lead to a tree's leaf
@@ -74,6 +88,13 @@ class Traits:
     largest_integer: int = 0  # every value of its type up to this size is valid; 0 if that is not known
     takes_nan: bool = False
     sets_sizes: bool = False  # a large value would make a large tensor, or a long loop
+    settings: tuple[float, ...] = ()  # of a scalar: the exact values that choose what the model does
+    is_mask: bool = False  # it decides what is hidden, whatever its name
+    is_added_to_scores: bool = False  # so that, as a mask, it hides with a very low value
+    unknown_masking: str = ""  # an operator that reads it, and may only take masks that are padded on the right
+    is_centred: bool = False  # a variance is taken of it, after its mean has been subtracted
+    meets_ties: bool = False  # in an operator that says which of equal elements comes first
+    shuns_ties: bool = False  # it reaches one that does not say
 
 
 @dataclass(frozen=True)

@@ -51,11 +51,12 @@ def test_a_costly_model_gets_the_essential_sets_and_a_small_one_all():
         "first": "batch=1, length=16",
         "large": "batch=3, length=7",
         "shortest": "batch=1, length=1",
+        "empty": "batch=2, length=0",
         "medium": "batch=1, length=131",
     }
     small = "(float[batch,length] x) => (float[batch,length] y) { y = Neg(x) }"
-    assert names(check(small)) == names(check(small, thorough=True))
-    assert len({own.sizes for own in check(small).input_sets}) <= 7  # each may cost a build
+    assert all(name.startswith("past-") for name in set(names(check(small, thorough=True))) - set(names(check(small))))
+    assert len({own.sizes for own in check(small).input_sets}) <= 11  # each may cost a build
 
 
 @pytest.mark.full
@@ -100,8 +101,9 @@ def test_an_input_that_may_make_a_loop_endless_keeps_its_first_value():
         total = Loop("", yes, zero) <body = b (int64 i, bool go, float sum) => (bool more, float next) {
             one = Constant<value = float {1}>()  next = Sub(sum, step)  more = Less(next, one) }>
         y = Mul(x, total) }"""
-    result = check(model, timeout=20)  # the seed's first step is negative
-    assert result.passed and len(result.input_sets) > 3 and "inputs-rejected" not in codes(result)
+    result = check(model, timeout=20)
+    steps = [own.inputs[0].origin for own in result.input_sets[1:]]
+    assert result.passed and len(steps) > 3 and set(steps) == {"as in the first set"}
 
 
 @pytest.mark.full

@@ -42,7 +42,7 @@ def test_shapes_and_values_vary_and_the_first_set_is_the_plain_one():
     _, sets = drawn(parse(MEAN))
     batches, lengths = ({x.shape[axis] for x in sets} for axis in (0, 1))
     assert {1, 2, 3, 5} <= batches and {1, 7, 33, 131, 517} <= lengths
-    assert max(abs(x).max() for x in sets) > 30 and any(np.unique(x).size < x.size / 2 for x in sets)
+    assert max(abs(x).max(initial=0) for x in sets) > 30 and any(np.unique(x).size < x.size / 2 for x in sets)
     assert all(np.isfinite(x).all() for x in sets)
     check(parse(MEAN), save_ref="plain")
     assert Path("plain/input_0.pb").read_bytes() == Path("sets/input_0.pb").read_bytes()
@@ -53,7 +53,7 @@ def test_tables_are_read_to_both_ends_and_no_further_and_masks_differ_by_row():
     assert max(x.shape[1] for x in ids) == 40 and not codes(result)
     assert (min(x.min() for x in ids), max(x.max() for x in ids)) == (0, 999)
     masks = [mask for mask in drawn(tokens(), 1)[1] if len(mask) > 1]
-    assert masks and all(len(set(mask.sum(1))) == len(mask) for mask in masks)
+    assert masks and all(len(np.unique(mask, axis=0)) >= min(len(mask), 3) for mask in masks)
 
 
 @pytest.mark.full
@@ -251,7 +251,7 @@ def test_in_a_suite():
     text = "defaults: {thorough: true, special-values: no}\ncases:\n"
     text += "- {model: model.onnx, test-model: baked.onnx, name: a}\n"
     assert suite(text + "- {model: model.onnx, name: b, thorough: false, trials: 1}\n").code == 1
-    assert [(case["status"], len(case["input_sets"])) for case in cases().values()] == [("mismatch", 11), ("pass", 0)]
+    assert [(case["status"], case["thorough"]) for case in cases().values()] == [("mismatch", True), ("pass", False)]
     assert call("report", "check-results/results.json", "--out", "again").code == 1
 
 

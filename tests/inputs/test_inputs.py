@@ -155,7 +155,8 @@ def test_bad_inputs_are_named(options, named):
 @pytest.mark.full
 def test_inputs_with_a_role_are_valid_in_every_trial(text):
     result = check(parse(text), trials=5)
-    assert result.passed and all(output.total for output in result.outputs), result
+    assert result.passed, result
+    assert all(output.total or result.input_sets[output.trial].name == "idle" for output in result.outputs), result
 
 
 def test_masks_are_ones_then_zeros():

@@ -10,20 +10,18 @@ from checkmodel.checking.evaluators import first_line
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources import recipes
 from checkmodel.checking.sources.coverage import Watcher, watching
+from checkmodel.checking.sources.endless import ENDLESS
 from checkmodel.checking.sources.first_set import Start, search_for_start
 from checkmodel.checking.sources.menu import Menu
 from checkmodel.checking.sources.source import describe_inputs
 from checkmodel.checking.sources.validity import Validity
 from checkmodel.checking.trials import Trial, shapes_of
-from checkmodel.checking.yardstick.formats import mentions_halves
 from checkmodel.execution.requests import Outcome
 from checkmodel.graph.read.needed_sizes import unsized_nodes
 from checkmodel.graph.read.traits import inner_thresholds
 from checkmodel.graph.rewrite.branch_probe import Goal
 from checkmodel.inputs.drawing import PLAIN, draw
-from checkmodel.inputs.fallbacks import Guess
 from checkmodel.inputs.named_sets import NamedSet
-from checkmodel.inputs.recipe import Recipe
 from checkmodel.inputs.sizing import Sizing, dimension_name
 from checkmodel.inputs.styles import Style
 from checkmodel.system import limits
@@ -39,6 +37,8 @@ class DescribedSet(NamedTuple):
     trial: Trial
     about: InputSet
     is_special: bool = False
+    trait: str = ""
+    is_doubtful: bool = False
 
     def __str__(self) -> str:
         return f"{self.about.values}{f' with {self.about.sizes}' if self.about.sizes else ''}"
@@ -48,6 +48,7 @@ class Chosen(NamedTuple):
     start: Start
     sets: list[DescribedSet]
     warnings: list[Notice]
+    reached: list[str]
     not_reached: list[str]
 
 
@@ -62,11 +63,15 @@ def choose_sets(plan: Plan, start: Start, validity: Validity) -> Chosen | None:
     """None if the reference takes none of them."""
     try:
         chosen = _choose(plan, start, validity)
+        if chosen is None and validity.has_seen_endless_loops:  # they may just be long
+            plan.runner.announce(f"{ENDLESS} on any inputs that were tried; --input-value or --inputs gives others")
+            validity.watches_loops = False
+            chosen = _choose(plan, start, validity)
         if chosen is None and not validity.rests_on_the_reference:  # it may run what the quick evaluator does not
             validity.leave_it_to_the_reference()
             chosen = _choose(plan, start, validity)
     except _Unbuilt as error:
-        return Chosen(start, error.sets, [], [])
+        return Chosen(start, error.sets, [], [], [])
     return chosen
 
 
@@ -92,7 +97,9 @@ def _choose(plan: Plan, start: Start, validity: Validity) -> Chosen | None:
         notices.append(Notice("inputs-rejected", f"{dropped}. Of {rejected} it said: {first_line(message)}"))
     if branches := [goal.text for goal in missed if goal.is_branch]:
         notices.append(Notice("branch-not-reached", f"no input set reaches {listing(branches, 4)}"))
-    return Chosen(start, sets, [*notices, *_untried_ends(start.guess.sizing, sets)], [goal.text for goal in missed])
+    notices += _untried_ends(start.guess.sizing, sets)
+    reached, not_reached = chooser.traits_of(sets)
+    return Chosen(start, sets, notices, reached, [*(goal.text for goal in missed), *not_reached])
 
 
 def _untried_ends(sizing: Sizing, sets: list[DescribedSet]) -> Iterator[Notice]:
@@ -114,12 +121,11 @@ def _inputs(sets: Iterable[DescribedSet]) -> list[Values]:
 class _Chooser:
     def __init__(self, plan: Plan, start: Start, validity: Validity) -> None:
         self._plan, self._start, self._validity = plan, start, validity
-        self._is_narrow = mentions_halves(plan.model) or plan.narrow_format is not None
-        self._recipes: dict[str, Recipe] = {}  # by their shapes
-        self._menu = menu = Menu(plan, start.guess.sizing)
+        self._menu = menu = Menu(plan, start.guess)
         self._wanted = [*menu.usual, *menu.costly]
         limits.INPUT_BYTES.enforce(sum(own.sizing.nbytes for own in self._wanted), "the inputs to generate")
         self._taken: dict[str, DescribedSet] = {}
+        self._stand_ins: dict[str, str] = {}  # for each set, the first that has the same inputs
         self._waiting: list[NamedSet] = []
         self.rejections: list[tuple[DescribedSet, str]] = []
 
@@ -131,21 +137,17 @@ class _Chooser:
         inputs = describe_inputs(start.trial.inputs, start.origins)
         return DescribedSet(start.trial, InputSet(str(sizing), title, inputs, start.trial.name))
 
-    def _recipe(self, sizing: Sizing) -> Recipe:
-        if (key := repr(sizing.shapes)) not in self._recipes:
-            recipe = recipes.recipe_of(self._plan.case, self._plan.model, Guess(sizing, self._start.guess.integers))
-            self._recipes[key] = replace(recipe, traits=self._menu.traits, is_narrow=self._is_narrow)
-        return self._recipes[key]
-
     def _draw(self, wanted: NamedSet, attempt: int = 0) -> DescribedSet:
         sizing, style = wanted.fallbacks()[attempt - 1] if attempt else wanted.sizing, wanted.style
-        values, origins, is_styled = draw(self._recipe(sizing), self._plan.case.seed, style, wanted.stream)
+        values, origins, is_styled = draw(self._menu.recipe(sizing), self._plan.case.seed, style, wanted.stream)
         for name in wanted.held:
             values[name], origins[name] = self._start.trial.inputs[name], "as in the first set"
-        title = str(style) if is_styled else "another uniform draw"
+        title = str(style) if is_styled else "another uniform draw" if all(sizing.sizes.values()) else "empty"
         about = InputSet(str(sizing), title, describe_inputs(values, origins), wanted.name)
-        trial = Trial(wanted.name, values, is_drawn=True, is_added=True)
-        return DescribedSet(trial, about, style.is_special and is_styled)
+        trial = Trial(
+            wanted.name, values, is_drawn=True, is_added=True, is_borderline=wanted.is_doubtful, runs=wanted.runs
+        )
+        return DescribedSet(trial, about, style.is_special and is_styled, wanted.trait, wanted.is_doubtful)
 
     def _try(self, sets: list[DescribedSet]) -> dict[str, str]:
         """What was said of each that is rejected, by its name."""
@@ -173,10 +175,11 @@ class _Chooser:
         """What the reference said of the first set, if it rejects it."""
         distinct: dict[str, DescribedSet] = {}  # hints may leave nothing to vary
         for item in (self._first_set(), *map(self._draw, self._wanted)):
-            distinct.setdefault(values_digest([item.trial.inputs]), item)
+            kept = distinct.setdefault(f"{values_digest([item.trial.inputs])} {item.trial.runs}", item)
+            self._stand_ins[item.trial.name] = kept.trial.name
         rejected = self._try(sets := list(distinct.values()))
-        unforeseen = rejected.keys() - self._menu.doubtful
-        self.rejections = [(item, rejected[item.trial.name]) for item in sets if item.trial.name in unforeseen]
+        unforeseen = (item for item in sets if item.trial.name in rejected and not item.is_doubtful)
+        self.rejections = [(item, rejected[item.trial.name]) for item in unforeseen]
         return rejected.get(self._start.trial.name)
 
     def settle(self) -> list[DescribedSet]:
@@ -193,8 +196,15 @@ class _Chooser:
         rejected = self._validity.try_sets(_inputs(sets)).rejected
         if len(rejected) == len(sets):
             return sets
-        self.rejections += [(sets[at], message) for at, message in rejected.items()]
+        self.rejections += [(sets[at], message) for at, message in rejected.items() if not sets[at].is_doubtful]
         return [item for at, item in enumerate(sets) if at not in rejected]
+
+    def traits_of(self, sets: list[DescribedSet]) -> tuple[list[str], list[str]]:
+        """Those that they reach, and the others with their causes."""
+        names = {item.trial.name for item in sets}
+        had = {own.trait: None for own in self._wanted if own.trait and self._stand_ins[own.name] in names}
+        causes = self._menu.left_out | {own.trait: "the reference rejects it" for own in self._wanted if own.trait}
+        return list(had), [f"{trait} ({cause})" for trait, cause in causes.items() if trait not in had]
 
     def reach_further(self, sets: list[DescribedSet]) -> tuple[list[DescribedSet], list[Goal]]:
         """The sets, with more that reach what they do not; and what is still not reached."""
@@ -244,7 +254,7 @@ class _Chooser:
         assert self._menu.usage
         inner = sorted(inner_thresholds(self._menu.usage), key=abs, reverse=True)[:4]
         sizes = [1.0, 10.0, 0.01, 100.0, *(abs(value) * factor for value in inner for factor in (1, 4)), 1e4]
-        levels = [0.0, *(sign * size for size in sizes for sign in (1, -1) if not self._is_narrow or size <= 100)]
+        levels = [0.0, *(sign * size for size in sizes for sign in (1, -1) if not self._menu.is_narrow or size <= 100)]
         named = list({f"around {level:g}": level for level in levels}.items())[:most]
         like = NamedSet("", PLAIN, self._start.guess.sizing, held=self._menu.held)
         return [self._draw(like._replace(name=name, style=Style("level", level=level))) for name, level in named]

@@ -91,7 +91,8 @@ class _WithTestData(Source):
         drawn = self._drawn
         if (batch := drawn.next_batch(reference)) is None:
             return None
-        self.first, self.origins, self.not_reached = drawn.first, drawn.origins, drawn.not_reached
+        self.first, self.origins = drawn.first, drawn.origins
+        self.reached, self.not_reached = drawn.reached, drawn.not_reached
         self.warnings = drawn.warnings
         self.input_sets = [
             *(drawn.input_sets or [InputSet("", "drawn", drawn.describe_inputs(), drawn.first.name)]),

@@ -12,13 +12,14 @@ from typing import NamedTuple
 from checkmodel.checking.evaluators import first_line
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources import recipes
+from checkmodel.checking.sources.endless import ENDLESS, deciding_inputs
 from checkmodel.checking.sources.validity import Validity
 from checkmodel.checking.trials import Trial, shapes_of
 from checkmodel.graph.read.needed_sizes import numbers_in
 from checkmodel.graph.read.traits import traits_of
 from checkmodel.graph.read.usage import Usage
 from checkmodel.inputs.drawing import PLAIN, SPECIAL, draw
-from checkmodel.inputs.fallbacks import Guess, guesses
+from checkmodel.inputs.fallbacks import Guess, ending_guesses, guesses
 from checkmodel.inputs.grammar import ShapeHints
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Notice
@@ -72,7 +73,8 @@ def search_for_start(plan: Plan, rejected: Start, validity: Validity, complaint:
     in_graph = [] if plan.model.outline is None else numbers_in(plan.model)
     new = [number for number in mentioned if number > 1 and number not in first.sizes.values()]
     unranked = [port.name for port in recipes.unranked(plan.signature, first.hints)]
-    starts = _drawn(plan, guesses(first, [*new[:4], *in_graph], unranked))
+    others = guesses(first, [*new[:4], *in_graph], unranked)
+    starts = _drawn(plan, ending_guesses(rejected.guess, deciding_inputs(plan)) if complaint == ENDLESS else others)
     elements_left, size = _ELEMENTS_IN_A_SEARCH, _FIRST_BATCH
     while elements_left > 0 and (batch := list(itertools.islice(starts, size))):
         outcome = validity.try_sets([start.trial.inputs for start in batch])

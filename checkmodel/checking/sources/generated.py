@@ -8,7 +8,8 @@ from dataclasses import replace
 from checkmodel.checking.evaluators import first_line
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.side import Side
-from checkmodel.checking.sources.added_sets import choose_sets
+from checkmodel.checking.sources.added_sets import DescribedSet, choose_sets
+from checkmodel.checking.sources.endless import ENDLESS
 from checkmodel.checking.sources.first_set import (
     NO_SPECIAL_VALUES,
     drawn_start,
@@ -44,6 +45,7 @@ class GeneratedSource(Source):
         self.origins, self.is_thorough = self.start.origins, plan.case.thorough
         self.tries_inputs = self._adds_sets
         self._validity: Validity | None = None
+        self._sets: list[DescribedSet] = []
         self._next: Batch | None = None
         self._is_vetted = self._is_replaced = False
 
@@ -60,9 +62,12 @@ class GeneratedSource(Source):
         if self._plan.case.special_values and not has_special:
             self.warnings.append(NO_SPECIAL_VALUES)
         if chosen is None:
+            if not self._adds_sets and self.start.is_drawn and validity.endless_among([self.first.inputs]):
+                self._replace_first_set(validity, ENDLESS)
             return Batch([self.first])
         self._is_vetted, self.start, self.first = True, chosen.start, chosen.sets[0].trial
-        self.input_sets, self.not_reached = [own.about for own in chosen.sets], chosen.not_reached
+        self._sets, self.input_sets = chosen.sets, [own.about for own in chosen.sets]
+        self.reached, self.not_reached = chosen.reached, chosen.not_reached
         self.origins = {own.name: own.origin for own in self.input_sets[0].inputs}
         self.warnings += chosen.warnings
         return Batch([own.trial for own in chosen.sets])
@@ -87,12 +92,16 @@ class GeneratedSource(Source):
         return ran._replace(reference=replace(ran.reference, failure=self._with_advice(failure)))
 
     def _drop_if_declined(self, ran: Ran) -> None:
-        """A backend may say that it does not support some size. Nobody has asked the default check for that one."""
+        """A backend may say that it does not support some size. Nobody has asked for a default set, or a trait's."""
         failure, case, trials = ran.failure, self._plan.case, ran.batch.trials
-        if not (failure and failure.unsupported and failure.trial) or case.thorough or case.trials:
+        if not (failure and failure.unsupported and failure.trial):
             return
-        if trials[failure.trial].is_added:
-            about = self.input_sets.pop(failure.trial)
+        is_asked_for = (case.thorough or case.trials) and not self._sets[failure.trial].is_doubtful
+        if trials[failure.trial].is_added and not is_asked_for:
+            trait, about = self._sets.pop(failure.trial).trait, self.input_sets.pop(failure.trial)
+            if trait in self.reached and all(own.trait != trait for own in self._sets):
+                self.reached.remove(trait)
+                self.not_reached.append(f"{trait} (the {failure.side} side does not support it)")
             message = f"the {failure.side} side does not support the input set {about.name}, which was dropped"
             self.warnings.append(Notice("inputs-rejected", f"{message}. It said: {first_line(failure.message)}"))
             self._next = Batch([trial for at, trial in enumerate(trials) if at != failure.trial])

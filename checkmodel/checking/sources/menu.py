@@ -5,16 +5,23 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from checkmodel.checking.plan.interface import paired_ports
 from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.sources import recipes
+from checkmodel.checking.sources.endless import deciding_inputs
+from checkmodel.checking.sources.reach import Reach
+from checkmodel.checking.yardstick.formats import mentions_halves
 from checkmodel.graph import walk
 from checkmodel.graph.read.needed_sizes import settled_sizes
 from checkmodel.graph.read.size_limits import extents_of
-from checkmodel.graph.read.traits import endless_inputs, traits_of
+from checkmodel.graph.read.traits import traits_of
 from checkmodel.graph.read.usage import Usage
 from checkmodel.graph.read.work import work_of
+from checkmodel.inputs.fallbacks import Guess
 from checkmodel.inputs.named_sets import NamedSet, SetPlanner
+from checkmodel.inputs.recipe import Recipe
 from checkmodel.inputs.sizing import Sizing
 from checkmodel.system import limits
 from checkmodel.tensors import dtypes
@@ -29,8 +36,11 @@ Place = tuple[str, int]  # an input and an axis
 class Menu:
     """`usual` are the sets that follow the first, and --thorough adds the `costly` ones."""
 
-    def __init__(self, plan: Plan, first: Sizing) -> None:
-        self._plan, self._first, model = plan, first, plan.model
+    def __init__(self, plan: Plan, guess: Guess) -> None:
+        first, model = guess.sizing, plan.model
+        self._plan, self._guess, self._first = plan, guess, first
+        self.is_narrow = mentions_halves(model) or plan.narrow_format is not None
+        self._recipes: dict[str, Recipe] = {}  # by their shapes
         self.usage = None if model.outline is None else Usage(model, {})
         self.traits = traits_of(self.usage, first.ports) if self.usage else {}
         self._is_open = self.usage is not None and bool(first.free)
@@ -38,8 +48,15 @@ class Menu:
         self._extents = extents_of(model, first.dims, lambda _: True) if self._is_open else []
         self._planner = SetPlanner(first, self._settled, self._extents)
         self._works: dict[str, int] = {}
-        self.doubtful: set[str] = set()  # the sets that the reference may well reject
+        self._reach = Reach(plan, self.usage, self.recipe, first) if self.usage and first.ports else None
+        self.left_out = self._reach.left_out if self._reach else {}  # for each trait that has no set, the cause
         self.usual, self.costly = self._choose() if first.ports else ([], [])
+
+    def recipe(self, sizing: Sizing) -> Recipe:
+        if (key := repr(sizing.shapes)) not in self._recipes:
+            recipe = recipes.recipe_of(self._plan.case, self._plan.model, self._guess._replace(sizing=sizing))
+            self._recipes[key] = replace(recipe, traits=self.traits, is_narrow=self.is_narrow)
+        return self._recipes[key]
 
     @property
     def thresholds_left_out(self) -> tuple[int, int] | None:
@@ -53,7 +70,7 @@ class Menu:
         """The inputs that may make a loop endless. Without a graph, any integers may, or may be indices."""
         ports = self._first.ports
         if self.usage:
-            return frozenset(endless_inputs(self.usage, ports))
+            return deciding_inputs(self._plan)
         return frozenset(port.name for port in ports if dtypes.of_code(port.element_type).kind == "int")
 
     def runs_afforded(self) -> int:
@@ -70,20 +87,25 @@ class Menu:
         costly = [own for own in listed if own.name not in taken]
         if case.trials:
             endless = itertools.chain(usual, costly, self._planner.at_random(case.seed))
-            return list(itertools.islice(endless, case.trials - 1)), []
-        return usual, costly if case.thorough else []
+            usual = list(itertools.islice(endless, case.trials - 1))
+        costly = costly if case.thorough and not case.trials else []
+        had = {own.trait for own in (*usual, *costly)}
+        cause = "too few --trials" if case.trials else "left to --thorough"
+        self.left_out |= {own.trait: cause for own in listed if own.trait and own.trait not in had}
+        return usual, costly
 
-    def _sets_of(self, planner: SetPlanner) -> list[NamedSet]:
-        return planner.named_sets(self.traits, self._plan.case.special_values)
+    def _sets_of(self, planner: SetPlanner, for_traits: bool = True) -> list[NamedSet]:
+        reach = self._reach if for_traits else None
+        sets = planner.named_sets(self.traits, self._plan.case.special_values, reach.sets(planner) if reach else [])
+        return [own._replace(trait=reach.wide_integers()) if reach and own.name == "large" else own for own in sets]
 
     def _for_a_callable(self, listed: list[NamedSet]) -> list[NamedSet]:
         """An export may have baked in the very size that its graph seems to need. Only the callable knows."""
         outline = self._plan.model.outline
         bounded = {own.name: own.sizing.shapes for own in listed}
-        unbounded = self._sets_of(SetPlanner(self._first, (), ())) if self._is_open else []
+        unbounded = self._sets_of(SetPlanner(self._first, (), ()), for_traits=False) if self._is_open else []
         beyond = [own for own in unbounded if own.sizing.shapes != bounded.get(own.name)][:_MOST_DOUBTFUL]
-        beyond = [own._replace(name=f"{own.name}-unbounded") for own in beyond]
-        self.doubtful = {own.name for own in beyond}
+        beyond = [own._replace(name=f"{own.name}-unbounded", is_doubtful=True) for own in beyond]
         listed = [*listed[:1], *beyond, *listed[1:]]
         if outline and any(node.op_type == "TopK" for node in walk.all_nodes(outline)):
             # ONNX says which of equal elements comes first, and frameworks do not.
@@ -114,9 +136,11 @@ class Menu:
         """The essential ones, and then in their order those for which there is work left."""
         work = _BUDGET - self._cost(self._first)
         room, taken = limits.INPUT_BYTES.value, set()
-        for own in sorted(listed, key=lambda own: not own.is_essential):
+        for own in sorted((own for own in listed if not own.is_costly), key=lambda own: not own.is_essential):
             if own.sizing.nbytes <= room and (own.is_essential or (work > 0 and self._cost(own.sizing) <= work)):
-                work, room = work - self._cost(own.sizing), room - own.sizing.nbytes
+                # The sets for traits come on top, so that they displace none of the others.
+                work -= 0 if own.is_essential and own.is_doubtful else self._cost(own.sizing)
+                room -= own.sizing.nbytes
                 taken.add(own.name)
         return [own for own in listed if own.name in taken]
 

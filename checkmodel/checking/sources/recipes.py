@@ -26,11 +26,12 @@ _ELEMENTS_IF_TOO_LARGE = 2**20
 
 def recipe_of(case: Case, model: Model, guess: Guess) -> Recipe:
     ports, shapes = guess.sizing.ports, guess.sizing.shapes
+    ranges = {name: grammar.Fill(*bounds) for name, bounds in guess.ranges.items()}
     recipe = Recipe(
         ports=ports,
         shapes=shapes,
         valid_values={} if model.outline is None else valid_values(Usage(model, shapes), ports, shapes),
-        fills=grammar.parse_fills(case.input_value, ports),
+        fills=ranges | grammar.parse_fills(case.input_value, ports),
         lower=grammar.parse_bounds(case.lower_bound, "--lower-bound"),
         upper=grammar.parse_bounds(case.upper_bound, "--upper-bound"),
     )

@@ -9,6 +9,7 @@ from checkmodel.backends.api import Backend
 from checkmodel.checking.evaluators import evaluate, evaluators
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.side import Side
+from checkmodel.checking.sources.endless import ENDLESS, deciding_inputs, endless_sets
 from checkmodel.execution.requests import Outcome
 from checkmodel.tensors.tensor import Values
 
@@ -21,6 +22,7 @@ class Validity:
     def __init__(self, plan: Plan, reference: Side) -> None:
         self._plan, self._reference = plan, reference
         self._is_left_to_the_reference = False
+        self.watches_loops, self.has_seen_endless_loops = bool(deciding_inputs(plan)), False
 
     @functools.cached_property
     def _quicker(self) -> Backend | None:
@@ -52,8 +54,19 @@ class Validity:
         outcome = self._ask_quicker([values])
         return outcome is not None and not outcome.rejected
 
+    def endless_among(self, sets: list[Values]) -> set[int]:
+        endless = endless_sets(self._plan, sets) if self.watches_loops else set()
+        self.has_seen_endless_loops |= bool(endless)
+        return endless
+
     def try_sets(self, sets: list[Values]) -> Outcome:
-        return self._ask_quicker(sets) or self._reference.try_out(sets)
+        """Only a failure, and the sets that are rejected."""
+        endless = self.endless_among(sets)
+        others = [at for at in range(len(sets)) if at not in endless]
+        ending = [sets[at] for at in others]
+        outcome = (self._ask_quicker(ending) or self._reference.try_out(ending)) if ending else Outcome()
+        rejected = {others[at]: message for at, message in outcome.rejected.items()} | dict.fromkeys(endless, ENDLESS)
+        return Outcome(failure=outcome.failure, rejected=rejected)
 
     def _ask_quicker(self, sets: list[Values]) -> Outcome | None:
         if self._quicker and not self._is_left_to_the_reference:

@@ -12,6 +12,7 @@ from checkmodel.checking.evaluators import evaluate, evaluators
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.yardstick.formats import NarrowFormat, half_arithmetic
 from checkmodel.checking.yardstick.noisy_runs import LARGEST_OUTPUTS, NoisyRuns, SetRuns, Unmeasurable
+from checkmodel.checking.yardstick.open_runs import with_open_results
 from checkmodel.execution.requests import Outcome
 from checkmodel.graph import walk
 from checkmodel.graph.index import needed_nodes
@@ -68,6 +69,11 @@ def measure(plan: Plan, subject: Subject, placed: Sequence[Accelerator] = (), on
     """`placed` says which nodes a narrow device took, where that is known."""
     if cause := obstacle(plan):
         return Measurement(obstacle=cause)
+    found = _rounding(plan, subject, placed, only_quick)
+    return replace(found, allowances=with_open_results(plan, subject.model, subject.sets, found.allowances, only_quick))
+
+
+def _rounding(plan: Plan, subject: Subject, placed: Sequence[Accelerator], only_quick: bool) -> Measurement:
     narrow, origins = plan.narrow_format, OutputOrigins(subject.model.proto)
     noisy = noisy_model.jittered(subject.model.proto, _narrowing(narrow, subject.model, placed), half_arithmetic(plan))
     if all(exposure == Exposure() for exposure in noisy.exposures.values()):

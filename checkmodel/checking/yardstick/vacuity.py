@@ -62,7 +62,7 @@ class _Output:
         self.is_always_nan &= result.nan_share == 1
         is_chosen = result.rule == "rounding" and bool(result.rounding)
         self.is_our_fault &= is_chosen or result.vacuity in ("empty", "infinite", "unstable")
-        self.nan_share = max(self.nan_share, result.nan_share)
+        self.nan_share = max(self.nan_share, 0.0 if trial.is_borderline else result.nan_share)
         self.softmax_skipped |= result.softmax_skipped
 
     @property

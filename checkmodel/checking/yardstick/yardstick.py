@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.side import Side
-from checkmodel.checking.trials import Ran, Trial
+from checkmodel.checking.trials import Ran, Trial, shapes_of
 from checkmodel.checking.yardstick.gauge import Gauge
 from checkmodel.checking.yardstick.second_look import SecondLook
 from checkmodel.checking.yardstick.vacuity import Vacuities
@@ -17,6 +17,7 @@ from checkmodel.graph.signature import open_orders
 from checkmodel.tensors.magnitudes import is_finite
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.comparison import Compared, compare_set
+from checkmodel.tolerance.limits import Broken
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.saved_allowances import SavedAllowances
 from checkmodel.tolerance.totals import Totals
@@ -50,9 +51,8 @@ class Yardstick:
     def rules_for(self, trial: Trial, expected: Values) -> Rules:
         if self.gauge is None:
             return replace(self.rules, is_added=True) if trial.is_added else self.rules
-        may_overflow = trial.is_added and trial.is_drawn and all(map(is_finite, trial.inputs.values()))
         rounding = self.gauge.allowances(trial, expected)
-        return replace(self.rules, is_added=trial.is_added, may_overflow=may_overflow, rounding=rounding)
+        return replace(self.rules, is_added=trial.is_added, excused_if=_excused_if(trial), rounding=rounding)
 
     @property
     def method(self) -> str | None:
@@ -86,7 +86,11 @@ class Yardstick:
             self.gauge.begin(ran)
         compared = [self._compare_runs(ran, test, at, rules_at(at)) for at in range(len(batch.trials))]
         shows_all = self.rules.atol.has_auto or self.rules.rtol.has_auto  # whoever asks for it wants to see it
-        doubtful = [at for at, outputs in enumerate(compared) if shows_all or any(map(_may_be_rounding, outputs))]
+        doubtful = [
+            at
+            for at, trial in enumerate(batch.trials)
+            if shows_all or any(_may_be_excused(own, trial) for own in compared[at])
+        ]
         if self.gauge:
             self.gauge.measure(ran, doubtful)
         for at, trial in enumerate(batch.trials):
@@ -135,12 +139,19 @@ class Yardstick:
         return list(found.values())
 
 
-def _may_be_rounding(compared: Compared) -> bool:
+def _excused_if(trial: Trial) -> Broken | None:
+    """Nothing overflows on an empty input, where an infinity is what ONNX asks of a largest element."""
+    if not (trial.is_added and trial.is_drawn and all(map(is_finite, trial.inputs.values()))):
+        return None
+    return "NaN" if any(0 in shape for shape in shapes_of(trial.inputs).values()) else "not finite"
+
+
+def _may_be_excused(compared: Compared, trial: Trial) -> bool:
     """Whether it fails, and a measured allowance could change that or its count of mismatches."""
     result = compared.result
     counts_mismatches = result.mismatched and any(own.measure == "mismatched" for own in compared.wanted)
     is_by_elements = not compared.is_sound and (result.reason == "shape" or not result.by_measures)
-    return result.rule != "given" and bool(
+    return (result.rule != "given" or trial.is_added) and bool(
         counts_mismatches or (is_by_elements and result.reason in ("values", "shape"))
     )
 

@@ -1,25 +1,24 @@
-"""What a model's own thresholds, trees and vocabularies say about the values worth drawing for its inputs."""
+"""What a model's operators, thresholds, trees and vocabularies say about the values worth drawing for its inputs."""
 
 from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple, get_args
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from checkmodel.graph import arithmetic, walk
-from checkmodel.graph.read import trees
-from checkmodel.graph.read.usage import Usage
+from checkmodel.graph.read import idioms, trees
+from checkmodel.graph.read.integer_room import largest_integer
+from checkmodel.graph.read.usage import Usage, Use
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Leaf, Port, Traits
 
-IntegerUse = Literal["any", "converted", "widened", "halved", "cautious"]
-
 _MOST_THRESHOLDS = 4096
 _READERS, _READERS_OF_EACH = 2**15, 32  # that are looked at, since many inputs may each reach the whole graph
-_ENDLESS = 2**30  # exporters give a `while` the largest integer as its count
-_INTEGER_CODES = [dtype.code for dtype in dtypes.ALL if dtype.kind == "int"]
+_BOOL = pb.TensorProto.BOOL
 _KEYS = ("keys_int64s", "keys_floats", "keys_strings", "cats_int64s", "cats_strings", "classes_strings")
 _POOLS = ("pool_int64s", "pool_strings", "stopwords")
 
@@ -37,27 +36,37 @@ class _Reader(NamedTuple):
 
 
 def traits_of(usage: Usage, ports: Sequence[Port]) -> dict[str, Traits]:
-    sizes = [name for node in usage.nodes for name, operand in walk.operands(node) if operand.sets_size]
+    operands = [pair for node in usage.nodes for pair in walk.operands(node)]
     # A loop that goes on until its values have settled is as long as they make it.
     loops = (node for node in usage.nodes if walk.operator(node) == "Loop")
-    sizes += [body.output[0].name for node in loops for body in walk.bodies(node) if body.output]
-    sizing = usage.upstream(sizes)
+    conditions = [body.output[0].name for node in loops for body in walk.bodies(node) if body.output]
+    sizing = usage.upstream([*conditions, *(name for name, operand in operands if operand.sets_size)])
+    masking = usage.upstream(idioms.masking_values(usage))
+    centred = idioms.behind(usage, idioms.centred_values(usage), _keeps_an_offset)
+    ordered = usage.upstream(node.input[0] for node in usage.nodes if walk.facts(node).orders_ties)
+    unordered = usage.upstream(name for name, operand in operands if operand.role == "scores")
+    counted = usage.upstream(name for name, operand in operands if operand.role == "sequence length")
+    fused = [node for node in usage.nodes if walk.facts(node).has_own_masking]
+    fused_in = usage.upstream(name for node in fused for name in node.input)
     reach = max(_READERS // max(1, len(ports)), _READERS_OF_EACH)
-    return {port.name: _traits(usage, port, port.name in sizing, reach) for port in ports}
+    return {
+        port.name: replace(
+            _traits(usage, port, reach),
+            sets_sizes=port.name in sizing,
+            is_mask=port.name in masking,
+            unknown_masking=fused[0].op_type if port.name in fused_in else "a length" * (port.name in counted),
+            is_centred=port.name in centred,
+            meets_ties=port.name in ordered,
+            shuns_ties=port.name in unordered,
+        )
+        for port in ports
+    }
 
 
-def endless_inputs(usage: Usage, ports: Sequence[Port]) -> set[str]:
-    """Those whose values decide when a loop ends that has no count of rounds to end it."""
-    conditions = [
-        body.output[0].name
-        for node in usage.nodes
-        if walk.operator(node) == "Loop"
-        if not walk.operand(node, 0) or max(usage.constant(node.input[0]) or [0]) >= _ENDLESS
-        for body in walk.bodies(node)
-        if body.output
-    ]
-    deciding = usage.upstream(conditions)
-    return {port.name for port in ports if port.name in deciding}
+def _keeps_an_offset(node: pb.NodeProto) -> bool:
+    facts = walk.facts(node)
+    is_linear = facts.is_basic or facts.span == "window" or node.op_type in ("Conv", "BatchNormalization")
+    return is_linear or facts.action in ("moves", "picks", "casts")
 
 
 def inner_thresholds(usage: Usage) -> list[float]:
@@ -66,7 +75,7 @@ def inner_thresholds(usage: Usage) -> list[float]:
     return list(dict.fromkeys(value for node in nodes for value in _numbers(_constants_of(usage, node))))
 
 
-def _traits(usage: Usage, port: Port, sets_sizes: bool, reach: int) -> Traits:
+def _traits(usage: Usage, port: Port, reach: int) -> Traits:
     readers = list(itertools.islice(_readers(usage, port.name), reach))
     thresholds, words, takes_nan = list[float](), list[str](), False
     for reader in readers:
@@ -79,49 +88,32 @@ def _traits(usage: Usage, port: Port, sets_sizes: bool, reach: int) -> Traits:
         ]
         replaces_nan = node.op_type == "Imputer" and math.isnan(walk.attribute(node, "replaced_value_float", 0.0))
         takes_nan |= node.op_type == "IsNaN" or replaces_nan or trees.routes_missing_values(node)
-    distinct = list(dict.fromkeys(thresholds))
+    distinct, dtype = list(dict.fromkeys(thresholds)), dtypes.BY_CODE.get(port.element_type)
     return Traits(
         thresholds=tuple(distinct[:: len(distinct) // _MOST_THRESHOLDS + 1]),
         words=tuple(words),
         leaves=tuple(_leaves(usage, port.name)),
-        largest_integer=_largest_integer(usage, port)
-        if port.element_type in _INTEGER_CODES and len(readers) < reach
-        else 0,
+        largest_integer=largest_integer(usage, port.name, dtype, reach) if dtype and dtype.kind == "int" else 0,
         takes_nan=takes_nan,
-        sets_sizes=sets_sizes,
+        settings=_settings(usage, port, readers),
+        is_added_to_scores=any(_adds_to_scores(usage, use) for use in usage.reached_by(port.name)),
     )
 
 
-def _integer_use(usage: Usage, name: str) -> IntegerUse:
-    """The most cautious that any reader of these integers calls for."""
-    uses: set[IntegerUse] = {"any"}
-    pending, seen = [(name, False)], set[tuple[str, bool]]()
-    while pending and "cautious" not in uses:
-        current, is_widened = pending.pop()
-        for node, slot in usage.uses(current):
-            op, facts, target = walk.operator(node), walk.facts(node), dtypes.BY_CODE.get(walk.attribute(node, "to", 0))
-            by_constant = op in ("Div", "Mod") and not slot and min(usage.constant(node.input[1]) or [0]) > 0
-            if op == "Cast" and target and target.inexact:
-                uses.add("converted" if target.bits >= 32 else "halved")
-            elif facts.operand(slot).is_passed and op not in ("Abs", "CastLike"):
-                widens = is_widened or (target is not None and target.bits >= 32)
-                carriers = {(output, widens) for output in node.output[:1]} - seen
-                pending += carriers
-                seen |= carriers
-            elif not (facts.takes_any_integer or facts.operand(slot).is_outline or by_constant):
-                uses.add("widened" if is_widened and op in ("Add", "Sub", "ReduceSum") else "cautious")
-    return max(uses, key=get_args(IntegerUse).index)
+def _adds_to_scores(usage: Usage, use: Use) -> bool:
+    is_added = use.node.op_type == "Add" and usage.number(use.node.input[1 - use.slot]) is None
+    return is_added or walk.facts(use.node).operand(use.slot).role == "mask"
 
 
-def _largest_integer(usage: Usage, port: Port) -> int:
-    bits = dtypes.of_code(port.element_type).bits
-    limits: dict[IntegerUse, int] = {
-        "any": 2**64,
-        "converted": 2**31,  # to a float, whose square must stay finite
-        "widened": 2**16 if bits <= 16 else 0,  # and then summed
-        "halved": 2**8 if bits <= 8 else 0,  # converted to a 16-bit float
-    }
-    return limits.get(_integer_use(usage, port.name), 0)
+def _settings(usage: Usage, port: Port, readers: Sequence[_Reader]) -> tuple[float, ...]:
+    if port.containers or port.dims is None or any(size != 1 for size in port.dims):
+        return ()
+    if port.element_type == _BOOL or any(walk.attribute(reader.node, "to") == _BOOL for reader in readers):
+        roles = (walk.facts(reader.node).operand(reader.slot).role for reader in readers)
+        return () if any(roles) else (1, 0)
+    equalities = (reader for reader in readers if reader.node.op_type == "Equal")
+    found = (own.as_input(value) for own in equalities for value in _numbers(_constants_of(usage, own.node)))
+    return tuple(dict.fromkeys(found))
 
 
 def _readers(usage: Usage, name: str) -> Iterator[_Reader]:

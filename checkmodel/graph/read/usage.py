@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from checkmodel.graph import walk
 from checkmodel.graph.index import Index
 from checkmodel.graph.model import Model
+from checkmodel.graph.read import shape_values
 from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite.inline import flattened, is_flat
 from checkmodel.graph.signature import dims_of, pin_inputs
@@ -25,6 +26,7 @@ class Use(NamedTuple):
     node: pb.NodeProto
     slot: int
     whole: bool  # the operand is the input itself, not a part of it or something that it is part of
+    places: tuple[int, ...] | None = None  # of a short input, the elements that it holds, if that is known
 
 
 class Usage(Index):
@@ -42,21 +44,36 @@ class Usage(Index):
         vars(self).update(_indexes[model])
         self._model, self._shapes = model, shapes
 
+    @property
+    def opset(self) -> int:
+        return walk.opset(self._proto)
+
     def uses(self, name: str) -> list[tuple[pb.NodeProto, int]]:
         """From a table, since every input asks, and one node may read thousands."""
         return self._uses.get(name, []) if name else []
 
-    def reached_by(self, name: str) -> Iterator[Use]:
-        """The operands that the input's values reach unchanged."""
-        pending, seen = [(name, True)], {name}
+    def reached_by(self, name: str, places: tuple[int, ...] | None = None) -> Iterator[Use]:
+        """The operands that the input's values reach unchanged. The `places` of a vector are followed."""
+        pending, seen = [(name, True, places)], {name}
         while pending:
-            current, whole = pending.pop()
+            current, whole, places = pending.pop()
             for node, slot in self.uses(current):
-                yield Use(node, slot, whole)
+                yield Use(node, slot, whole, places)
                 for carrier in self._carriers(node, slot):
                     if carrier not in seen:
                         seen.add(carrier)
-                        pending.append((carrier, whole and walk.facts(node).keeps == "order"))
+                        is_whole = whole and walk.facts(node).keeps == "order"
+                        pending.append((carrier, is_whole, places and self._places_in(node, carrier, places)))
+
+    def _places_in(self, node: pb.NodeProto, result: str, places: tuple[int, ...]) -> tuple[int, ...] | None:
+        if node.op_type == "Split":
+            even = [-(-len(places) // len(node.output))] * len(node.output)
+            sizes = self.constant(walk.operand(node, 1)) or walk.attribute(node, "split", even)
+            start = int(sum(sizes[: (part := list(node.output).index(result))]))
+            return places[start : start + int(sizes[part])]
+        others = [self.integers(name) for name in node.input[1:]]
+        found = shape_values.evaluate(node, None, [list(places), *others])
+        return None if node.op_type == "Concat" or not found else tuple(at for at in found if isinstance(at, int))
 
     def _carriers(self, node: pb.NodeProto, slot: int) -> list[str]:
         facts = walk.facts(node)
@@ -80,6 +97,11 @@ class Usage(Index):
         """The values of a small constant."""
         tensor = self.tensors.get(name)
         return self.elements(tensor) if tensor is not None and math.prod(tensor.dims) <= 64 else None
+
+    def number(self, name: str) -> float | None:
+        """The value of a constant that has only one, even if it is converted first."""
+        values = self.constant(self.source(name)) or []
+        return values[0] if len(values) == 1 and isinstance(values[0], (int, float)) else None
 
     def elements(self, tensor: pb.TensorProto) -> list[Any]:
         return list(self._model.read(tensor).numbers().reshape(-1).tolist())

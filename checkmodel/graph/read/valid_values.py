@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from checkmodel.graph import walk
 from checkmodel.graph.operators import Role
+from checkmodel.graph.read import idioms
 from checkmodel.graph.read.usage import Usage, Use
 from checkmodel.tensors import dtypes
 from checkmodel.values.ports import Port, Shape, ValidValues, static_sizes
 
-_SIZE = ValidValues("size", 1, 4)
+_SIZE = ValidValues("size", 1, 4, by_style={"idle": 0})
+_OVERLAP, _SCORE = 0.5, 0.25  # the thresholds that an input gets in the sets that lie on them
+_MOST_SETTINGS = 16  # in one input
+_FIRST_OPSET_THAT_WRAPS = 11
+_TOKENS = re.compile(r"token|word|(^|_)ids?$", re.IGNORECASE)
 _FIXED: dict[Role, ValidValues] = {
     "scale": ValidValues("scale", 0.01, 0.1),
     "variance": ValidValues("variance", 0.5, 1.5),
     "ratio": ValidValues("ratio", 0.0, 0.5),
     "training mode": ValidValues("training mode", 0, 0),
-    "count": ValidValues("count", 1, 8),
-    "condition": ValidValues("condition", 1, 1),
+    "count": ValidValues("count", 1, 8, by_style={"idle": 0, "overlaps": 8, "least scores": 8}),
+    "condition": ValidValues("condition", 1, 1, by_style={"idle": 0}),
     "depth": ValidValues("depth", 2, 10),
     "first": ValidValues("start", 0, 2),
-    "limit": ValidValues("limit", 6, 12),
-    "start": ValidValues("start", 0, 0),
-    "end": ValidValues("end", 2, 8),
+    "limit": ValidValues("limit", 6, 12, by_style={"idle": 0}),
+    "start": ValidValues("start", 0, 0, by_style={"wrapped": -3}),
+    "end": ValidValues("end", 2, 8, by_style={"idle": 0, "wrapped": -1}),
+    "position": ValidValues("position", 0, 0, by_style={"wrapped": -1}),
     "step": ValidValues("step", 1, 2),
-    "threshold": ValidValues("threshold", 0.3, 0.7),
+    "threshold": ValidValues("threshold", 0.3, 0.7, by_style={"overlaps": _OVERLAP}),
+    "least score": ValidValues("threshold", 0.0, 0.05, by_style={"overlaps": _SCORE, "least scores": _SCORE}),
+    "frame step": ValidValues("step", 2, 8),
     "shift": ValidValues("shift", 0, 7),
     "divisor": ValidValues("divisor", nonzero=True),
     "new shape": _SIZE,
@@ -36,34 +45,73 @@ _FIXED: dict[Role, ValidValues] = {
 
 def valid_values(usage: Usage, ports: Sequence[Port], shapes: Mapping[str, Shape]) -> dict[str, ValidValues]:
     found = {}
+    scalars = {name for name, shape in shapes.items() if math.prod(shape) == 1}
+    ending = idioms.ending_values(usage) if scalars else set()
+    scaling = _size_factors(usage) if scalars else set()
     for port in ports:
         if port.containers or port.name not in shapes:
             continue
-        free_length = port.dims is not None and len(port.dims) == 1 and not isinstance(port.dims[0], int)
-        shape = shapes[port.name]
-        rules = _Rules(usage, dtypes.of_code(port.element_type), None if free_length else math.prod(shape), len(shape))
-        demands = [valid for use in usage.reached_by(port.name) if (valid := rules.demand(use))]
+        dtype, shape = dtypes.of_code(port.element_type), shapes[port.name]
+        rules = _Rules(usage, port, shape)
+        is_short = 1 < math.prod(shape) == max(shape, default=0) <= _MOST_SETTINGS
+        uses = usage.reached_by(port.name, tuple(range(max(shape))) if is_short else None)
+        demands = [(valid, use.places) for use in uses if (valid := rules.demand(use))]
+        if port.name in scalars and all(valid.low is None and not valid.values for valid, _ in demands):
+            if port.name in ending and dtype.kind in ("int", "float"):  # such as a step, which has to get somewhere
+                demands.insert(0, (ValidValues("loop setting", *((0.1, 0.5) if dtype.inexact else (1, 8))), None))
+            elif port.name in scaling and dtype.kind == "float":
+                demands.insert(0, (ValidValues("factor of a size", 0.5, 2.0), None))
         if demands:
-            found[port.name] = _intersect(demands)
+            found[port.name] = _combined(demands, math.prod(shape))
     return found
 
 
+def _size_factors(usage: Usage) -> set[str]:
+    """The values from which sizes are worked out element by element."""
+    sizes = (name for node in usage.nodes for name, operand in walk.operands(node) if operand.sets_size)
+    return idioms.behind(usage, sizes, idioms.is_elementwise)
+
+
+def _combined(demands: list[tuple[ValidValues, tuple[int, ...] | None]], length: int) -> ValidValues:
+    """Element by element, where the parts of a short input go to operands that mean different things."""
+    valids = [valid for valid, _ in demands]
+    is_split = len({(valid.role, valid.low, valid.high) for valid in valids}) > 1 and len({at for _, at in demands}) > 1
+    if not is_split or any(valid.values or valid.mask or valid.sizes for valid in valids):
+        return _intersect(valids)
+    each = ([valid for valid, places in demands if places is None or at in places] for at in range(length))
+    return ValidValues("settings", parts=tuple(_intersect(own) if own else None for own in each))
+
+
 def _intersect(demands: list[ValidValues]) -> ValidValues:
-    exact = next((valid for valid in demands if valid.values is not None), None)
+    if exact := next((valid for valid in demands if valid.values is not None), None):
+        return exact
     low = max((valid.low for valid in demands if valid.low is not None), default=None)
     high = min((valid.high for valid in demands if valid.high is not None), default=None)
     if low is not None and high is not None:
         low = min(low, high)
-    nonzero, mask = any(valid.nonzero for valid in demands), all(valid.mask for valid in demands)
-    wraps = all(valid.wraps for valid in demands)
-    return exact or replace(demands[0], low=low, high=high, nonzero=nonzero, mask=mask, wraps=wraps)
+    first = demands[0]
+    return replace(
+        first,
+        low=low,
+        high=high,
+        nonzero=any(valid.nonzero for valid in demands),
+        mask=all(valid.mask for valid in demands),
+        wraps=all(valid.wraps for valid in demands),
+        sizes=first.sizes if all(valid.sizes == first.sizes for valid in demands) else (),
+        distinct_along=next((valid.distinct_along for valid in demands if valid.distinct_along is not None), None),
+        by_style={style: value for style, value in first.by_style.items() if all(style in v.by_style for v in demands)},
+    )
 
 
 class _Rules:
-    """The demands on one input of `length` elements; None when its length is free."""
+    """The demands on one input."""
 
-    def __init__(self, usage: Usage, dtype: dtypes.DType, length: int | None, rank: int) -> None:
-        self._usage, self._dtype, self._length, self._rank = usage, dtype, length, rank
+    def __init__(self, usage: Usage, port: Port, shape: Shape) -> None:
+        self._usage, self._name, self._shape = usage, port.name, shape
+        self._dtype = dtypes.of_code(port.element_type)
+        is_free = port.dims is not None and len(port.dims) == 1 and not isinstance(port.dims[0], int)
+        self._length = None if is_free else math.prod(shape)
+        self._is_signed = self._dtype.inexact or self._dtype.storage.kind == "i"
 
     def demand(self, use: Use) -> ValidValues | None:
         role = walk.facts(use.node).operand(use.slot).role
@@ -71,27 +119,85 @@ class _Rules:
             return None
         return _FIXED[role] if role in _FIXED else _RULES[role](self, use)
 
+    def _is_operand(self, use: Use) -> bool:
+        """Whether the operand has the input's own shape."""
+        return self._usage.source(use.node.input[use.slot]) == self._name
+
     def _data_dims(self, use: Use) -> list[int] | None:
         return static_sizes(self._usage.dims(use.node.input[0]))
 
     def _index_into(self, table: str, *axes: int) -> ValidValues:
         return ValidValues("index", 0, max(1, min(self._usage.size(table, axis) or 1 for axis in axes)) - 1)
 
+    def _places(self, use: Use, axes: Sequence[int], along: int) -> ValidValues:
+        """A node that writes to them without combining may not be given one twice."""
+        node, table = use.node, use.node.input[0]
+        sizes = tuple(self._usage.size(table, axis) or 0 for axis in axes)
+        writes = node.op_type.startswith("Scatter") and walk.attribute(node, "reduction", "none") == "none"
+        is_laid_out = self._is_operand(use) and bool(self._shape)
+        return replace(
+            self._index_into(table, *axes),
+            wraps=self._is_signed and node.op_type != "Scatter",
+            sizes=sizes if all(sizes) and (is_laid_out or len(sizes) == 1) else (),
+            distinct_along=along if writes and is_laid_out else None,
+        )
+
     def index(self, use: Use) -> ValidValues:
-        table = use.node.input[0]
+        axis = walk.attribute(use.node, "axis", 0)
+        valid = self._places(use, [axis], axis)
+        is_lookup = len(self._usage.constant_dims(use.node.input[0]) or ()) == 2 and len(self._shape) > 1
+        reads_text = _TOKENS.search(self._name) or any(
+            walk.facts(node).span in ("normalised", "axis", "recurrence") for node in self._usage.nodes
+        )
         # Rows of tokens are never negative, and runtimes that fuse their lookup rely on that.
-        is_embedding = len(self._usage.constant_dims(table) or ()) == 2 and self._rank > 1
-        wraps = use.node.op_type.startswith("Gather") and not is_embedding and self._dtype.storage.kind == "i"
-        return replace(self._index_into(table, walk.attribute(use.node, "axis", 0)), wraps=wraps)
+        is_text = is_lookup and use.node.op_type == "Gather" and bool(reads_text)
+        return replace(valid, wraps=valid.wraps and not is_text, is_text=is_text)
 
     def coordinates(self, use: Use) -> ValidValues:
         first = walk.attribute(use.node, "batch_dims", 0)
-        return self._index_into(
-            use.node.input[0], *range(first, first + (self._usage.size(use.node.input[1], -1) or 1))
-        )
+        axes = range(first, first + (self._usage.size(use.node.input[1], -1) or 1))
+        return replace(self._places(use, axes, 0), are_coordinates=True)
+
+    def rotation(self, use: Use) -> ValidValues:
+        return self._index_into(use.node.input[1], 0)
+
+    def total_length(self, use: Use) -> ValidValues:
+        """The cached keys and the new ones."""
+        total = sum(self._usage.size(walk.operand(use.node, slot), axis) or 0 for slot, axis in ((0, 1), (3, 2)))
+        return ValidValues("length", total, total)
+
+    def last_position(self, use: Use) -> ValidValues:
+        last = (self.total_length(use).high or 1) - 1
+        return ValidValues("position", last, last)
+
+    def bound(self, use: Use) -> ValidValues | None:
+        """Drawn alike, the lower would be above the upper half of the time, and the result a constant."""
+        other = walk.operand(use.node, 3 - use.slot)
+        if not other or self._usage.number(other) is not None:
+            return None
+        low, high = (0.01, 0.08) if self._dtype.inexact else (3, 8)
+        lower = (-high, -low) if self._is_signed else (0, 2)
+        return ValidValues("bound", *(lower if use.slot == 1 else (low, high)))
+
+    def _edge(self, use: Use, slot: int, drawn: float) -> float | None:
+        """A threshold that is an input gets the value `drawn`."""
+        if not (name := walk.operand(use.node, slot)):
+            return None
+        return drawn if (number := self._usage.number(name)) is None else number
+
+    def boxes(self, use: Use) -> ValidValues | None:
+        if not (use.whole and self._shape[-1:] == (4,)):
+            return None
+        edge = self._edge(use, 3, _OVERLAP) or 0.0
+        if walk.attribute(use.node, "center_point_box", 0):  # a width is never negative
+            return ValidValues("centred boxes", 0.5, 2.0, edge=edge)
+        return ValidValues("boxes", edge=edge)
+
+    def scores(self, use: Use) -> ValidValues | None:
+        return ValidValues("scores", edge=self._edge(use, 4, _SCORE)) if use.whole else None
 
     def embedding(self, use: Use) -> ValidValues:
-        return self._index_into(walk.operand(use.node, {0: 2, 1: 4, 8: 3}[use.slot]), 0)
+        return replace(self._index_into(walk.operand(use.node, {0: 2, 1: 4, 8: 3}[use.slot]), 0), is_text=True)
 
     def label(self, use: Use) -> ValidValues:
         return self._index_into(use.node.input[0], 1)
@@ -101,7 +207,8 @@ class _Rules:
 
     def one_hot(self, use: Use) -> ValidValues:
         depth = self._usage.constant(use.node.input[1])
-        return ValidValues("index", 0, (depth[0] if depth else 2) - 1)
+        wraps = bool(depth) and self._is_signed and self._usage.opset >= _FIRST_OPSET_THAT_WRAPS
+        return ValidValues("index", 0, (depth[0] if depth else 2) - 1, wraps=wraps)
 
     def sequence_length(self, use: Use) -> ValidValues:
         axis = walk.attribute(use.node, "time_axis" if use.node.op_type == "ReverseSequence" else "layout", 0)
@@ -183,11 +290,11 @@ class _Rules:
     def axes(self, use: Use) -> ValidValues:
         dims, wanted = self._usage.dims(use.node.input[0]) or (1,), self._length or 1
         if use.node.op_type == "Unsqueeze":
-            return ValidValues("axis", values=tuple(range(wanted)))
+            return ValidValues("axis", values=tuple(range(wanted)), wraps=True, sizes=(len(dims) + wanted,))
         usable = [axis for axis, size in enumerate(dims) if use.node.op_type != "Squeeze" or size == 1]
-        return (
-            ValidValues("axis", values=tuple(usable[-wanted:])) if len(usable) >= wanted else ValidValues("axis", 0, 0)
-        )
+        if len(usable) < wanted:
+            return ValidValues("axis", 0, 0)
+        return ValidValues("axis", values=tuple(usable[-wanted:]), wraps=True, sizes=(len(dims),))
 
 
 _RULES: dict[Role, Callable[[_Rules, Use], ValidValues | None]] = {
@@ -209,4 +316,12 @@ _RULES: dict[Role, Callable[[_Rules, Use], ValidValues | None]] = {
     "sizes": _Rules.sizes,
     "pads": _Rules.pads,
     "split": _Rules.split,
+    "rotation": _Rules.rotation,
+    "total length": _Rules.total_length,
+    "last position": _Rules.last_position,
+    "lower bound": _Rules.bound,
+    "upper bound": _Rules.bound,
+    "boxes": _Rules.boxes,
+    "scores": _Rules.scores,
+    "mask": lambda rules, use: ValidValues("mask", mask=True),
 }

@@ -27,6 +27,7 @@ class Types:
         self._shell = pb.ModelProto(
             ir_version=max(model.ir_version, 4), opset_import=model.opset_import, functions=model.functions
         )
+        self.opset = walk.opset(model)
         self._fresh = (f"?{number}" for number in itertools.count())
         self._small: dict[str, pb.TensorProto] = {}
         self.types: dict[str, pb.TypeProto] = {}

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from checkmodel.graph import native, operators, walk
 from checkmodel.graph.read.usage import Usage
@@ -15,7 +16,7 @@ from checkmodel.values.ports import Shape, static_sizes
 
 # In multiply-adds. An element of an input or an output is also drawn, copied between processes, and compared.
 _PER_ELEMENT, _PER_PORT_ELEMENT, _PER_TREE = 2, 64, 32
-_ROUNDS = 16  # of a loop
+_ROUNDS, _HEADS = 16, 4  # of a loop, and of an attention whose sizes are not known
 _float_twin = functools.lru_cache(1024)(operators.float_twin)
 
 Slowness = Callable[[pb.NodeProto], int]  # how many times a node's work counts
@@ -33,6 +34,44 @@ def work_of(usage: Usage, shapes: Mapping[str, Shape], slowness: Slowness = lamb
     return work + _PER_PORT_ELEMENT * sum(counter.elements.get(name, 1) for name in ports)
 
 
+class Load(NamedTuple):
+    """Of a run on inputs far larger than the usual ones, where a guess that is too low would exhaust the memory."""
+
+    work: int  # without that of handling inputs and outputs
+    port_elements: int
+    elements: Mapping[str, int]  # of each value
+    shapes: Mapping[str, Shape]  # of those for which it is known
+    hidden_elements: int  # of the largest value that may be inside a node, or behind a size that is not known
+
+    @property
+    def total_work(self) -> int:
+        return self.work + _PER_PORT_ELEMENT * self.port_elements
+
+    @property
+    def largest(self) -> int:
+        return max(self.hidden_elements, *self.elements.values())
+
+
+def load_of(usage: Usage, shapes: Mapping[str, Shape]) -> Load:
+    """`usage` is for these shapes. Whatever may hold each position against each other is taken to."""
+    names = (name for node in usage.nodes for name in node.output)
+    known = {name: tuple(sizes) for name in names if (sizes := static_sizes(usage.dims(name))) is not None}
+    counter = _Counter(usage, known | dict(shapes), lambda node: 1)
+    work, longest = counter.of_graph(usage.graph), max((size for own in shapes.values() for size in own), default=1)
+
+    def may_pair_all(node: pb.NodeProto) -> bool:
+        facts, computed = walk.facts(node), [name for name in node.input if name and name not in usage.tensors]
+        if "Attention" in node.op_type:
+            return True
+        is_pairing = facts.is_basic or facts.action == "compares" or facts.span in ("products", "long")
+        return is_pairing and len(set(computed)) > 1 and node.output[0] not in known
+
+    pairing = sum(map(may_pair_all, usage.nodes))
+    ports = sum(counter.elements.get(name, 1) for name in (*shapes, *usage.outputs))
+    hidden = _HEADS * longest**2 if pairing else 0
+    return Load(work + _PER_ELEMENT * hidden * pairing, ports, counter.elements, known | dict(shapes), hidden)
+
+
 class _Counter:
     def __init__(self, usage: Usage, shapes: Mapping[str, Shape], slowness: Slowness) -> None:
         self._usage, self._shapes, self._slowness = usage, dict(shapes), slowness
@@ -41,7 +80,7 @@ class _Counter:
     def of_graph(self, graph: pb.GraphProto) -> int:
         for info in (*graph.value_info, *graph.output):
             if (shape := static_sizes(dims_of(info.type))) is not None:
-                self._shapes[info.name] = tuple(shape)
+                self._shapes.setdefault(info.name, tuple(shape))
         nodes = (node for node in graph.node if node.output and node.op_type != "Constant")
         return sum(self._slowness(node) * self._of_node(node) for node in nodes)
 

@@ -29,7 +29,7 @@ class Probe(NamedTuple):
 
 def probe_of(model: pb.ModelProto) -> Probe | None:
     """None if there is nothing to reach."""
-    if not any(walk.operator(node) == "If" or arithmetic.has_bounds(node) for node in walk.all_nodes(model)):
+    if not any(map(_has_sides, walk.all_nodes(model))):
         return None
     proto = copy_to_rewrite(model)
     watcher = _Watcher(proto)
@@ -39,6 +39,10 @@ def probe_of(model: pb.ModelProto) -> Probe | None:
     del proto.graph.output[:]
     proto.graph.output.add(name=counts, type=tensor_type(_SINGLE, [len(goals)]))
     return Probe(proto, goals)
+
+
+def _has_sides(node: pb.NodeProto) -> bool:
+    return walk.operator(node) == "If" or arithmetic.has_bounds(node) or walk.facts(node).may_find_nothing
 
 
 class _Watcher:
@@ -59,6 +63,8 @@ class _Watcher:
                 found = self._branches(node)
             elif op in ("Loop", "Scan"):
                 found = self._rounds(node)
+            elif walk.facts(node).may_find_nothing and not self._varying.isdisjoint(node.input):
+                found = self._findings(node)
             else:
                 found = self._thresholds(node) if arithmetic.has_bounds(node) and self._can_change(node) else []
             goals += [goal for part, _ in found for goal in part]
@@ -119,7 +125,16 @@ class _Watcher:
             ]
         else:
             sides = [(f"{node.name} being true", result), (f"{node.name} being false", emit("Not", result))]
-        flat = self._build.constant([-1], np.int64)
+        return self._counted(sides)
+
+    def _findings(self, node: pb.NodeProto) -> list[tuple[list[Goal], str]]:
+        emit = self._build.emit
+        some = emit("Greater", emit("Cast", emit("Size", node.output[0]), to=_SINGLE), self._build.constant(0.0))
+        sides = {"something": some, "nothing": emit("Not", some)}
+        return self._counted([(f"{node.name} finding {what}", name) for what, name in sides.items()])
+
+    def _counted(self, sides: list[tuple[str, str]]) -> list[tuple[list[Goal], str]]:
+        emit, flat = self._build.emit, self._build.constant([-1], np.int64)
         return [
             ([Goal(text)], emit("ReduceSum", emit("Reshape", emit("Cast", name, to=_SINGLE), flat)))
             for text, name in sides

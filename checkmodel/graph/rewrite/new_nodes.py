@@ -62,6 +62,14 @@ class Builder:
     def mean(self, value: str, axes: list[int]) -> str:
         return self._reduce("ReduceMean", value, axes, axes_are_an_input=self.opset >= 18)
 
+    def largest(self, value: str, axes: list[int]) -> str:
+        return self._reduce("ReduceMax", value, axes, axes_are_an_input=self.opset >= 18)
+
+    def moments(self, value: str, axes: list[int]) -> tuple[str, str]:
+        """The mean and the variance, in float32."""
+        mean = self.mean(single := self.emit("Cast", value, to=pb.TensorProto.FLOAT), axes)
+        return mean, self.mean(self.emit("Mul", centred := self.emit("Sub", single, mean), centred), axes)
+
     def sum(self, value: str, axes: list[int]) -> str:
         return self._reduce("ReduceSum", value, axes, axes_are_an_input=self.opset >= 13)
 

@@ -22,6 +22,7 @@ _PERIOD = 4099  # a prime, so that the noise does not line up with a tensor's ro
 _BESIDE_ONE = 2.0  # for a function that is accurate beside 1
 _GRIDS = ((4.0, 4), (1024.0, 256))  # steps in 1, and by what factor their count must stay below the format's
 _SINE_PEAK = 3.0  # a sine has no tails, so its peak stands in for them
+_STRONG, _LEAST_STRONG_DRAW = 4.0, 0.4
 _FIRST_OPSET_THAT_SLICES = 10
 # Beyond these a value is a mask's. Noise would push it over its type's edge, and 0 times infinity is NaN.
 _LARGEST_NOISY = {"float16": 60000.0, "bfloat16": 1e38, "float32": 1e38}
@@ -31,7 +32,10 @@ _SINGLE = dtypes.FLOAT32.code
 @functools.lru_cache(maxsize=64)  # every measurement asks for the same few, and nobody changes them
 def noise_inputs(seed: int, strength: float) -> Values:
     """The jittered model's own inputs. A strength of 1 is honest rounding, and its sign flips all the noise."""
-    draws = np.random.RandomState(seed).standard_normal(_PERIOD) * strength + 0.0  # no zero has a sign
+    draws = np.random.RandomState(seed).standard_normal(_PERIOD)
+    if abs(strength) > _STRONG:  # weak noise is often rounded away, so this has to move every element
+        draws = np.copysign(np.maximum(np.abs(draws), _LEAST_STRONG_DRAW), draws)
+    draws = draws * strength + 0.0  # no zero has a sign
     phase = np.array([1e4 + 997 * seed, _SINE_PEAK * strength])
     return {_NOISE: Tensor.from_numpy(draws.astype(np.float32)), _PHASE: Tensor.from_numpy(phase.astype(np.float32))}
 
@@ -49,6 +53,7 @@ class Amount(NamedTuple):
     may_be_a_mask: bool = True
     frays_at_the_edges: bool = False  # of float32's range, where it may be flushed to 0 or overflow early
     made_from: Sequence[str] = ()  # a value is spared only if these are whole too, and else has become so by rounding
+    key: str = ""  # a value of the same shape. Where that has equal elements, they get equal noise
 
 
 class NoiseSource:
@@ -69,7 +74,7 @@ class NoiseSource:
             if isinstance(kind.size, str)
             else constant(kind.size * kind.epsilon)
         )
-        draws = self.draws(wide, size, work)
+        draws = self._keyed_draws(kind.key, size, work) if kind.key else self.draws(wide, size, work)
         if kind.gain:
             draws = emit("Mul", draws, emit("Cast", kind.gain, to=work.code))
         if kind.spares_wholes:
@@ -111,6 +116,16 @@ class NoiseSource:
             angle = emit("Add", emit("Mul", modest, frequency), constant(self._places.random() * 6))
             draws = emit("Mul", emit("Sin", angle), emit("Mul", strength, size))
         return draws if work.code == _SINGLE else emit("Cast", draws, to=work.code)
+
+    def _keyed_draws(self, key: str, size: str, work: DType) -> str:
+        """In float64, so that keys which differ in their last digit get unlike noise."""
+        emit, constant, double = self._build.emit, self._build.constant, dtypes.FLOAT64
+        frequency, strength = (emit("Gather", _PHASE, constant(at, np.int64)) for at in (0, 1))
+        modest = emit("Max", emit("Min", emit("Cast", key, to=_SINGLE), constant(1e6)), constant(-1e6))
+        spread = emit("Mul", emit("Cast", modest, to=double.code), constant(1e5, np.float64))
+        angle = emit("Add", spread, constant(self._places.random(), np.float64))
+        wave = emit("Sin", emit("Mul", angle, emit("Cast", frequency, to=double.code)))
+        return emit("Cast", emit("Mul", emit("Cast", wave, to=_SINGLE), emit("Mul", strength, size)), to=work.code)
 
     def _edge_gain(self, value: str) -> str:
         """It makes the noise as large as the value, for the last powers of two at either end."""

@@ -14,8 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from checkmodel.graph import arithmetic, walk
-from checkmodel.graph.arithmetic import Terms
+from checkmodel.graph.arithmetic import UNKNOWN_TERMS, Terms
 from checkmodel.graph.index import Index
+from checkmodel.graph.read.ties import tied_values
 from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite.new_nodes import Builder, copy_to_rewrite
 from checkmodel.graph.rewrite.noise_nodes import Amount, NoiseSource
@@ -33,6 +34,7 @@ _TO_NEAREST = 0.21  # of one correct rounding, over all mantissas
 _LEFT_BY_FUSION = 0.6  # of the noise, where most steps are not rounded, and nobody says which
 _OF_A_GATE = 0.5
 _OF_LOST_TERMS = 1 / 6  # one standard deviation, as a share of all that a sum can lose
+_HARMLESS_GAIN, _THRESHOLD_STEPS = 100.0, 128
 _FEW_ELEMENTS = 16  # of a constant that may well be exact in any format, as 1 and 0.5 are
 _DEVICE_TERMS = 64  # a narrow device sums in a wider format, or in blocks
 _SINGLE, _HALF_EPSILON = dtypes.FLOAT32.code, dtypes.FLOAT16.epsilon
@@ -86,6 +88,7 @@ class _Rewriter:
             for name in (node.input if self._chooses(node) else arithmetic.settings_of(node))
         ]
         self._untouched = index.upstream(settings, stops=self._varying)
+        self._tied = tied_values(index, self._types)
 
     def _dtype(self, name: str) -> DType | None:
         return dtypes.BY_CODE.get(self._types.element_type(name)) or self._guessed.get(name)
@@ -141,7 +144,7 @@ class _Rewriter:
             self._build.nodes.append(node)
             return
         is_noisy = has_floats and (rounds or (narrow > 0 and not self._varying.isdisjoint(outputs)))
-        spares_wholes = not is_blurred and (facts.is_exact_on_wholes or not rounds)
+        spares_wholes = not is_blurred and (facts.is_exact_on_wholes or not rounds or self._overlaps_exactly(node))
         is_undefined = chooses and facts.action == "casts" and self._blur_undefined(node)
         if walk.operator(node) == "Equal" and before.rounded and self._float_type(node.input[0]):
             self._add_near_equality(node, before.epsilon)
@@ -168,6 +171,13 @@ class _Rewriter:
         if not (facts.is_quantised and facts.is_conversion) or scale is None or external.is_external(scale):
             return False
         return bool((np.frexp(pb_files.from_proto(scale).numbers())[0] == 0.5).all())
+
+    def _overlaps_exactly(self, node: pb.NodeProto) -> bool:
+        """Boxes with whole corners that overlap by a threshold of few digits do so in any arithmetic."""
+        if walk.facts(node).operand(0).role != "boxes":
+            return False
+        threshold = self._constants.get(walk.operand(node, 3))
+        return threshold is None or not (pb_files.from_proto(threshold).numbers() * _THRESHOLD_STEPS % 1).any()
 
     def _blur_undefined(self, node: pb.NodeProto) -> bool:
         """ONNX does not say what a float becomes in an integer type that cannot hold it, so any result will do."""
@@ -224,6 +234,7 @@ class _Rewriter:
         slots = range(min(facts.erring_operands, len(node.input))) if rounds else range(0)
         size = self._size_for(node, terms) if isinstance(terms, Terms) else math.hypot(own, _PER_ROOT_TERM * terms**0.5)
         gain, names = self._cancellation(node) or self._lost_terms(node, size), list(node.input)
+        key = self._tied.get(node.output[0], "")
         if narrow:
             self._round_operands(node, narrow)
         for slot in slots:
@@ -233,8 +244,8 @@ class _Rewriter:
                 is_whole = spares_wholes or (facts.is_basic and self._may_be_whole(names[slot]))
                 # A recurrence's gates err beside 1 at every step, and only its input reaches every step from outside.
                 amount = Amount(dtype, epsilon, size, is_whole, absolute=facts.span == "recurrence" and not slot)
-                node.input[slot] = self.noise.add_to(node.input[slot], amount)
-        self._add_with_results(node, narrow, size, spares_wholes, arithmetic.has_absolute_error(node), gain)
+                node.input[slot] = self.noise.add_to(node.input[slot], amount._replace(key=key and names[slot]))
+        self._add_with_results(node, narrow, size, spares_wholes, arithmetic.has_absolute_error(node), gain, key)
 
     def _arithmetic(self, node: pb.NodeProto, narrow: float) -> NarrowArithmetic:
         if narrow and self._narrowing:
@@ -275,7 +286,14 @@ class _Rewriter:
         return math.prod(size if isinstance(size, int) else 1 for size in self._types.dims(name) or ()) <= _FEW_ELEMENTS
 
     def _add_with_results(
-        self, node: pb.NodeProto, narrow: float, size: float | str, spares_wholes: bool, absolute: float, gain: str = ""
+        self,
+        node: pb.NodeProto,
+        narrow: float,
+        size: float | str,
+        spares_wholes: bool,
+        absolute: float,
+        gain: str = "",
+        key: str = "",
     ) -> None:
         facts = walk.facts(node)
         made_from = list(node.input) if facts.is_basic else []
@@ -301,6 +319,7 @@ class _Rewriter:
                     may_be_a_mask=facts.span != "products",
                     frays_at_the_edges=facts.is_exponential and not narrow,
                     made_from=made_from,
+                    key=key,
                 )
                 self.noise.add_to(node.output[slot], amount, name)
 
@@ -309,27 +328,34 @@ class _Rewriter:
         if not (axes := arithmetic.variance_axes(node, self._types)):
             return ""
         build, emit = self._build, self._build.emit
-        mean = build.mean(value := emit("Cast", node.input[0], to=_SINGLE), axes)
-        variance = build.mean(emit("Mul", centred := emit("Sub", value, mean), centred), axes)
+        mean, variance = build.moments(node.input[0], axes)
         padded = emit("Add", variance, build.constant(max(walk.attribute(node, "epsilon", 1e-5), 1e-30)))
-        return emit("Add", emit("Div", emit("Mul", mean, mean), emit("Add", padded, padded)), build.constant(1.0))
+        gain = emit("Add", emit("Div", emit("Mul", mean, mean), emit("Add", padded, padded)), build.constant(1.0))
+        if walk.facts(node).variance == "in one pass":
+            return gain
+        # Centring first loses only what the mean itself is off by. One pass will do while it loses little more.
+        return emit("Min", gain, emit("Add", emit("Sqrt", gain), build.constant(_HARMLESS_GAIN)))
 
     def _lost_terms(self, node: pb.NodeProto, size: float | str) -> str:
         """By how much a Softmax errs more because its sum drops, all one way, the terms below half an epsilon."""
         build, emit, constant = self._build, self._build.emit, self._build.constant
         if walk.operator(node) != "Softmax" or not (dtype := self._float_type(node.input[0])):
             return ""
-        axis = walk.softmax_axis(node, build.opset)
-        shares = emit("Softmax", emit("Cast", node.input[0], to=_SINGLE), axis=axis)
+        axes = arithmetic.softmax_axes(node, self._types)
+        shares = emit("Softmax", emit("Cast", node.input[0], to=_SINGLE), axis=axes[0])
         is_lost = emit("Cast", emit("Less", shares, constant(dtype.epsilon / 2)), to=_SINGLE)
-        lost = emit("Mul", build.sum(emit("Mul", shares, is_lost), [axis]), constant(_OF_LOST_TERMS / dtype.epsilon))
+        lost = emit("Mul", build.sum(emit("Mul", shares, is_lost), axes), constant(_OF_LOST_TERMS / dtype.epsilon))
         return emit("Add", emit("Div", lost, size if isinstance(size, str) else constant(size)), constant(1.0))
 
     def _size_for(self, node: pb.NodeProto, terms: Terms) -> str:
         """The size of the noise, computed from the shapes of each run."""
         emit, constant = self._build.emit, self._build.constant
         operand = node.input[terms.slot]
-        if terms.axes is not None:
+        if terms.power:
+            lengths = emit("Cast", emit("Shape", operand), to=_SINGLE)
+            number = emit("ReduceMax", emit("Concat", lengths, constant([UNKNOWN_TERMS]), axis=0), keepdims=0)
+            number = emit("Mul", number, emit("Mul", number, constant(4.0))) if terms.power > 1 else number
+        elif terms.axes is not None:
             lengths = emit("Gather", emit("Shape", operand), constant(list(terms.axes), np.int64))
             number = emit("ReduceProd", emit("Cast", lengths, to=_SINGLE), keepdims=0)
         else:

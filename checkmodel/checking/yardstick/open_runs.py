@@ -1,0 +1,80 @@
+"""Finding the elements of the reference's outputs that ONNX leaves open, by running it with other answers there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from checkmodel.checking.evaluators import evaluators, request_for
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.execution.requests import Runs
+from checkmodel.execution.session import BuildSession
+from checkmodel.graph.model import Model
+from checkmodel.graph.read import idioms
+from checkmodel.graph.read.usage import Usage
+from checkmodel.graph.rewrite.open_model import Circumstances, open_inputs, opened
+from checkmodel.graph.writing import write_copy
+from checkmodel.system.cleanup import scratch_folder
+from checkmodel.tensors.dtypes import Array
+from checkmodel.tensors.tensor import Value, Values, describe, element_count, tensors_in, values_digest
+from checkmodel.tolerance.allowances import ANY_FINITE, ANYTHING, Allowance, Lengths
+
+_RUNS = 6  # of each kind, since one other answer may change nothing behind a Relu or an ArgMax
+_FAR_FROM_ZERO = 1000
+
+
+def with_open_results(
+    plan: Plan, model: Model, sets: Sequence[Values], found: list[dict[str, Allowance]], only_quick: bool
+) -> list[dict[str, Allowance]]:
+    """`found` has each set's allowances. Where the copy does not run, nothing is excused."""
+    proto = opened(model.proto, Usage(model, {}), _circumstances(sets)) if found else None
+    if proto is None or plan.draws_seeded_numbers:
+        return found
+    with scratch_folder() as folder:
+        copy = write_copy(proto, model, folder / "opened.onnx")
+        for backend in evaluators(plan, only_quick):
+            with plan.runner.quiet().open(request_for(plan, backend, copy)) as session:
+                if not session.load().failure:
+                    return [_opened(own, inputs, session) for own, inputs in zip(found, sets, strict=True)]
+    return found
+
+
+def _circumstances(sets: Sequence[Values]) -> Circumstances:
+    tensors = [tensor for values in sets for tensor in tensors_in(list(values.values()))]
+    floats = [tensor.numbers() for tensor in tensors if tensor.size and tensor.dtype.kind == "float"]
+    return Circumstances(
+        has_empty_inputs=any(not tensor.size for tensor in tensors),
+        has_hiding_inputs=any((numbers < idioms.HIDDEN).any() for numbers in floats),
+        has_large_inputs=any((numbers > _FAR_FROM_ZERO).all() for numbers in floats),
+    )
+
+
+def _opened(allowances: dict[str, Allowance], inputs: Values, session: BuildSession) -> dict[str, Allowance]:
+    def run(*switches: Values) -> list[Values]:
+        runs = Runs([inputs | own for own in switches], keep_going=True)
+        return session.run(runs, keep=True).outputs or [{} for _ in switches]
+
+    plain, changed = run(open_inputs(0), open_inputs(0, finite=True, anything=True, nan=True))
+    if not plain or values_digest([plain]) == values_digest([changed]):
+        return allowances
+    finite = run(*(open_inputs(seed, finite=True) for seed in range(_RUNS)))
+    anything = run(*(open_inputs(seed, anything=True, nan=not seed) for seed in range(_RUNS)))
+    result = {}
+    for name, allowance in allowances.items():
+        unsettled = np.zeros(element_count(plain.get(name)), np.int8)
+        for openness, runs in ((ANY_FINITE, finite), (ANYTHING, anything)):
+            for other in (values[name] for values in runs if name in values):
+                if describe(other) == describe(plain[name]) and element_count(other) == unsettled.size:
+                    unsettled[np.concatenate([np.zeros(0, bool), *_moved(plain[name], other)])] = openness
+                else:
+                    allowance = allowance._replace(lengths=Lengths(2**62, math.inf, is_restless=True))
+        result[name] = allowance._replace(unsettled=unsettled) if unsettled.any() else allowance
+    return result
+
+
+def _moved(plain: Value, other: Value) -> Iterator[Array]:
+    for first, second in zip(tensors_in(plain), tensors_in(other), strict=True):
+        before, after = first.numbers().reshape(-1), second.numbers().reshape(-1)
+        yield np.asarray((before != after) & ((before == before) | (after == after)), bool)  # NaN stays NaN

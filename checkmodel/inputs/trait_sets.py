@@ -1,0 +1,206 @@
+"""The input sets that a model gets because of what it does: its branches, masks, counts, indices and sizes."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from checkmodel.inputs import patterns
+from checkmodel.inputs.fallbacks import guesses
+from checkmodel.inputs.named_sets import LONGEST, NamedSet, SetPlanner, Wish, numbered
+from checkmodel.inputs.plain import GENERATORS
+from checkmodel.inputs.recipe import Recipe, element_type_of
+from checkmodel.inputs.sizing import Sizing, dimension_name
+from checkmodel.inputs.styles import Style
+from checkmodel.inputs.trait_values import TraitKind, subject_of, trait_values
+from checkmodel.values.ports import DimKey, ExactLength, Traits
+
+LONG_LENGTHS = (1024, 2048, 4096, 2**15, 2**16)  # limits that are often built in
+TRAITS: dict[TraitKind, str] = {
+    "padded": "left padding",
+    "hidden": "a wholly masked row",
+    "wrapped": "negative indices",
+    "idle": "counts of 0",
+    "offset": "values far from zero",
+    "overlaps": "overlaps at the threshold",
+    "least scores": "scores at the threshold",
+}
+_PAST, _ALIGNED, _SHORT = 7, 128, 256  # beyond a limit; a multiple of any vector's width; cheap in any model
+_MOST_SETTINGS, _MOST_ESSENTIAL_SETTINGS, _MOST_EMPTY, _MOST_EXACT, _MOST_LONG, _MOST_GUESSES = 24, 8, 4, 6, 3, 40
+_COUNT = re.compile(
+    r"proposal|box|roi|object|detection|candidate|anchor|point|edge|node|event|item|indices|update|nnz|(^|_)num|count",
+    re.IGNORECASE,
+)
+_SAMPLES = re.compile(r"batch|image|sentence|sample|example|(^|_)seqs?$|sequences", re.IGNORECASE)
+_UNTELLING = re.compile(r".{0,2}|[a-z]\d+|none|\?|.*(unk|dynamic|dim|axis|axes).*", re.IGNORECASE)
+_SIDE = re.compile(r"(.*_)?(height|width)", re.IGNORECASE)
+
+Settings = tuple[tuple[str, float], ...]
+
+
+def trait_styles(recipe: Recipe) -> list[Style]:
+    """Those that lay out some input's values for a trait. The recipe has the model's traits."""
+    ports = [port for port in recipe.ports if not (port.containers or recipe.is_hinted(port))]
+    subjects = [
+        subject_of(recipe, port, np.zeros(int(np.prod(recipe.shapes[port.name]))), 0, GENERATORS.styled)
+        for port in ports
+        if recipe.valid(port) or _has_a_trait(recipe.traits.get(port.name, Traits()))
+        if element_type_of(port).kind in ("bool", "int", "float") and all(recipe.shapes[port.name])
+    ]
+    styles = [Style(kind) for kind in TRAITS if any(trait_values(kind, own) is not None for own in subjects)]
+    has_one_row = any(own.traits.is_mask and own.shape[:-1] in ((), (1,)) for own in subjects)
+    return [*styles, Style("hidden", 1)] if has_one_row and Style("hidden") in styles else styles
+
+
+def _has_a_trait(traits: Traits) -> bool:
+    return traits.is_mask or traits.is_centred
+
+
+class TraitPlanner:
+    def __init__(
+        self,
+        planner: SetPlanner,
+        recipe_for: Callable[[Sizing], Recipe],
+        exact: Sequence[ExactLength],
+        numbers: Callable[[], Sequence[int]],
+    ) -> None:
+        """`numbers` gives the sizes that the graph mentions."""
+        self._planner, self._first, self._exact, self._numbers = planner, planner.first, exact, numbers
+        self._recipe_for, self._recipe = recipe_for, recipe_for(planner.first)
+        self._counts = [key for key in planner.batches if self._is_count(key)]
+        self._settings = self._all_settings()
+
+    def sets(self) -> list[NamedSet]:
+        return [*self._branches(), *self._styled(), *self._empty(), *self._fitting()]
+
+    def _small(self, name: str, style: Style, trait: str, length: int = 7) -> NamedSet:
+        like = self._planner.named_set(Wish(name, style.kind, 3, length, 3, is_essential=True))
+        return like._replace(style=style, trait=trait)
+
+    def _styled(self) -> Iterator[NamedSet]:
+        for style in trait_styles(self._recipe_for(self._small("", Style("realistic"), "").sizing)):
+            trait = next(text for kind, text in TRAITS.items() if kind == style.kind)
+            length = patterns.BOXES if style.kind in ("overlaps", "least scores") else 7
+            own = self._small(numbered(style.kind.replace(" ", "-"), style.part), style, trait, length)
+            yield own._replace(is_doubtful=True, fallbacks=tuple if style.kind == "idle" else own.fallbacks)
+        if any(traits.meets_ties for traits in self._recipe.traits.values()):
+            yield self._small("tied", Style("ties"), "ties")._replace(is_doubtful=True)
+
+    def _all_settings(self) -> list[Settings]:
+        """Every combination, or where those are too many, each value at least once."""
+        choices = [
+            [(port.name, value) for value in values]
+            for port in self._recipe.ports
+            if (values := self._recipe.traits.get(port.name, Traits()).settings) and not self._recipe.is_hinted(port)
+        ]
+        if np.prod([float(len(own)) for own in choices]) <= _MOST_SETTINGS:
+            return list(itertools.product(*choices)) if choices else []
+        longest = max(map(len, choices))
+        turns = itertools.product(range(2), range(longest))
+        found = (tuple(own[(at + mix * place) % len(own)] for place, own in enumerate(choices)) for mix, at in turns)
+        return list(dict.fromkeys(found))[:_MOST_SETTINGS]
+
+    def _branches(self) -> Iterator[NamedSet]:
+        """Each with the sizes that its branch needs, which may take a search."""
+        lengths = [own.size for own in self._exact if own.is_threshold][:2] if self._planner.lengths else []
+        for number, (length, settings) in enumerate(itertools.product([None, *lengths], self._settings)):
+            name = ",".join(f"{name}={value:g}" for name, value in settings)
+            own = self._small(f"{name},fits-{length}" if length else name, Style("realistic", settings=settings), name)
+            own = own._replace(is_essential=number < _MOST_ESSENTIAL_SETTINGS, is_doubtful=True)
+            if length:
+                yield own._replace(sizing=self._with_lengths(length), fallbacks=tuple)
+            else:
+                yield own._replace(fallbacks=self._any_sizes_after(own.fallbacks))
+
+    def _any_sizes_after(self, nearest: Callable[[], Sequence[Sizing]]) -> Callable[[], Sequence[Sizing]]:
+        found: list[Sizing] = []
+
+        def fallbacks() -> Sequence[Sizing]:
+            if not found and self._first.free:
+                first, lengths = self._first, self._planner.lengths
+                scaled = [int(first.sizes[key] * factor) for key in lengths[:1] for factor in (2, 0.5, 3, 6)]
+                others = (guess.sizing for guess in guesses(first, [*scaled, *self._numbers()], ()))
+                alone = [first.changed({key: size}) for size in (0, 1) for key in lengths]  # a cache, or one token
+                sizings = [first, *alone, *nearest(), *itertools.islice(others, _MOST_GUESSES)]
+                found.extend({repr(own.shapes): own for own in sizings}.values())
+            return found
+
+        return fallbacks
+
+    def _is_count(self, key: DimKey) -> bool:
+        """Of things that a first axis lists, other than images or sentences."""
+        names = [key] if isinstance(key, str) and not _UNTELLING.fullmatch(key) else []
+        ports = [port for port in self._recipe.ports if port.name in dict(self._first.places[key])]
+        if self._is_never_empty(key):
+            return False
+        if any(map(_COUNT.search, names)):
+            return True
+        if any(len(port.dims or ()) > 3 for port in ports):
+            return False
+        valids = filter(None, map(self._recipe.valid, ports))
+        return bool(names) or any(valid.are_coordinates for valid in valids)
+
+    def _is_never_empty(self, key: DimKey) -> bool:
+        """A batch has a sample, a sentence a token, and an image a pixel."""
+        places, name = self._first.places[key], key if isinstance(key, str) else ""
+        valids = (self._recipe.valid_values.get(port) for port, _ in places)
+        counts_samples = _SAMPLES.search(name) and any(axis == 0 for _, axis in places)
+        return bool(counts_samples or _SIDE.fullmatch(name)) or any(valid and valid.is_text for valid in valids)
+
+    def _empty(self) -> Iterator[NamedSet]:
+        """Each branch gets each size of 0, such as an empty cache."""
+        lengths = [key for key in self._planner.lengths if not self._is_never_empty(key)]
+        together: dict[object, list[DimKey]] = {}  # unnamed dimensions at one axis are likely to be one and the same
+        for key in (*self._counts, *lengths):
+            together.setdefault(key if isinstance(key, str) else self._planner.groups.get(key), []).append(key)
+        small = self._planner.named_set(Wish("", "realistic", 2, 3, 2)).sizing if together else self._first
+        choices = itertools.product(list(together.values())[:_MOST_EMPTY], self._settings[:2] or [()])
+        for number, (keys, settings) in enumerate(choices):
+            zeros = dict.fromkeys(keys, 0)
+            sizing, other = self._planner.exactly({**small.sizes, **zeros}), self._planner.exactly(zeros)
+            if sizing.sizes[keys[0]] == 0:
+                own = NamedSet(numbered("empty", number), Style("realistic", settings=settings), sizing, _just(other))
+                yield own._replace(trait=f"{dimension_name(keys[0])}=0", is_essential=True, is_doubtful=True)
+
+    def _with_lengths(self, size: int) -> Sizing:
+        return self._planner.exactly(dict.fromkeys(self._planner.lengths or self._planner.batches, size))
+
+    def _fitting(self) -> Iterator[NamedSet]:
+        """All lengths alike; or else, where the model does not take that, one at a time."""
+        planner = self._planner
+        sizes = [own.size for own in self._exact[:_MOST_EXACT]] if planner.lengths or planner.batches else []
+        for size in dict.fromkeys([*sizes, _ALIGNED] if planner.lengths else sizes):
+            alone = _just(*(planner.exactly({key: size}) for key in planner.lengths[:_MOST_LONG]))
+            own = NamedSet(f"fits-{size}", Style("realistic"), self._with_lengths(size), alone, is_doubtful=True)
+            if size in own.sizing.sizes.values():
+                trait = f"a size of exactly {size:,}" if size in sizes else ""
+                yield own._replace(trait=trait, is_essential=size in sizes and size <= _SHORT)
+
+    def growing(self) -> list[list[DimKey]]:
+        """The first few dimensions that may grow, each with those that are likely to be the same one."""
+        planner = self._planner
+        numbers = dict.fromkeys(planner.groups.values())
+        groups = [[key for key, own in planner.groups.items() if own == number] for number in numbers]
+        return list(filter(None, [*groups, self._counts] if groups or self._counts else [planner.batches]))[:_MOST_LONG]
+
+    def grown(self, keys: Sequence[DimKey], size: int) -> Sizing:
+        return self._planner.exactly(dict.fromkeys(keys, size))
+
+    def long_sets(self, keys: Sequence[DimKey], group: int) -> Iterator[NamedSet]:
+        """Ever longer. The last may end with a table of positions, short of its limit. A large batch is no trait."""
+        before, name = LONGEST, dimension_name(keys[0])
+        is_batch = keys[0] in self._planner.batches and keys[0] not in self._counts
+        for limit in LONG_LENGTHS:
+            sizing = self.grown(keys, limit + _PAST)
+            if (size := sizing.sizes[keys[0]]) > before:
+                trait = "" if is_batch else f"{name} past {limit:,}" if size > limit else f"{name}={size}"
+                own = NamedSet(numbered(f"past-{limit}", group), Style("realistic"), sizing, is_doubtful=True)
+                yield own._replace(trait=trait, is_costly=True)
+            before = max(before, size)
+
+
+def _just(*sizings: Sizing) -> Callable[[], Sequence[Sizing]]:
+    return lambda: sizings

@@ -11,7 +11,7 @@ import numpy as np
 from checkmodel.inputs import edges, patterns
 from checkmodel.inputs.grammar import Fill
 from checkmodel.inputs.recipe import Recipe, full_bounds, range_of
-from checkmodel.inputs.trait_values import TraitKind, subject_of, trait_values
+from checkmodel.inputs.trait_values import TraitKind, drawing_of, trait_values
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array, DType
 from checkmodel.tensors.tensor import Tensor, Value, Values
@@ -129,7 +129,7 @@ class Styler:
         if self._style.kind not in get_args(TraitKind) or plain.shape != self._recipe.shapes[port.name]:
             return None
         usual = plain.numbers().reshape(-1) if numbers is None else numbers
-        return trait_values(self._style.kind, subject_of(self._recipe, port, usual, self._style.part, self._random))
+        return trait_values(self._style.kind, drawing_of(self._recipe, port, usual, self._style.part, self._random))
 
     def _numbers(self, port: Port, plain: Tensor, traits: Traits) -> Array | None:
         """None keeps the plain draw."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 
@@ -15,7 +16,7 @@ from checkmodel.inputs.plain import GENERATORS
 from checkmodel.inputs.recipe import Recipe, element_type_of
 from checkmodel.inputs.sizing import Sizing, dimension_name
 from checkmodel.inputs.styles import Style
-from checkmodel.inputs.trait_values import TraitKind, subject_of, trait_values
+from checkmodel.inputs.trait_values import TraitKind, drawing_of, trait_values
 from checkmodel.values.ports import DimKey, ExactLength, Traits
 
 LONG_LENGTHS = (1024, 2048, 4096, 2**15, 2**16)  # limits that are often built in
@@ -44,14 +45,15 @@ Settings = tuple[tuple[str, float], ...]
 def trait_styles(recipe: Recipe) -> list[Style]:
     """Those that lay out some input's values for a trait. The recipe has the model's traits."""
     ports = [port for port in recipe.ports if not (port.containers or recipe.is_hinted(port))]
-    subjects = [
-        subject_of(recipe, port, np.zeros(int(np.prod(recipe.shapes[port.name]))), 0, GENERATORS.styled)
+    drawings = [
+        drawing_of(recipe, port, np.zeros(math.prod(recipe.shapes[port.name])), 0, GENERATORS.styled)
         for port in ports
         if recipe.valid(port) or _has_a_trait(recipe.traits.get(port.name, Traits()))
         if element_type_of(port).kind in ("bool", "int", "float") and all(recipe.shapes[port.name])
     ]
-    styles = [Style(kind) for kind in TRAITS if any(trait_values(kind, own) is not None for own in subjects)]
-    has_one_row = any(own.traits.is_mask and own.shape[:-1] in ((), (1,)) for own in subjects)
+    styles = [Style(kind) for kind in TRAITS if any(trait_values(kind, own) is not None for own in drawings)]
+    masks = (own for own in drawings if trait_values("padded", own) is not None)
+    has_one_row = any(own.traits.is_mask and math.prod(own.shape[:-1]) == 1 for own in masks)
     return [*styles, Style("hidden", 1)] if has_one_row and Style("hidden") in styles else styles
 
 
@@ -96,7 +98,7 @@ class TraitPlanner:
             for port in self._recipe.ports
             if (values := self._recipe.traits.get(port.name, Traits()).settings) and not self._recipe.is_hinted(port)
         ]
-        if np.prod([float(len(own)) for own in choices]) <= _MOST_SETTINGS:
+        if math.prod(map(len, choices)) <= _MOST_SETTINGS:
             return list(itertools.product(*choices)) if choices else []
         longest = max(map(len, choices))
         turns = itertools.product(range(2), range(longest))

@@ -18,7 +18,7 @@ _OFFSET, _OFFSET_IF_DOUBLE = 3000.0, 1e8  # their squares have no digit left for
 _ANYTHING = ValidValues("")
 
 
-class Subject(NamedTuple):
+class Drawing(NamedTuple):
     """One input, with the values that it would have had."""
 
     valid: ValidValues
@@ -30,9 +30,9 @@ class Subject(NamedTuple):
     random: np.random.RandomState
 
 
-def subject_of(recipe: Recipe, port: Port, usual: Array, part: int, random: np.random.RandomState) -> Subject:
+def drawing_of(recipe: Recipe, port: Port, usual: Array, part: int, random: np.random.RandomState) -> Drawing:
     valid, traits = recipe.valid(port) or _ANYTHING, recipe.traits.get(port.name, Traits())
-    return Subject(valid, traits, element_type_of(port), recipe.shapes[port.name], usual, part, random)
+    return Drawing(valid, traits, element_type_of(port), recipe.shapes[port.name], usual, part, random)
 
 
 def is_mask(valid: ValidValues | None, traits: Traits, dtype: DType, shape: Shape) -> bool:
@@ -44,19 +44,19 @@ def is_mask(valid: ValidValues | None, traits: Traits, dtype: DType, shape: Shap
     return valid.mask or (traits.is_mask and (is_plain or valid.role == "sequence length"))
 
 
-def _masked(own: Subject, kept: Array) -> Array:
+def _masked(own: Drawing, kept: Array) -> Array:
     if own.valid.role == "index":
         return np.where(kept, own.usual, own.traits.thresholds[0])
     return np.where(kept, 0.0, _HIDING) if own.dtype.inexact and own.traits.is_added_to_scores else kept
 
 
-def _padded(own: Subject) -> Array | None:
+def _padded(own: Drawing) -> Array | None:
     if own.valid.role == "sequence length" or not is_mask(*own[:4]):
         return None
     return _masked(own, patterns.left_padded(own.shape, own.random))
 
 
-def _hidden(own: Subject) -> Array | None:
+def _hidden(own: Drawing) -> Array | None:
     if not is_mask(*own[:4]):
         return None
     if own.valid.role == "sequence length":
@@ -64,7 +64,7 @@ def _hidden(own: Subject) -> Array | None:
     return _masked(own, patterns.with_hidden_row(own.shape, bool(own.part), own.random))
 
 
-def _wrapped(own: Subject) -> Array | None:
+def _wrapped(own: Drawing) -> Array | None:
     if not own.valid.wraps:
         return None
     if own.valid.values:
@@ -72,20 +72,20 @@ def _wrapped(own: Subject) -> Array | None:
     return patterns.from_the_end(own.valid, own.shape, own.random)
 
 
-def _offset(own: Subject) -> Array | None:
+def _offset(own: Drawing) -> Array | None:
     if own.valid.role or own.traits.sets_sizes or not (own.traits.is_centred and own.dtype.kind == "float"):
         return None
     level = _OFFSET_IF_DOUBLE if own.dtype.bits > 32 else _OFFSET
     return level + own.random.standard_normal(own.usual.size) if own.usual.size > 1 else None
 
 
-def _suppressed(own: Subject, by_scores: bool) -> Array | None:
+def _suppressed(own: Drawing, by_scores: bool) -> Array | None:
     if own.valid.role == "scores":
         return None if by_scores and own.valid.edge is None else patterns.scores(own.valid, own.shape, by_scores)
     return patterns.boxes(own.valid, own.shape, not by_scores) if own.valid.role.endswith("boxes") else None
 
 
-_LAYOUTS: dict[str, Callable[[Subject], Array | None]] = {
+_LAYOUTS: dict[str, Callable[[Drawing], Array | None]] = {
     "padded": _padded,
     "hidden": _hidden,
     "wrapped": _wrapped,
@@ -95,7 +95,7 @@ _LAYOUTS: dict[str, Callable[[Subject], Array | None]] = {
 }
 
 
-def trait_values(kind: str, own: Subject) -> Array | None:
+def trait_values(kind: str, own: Drawing) -> Array | None:
     """None if this kind of style has nothing of its own for the input."""
     parts = own.valid.parts or (own.valid,)
     if any(part and kind in part.by_style for part in parts):

@@ -97,8 +97,8 @@ class Reach:
         if is_empty or kind in ("hidden", "idle", "offset"):  # sound builds differ on parts of these
             if self._plan.case.require:
                 return "a measure would count what ONNX leaves open"
-            if rounding.obstacle(self._plan):
-                return "what is left open cannot be measured"
+            if rounding.obstacle(self._plan) or self._plan.draws_seeded_numbers:
+                return "random operators hide what ONNX leaves open"
         rules = Rules.of(self._plan.case)
         if kind == "offset" and rules.for_added_sets_too(port.name for port in self._plan.signature.outputs):
             return "your tolerance was not made for them"

@@ -18,18 +18,21 @@ from checkmodel.graph.rewrite.open_model import Circumstances, open_inputs, open
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors.dtypes import Array
-from checkmodel.tensors.tensor import Value, Values, describe, element_count, tensors_in, values_digest
+from checkmodel.tensors.tensor import Value, Values, element_count, tensors_in, values_digest
 from checkmodel.tolerance.allowances import ANY_FINITE, ANYTHING, Allowance, Lengths
+from checkmodel.values.ports import Shape
 
 _RUNS = 6  # of each kind, since one other answer may change nothing behind a Relu or an ArgMax
 _FAR_FROM_ZERO = 1000
 
+Allowances = dict[str, Allowance]
+
 
 def with_open_results(
-    plan: Plan, model: Model, sets: Sequence[Values], found: list[dict[str, Allowance]], only_quick: bool
-) -> list[dict[str, Allowance]]:
-    """`found` has each set's allowances. Where the copy does not run, nothing is excused."""
-    proto = opened(model.proto, Usage(model, {}), _circumstances(sets)) if found else None
+    plan: Plan, model: Model, sets: Sequence[tuple[Values, Values]], found: list[Allowances], only_quick: bool
+) -> list[Allowances]:
+    """For each set's inputs and outputs, its allowances. Where the copy does not run, nothing is excused."""
+    proto = opened(model.proto, Usage(model, {}), _circumstances([inputs for inputs, _ in sets])) if found else None
     if proto is None or plan.draws_seeded_numbers:
         return found
     with scratch_folder() as folder:
@@ -37,7 +40,7 @@ def with_open_results(
         for backend in evaluators(plan, only_quick):
             with plan.runner.quiet().open(request_for(plan, backend, copy)) as session:
                 if not session.load().failure:
-                    return [_opened(own, inputs, session) for own, inputs in zip(found, sets, strict=True)]
+                    return [_opened(own, *pair, session) for own, pair in zip(found, sets, strict=True)]
     return found
 
 
@@ -51,7 +54,7 @@ def _circumstances(sets: Sequence[Values]) -> Circumstances:
     )
 
 
-def _opened(allowances: dict[str, Allowance], inputs: Values, session: BuildSession) -> dict[str, Allowance]:
+def _opened(allowances: Allowances, inputs: Values, expected: Values, session: BuildSession) -> Allowances:
     def run(*switches: Values) -> list[Values]:
         runs = Runs([inputs | own for own in switches], keep_going=True)
         return session.run(runs, keep=True).outputs or [{} for _ in switches]
@@ -63,15 +66,19 @@ def _opened(allowances: dict[str, Allowance], inputs: Values, session: BuildSess
     anything = run(*(open_inputs(seed, anything=True, nan=not seed) for seed in range(_RUNS)))
     result = {}
     for name, allowance in allowances.items():
-        unsettled = np.zeros(element_count(plain.get(name)), np.int8)
+        unsettled = np.zeros(element_count(expected[name]), np.int8)
         for openness, runs in ((ANY_FINITE, finite), (ANYTHING, anything)):
             for other in (values[name] for values in runs if name in values):
-                if describe(other) == describe(plain[name]) and element_count(other) == unsettled.size:
+                if _layout(other) == _layout(plain[name]) == _layout(expected[name]):
                     unsettled[np.concatenate([np.zeros(0, bool), *_moved(plain[name], other)])] = openness
-                else:
+                elif _layout(other) != _layout(plain[name]):
                     allowance = allowance._replace(lengths=Lengths(2**62, math.inf, is_restless=True))
         result[name] = allowance._replace(unsettled=unsettled) if unsettled.any() else allowance
     return result
+
+
+def _layout(value: Value) -> list[Shape]:
+    return [tensor.shape for tensor in tensors_in(value)]
 
 
 def _moved(plain: Value, other: Value) -> Iterator[Array]:

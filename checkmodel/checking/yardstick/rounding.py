@@ -70,7 +70,8 @@ def measure(plan: Plan, subject: Subject, placed: Sequence[Accelerator] = (), on
     if cause := obstacle(plan):
         return Measurement(obstacle=cause)
     found = _rounding(plan, subject, placed, only_quick)
-    return replace(found, allowances=with_open_results(plan, subject.model, subject.sets, found.allowances, only_quick))
+    sets = list(zip(subject.sets, subject.expected, strict=True))
+    return replace(found, allowances=with_open_results(plan, subject.model, sets, found.allowances, only_quick))
 
 
 def _rounding(plan: Plan, subject: Subject, placed: Sequence[Accelerator], only_quick: bool) -> Measurement:

@@ -109,12 +109,14 @@ class SetPlanner:
             kinds.append("missing")
         has_floats = any(dtypes.of_code(port.element_type).inexact for port in self.first.ports)
         thresholds = self._threshold_sets(traits)
+        # Compiled code often crashes on these, and the sets after a crash are not judged.
+        empty = [own for own in for_traits if not all(own.sizing.sizes.values())]
         long_sets = min(len(set(self.groups.values())), _MOST_LONG_SETS)
         return [
             *map(self.named_set, _LEADING),
             *(own._replace(is_essential=True) for own in thresholds[:1]),
             *(self.named_set(Wish(kind, kind, 3, 19, 2, is_essential=True)) for kind in kinds),
-            *(own for own in for_traits if own.is_essential),
+            *(own for own in for_traits if own.is_essential and own not in empty),
             *map(self.named_set, _FOLLOWING),
             *map(self.named_set, [_MEDIUM] if self.lengths else ()),
             *(
@@ -125,6 +127,7 @@ class SetPlanner:
             *map(self.named_set, [_MANY] if self.lengths and self.batches else ()),
             *(own for own in for_traits if not own.is_essential),
             *thresholds[1:],
+            *empty,
         ]
 
     def _threshold_sets(self, traits: Mapping[str, Traits]) -> list[NamedSet]:

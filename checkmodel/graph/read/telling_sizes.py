@@ -35,6 +35,8 @@ def _lengths(usage: Usage, node: pb.NodeProto, size: str) -> Iterator[ExactLengt
     for number in (usage.number(name) for name in node.input):
         if number is None or not _LEAST <= number <= _MOST or (added := _added(usage, size)) is None:
             continue
+        if all(isinstance(value, int) for value in usage.integers(size) or [None]):  # of an axis that is fixed
+            return
         whole = math.floor(number)
         if divides:  # `(n + 63) // 64` rounds up, so there a multiple fits as well
             shifts = dict.fromkeys((-added % whole, 0))

@@ -94,10 +94,11 @@ class TraitPlanner:
     def _all_settings(self) -> list[Settings]:
         """Every combination, or where those are too many, each value at least once."""
         choices = [
-            [(port.name, value) for value in values]
+            [(port.name, value) for value in traits.settings if not traits.sets_sizes or abs(value) <= LONG_LENGTHS[-1]]
             for port in self._recipe.ports
-            if (values := self._recipe.traits.get(port.name, Traits()).settings) and not self._recipe.is_hinted(port)
+            if (traits := self._recipe.traits.get(port.name)) and not self._recipe.is_hinted(port)
         ]
+        choices = list(filter(None, choices))
         if math.prod(map(len, choices)) <= _MOST_SETTINGS:
             return list(itertools.product(*choices)) if choices else []
         longest = max(map(len, choices))

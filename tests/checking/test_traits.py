@@ -506,3 +506,12 @@ def test_the_lengths_of_a_grouped_attention_agree_with_its_tensors():
 @pytest.mark.full
 def test_openvino_suppresses_a_box_that_overlaps_by_just_the_threshold():
     assert "overlaps" in failing(on_openvino(SUPPRESS))
+
+
+def test_a_loop_without_a_count_gets_no_rounds():
+    text = """(float[2] x, int64 n) => (float[2] y) <int64 zero = {0}, int64 one = {1}, bool yes = {1}> {
+        go = Less(zero, n)
+        y = Loop("", go, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+            done = Add(i, one)  d = Less(done, n)  w = Cos(v) }>
+    }"""
+    assert failing(check(text, changes=[("Less(zero, n)", "Identity(yes)")])) == {"idle-pinned"}

@@ -122,7 +122,8 @@ class Menu:
         if not (pinned or held):
             return []
         sets = self._sets_of(SetPlanner(first, self._settled | pinned, self._extents))
-        return [own._replace(name=f"{own.name}-pinned", held=held) for own in sets]
+        held_in = {"idle": frozenset[str]()}  # which sets just those inputs to 0
+        return [own._replace(name=f"{own.name}-pinned", held=held_in.get(own.style.kind, held)) for own in sets]
 
     def _fixed_by_the_test_model(self) -> Collection[Place]:
         return [

@@ -58,7 +58,8 @@ def valid_values(usage: Usage, ports: Sequence[Port], shapes: Mapping[str, Shape
         demands = [(valid, use.places) for use in uses if (valid := rules.demand(use))]
         if port.name in scalars and all(valid.low is None and not valid.values for valid, _ in demands):
             if port.name in ending and dtype.kind in ("int", "float"):  # such as a step, which has to get somewhere
-                demands.insert(0, (ValidValues("loop setting", *((0.1, 0.5) if dtype.inexact else (1, 8))), None))
+                low, high = (0.1, 0.5) if dtype.inexact else (1, 8)
+                demands.insert(0, (ValidValues("loop setting", low, high, by_style={"idle": 0}), None))
             elif port.name in scaling and dtype.kind == "float":
                 demands.insert(0, (ValidValues("factor of a size", 0.5, 2.0), None))
         if demands:

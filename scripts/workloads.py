@@ -252,6 +252,15 @@ def onnx_mlir(models: Path) -> Iterator[Work]:
     yield Work("The same, repeated", "CheckONNXModel.py", [ours], peer, 0.06, prepare=lambda: None)
 
 
+def memory(models: Path) -> Iterator[Work]:
+    if "ONNX_MLIR_HOME" not in os.environ:
+        raise Missing("set ONNX_MLIR_HOME")
+    check = ["checkmodel", "--backend", "onnx-mlir", "-m", get("resnet18", models)]
+    ours, peer = [[*check, "--check-memory"]], [[*check, "--cache-dir", "cache/peer"]]
+    yield Work("ResNet-18 with `--check-memory`, cold", "the check without", ours, peer, 2.5)
+    yield Work("The same, repeated", "the check without", ours, peer, 2.5, prepare=lambda: None)
+
+
 def emulation(models: Path) -> Iterator[Work]:
     """Both builds are cached and the reference is stored, so what is timed is a check that only loads and runs."""
     if "ONNX_MLIR_HOME" not in os.environ:
@@ -295,6 +304,7 @@ WORKLOADS = {
     "diagnosis": diagnosis,
     "onnx-mlir": onnx_mlir,
     "onnx-mlir-diagnosis": onnx_mlir_diagnosis,
+    "memory": memory,
     "emulation": emulation,
     "scale": scale,
 }

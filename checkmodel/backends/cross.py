@@ -80,6 +80,11 @@ def survey(architectures: Iterable[str], find: Callable[[str], object]) -> tuple
     return usable, notes
 
 
+def machine_of(compiler: str) -> str:
+    """The architecture that a C compiler makes code for; empty if it does not say."""
+    return host.canonical_arch(probes.answer(compiler, "-dumpmachine").split("-")[0])
+
+
 def helper_of(compiler: str, name: str) -> str:
     """A program that goes with a C compiler, such as its linker."""
     return probes.answer(compiler, f"-print-prog-name={name}")

@@ -24,9 +24,11 @@
 
 #ifdef GUARD_WHOLE_PROCESS
 #define OURS(name) name
+#define CALL_OURS(name) name
 #define REAL(name) __libc_##name
 #else
 #define OURS(name) __attribute__((used)) __wrap_##name
+#define CALL_OURS(name) __wrap_##name
 #define REAL(name) __real_##name
 #endif
 void *REAL(malloc)(size_t), *REAL(calloc)(size_t, size_t), *REAL(realloc)(void *, size_t), REAL(free)(void *);
@@ -117,10 +119,9 @@ static void *guarded(size_t size, size_t alignment, long port, int is_input) {
     block.mapping = block_count == MOST_BLOCKS || alignment > page
                         ? MAP_FAILED
                         : mmap(NULL, block.pages + 2 * ZONE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (block.mapping == MAP_FAILED) {
-        if (!has_given_up++) tell("unguarded\n");
-    } else if (block.pages && mprotect(block.mapping + ZONE, block.pages, PROT_READ | PROT_WRITE)) {
-        munmap(block.mapping, block.pages + 2 * ZONE);
+    if (block.mapping == MAP_FAILED ||
+        (block.pages && mprotect(block.mapping + ZONE, block.pages, PROT_READ | PROT_WRITE))) {
+        if (block.mapping != MAP_FAILED) munmap(block.mapping, block.pages + 2 * ZONE);
         if (!has_given_up++) tell("unguarded\n");
     } else {
         block.data = block.mapping + ZONE + (plan.is_at_start ? plan.slack : block.pages - room - plan.slack);
@@ -155,12 +156,6 @@ void *OURS(memalign)(size_t alignment, size_t size) {
     void *memory = guarded(size, alignment < MALLOC_ALIGNMENT ? MALLOC_ALIGNMENT : alignment, NO_PORT, 0);
     return memory ? memory : poisoned(REAL(memalign)(alignment, size), size);
 }
-
-#ifdef GUARD_WHOLE_PROCESS
-#define CALL_OURS(name) name
-#else
-#define CALL_OURS(name) __wrap_##name
-#endif
 
 void *OURS(aligned_alloc)(size_t alignment, size_t size) { return CALL_OURS(memalign)(alignment, size); }
 
@@ -197,10 +192,10 @@ void *OURS(realloc)(void *memory, size_t size) {
 }
 
 /* Room for an input or an output, to be freed with `free`. A caller owes the code no spare bytes, so one that is
-   guarded has none, and is aligned only to its elements. Otherwise vector code may read on. */
-void *guard_port(size_t size, size_t element_size, long port, long is_input) {
-    void *memory = guarded(size, element_size, port, is_input != 0);
-    return memory ? memory : REAL(memalign)(64, size + 512);
+   guarded has none, and is aligned only to its elements. `spare` is for one that is not. */
+void *guard_port(size_t size, size_t element_size, long port, int is_input, size_t spare) {
+    void *memory = guarded(size, element_size, port, is_input);
+    return memory ? memory : REAL(memalign)(64, size + spare);
 }
 
 /* After a run, for the blocks that it has not freed. */

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import tempfile
 import time
@@ -24,7 +25,7 @@ _VARIABLE = "CHECKMODEL_GUARDS"
 _GAVE_UP = "unguarded"
 _SOME_UNGUARDED = "some allocations had no guard pages, since too many were in use at once"
 _SMALLEST_PAGE = 4096
-_FURTHEST_MEASURED, _SECONDS_TO_MEASURE = 2**24, 10
+_FURTHEST_MEASURED, _SECONDS_TO_MEASURE = 2**24, 5
 
 
 class Touch(NamedTuple):
@@ -85,6 +86,12 @@ def surroundings(watch: Watch | None) -> tuple[dict[str, str], tuple[int, ...]]:
     return (variables | {_VARIABLE: watch.plan}, (watch.descriptor,)) if watch else (variables, ())
 
 
+def _worst(touches: list[Touch]) -> Touch:
+    """A loop that runs away meets the next block from its other end, and all from there on is only a consequence."""
+    own = itertools.takewhile(lambda touch: (touch.offset < 0) == (touches[0].offset < 0), touches)
+    return max(own, key=lambda touch: (touch.access == "write", touch.is_input))
+
+
 class Watched(Protocol):
     """A compiled model that runs under one `Watch`."""
 
@@ -115,7 +122,7 @@ class GuardedRuns:
                 if not watch.touches():  # which may be why it failed
                     raise
             if touches := watch.touches():
-                worst = max(touches, key=lambda touch: (touch.access == "write", touch.is_input))
+                worst = _worst(touches)
                 raise self._failure(worst, model.name_of(worst), inputs)
             if watch.gave_up:
                 self.unguarded[:] = [_SOME_UNGUARDED]

@@ -191,6 +191,8 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
         "hang": "for (;;) sleep(1);",
         "kill": "raise(SIGKILL);",
         "error": "errno = EINVAL; return 0;",
+        "overread": "((volatile float *)input(in, 0)->data)[input(in, 0)->size];",
+        "overwrite": "*(float *)input(in, 0)->data += 1;",
     }
     for operator, operands, output, _ in nodes:
         if operator == flags.get("standin-op", operator):

@@ -73,8 +73,7 @@ class CBackend(Backend):
                 raise UsageError(f"the c backend does not know {' '.join(flag.words)}; it has {known}")
         self._c_flags, self.arch = flags.words(lambda flag: not flag.target), flags.target or host.arch()
         self._cc, self._cross = _find_tools(self.arch, self.compiler)
-        machine = probes.answer(self._cc, "-dumpmachine")
-        if machine and host.canonical_arch(machine.split("-")[0]) != self.arch:
+        if (machine := cross.machine_of(self._cc)) and machine != self.arch:
             raise UsageError(f"{self._cc} compiles for {machine}, not for {self.arch}; see --target")
         self._generator, self.variables, self.compiler_file = generator, _VARIABLES, Path(self._cc)
         self.version = f"{GENERATOR} {generator}, {Path(self._cc).name} {probes.answer(self._cc, '-dumpversion')}"

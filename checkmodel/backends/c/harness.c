@@ -40,6 +40,13 @@ static void require(int holds, const char *what) {
     }
 }
 
+/* Small temporaries lie on the stack. */
+__attribute__((noinline)) static void poison_stack(void) {
+    char room[1 << 18];
+    void *(*volatile fill)(void *, int, size_t) = memset;
+    fill(room, POISON, sizeof room);
+}
+
 int main(int argc, char **argv) {
     void *data[PORTS];
     FILE *file;
@@ -49,13 +56,14 @@ int main(int argc, char **argv) {
     require((file = fopen(argv[2], "rb")) != NULL, "cannot open the inputs");
     for (port = 0; port < PORTS; ++port) {
         size_t size = layout[port].size, count = layout[port].count;
-        require((data[port] = guard_port(size * count, size, port, port < INPUTS)) != NULL, "out of memory");
+        require((data[port] = guard_port(size * count, size, port, port < INPUTS, 1)) != NULL, "out of memory");
         if (port < INPUTS)
             require(read_little_endian(data[port], size, count, file) == count, "cannot read the inputs");
         else /* NaN: the model returns in silence when it cannot allocate, and that must not look like zeros. */
             memset(data[port], 0xFF, size * count);
     }
     fclose(file);
+    poison_stack();
     model(ARGUMENTS(data));
     guard_check();
     require((file = fopen(argv[3], "wb")) != NULL, "cannot open the outputs");

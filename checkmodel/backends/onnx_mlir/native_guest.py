@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from checkmodel.backends import guards
+from checkmodel.backends import cross, guards
 from checkmodel.backends.api import Job
 from checkmodel.backends.onnx_mlir.emulation import linking
 from checkmodel.system import host, probes
@@ -19,7 +19,8 @@ _FLAGS = ("-DWITH_LIBRARY", "-DGUARD_WHOLE_PROCESS", "-fno-builtin", "-rdynamic"
 
 
 def find_compiler() -> str | None:
-    return next(filter(None, map(shutil.which, (os.environ.get("CC") or "cc", "cc", "gcc", "clang"))), None)
+    found = filter(None, map(shutil.which, (os.environ.get("CC") or "cc", "cc", "gcc", "clang")))
+    return next((compiler for compiler in found if cross.machine_of(compiler) == host.arch()), None)
 
 
 def image_of(job: Job, library: str) -> dict[str, Any]:

@@ -25,6 +25,8 @@ def without_bystanders(
     guilty, build = list(units), finding.candidate.suspect
     if recording.in_body or not finding.fails or len(units) > _MOST_UNITS:
         return guilty
+    if finding.judgement.kind == "memory":  # a Neg may read too far as well, and that does not clear the node that did
+        return guilty
     proto, inputs = build.model().proto, build.inputs
     for unit in reversed(units):
         node, *more = recording.nodes_of([unit])

@@ -22,13 +22,14 @@ def summary(
 ) -> str:
     """`result` is the reproducer's own, `command` its check, and `own_commands` are the compiler's."""
     kind, evidence = finding.judgement.kind, finding.judgement.evidence
+    symptoms = list(_symptoms(result))
     paragraphs = [
         f"# Reproducer: {kind}",
         *_private_data(finding),
         f"In the check that found it, {KIND_MEANINGS[kind]}.",
         "\n".join(f"- {fact}" for fact in _facts(problem, finding, result)),
         "What happens:",
-        _block([*_symptoms(result), evidence]),
+        _block(symptoms if evidence in symptoms else [*symptoms, evidence]),
     ]
     if own_commands:
         paragraphs += ["`./compile.sh` needs no checkmodel. It runs:", _block(own_commands)]

@@ -16,6 +16,7 @@ from checkmodel.backends.onnx_mlir import install, switches
 from checkmodel.graph import model as model_file
 from checkmodel.nnpa.config import keep_on_cpu_json
 from checkmodel.system import host
+from checkmodel.values.memory import MemoryFault
 
 pytestmark = [pytest.mark.usefixtures("real_onnx_mlir"), pytest.mark.timeout(1800), pytest.mark.full]
 
@@ -253,3 +254,44 @@ def test_the_pass_that_cannot_lower_a_node_and_the_patterns_that_the_compiler_ha
     (culprit,) = check(model, ref_backend="ort", diagnose=True).diagnosis.culprits
     assert culprit.nodes == ["y"] and len(culprit.passes) == 1 and "fails while" in culprit.pass_evidence
     assert {"SqrtofConst", "AddConstProp"} <= set(switches.patterns(install.locate(None)))
+
+
+VECTORS = "-O3 --march=x86-64"
+on_amd64 = pytest.mark.skipif(host.arch() != "amd64", reason="these reads are those of amd64's vector code")
+
+
+def after_a_product(columns):
+    text = f"(float[3,8] x) => (float[3,{columns}] y) {{ p = MatMul(x, w) y = Relu(p) }}"
+    return parse(text, weights={"w": floats(8, columns)})
+
+
+@on_amd64
+def test_a_read_past_an_internal_buffer_is_diagnosed():
+    assert check(after_a_product(13), test=VECTORS).passed
+    result = check(after_a_product(13), test=VECTORS, check_memory=True, reproducer="repro")
+    assert result.failure.memory == MemoryFault("read", "internal", None, 172, "after", 84)
+    assert blamed(result) == [({"p", "y"}, "memory")]
+    assert result.diagnosis.culprits[0].passes[0] == "convert-onnx-to-krnl"
+    assert subprocess.run(["repro/1/run.sh"], capture_output=True).returncode == 3
+
+
+@on_amd64
+def test_a_read_past_an_input_through_a_view_is_found_by_a_thorough_check():
+    text = """(float[batch,1000] x) => (float[batch,1,1000] y) <int64[1] axes = {1}, float half = {0.5}> {
+        v = Unsqueeze(x, axes) y = Mul(v, half) }"""
+    fault = check(parse(text), test=VECTORS, thorough=True).failure.memory
+    assert fault == MemoryFault("read", "input", "x", 4000, "after", 96)
+
+
+@on_amd64
+def test_a_read_that_only_some_lengths_make():
+    text = """(float[1,length,6] x) => (float[1,6,length] y) <float two = {2}> {
+        t = Transpose <perm = [0, 2, 1]> (x) y = Mul(t, two) }"""
+    results = [check(parse(text), test=VECTORS, check_memory=True, inputs=[floats(1, n, 6)]) for n in (16, 7)]
+    assert results[0].passed and results[1].failure.memory.distance == 72
+
+
+@on_amd64
+def test_a_scalar_tail_and_an_allocations_own_padding_are_in_bounds():
+    for model in (parse("(float[75] x) => (float[75] y) { y = Relu(x) }"), after_a_product(20)):
+        assert check(model, test=VECTORS, check_memory=True).passed

@@ -101,6 +101,9 @@ static void on_illegal_instruction(int number, siginfo_t *info, void *context) {
 
 /* For the host, which calls functions by address. */
 void *guest_allocate(size_t size) { return malloc(size); }
+void *guest_input(size_t size, size_t element_size, long port) {
+    return guard_port(size, element_size, port, 1, 512); /* vector code reads on */
+}
 void guest_free(void *memory) { free(memory); }
 size_t guest_length(const char *text) { return strlen(text); }
 

@@ -108,7 +108,7 @@ class Guest:
         if port is None:
             self._lent.append(self.call("guest_allocate", array.nbytes))
         else:
-            self._lent.append(self.call("guard_port", array.nbytes, array.itemsize, port, True))
+            self._lent.append(self.call("guest_input", array.nbytes, array.itemsize, port))
         ordered = np.ascontiguousarray(array, array.dtype.newbyteorder(self._image.byte_order))
         self.write(self._lent[-1], ordered.reshape(-1).view(np.uint8).data)
         return self._lent[-1]

@@ -10,9 +10,6 @@
 #pragma GCC push_options
 #pragma GCC optimize("O0")
 #endif
-#ifndef _DEFAULT_SOURCE
-#define _DEFAULT_SOURCE
-#endif
 #include <errno.h>
 #include <sched.h>
 #include <signal.h>

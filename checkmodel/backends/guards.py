@@ -18,6 +18,7 @@ from checkmodel.values.text import count
 
 SOURCE = Path(__file__).with_suffix(".c")
 POISON = 0x7F  # as in guards.c
+COMPILE_FLAG = "-D_DEFAULT_SOURCE"  # a strict -std would hide mmap and signals
 LINK_FLAG = "-Wl" + "".join(
     f",--wrap={name}" for name in ("malloc", "calloc", "realloc", "free", "memalign", "aligned_alloc", "posix_memalign")
 )

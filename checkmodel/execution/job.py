@@ -26,6 +26,13 @@ from checkmodel.values.results import Accelerator, Notice
 from checkmodel.values.terms import Stage
 
 
+def _fit_to_travel(program: Program, method: str) -> Program:
+    """What cannot travel to a worker fails here, where it is the backend's fault."""
+    if not isinstance(program, Program):
+        raise TypeError(f"{method} returned {program!r}, which is not a checkmodel.Program")
+    return replace(program, options=json.loads(json.dumps(dict(program.options))))
+
+
 class LocalJob:
     """A `Job` on this machine."""
 
@@ -78,17 +85,14 @@ class LocalJob:
                 # Emptied first, so that nonsense from a plug-in is gone even when checking it raises.
                 warnings, placed, self.warnings, self.accelerator = self.warnings, self.accelerator, [], None
                 self.warnings, self.accelerator = registry.checked_notices(warnings), registry.checked_placement(placed)
-            if not isinstance(program, Program):
-                raise TypeError(f"compile returned {program!r}, which is not a checkmodel.Program")
-            # What cannot travel to a worker fails here, where it is the backend's fault.
-            return replace(program, options=json.loads(json.dumps(dict(program.options))))
+            return _fit_to_travel(program, "compile")
 
     def guarded(self, program: Program, guards: Guards) -> Program:
         """Whether the build came from the cache does not depend on what its guards need."""
         of_the_build = self.hits, self.misses
         try:
             with registry.calling(self._kind):
-                return self._request.backend.guarded(self, program, guards)
+                return _fit_to_travel(self._request.backend.guarded(self, program, guards), "guarded")
         finally:
             self.hits, self.misses = of_the_build
 

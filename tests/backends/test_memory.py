@@ -218,7 +218,9 @@ CHOSEN_FAULT = """switch ((int)x[0]) {
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(("flags", "real"), [("-O2", "cc"), ("-O2 --target=s390x", "s390x-linux-gnu-gcc")])
+@pytest.mark.parametrize(
+    ("flags", "real"), [("-O2 -std=c11 -include math.h", "cc"), ("-O2 --target=s390x", "s390x-linux-gnu-gcc")]
+)
 def test_the_c_backend(cross_tools, flags, real):
     compiler = faulty_cc(f"{{ extern void *malloc(size_t); {CHOSEN_FAULT} }}", real)
     with Session(parse(SINE), test=flags, ref_backend="ort", test_backend="c", test_compiler=compiler) as session:

@@ -146,6 +146,7 @@ JSON_TABLES = {
     results.MeasureResult: "a measure",
     results.Samples: "the samples",
     results.Failure: "a failure",
+    results.MemoryFault: "a memory fault",
     results.Diagnosis: "a diagnosis",
     results.Culprit: "a culprit",
     records.Label: "a result",

@@ -177,5 +177,5 @@ class CBackend(Backend):
         return source, outputs
 
     def _command(self, source: Path, program: Path) -> Flags:
-        linking = (*["-static"] * self.emulated, guards.LINK_FLAG, "-lm")
-        return (self._cc, *self._c_flags, str(source / "model.c"), str(source / "main.c"), "-o", str(program), *linking)
+        own = (*["-static"] * self.emulated, guards.COMPILE_FLAG, guards.LINK_FLAG, "-lm")
+        return (self._cc, *self._c_flags, str(source / "model.c"), str(source / "main.c"), "-o", str(program), *own)

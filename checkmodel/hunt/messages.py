@@ -34,6 +34,10 @@ class Search:
     most_models: int
     batch: int  # graphs in one model
     aversions: dict[str, float]  # by feature, the chance that a case with it is passed over
+    known: list[str]  # the symptoms that are a finding or a lead already
+    tried: dict[
+        str, list[int]
+    ]  # in the latest searches, by their first index, so that workers do not repeat each other
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,7 @@ class SearchResult:
     useful: dict[str, float] = field(default_factory=dict)  # by feature
     wasted: dict[str, float] = field(default_factory=dict)
     lacking: list[str] = field(default_factory=list)  # the features of unsupported models
+    tried: list[int] = field(default_factory=list)  # digests of edits, each with where it was made
     dismissed: dict[str, int] = field(default_factory=dict)
     leads: list[Lead] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)  # at most one
@@ -63,7 +68,7 @@ class SearchResult:
 
 @dataclass(frozen=True)
 class Examination:
-    """A finding, or why the case is none."""
+    """A finding, or why the case is none. With a signature and no result, it is one more case of that finding."""
 
     dismissal: str = ""
     detail: str = ""

@@ -111,7 +111,7 @@ class HuntRun:
         busy, written = 0, time.monotonic()
         while self._seconds_left > -_SECONDS_TO_ANSWER:
             while busy < self._workers.jobs and (step := self._planner.next_step(self._seconds_left)):
-                threading.Thread(target=self._carry_out, args=(step, answers), daemon=True).start()
+                threading.Thread(target=self._carry_out, args=(step, self._task(step), answers), daemon=True).start()
                 busy += 1
             if not busy:
                 return
@@ -124,10 +124,15 @@ class HuntRun:
                 written = time.monotonic()
             on_change(record)
 
-    def _carry_out(self, step: Step, answers: queue.SimpleQueue[tuple[Step, Any, float]]) -> None:
+    def _task(self, step: Step) -> dict[str, Any]:
+        if isinstance(step, Search):
+            return {"search": to_plain(step)}
+        return {"examine": step.index, "lookalikes": self._planner.lookalikes(step) if step.is_silent else {}}
+
+    def _carry_out(self, step: Step, task: dict[str, Any], answers: queue.SimpleQueue[tuple[Step, Any, float]]) -> None:
         started, answer = time.monotonic(), None
         try:
-            answer = self._ask({"examine": step.index} if isinstance(step, Lead) else {"search": to_plain(step)})
+            answer = self._ask(task)
         except BaseException as error:  # the main thread deals with it
             answer = error
         answers.put((step, answer, time.monotonic() - started))
@@ -166,7 +171,7 @@ class HuntRun:
         )
 
     def _enter(self, index: int, found: Examination) -> Record | None:
-        record = self._findings.enter(index, found) if found.signature else None
+        record = self._findings.enter(index, found) if found.result is not None else None
         if record and not record.expected and self._first_finding is None:
             self._first_finding = round(time.monotonic() - self._started, 1)
         return record and self._judged(record)

@@ -29,13 +29,18 @@ def _of_edit(idiom: str, edit: Edit) -> list[str]:
 
 
 def of_model(draft: Draft, built: Built) -> list[str]:
-    """Its spelling, and then what a backend may lack: its opset, and each operator with the type that it gives."""
+    """Its spelling, and what a backend may lack: its opset, each operator with its type, and that type."""
     types, found = types_in(built.flat), [f"opset {walk.opset(built.proto)}"]
     for node in walk.all_nodes(built.proto):
         dtype = dtypes.BY_CODE.get(types[node.output[0]].tensor_type.elem_type if node.output[0] in types else 0)
         found.append(f"{node.op_type} in {dtype.name}" if dtype and node.op_type != "If" else node.op_type)
+        found += [f"{_OF_AN_IDIOM}{dtype.name}"] if dtype else []
     operators = " ".join(node.op_type for node in built.flat.graph.node)
     return [f"{draft.idiom}{_OF_AN_IDIOM}{operators}", *dict.fromkeys(found)]
+
+
+def of_case(draft: Draft, built: Built) -> list[str]:
+    return [*of_draft(draft), *of_model(draft, built)]
 
 
 def of_alarm(draft: Draft, built: Built) -> list[str]:

@@ -20,11 +20,15 @@ IDIOMS = read_idioms(BUILT_IN)
 ONE = "one (float[4] x) => (y) <float[2] c = {1, 2}> {\n  y = ${Relu|Neg}(x)  # a } in a comment\n}\n"
 
 
-def valid_cases(seed, indices):
+def valid_cases(seed, indices, idioms=IDIOMS):
     for index in indices:
         with contextlib.suppress(Invalid):
-            draft = draft_of(IDIOMS, seed, index)
+            draft = draft_of(idioms, seed, index)
             yield draft, draft.build()
+
+
+def digest(built):
+    return built.proto.SerializeToString(), values_digest([built.inputs])
 
 
 def test_every_built_in_idiom_has_a_name_of_its_own_and_is_valid_however_it_is_spelt():
@@ -37,8 +41,7 @@ def test_every_built_in_idiom_has_a_name_of_its_own_and_is_valid_however_it_is_s
 
 def test_a_case_depends_only_on_its_seed_and_index_and_most_cases_are_valid():
     def digests(seed, indices):
-        cases = valid_cases(seed, indices)
-        return {draft.index: (built.proto.SerializeToString(), values_digest([built.inputs])) for draft, built in cases}
+        return {draft.index: digest(built) for draft, built in valid_cases(seed, indices)}
 
     first = digests(7, range(200))
     assert first == digests(7, reversed(range(200))) and len(first) > 130
@@ -71,11 +74,11 @@ def test_each_mutator_makes_valid_models_that_differ_from_their_idioms(mutator):
     for number, idiom in enumerate(IDIOMS * 3):
         sketch = sketch_of(spell(idiom, (random := Random(number)).choice))
         if endings[True] < 2 and (edit := mutator(sketch, random)):
-            before = build(sketch, 0).proto
+            before = digest(build(sketch, 0))
             with contextlib.suppress(Invalid, LookupError):
                 edit.apply(sketch)
                 sketch.prune()
-                endings[build(sketch, 0).proto != before] += 1
+                endings[digest(build(sketch, 0)) != before] += 1
     assert endings[True] == 2
 
 
@@ -95,12 +98,30 @@ def test_each_mutator_makes_valid_models_that_differ_from_their_idioms(mutator):
         ("(float[4] x) => (y) <int64[1] k = {2}> { v, i = TopK <sorted = 0> (x, k) y = Softmax(v) }", "is open"),
         ("(float[4] x) => (y) { y = RandomNormalLike(x) }", "random"),
         ("(float[4] x, float[3] z) => (y) { y = Add(x, z) }", "Incompatible dimensions"),
+        ("(float[1,2,0,2] x) => (y) { y = GlobalAveragePool(x) }", "at least one element"),
         ("(float[1] x) => (y) <int64[2] s = {99999, 99999}> { y = Expand(x, s) }", "too large"),
     ],
 )
 def test_models_that_onnx_leaves_undefined_are_never_run(text, cause):
     with pytest.raises(Invalid, match=cause):
         build(sketch_of(f"case {text}"), 0)
+
+
+def test_open_sizes_of_one_name_stay_equal():
+    """A compiler may rely on that, so it would be blamed for inputs that the model itself rules out."""
+    idiom = Idiom("sum", "sum (float[batch,length] x, float[batch,length] other) => (y) { y = Add(x, other) }")
+    reshaped = 0
+    for _, built in valid_cases(1, range(300), [idiom]):
+        sizes = {
+            (dim.dim_param, size)
+            for info in built.proto.graph.input
+            if info.name in built.inputs
+            for dim, size in zip(info.type.tensor_type.shape.dim, built.inputs[info.name].shape, strict=True)
+            if dim.dim_param
+        }
+        assert len(sizes) == len(dict(sizes))
+        reshaped += len({value.shape for value in built.sources.values()}) > 1
+    assert reshaped > 5
 
 
 def test_a_variable_is_one_choice_throughout_and_linked_ones_change_together():

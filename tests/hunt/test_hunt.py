@@ -16,6 +16,18 @@ pytestmark = pytest.mark.full
 COMMUTE = ["--backend", "standin-planted", "-t", "-O1 --plant=commute"]
 SHIFT = "shift (float[4,4] x) => (y) <float[4] c> { a = Abs(x) y = Sub(a, c) }"
 EACH = "each (float[4] x) => (y) { y = ${%s}(x) }"
+NO_WRAPPING = """
+sound_load = load
+
+def load(options):
+    from checkmodel.tensors.tensor import Tensor
+
+    def clipped(name, value):
+        return Tensor.from_numpy(value.numpy().clip(0)) if name == "places" else value
+
+    run = sound_load(options)
+    return lambda inputs: run({name: clipped(name, value) for name, value in inputs.items()})
+"""
 
 
 def hunt(*words, idioms=None, models=100):
@@ -110,8 +122,36 @@ def test_a_slow_compiler_gets_many_graphs_at_once_and_what_it_lacks_is_avoided(p
     sides = ["--ref-backend", "ort", "--test-backend", "standin-slow", "-t", "-O1 --plant=commute,lack --log=compiles"]
     done = hunt(*sides, idioms=f"{SHIFT}\n{EACH % 'Cos|Abs|Neg'}", models=400)
     assert done.code == 1 and list(cases()) == ["Commute: Sub, wrong result"]
+    assert cases()["Commute: Sub, wrong result"]["hits"] > 1 and not totals()["unsettled"]
     assert max(map(int, Path("compiles").read_text().split())) > 20
     assert "Cos in float32" in totals()["avoided"] and 0 < totals()["unsupported"] < 45  # by chance, 65
+
+
+def test_a_memory_fault_in_every_model_is_one_finding_and_hides_no_wrong_value(standin):
+    Path("overread.c").write_text("volatile float beyond = x[n];")
+    flags = f"-O0 --standin-c={Path('overread.c').absolute()} --standin-wrong=Neg"
+    sides = ["--ref-backend", "ort", "--test-backend", "onnx-mlir", "-t", flags]
+    done = hunt(*sides, "--seed", "3", idioms=EACH % "Neg|Abs", models=4)
+    kinds = {case["name"].rpartition(": ")[2]: culprit(case)["kind"] for case in cases().values()}
+    assert done.code == 1 and kinds == {"Neg, wrong result": "wrong-code", "read after an input": "memory"}
+
+
+def test_on_onnx_mlir_it_finds_a_read_out_of_bounds(real_onnx_mlir):
+    sides = ["--ref-backend", "ort", "--test-backend", "onnx-mlir", "-t", "-O3 --march=x86-64"]
+    hunt(*sides, idioms="odd (float[1,7] x) => (y) { a = Transpose(x) b = Softmax(a) y = Add(b, b) }", models=8)
+    found = next(culprit(case) for case in cases().values() if culprit(case)["kind"] == "memory")
+    assert subprocess.run([Path(found["reproducer"], "run.sh")], capture_output=True).returncode == 3
+
+
+def test_the_input_sets_for_a_models_traits_are_tried_and_a_finding_names_its_own(install_plugin):
+    planted = (Path(__file__).parent.parent / "standin/planted.py").read_text()
+    install_plugin("standin-planted", "planted:Planted", planted + NO_WRAPPING)
+    idiom = "rows (int64[4] places) => (y) <float[8,4] table> { y = Gather(table, places) }"
+    sides = ["--ref-backend", "ort", "--test-backend", "standin-planted", "-t", "-O1"]
+    assert hunt(*sides, "--seed", "1", idioms=idiom, models=60).code == 1
+    (case,) = cases().values()
+    assert case["differences"] == ["it is run on negative indices"]
+    assert run(*shlex.split(case["command"])[1:], "--out", "again").code == 1
 
 
 def test_with_a_known_file_only_a_new_signature_is_red(planted):
@@ -154,7 +194,7 @@ def test_near_a_model_it_hunts_in_small_windows_of_it(planted):
 
 def test_loss_by_design_is_listed_apart_and_is_not_red():
     text = "lossy (float[4,4] x) => (y) <int8[4,4] w, float s = {0.02}> { v = DequantizeLinear(w, s) y = MatMul(x, v) }"
-    done = hunt("--backend", "ort", idioms=text, models=8)
+    done = hunt("--backend", "ort", "--seed", "1", idioms=text, models=8)
     assert done.code == 0 and "loss by design" in done.out
     assert [(culprit(case)["kind"], case["expected"]) for case in cases().values()] == [("precision-loss", True)]
 

@@ -5,34 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-import numpy as np
 import onnx
 
 from checkmodel.graph import walk
-from checkmodel.graph.model import Model
 from checkmodel.graph.names import name_nodes
-from checkmodel.graph.read.usage import Usage
-from checkmodel.graph.read.valid_values import valid_values
 from checkmodel.graph.rewrite import inline
 from checkmodel.graph.rewrite.cut import enclose
 from checkmodel.graph.signature import dims_of, tensor_type
-from checkmodel.hunt.generator.sketch import Sketch
+from checkmodel.hunt.generator.drawing import Drawing
+from checkmodel.hunt.generator.sketch import IR_VERSION, Sketch
 from checkmodel.hunt.generator.validity import Invalid, require_valid
-from checkmodel.inputs.drawing import draw
-from checkmodel.inputs.recipe import Recipe
 from checkmodel.inputs.styles import Style
 from checkmodel.tensors import pb_files
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Values
-from checkmodel.values.ports import Port, Shape, static_sizes
+from checkmodel.values.ports import Shape, static_sizes
 
 MOST_ELEMENTS = 2**20  # in one tensor
-_IR_VERSION = min(10, onnx.IR_VERSION)
-# Bytes fill their range, except that x86 saturates a sum of two products with an int8 beyond 64, by design.
 NORMAL = Style("realistic")
-_LOWEST, _HIGHEST = {"int8": -60.0, "uint8": 0.0}, {"int8": 60.0, "uint8": 250.0}
 _CONDITION = "take_branch"
 
 
@@ -52,7 +43,10 @@ def build(sketch: Sketch, seed: int, style: Style = NORMAL) -> Built:
     """Raises Invalid."""
     if not sketch.nodes or any(math.prod(source.shape) > MOST_ELEMENTS for source in sketch.sources.values()):
         raise Invalid("it is empty or too large")
-    values = _values(sketch, seed, style)
+    named = {(name, source.shape[axis]) for source in sketch.sources.values() for axis, name in source.symbols.items()}
+    if len({pair for pair in named if pair[0]}) > len({name for name, _ in named if name}):
+        raise Invalid("two open sizes of one name differ")
+    values = Drawing(sketch).values(seed, style)
     try:
         flat = _inferred(_with_constants(sketch, values))
         proto = _as_declared(sketch, flat)
@@ -67,40 +61,9 @@ def build(sketch: Sketch, seed: int, style: Style = NORMAL) -> Built:
     return Built(proto, given | ({_CONDITION: Tensor.from_numpy(True)} if sketch.enclosed else {}), flat, values)
 
 
-def _model(sketch: Sketch) -> pb.ModelProto:
-    model = pb.ModelProto(ir_version=_IR_VERSION)
-    for domain, version in sketch.opsets.items():
-        model.opset_import.add(domain=domain, version=version)
-    model.graph.name = "main"
-    model.graph.node.extend(sketch.nodes)
-    for name in sketch.outputs:
-        model.graph.output.add(name=name)
-    return model
-
-
-def _values(sketch: Sketch, seed: int, style: Style) -> dict[str, Tensor]:
-    """Weights are drawn as inputs are, so that a scale is positive and an index is in range."""
-    model, ports, fixed = _model(sketch), [], {}
-    for name, source in sketch.sources.items():
-        if source.values is None:
-            ports.append(Port(name, source.dtype.code, source.shape))
-            model.graph.input.add(name=name, type=tensor_type(source.dtype.code, source.shape))
-        else:
-            with np.errstate(all="ignore"):
-                fixed[name] = Tensor(source.dtype, source.shape, source.dtype.encode(source.values))
-            model.graph.initializer.append(pb_files.to_proto(fixed[name], name))
-    shapes = {port.name: sketch.sources[port.name].shape for port in ports}
-    try:
-        valid = valid_values(Usage(Model(Path(), "", Path(), model), shapes), ports, shapes)
-    except (IndexError, ZeroDivisionError):  # the rules expect a valid model
-        raise Invalid("an axis or an operand is missing") from None
-    drawn = draw(Recipe(ports, shapes, valid, {}, _LOWEST, _HIGHEST), seed, style).values
-    return fixed | {name: value for name, value in drawn.items() if isinstance(value, Tensor)}
-
-
 def _with_constants(sketch: Sketch, values: Mapping[str, Tensor]) -> pb.ModelProto:
     """Every source is an initialiser, so inference knows all sizes."""
-    model = _model(sketch)
+    model = sketch.bare_model()
     model.graph.initializer.extend(pb_files.to_proto(values[name], name) for name in sketch.sources)
     for node in model.graph.node:
         node.name = node.output[0]
@@ -123,7 +86,7 @@ def _shapes(flat: pb.ModelProto) -> dict[str, Shape]:
 
 def _as_declared(sketch: Sketch, flat: pb.ModelProto) -> pb.ModelProto:
     """With each source in its role, and only the sizes that follow from the model itself."""
-    model = pb.ModelProto(ir_version=_IR_VERSION, opset_import=flat.opset_import)
+    model = pb.ModelProto(ir_version=IR_VERSION, opset_import=flat.opset_import)
     graph = model.graph
     graph.name = flat.graph.name
     for tensor in flat.graph.initializer:
@@ -164,7 +127,7 @@ def prefix_of(position: int) -> str:
 
 def merged(parts: Sequence[Built]) -> tuple[pb.ModelProto, Values]:
     """One model of parts with the same opsets. The names of each start with the prefix of its position."""
-    whole = pb.ModelProto(ir_version=_IR_VERSION, opset_import=parts[0].proto.opset_import)
+    whole = pb.ModelProto(ir_version=IR_VERSION, opset_import=parts[0].proto.opset_import)
     inputs: Values = {}
     for position, part in enumerate(parts):
         graph, prefix = walk.copy_of(part.proto).graph, prefix_of(position)

@@ -14,11 +14,13 @@ from checkmodel.graph import walk
 from checkmodel.graph.index import needed_nodes
 from checkmodel.graph.rewrite.inline import without_functions
 from checkmodel.graph.signature import port_of
+from checkmodel.inputs.styles import Style
 from checkmodel.tensors import dtypes, pb_files
 from checkmodel.tensors.dtypes import Array, DType
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Dim, Shape
 
+IR_VERSION = min(10, onnx.IR_VERSION)
 USUAL_SIZE = 4  # equal sizes keep a model valid when a mutator picks another axis
 _USUAL_HEADER = '<opset_import: ["" : 17]>\n'
 
@@ -47,10 +49,22 @@ class Sketch:
     opsets: dict[str, int]
     enclosed: tuple[str, ...] = ()  # the values that are computed inside an If
     is_annotated: bool = False  # with the types of its intermediate values
+    input_style: Style | None = None  # if its inputs are not drawn as its weights are
 
     def copy(self) -> Sketch:
         nodes = list(pb.GraphProto(node=self.nodes).node)
         return replace(self, sources=dict(self.sources), nodes=nodes, outputs=list(self.outputs))
+
+    def bare_model(self) -> pb.ModelProto:
+        """Without its sources."""
+        model = pb.ModelProto(ir_version=IR_VERSION)
+        for domain, version in self.opsets.items():
+            model.opset_import.add(domain=domain, version=version)
+        model.graph.name = "main"
+        model.graph.node.extend(self.nodes)
+        for name in self.outputs:
+            model.graph.output.add(name=name)
+        return model
 
     def maker_of(self, name: str) -> pb.NodeProto:
         """Raises KeyError, as `sources` does, if an earlier change took it away."""
@@ -59,6 +73,10 @@ class Sketch:
     @property
     def intermediates(self) -> list[str]:
         return [name for node in self.nodes for name in node.output if name and name not in self.outputs]
+
+    @property
+    def constants(self) -> list[str]:
+        return [name for name, source in self.sources.items() if source.role in ("initialiser", "Constant node")]
 
     def fresh_name(self, stem: str) -> str:
         taken = {*self.sources, *(name for node in self.nodes for name in node.output)}
@@ -96,8 +114,8 @@ def _parsed(text: str) -> Sketch:
         raise ValueError(re.sub(r"\[ParseError at position.*?\]", "", " ".join(cause.split())).strip()) from None
     graph, constants = model.graph, walk.constant_tensors(model.graph)
     made = {name for node in graph.node for name in node.output}
-    sources = {info.name: _drawn(info, "initialiser") for info in graph.value_info if info.name not in made}
-    sources |= {info.name: _drawn(info, "input") for info in graph.input}
+    sources = {info.name: drawn(info, "initialiser") for info in graph.value_info if info.name not in made}
+    sources |= {info.name: drawn(info, "input") for info in graph.input}
     for name, tensor in constants.items():
         value = pb_files.from_proto(tensor)
         role: Role = "Constant node" if name in made else "initialiser"
@@ -112,12 +130,17 @@ def _parsed(text: str) -> Sketch:
     return sketch
 
 
-def _drawn(info: pb.ValueInfoProto, role: Role) -> Source:
+def drawn(info: pb.ValueInfoProto, role: Role) -> Source:
     port = port_of(info)
     if port.containers or port.dims is None or not port.element_type:
         raise ValueError(f"{port.name} must be a tensor with a type and a rank")
     symbols = {axis: size or "" for axis, size in enumerate(port.dims) if not isinstance(size, int)}
     return Source(dtypes.of_code(port.element_type), tuple(map(_size_of, port.dims)), role, None, symbols)
+
+
+def symbol_for(source: str, axis: int, size: int) -> str:
+    """It ends in the size, as in an idiom, so that a printed case is one."""
+    return f"{source}_{axis}_of_{size}"
 
 
 def _size_of(dim: Dim) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from checkmodel.graph import operators, walk
+from checkmodel.graph import arithmetic, operators, walk
 from checkmodel.graph.index import Index
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
@@ -68,7 +68,8 @@ def _ranks(facts: _Facts) -> Iterator[str]:
         pairs = zip(reversed(shape), reversed(result), strict=False)
         if len(shape) > len(result) or any(size not in (1, wanted) for size, wanted in pairs):
             yield "an operand must broadcast to the result, and not widen it"
-    if facts.known.needs_elements and 0 in (facts.shape(0) or ()):
+    needed = slice(None) if facts.known.needs_elements else arithmetic.axes_that_need_elements(facts.node)
+    if needed and 0 in (facts.shape(0) or ())[needed]:
         yield "it needs at least one element"
     if facts.known.is_random:
         yield "it is random"
@@ -95,7 +96,7 @@ def _windows(facts: _Facts) -> Iterator[str]:
     dilations = walk.attribute(node, "dilations", [1] * len(kernel))
     for axis, (size, width, dilation) in enumerate(zip(image[2:], kernel, dilations, strict=False)):
         reach, edges = (width - 1) * dilation + 1, (pads or [])[axis :: len(kernel)]
-        if not size or (reach > size + sum(edges) and not padding.startswith("SAME")):
+        if reach > size + sum(edges) and not padding.startswith("SAME"):
             yield "the kernel is larger than its input"
         if not is_conv and max(edges, default=0) >= width:
             yield "a window holds only padding"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from random import Random
@@ -26,7 +27,10 @@ from checkmodel.tensors.magnitudes import typical_size
 from checkmodel.values.terms import Kind
 from checkmodel.values.text import printable
 
-_REAL: tuple[Kind, ...] = ("wrong-code", "build-failure", "reference-wrong", "nondeterministic", "precision-loss")
+_REAL: tuple[Kind, ...] = (
+    *("wrong-code", "build-failure", "memory"),
+    *("reference-wrong", "nondeterministic", "precision-loss"),
+)
 _ENDINGS = {
     "agrees": "the sides agree",
     "unsupported": "a side does not support it",
@@ -37,11 +41,15 @@ _LOOKS, _RUNS_OF_THE_UNSTEADY = 6, 30
 _TIMEOUTS_FOR_A_DIAGNOSIS = 5
 
 
-def examine(screen: Screen, corpus: Corpus, index: int) -> Examination:
+def examine(screen: Screen, corpus: Corpus, index: int, lookalikes: Mapping[str, list[str]]) -> Examination:
+    """`lookalikes` has the guilty operators of the wrong results that this may be one more case of, by signature."""
     about = Examination()
     try:
         draft = draft_of([Idiom(*entry) for entry in corpus.idioms], corpus.seed, index)
         about = Examination(idiom=draft.idiom, differences=[edit.text for edit in draft.edits])
+        for signature, operators in lookalikes.items():
+            if triage.repeats(screen, draft, operators):
+                return replace(about, signature=signature)
         # A race, or memory that was never written, does not show every time.
         for _ in range(_LOOKS):
             if (seen := screen.one(draft)).ending != "agrees":
@@ -50,6 +58,7 @@ def examine(screen: Screen, corpus: Corpus, index: int) -> Examination:
         about = replace(about, model=model, was_compared=seen.was_compared, was_on_device=seen.is_on_device)
         if seen.ending != "alarm":
             raise Dismissed(_ENDINGS[seen.ending], seen.failure.message if seen.failure else "", is_open=True)
+        screen.is_guarded &= bool(seen.memory)  # or a memory fault would spoil its sound neighbours
         alarm = triage.least_case(screen, seen)
         try:
             return _diagnosed(screen, alarm, about, None)
@@ -115,13 +124,13 @@ def _sound_neighbour(screen: Screen, alarm: Screened) -> tuple[list[str], Built 
         if draft.edits and (plain := screen.one(replace(draft, edits=()))).ending == "agrees":
             return [edit.text for edit in draft.edits], plain.built
     neighbours: dict[str, tuple[Draft, Built]] = {}
-    most = _FEW_NEIGHBOURS if alarm.failure else _NEIGHBOURS  # each that fails costs a compile or a process
+    most = _FEW_NEIGHBOURS if alarm.failure or screen.is_slow else _NEIGHBOURS  # each costs a compile or a process
     for number in range(5 * _NEIGHBOURS):
         if len(neighbours) == most:
             break
-        edit = next_edit(draft.sketch(), Random(number))
-        if edit and edit.aspect in ("shape", "attribute", "constness", "sharing"):
-            with contextlib.suppress(Invalid):
+        with contextlib.suppress(Invalid):
+            edit = next_edit(draft.sketch(), Random(number))
+            if edit and edit.aspect in ("shape", "attribute", "constness", "sharing"):
                 other = replace(draft, edits=(*draft.edits, edit))
                 neighbours[edit.text] = other, other.build()
     sound = [seen for seen in screen.several(list(neighbours.values())) if _says_something(seen, alarm)]

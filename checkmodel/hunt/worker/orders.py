@@ -71,7 +71,7 @@ def describe(order: dict[str, Any]) -> Any:
         if "search" in order:
             return to_plain(Searcher(screen, corpus, from_plain(Search, order["search"]), _resources.memory).run())
         if "examine" in order:
-            return to_plain(examine(screen, corpus, order["examine"]))
+            return to_plain(examine(screen, corpus, order["examine"], order.get("lookalikes", {})))
         return to_plain(_survey(screen))
 
 
@@ -99,7 +99,8 @@ def _set_up(fields: dict[str, Any], runner: Runner, scratch: Path) -> Setup:
 
 def _survey(screen: Screen) -> Survey:
     """A check of a plain model refuses bad flags, and says what each side is."""
-    result = check_case(replace(screen.setup.case, trials=1), screen.runner, screen.setup.scratch / "survey").result
+    case = replace(screen.setup.case, trials=1, check_memory=screen.is_guarded)
+    result = check_case(case, screen.runner, screen.setup.scratch / "survey").result
     assert result.reference and result.test
     reference, test = (
         replace(side, accelerator=None, timing=None, cached=False, precision={})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -27,6 +27,7 @@ from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Values, tensors_in, values_digest
 from checkmodel.tolerance.usual import Usual, usual_rules
 from checkmodel.values.errors import UsageError
+from checkmodel.values.memory import Guards, MemoryFault
 from checkmodel.values.results import Accelerator, Failure, Result
 from checkmodel.values.terms import Status
 
@@ -57,6 +58,15 @@ class Screened:
     def was_compared(self) -> bool:
         return self.ending in ("agrees", "alarm")
 
+    @property
+    def memory(self) -> MemoryFault | None:
+        return self.failure.memory if self.failure else None
+
+
+def sort_of(fault: MemoryFault) -> str:
+    """One bug of a compiler's loops strikes in many operators, so this is all that tells memory faults apart."""
+    return f"{fault.access} {fault.place} {'an input' if fault.buffer == 'input' else 'an allocation'}"
+
 
 class Screen:
     def __init__(self, setup: Setup) -> None:
@@ -64,6 +74,8 @@ class Screen:
         self.reference, self.test = setup.backends.by_role()["reference"], setup.backends.test
         self.is_slow = self.reference.has_builds or self.test.has_builds
         self.has_device = any(side.describe_device() for side in (self.reference, self.test))
+        self.is_guarded = self.test.obstacle_to_guards() is None
+        self.known_faults: set[str] = set()  # sorts of memory faults, which no batch is split for
         self.splits = 0  # of batches whose failure named no graph
         # One model that a compiler rejects would cost a whole batch, so a quick backend sees each one first.
         self._vetter = self.backend(choice.QUICK_EVALUATOR) if self.reference.has_builds else self.reference
@@ -84,12 +96,42 @@ class Screen:
         references = [outcome for _, _, outcome in vetted]
         models = [built for _, built, _ in vetted]
         if self._vetter is not self.reference:
-            references = self._unless_failed(references, self.reference, models)
-        tests = self._unless_failed(references, self.test, models)
-        return [
+            references = self._unless_failed(references, self.reference, models, [])
+        builds: list[list[Built]] = []
+        tests = self._unless_failed(references, self.test, models, builds)
+        screened = [
             self._judged(draft, built, reference, test)
             for (draft, built, _), reference, test in zip(vetted, references, tests, strict=True)
         ]
+        # Values come first, or one common memory fault would hide every wrong answer.
+        faults = {id(built): failure for built, failure in self._memory_faults(builds if self.is_guarded else [])}
+        return [
+            replace(seen, ending="alarm", failure=faults[id(seen.built)])
+            if seen.ending == "agrees" and id(seen.built) in faults
+            else seen
+            for seen in screened
+        ]
+
+    def _memory_faults(self, builds: list[list[Built]]) -> Iterator[tuple[Built, Failure]]:
+        """One model for each new sort. The builds are in the cache, so only the search for that model compiles."""
+        known = set(self.known_faults)
+
+        def new_fault(models: list[Built]) -> Failure | None:
+            failure = self.run(self.test, *_as_one(models), guards="all").failure
+            return failure if failure and failure.memory and sort_of(failure.memory) not in known else None
+
+        for models in builds:
+            failure = new_fault(models)
+            while failure and len(models) > 1:
+                named, half = _named_in(failure, models), len(models) // 2
+                first, models = ([models[named[0]]], []) if named else (models[:half], models[half:])
+                if failure := new_fault(first):
+                    models = first
+                elif models:
+                    failure = new_fault(models)
+            if failure and failure.memory:
+                known.add(sort_of(failure.memory))
+                yield models[0], failure
 
     def _vetted(self, draft: Draft, built: Built) -> tuple[Draft, Built, Outcome]:
         """NaN would hide a difference, so a model that gives it gets other values."""
@@ -99,29 +141,35 @@ class Screen:
         draft = replace(draft, style=POSITIVE)
         return self._vetted(draft, draft.build())
 
-    def _unless_failed(self, earlier: list[Outcome], backend: Backend, models: list[Built]) -> list[Outcome]:
+    def _unless_failed(
+        self, earlier: list[Outcome], backend: Backend, models: list[Built], builds: list[list[Built]]
+    ) -> list[Outcome]:
         sound = [built for built, outcome in zip(models, earlier, strict=True) if not outcome.failure]
-        outcomes = iter(self._run_together(backend, sound))
+        batches = [sound] if backend.has_builds else [[built] for built in sound]
+        outcomes = (outcome for batch in batches for outcome in self._run_together(backend, batch, builds))
         return [outcome if outcome.failure else next(outcomes) for outcome in earlier]
 
-    def _run_together(self, backend: Backend, models: list[Built]) -> list[Outcome]:
-        if len(models) < 2 or not backend.has_builds:
-            return [self.run(backend, built.proto, built.inputs) for built in models]
-        whole = self.run(backend, *merged(models))
+    def _run_together(self, backend: Backend, models: list[Built], builds: list[list[Built]]) -> list[Outcome]:
+        """`builds` gets the models of each build that ran."""
+        if not models:
+            return []
+        whole = self.run(backend, *_as_one(models))
+        builds += [] if whole.failure else [models]
+        if len(models) == 1:
+            return [whole]
         if not whole.failure:
             return [_part_of(whole, prefix_of(position)) for position in range(len(models))]
-        named = [at for at in range(len(models)) if re.search(rf"\b{prefix_of(at)}", whole.failure.message)]
-        if len(named) == 1:  # what the compiler declines needs no second look
+        if len(named := _named_in(whole.failure, models)) == 1:  # what the compiler declines needs no second look
             at = named[0]
-            others = self._run_together(backend, [*models[:at], *models[at + 1 :]])
-            own = [whole] if whole.failure.unsupported else self._run_together(backend, [models[at]])
+            others = self._run_together(backend, [*models[:at], *models[at + 1 :]], builds)
+            own = [whole] if whole.failure.unsupported else self._run_together(backend, [models[at]], builds)
             return [*others[:at], *own, *others[at:]]
         self.splits += 1
         half = len(models) // 2
-        return self._run_together(backend, models[:half]) + self._run_together(backend, models[half:])
+        return self._run_together(backend, models[:half], builds) + self._run_together(backend, models[half:], builds)
 
-    def run(self, backend: Backend, proto: pb.ModelProto, inputs: Values) -> Outcome:
-        return self._attempt(lambda request: self.runner.run(request, Runs([inputs])), backend, proto)
+    def run(self, backend: Backend, proto: pb.ModelProto, inputs: Values, guards: Guards | None = None) -> Outcome:
+        return self._attempt(lambda request: self.runner.run(request, Runs([inputs], guards=guards)), backend, proto)
 
     def may_differ(self, built: Built) -> bool:
         """False if the sides are one compiler, which says that it leaves this model as it is."""
@@ -177,6 +225,14 @@ class Screen:
 
 def _has_nan(values: Values) -> bool:
     return any(item.dtype.inexact and np.isnan(item.numbers()).any() for item in tensors_in(list(values.values())))
+
+
+def _as_one(models: list[Built]) -> tuple[pb.ModelProto, Values]:
+    return merged(models) if len(models) > 1 else (models[0].proto, models[0].inputs)
+
+
+def _named_in(failure: Failure, models: list[Built]) -> list[int]:
+    return [at for at in range(len(models)) if re.search(rf"\b{prefix_of(at)}", failure.message)]
 
 
 def _part_of(whole: Outcome, prefix: str) -> Outcome:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -22,10 +23,11 @@ from checkmodel.hunt.worker import signatures, triage
 from checkmodel.hunt.worker.screening import Screen, Screened
 
 _SECONDS = 3.0  # at the latest, the coordinator then hears of it, and can steer
-_SHARE_OF_THE_UNTOUCHED = 0.1
+_SHARE_OF_THE_UNTOUCHED, _SHARE_OF_SEVERAL_EDITS = 0.1, 0.4
 _NUMBERS = re.compile(r"[0-9,]+")
 _REFERENCE_DIED = "the reference crashed or hung, which a hunt with the sides swapped would examine"
 _STALEST = 3  # so that a small corpus, as with --ops, still gets its turn
+_NODES_IF_SLOW = 8  # a model with more is rarer by as much as it is dearer to compile and to reduce
 _COST_IN_A_BATCH = 8  # of a model that fails to compile, in plain ones: the batch is split to find it
 
 
@@ -34,6 +36,7 @@ class Memory:
     """What a worker keeps from one search to the next."""
 
     tries: Counter[int] = field(default_factory=Counter)  # of each edit on each spelling
+    heard: set[str] = field(default_factory=set)  # the searches that are in `tries`, by their first index
     is_rewritten: dict[str, bool] = field(default_factory=dict)  # by spelling
 
 
@@ -41,6 +44,11 @@ class Searcher:
     def __init__(self, screen: Screen, corpus: Corpus, order: Search, memory: Memory) -> None:
         self._screen, self._corpus, self._order, self._memory = screen, corpus, order, memory
         self._random, self._started = Random(order.first), time.monotonic()
+        for first in order.tried.keys() - memory.heard:
+            memory.tries.update(order.tried[first])
+        memory.heard.update([*order.tried, str(order.first)])
+        self._screen.known_faults.update(order.known)
+        self._opsets: dict[str, int] | None = None  # of the batch that is being filled
         self._counts: Counter[str] = Counter()
         self._dismissed: Counter[str] = Counter()
         self._result = SearchResult(self._counts, dismissed=self._dismissed)
@@ -49,7 +57,8 @@ class Searcher:
         alarms: list[Screened] = []
         try:
             for batch in self._batches():
-                screened = self._screen.several(batch)
+                # Those that are likely to fail stand together, so that halving soon leaves the others alone.
+                screened = self._screen.several(sorted(batch, key=self._risk) if batch[1:] else batch)
                 for seen in screened:
                     self._count(seen)
                 alarms += [seen for seen in screened if seen.ending == "alarm"]
@@ -65,11 +74,11 @@ class Searcher:
     def _batches(self) -> Iterator[list[tuple[Draft, Built]]]:
         batch: list[tuple[Draft, Built]] = []
         for draft, built in self._cases():
-            if not batch or built.opsets == batch[0][1].opsets:
-                batch.append((draft, built))
+            batch.append((draft, built))
+            self._opsets = dict(built.opsets)
             if len(batch) == min(self._order.batch, self._order.most_models - self._counts["models"]):
                 yield batch
-                batch = []
+                batch, self._opsets = [], None
             is_slow_to_fill = time.monotonic() > self._started + _SECONDS
             if self._counts["models"] >= self._order.most_models or is_slow_to_fill:
                 break
@@ -81,12 +90,14 @@ class Searcher:
         for index in range(order.first, order.first + order.indices):
             try:
                 draft = draft_of(idioms, corpus.seed, index)
-                if self._avoids(steering.of_draft(draft)) or not (
-                    self._is_near_a_pass(draft) and self._is_fresh(draft)
-                ):
+                if self._opsets not in (None, draft.opsets) or self._avoids(steering.of_draft(draft)):
+                    continue
+                if not (self._is_near_a_pass(draft) and self._is_fresh(draft)):
                     continue
                 sketch = draft.sketch()
                 if corpus.operators and not any(node.op_type in corpus.operators for node in sketch.nodes):
+                    continue
+                if self._screen.is_slow and self._random.random() * len(sketch.nodes) > _NODES_IF_SLOW:
                     continue
                 built = draft.build(sketch)
             except Invalid:
@@ -103,21 +114,31 @@ class Searcher:
         return known[spelling] or self._random.random() < _SHARE_OF_THE_UNTOUCHED
 
     def _is_fresh(self, draft: Draft) -> bool:
-        """The more often its rarest edit has been tried on this spelling, the likelier it is to be passed over."""
-        keys = [hash((draft.text, edit.text)) for edit in draft.edits] or [hash(draft.text)]
-        tries = min(self._memory.tries[key] for key in keys)
-        if self._random.random() * (1 + (2 if draft.edits[1:] else 10) * min(tries, _STALEST)) > 1:
+        """Most bugs take one edit, so each is tried once on each outline before it is on the other spellings."""
+        if draft.edits[1:]:
+            return self._random.random() < _SHARE_OF_SEVERAL_EDITS
+        edit = draft.edits[0].text.partition(", not ")[0] if draft.edits else ""
+        keys = [zlib.crc32(f"{where} {edit}".encode()) for where in (draft.idiom + draft.outline, draft.text)]
+        alike, same = (min(self._memory.tries[key], _STALEST) for key in keys)
+        if self._random.random() * (1 + 4 * alike + 10 * same) > 1:
             return False
         self._memory.tries.update(keys)
+        self._result.tried.extend(keys)
         return True
 
     def _avoids(self, features: Sequence[str]) -> bool:
-        return self._random.random() < max((self._order.aversions.get(name, 0) for name in features), default=0)
+        return self._random.random() < self._aversion(features)
+
+    def _aversion(self, features: Sequence[str]) -> float:
+        return max((self._order.aversions.get(name, 0) for name in features), default=0)
+
+    def _risk(self, case: tuple[Draft, Built]) -> float:
+        return self._aversion(steering.of_case(*case))
 
     def _count(self, seen: Screened) -> None:
         self._counts.update(["models", "compared" if seen.was_compared else seen.ending])
         self._counts["on_device"] += seen.is_on_device
-        features = [*steering.of_draft(seen.draft), *steering.of_model(seen.draft, seen.built)]
+        features = steering.of_case(seen.draft, seen.built)
         is_idle = self._screen.has_device and not seen.is_on_device
         if seen.failure and not seen.was_compared:
             self._result.obstacles[:] = [f"the {seen.failure.side} side says: {first_line(seen.failure.message)}"]
@@ -154,7 +175,7 @@ class Searcher:
         key = signatures.before_diagnosis(alarm, self._screen.test, cure, is_loss)
         features = steering.of_alarm(alarm.draft, alarm.built)
         if self._screen.is_slow:  # its needless edits are not known yet
-            features = [*steering.of_draft(alarm.draft), *steering.of_model(alarm.draft, alarm.built)]
+            features = steering.of_case(alarm.draft, alarm.built)
         operators = [node.op_type for node in walk.all_nodes(alarm.built.proto)]
         is_silent, symptom = alarm.failure is None, signatures.symptom_of(alarm)
         return Lead(alarm.draft.index, key, is_silent, symptom, signatures.is_telling(alarm), operators, features, cost)

@@ -10,7 +10,7 @@ from checkmodel.backends.api import Backend
 from checkmodel.diagnose.experiments.observations import failure_signature
 from checkmodel.graph import walk
 from checkmodel.hunt.generator.mutators.edits import leading_edit
-from checkmodel.hunt.worker.screening import Screened
+from checkmodel.hunt.worker.screening import Screened, sort_of
 from checkmodel.system.files import value_digest
 from checkmodel.values.endings import ending_of
 from checkmodel.values.results import Culprit, Result
@@ -39,7 +39,9 @@ def _words(alarm: Screened) -> tuple[str, ...]:
 
 
 def is_telling(alarm: Screened) -> bool:
-    """Whether a compiler has said what is wrong, as in an assertion. Any operator may lead to that."""
+    """Whether a compiler has said what is wrong, as in an assertion, or a guard has. Any operator may lead to that."""
+    if alarm.memory:
+        return True
     return alarm.failure is not None and alarm.failure.stage == "compile" and bool(_words(alarm))
 
 
@@ -47,6 +49,8 @@ def symptom_of(alarm: Screened) -> str:
     """A failure's words are too many for a name, so a digest stands for them."""
     if (failure := alarm.failure) is None:
         return "wrong result"
+    if failure.memory:
+        return sort_of(failure.memory)
     digest = value_digest(words)[:4] if (words := _words(alarm)) else ""
     return f"{failure.stage} {failure.symptom} {digest}".strip()
 

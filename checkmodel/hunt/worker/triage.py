@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Collection
 from dataclasses import replace
 
 from checkmodel.backends import choice
@@ -19,6 +20,7 @@ from checkmodel.diagnose.problem import problem_of
 from checkmodel.graph import walk
 from checkmodel.hunt.generator.building import Built, types_in
 from checkmodel.hunt.generator.drafts import POSITIVE, Draft
+from checkmodel.hunt.generator.mutators.nodes import keep_only
 from checkmodel.hunt.generator.validity import Invalid, require_valid
 from checkmodel.hunt.worker.screening import Screen, Screened
 from checkmodel.system.cleanup import scratch_folder
@@ -42,6 +44,14 @@ class Dismissed(Exception):
         self.cause, self.detail, self.is_open = cause, detail, is_open
 
 
+def repeats(screen: Screen, draft: Draft, operators: Collection[str]) -> bool:
+    """Whether its nodes of these operators are wrong without the rest. That takes one compile, and a diagnosis 20."""
+    with contextlib.suppress(Invalid):
+        part = replace(draft, edits=(*draft.edits, keep_only(operators, types_in(draft.build().flat))))
+        return (seen := screen.one(part)).ending == "alarm" and not seen.failure
+    return False
+
+
 def least_case(screen: Screen, alarm: Screened) -> Screened:
     """The alarm without the edits that it can do without, once an independent evaluation has backed a side."""
     alarm = _without_needless_edits(screen, alarm)
@@ -56,8 +66,10 @@ def least_case(screen: Screen, alarm: Screened) -> Screened:
 
 
 def _without_needless_edits(screen: Screen, alarm: Screened) -> Screened:
+    """An edit may be needed only to offset another, so each success starts the search again."""
     for position in reversed(range(len(alarm.draft.edits))):
-        alarm = _like(screen, alarm, alarm.draft.without(position)) or alarm
+        if fewer := _like(screen, alarm, alarm.draft.without(position)):
+            return _without_needless_edits(screen, fewer)
     return alarm
 
 
@@ -65,7 +77,8 @@ def _like(screen: Screen, alarm: Screened, draft: Draft) -> Screened | None:
     """The draft's own alarm, if that is of the same sort."""
     with contextlib.suppress(Invalid):
         other = screen.one(draft)
-        if other.ending == "alarm" and bool(other.failure) == bool(alarm.failure):
+        is_alike = (bool(other.failure), bool(other.memory)) == (bool(alarm.failure), bool(alarm.memory))
+        if other.ending == "alarm" and is_alike:
             return other if other.error >= alarm.error / _SMALLER else None
     return None
 
@@ -87,6 +100,10 @@ def _evaluate(screen: Screen, built: Built) -> Values:
     del exposed.graph.output[:], exposed.graph.value_info[:]
     for name, kind in types.items():
         exposed.graph.output.add(name=name, type=kind)
+    for node in choice.misread_by_the_oracle(exposed):  # it may be right about the last axis, if that is spelt -1
+        rank = len(types[node.output[0]].tensor_type.shape.dim) if node.output[0] in types else 0
+        for axis in (entry for entry in node.attribute if entry.name == "axis" and entry.i == rank - 1):
+            axis.i = -1
     is_misread = choice.oracle_misreads(exposed)
     # The oracle is independent of the test side even where it is the reference.
     taken = {screen.test.name, *({screen.reference.name} - {choice.ORACLE.backend})}
@@ -107,12 +124,15 @@ def _evaluate(screen: Screen, built: Built) -> Values:
 
 def check_of(screen: Screen, alarm: Screened) -> Case:
     inputs = {name: to_python(value) for name, value in alarm.built.inputs.items()}
-    return replace(screen.setup.case, model=alarm.built.proto, inputs=inputs or None, atol=PerOutput(AUTO))
+    case = replace(screen.setup.case, model=alarm.built.proto, inputs=inputs or None, atol=PerOutput(AUTO))
+    return replace(case, check_memory=screen.is_guarded and bool(alarm.memory))
 
 
 def require_failure(checked: Checked) -> None:
     result = checked.result
     if result.status in ("mismatch", "test-failed") and not (result.failure and result.failure.unsupported):
+        return
+    if result.failure and result.failure.memory:  # the reference has it too
         return
     if any(output.max_abs or output.excused for output in result.outputs):
         raise Dismissed(ROUNDING)

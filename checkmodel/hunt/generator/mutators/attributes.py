@@ -24,6 +24,7 @@ _WORDS = {
     "approximate": ("none", "tanh"),
     "coordinate_transformation_mode": ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"),
     "direction": ("forward", "reverse"),
+    "keep_aspect_ratio_policy": ("not_larger", "not_smaller"),
     "nearest_mode": ("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"),
     "DepthToSpace.mode": ("DCR", "CRD"),
     "Pad.mode": ("constant", "reflect", "edge"),

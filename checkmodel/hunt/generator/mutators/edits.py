@@ -18,6 +18,7 @@ Aspect = Literal[
     "sharing",
     "operands",
     "value",
+    "inputs",
     "opset",
     "type",
     "constness",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from random import Random
 
 import numpy as np
@@ -10,7 +10,7 @@ import onnx
 
 from checkmodel.graph.rewrite import inline
 from checkmodel.hunt.generator.mutators.edits import Aspect, Edit
-from checkmodel.hunt.generator.sketch import USUAL_SIZE, Sketch, Source, schema_of
+from checkmodel.hunt.generator.sketch import USUAL_SIZE, Sketch, Source, drawn, schema_of
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 
@@ -86,6 +86,26 @@ def own_input(sketch: Sketch, random: Random) -> Edit | None:
     return _edit_of("operands", node, f"reads its own {old}", read)
 
 
+def add_operand(sketch: Sketch, random: Random) -> Edit | None:
+    if not (nodes := [node for node in sketch.nodes if node.op_type in ("Sum", "Max", "Min", "Mean", "Concat")]):
+        return None
+    node = random.choice(nodes)
+    name = random.choice(node.input)
+    return _edit_of("operands", node, f"reads {name} once more", lambda own, _: own.input.append(name))
+
+
+def square(sketch: Sketch, random: Random) -> Edit | None:
+    """One value for both operands, which a pass may count as one reader or as two."""
+    if not (nodes := [node for node in sketch.nodes if len(set(node.input[:2]) - {""}) == 2]):
+        return None
+    node, kept = random.choice(nodes), random.randrange(2)
+
+    def read(own: pb.NodeProto, _: Sketch) -> None:
+        own.input[1 - kept] = own.input[kept]
+
+    return _edit_of("operands", node, f"reads {node.input[kept]} twice", read)
+
+
 def change_optional_input(sketch: Sketch, random: Random) -> Edit | None:
     if not (choices := [(node, *port) for node in sketch.nodes for port in _optional(sketch, node, "inputs")]):
         return None
@@ -117,7 +137,7 @@ def use_optional_output(sketch: Sketch, random: Random) -> Edit | None:
         own.output.append(name)
         target.outputs.append(name)
 
-    return _edit_of("sharing", node, f"also gives its optional {title}", use)
+    return _edit_of("sharing", node, f"also gives its optional {title}", use)._replace(detail="optional output")
 
 
 def change_operator(sketch: Sketch, random: Random) -> Edit | None:
@@ -158,3 +178,17 @@ def insert_node(sketch: Sketch, random: Random) -> Edit | None:
         target.nodes.insert(target.nodes.index(own), added)
 
     return _edit_of("form", node, f"reads {node.input[slot]} through {operator}", insert)
+
+
+def keep_only(operators: Collection[str], types: Mapping[str, pb.TypeProto]) -> Edit:
+    """No mutator draws this one. What the other nodes computed becomes an input."""
+
+    def apply(target: Sketch) -> None:
+        gone = [name for node in target.nodes if node.op_type not in operators for name in node.output if name]
+        target.nodes = [node for node in target.nodes if node.op_type in operators]
+        target.sources |= {name: drawn(pb.ValueInfoProto(name=name, type=types[name]), "input") for name in gone}
+        inner = {name for node in target.nodes for name in node.input} - set(target.outputs)
+        target.outputs = [name for node in target.nodes for name in node.output if name and name not in inner]
+        target.enclosed = ()
+
+    return Edit("form", f"only {' and '.join(operators)} are left", apply)

@@ -10,7 +10,7 @@ import numpy as np
 
 from checkmodel.graph import walk
 from checkmodel.hunt.generator.mutators.edits import Aspect, Edit
-from checkmodel.hunt.generator.sketch import USUAL_SIZE, Role, Sketch, Source
+from checkmodel.hunt.generator.sketch import USUAL_SIZE, Role, Sketch, Source, symbol_for
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import Array, DType
 from checkmodel.values.ports import Shape
@@ -19,6 +19,8 @@ from checkmodel.values.text import shape_text
 _SIZES = (0, 1, 1, 2, 3, 5, 8, 17)
 _OTHER_TYPES = {
     "float32": ("float64", "float64", "float16", "float16", "int32", "int64"),
+    "int4": ("uint4", "int8"),
+    "uint4": ("int4", "uint8"),
     "float16": ("float32", "float64"),
     "int64": ("int32",),
     "int32": ("int64", "int8", "uint8"),
@@ -77,7 +79,10 @@ def reshape(sketch: Sketch, random: Random) -> Edit | None:
 
     def apply(target: Sketch) -> None:
         for each in names:
-            target.sources[each] = _in_shape(target.sources[each], shape, varied)
+            was, source = target.sources[each].shape, _in_shape(target.sources[each], shape, varied)
+            # Sizes of one name are equal, so one that changes needs a name of its own.
+            changed = {axis: symbol_for(each, axis, shape[axis]) for axis in source.symbols if shape[axis] != was[axis]}
+            target.sources[each] = source._replace(symbols={**source.symbols, **changed})
 
     text = f"{' and '.join(names)} {'have' if names[1:] else 'has'} the shape {shape_text(shape)}"
     return Edit("shape", f"{text}, not {shape_text(old.shape)}", apply)
@@ -105,8 +110,9 @@ def open_a_size(sketch: Sketch, random: Random) -> Edit | None:
         return None
     name, rank = picked[0], len(picked[1].shape)
     axes = random.choice([[0], [random.randrange(rank)], list(range(rank))])
-    symbols = {axis: f"{name}_{axis}" for axis in axes}
-    text = f"has an open size on axis {', '.join(map(str, axes))}"
+    is_named = random.random() < 0.7
+    symbols = {axis: symbol_for(name, axis, picked[1].shape[axis]) if is_named else "" for axis in axes}
+    text = f"has an open size{'' if is_named else ' with no name'} on axis {', '.join(map(str, axes))}"
     return _edit_of("form", name, text, lambda source: source._replace(symbols={**source.symbols, **symbols}))
 
 
@@ -116,7 +122,8 @@ def _number_near(number: float, dtype: DType, random: Random) -> float:
     if dtype.kind == "bool":
         return not number
     low, high = dtype.integer_range()
-    return min(max(random.choice([0, 1, -1, 2, number + 1, number - 1, -number, number - USUAL_SIZE]), low), high)
+    near = [0, 1, -1, 2, number + 1, number - 1, -number, number - USUAL_SIZE, random.choice([low, high, 2**31 - 1])]
+    return min(max(random.choice(near), low), high)
 
 
 def change_value(sketch: Sketch, random: Random) -> Edit | None:
@@ -144,6 +151,22 @@ def change_value(sketch: Sketch, random: Random) -> Edit | None:
     return _edit_of("value", name, text, change)
 
 
+def change_length(sketch: Sketch, random: Random) -> Edit | None:
+    """Of a list of axes, sizes or indices."""
+
+    def is_list(source: Source) -> bool:
+        return source.values is not None and source.dtype.name == "int64" and len(source.shape) == 1
+
+    if not (picked := _pick(sketch, random, is_list)) or picked[1].values is None:
+        return None
+    old, more = picked[1].values.tolist(), random.choice([0, 1, 1, -1, -2])
+    new = np.array(random.choice([[more, *old], [more, *old], [*old, more], old[1:], old[::-1]]), np.int64)
+    if new.tolist() == old:
+        return None
+    text = f"holds {new.tolist()}, not {old}"
+    return _edit_of("value", picked[0], text, lambda source: source._replace(shape=new.shape, values=new))
+
+
 def change_role(sketch: Sketch, random: Random) -> Edit | None:
     if not (picked := _pick(sketch, random)):
         return None
@@ -152,6 +175,15 @@ def change_role(sketch: Sketch, random: Random) -> Edit | None:
     role: Role = "initialiser" if old == "input" else random.choice(others)
     text = f"is {'a' if role == 'Constant node' else 'an'} {role}"
     return _edit_of("constness", name, text, lambda source: source._replace(role=role, symbols={}))
+
+
+def change_one_type(sketch: Sketch, random: Random) -> Edit | None:
+    """An exponent, an index or a zero point need not have the type of its neighbours."""
+    if not (picked := _pick(sketch, random, lambda source: source.dtype.name in _OTHER_TYPES)):
+        return None
+    name, old = picked[0], picked[1].dtype
+    new = dtypes.BY_NAME[random.choice(_OTHER_TYPES[old.name])]
+    return _edit_of("type", name, f"has the type {new.name}, not {old.name}", lambda source: source._replace(dtype=new))
 
 
 def change_type(sketch: Sketch, random: Random) -> Edit | None:

@@ -16,7 +16,7 @@ Role = Literal[
     "shape", "broadcast shape", "new shape", "sizes", "scales", "pads", "repeats", "split", "depth", "window length",
     "first", "limit", "start", "end", "step", "condition", "training mode", "ratio", "threshold", "shift",
     "scale", "variance", "divisor", "exponent", "subtrahend", "position", "lower bound", "upper bound", "mask",
-    "boxes", "scores", "least score", "frame step", "rotation", "last position", "total length",
+    "diagonal", "boxes", "scores", "least score", "frame step", "rotation", "last position", "total length",
 ]  # fmt: skip
 Action = Literal[
     "computes",  # two right implementations may round differently
@@ -170,7 +170,7 @@ ROWS: dict[str, Operator] = {
     "Gather GatherElements": _moves(operands=(PASSED, INDEX)),
     "GatherND": _moves(operands=(PASSED, COORDINATES)),
     "Scatter": _moves(operands=(PASSED, INDEX, PASSED)),
-    "Trilu": _moves(operands=(PASSED, SCALAR)),
+    "Trilu": _moves(operands=(PASSED, _meaning("diagonal", SCALAR))),
     "ReverseSequence": _moves(operands=(PASSED, LENGTHS)),
     "MaxUnpool": _moves(operands=(PASSED, DATA, SIZES)),
     "SequenceInsert": _moves(operands=(PASSED, PASSED, POSITION)),

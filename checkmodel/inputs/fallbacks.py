@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import random
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -17,22 +18,28 @@ _OTHER_RANKS = (1, 3, 4, 2, 5, 0)
 _INTEGER_RANGES = ((1, 3), (0, 1), (1, 1), (0, 0))
 _ENDING_FLOATS = ((1.5, 3.0), (-0.9, -0.2), (0.2, 0.9), (-3.0, -1.5))
 _ENDING_INTEGERS = ((2, 9), (-9, -2), (1, 1), (-1, -1))
-_MOST_NUMBERS, _MOST_GUESSES, _MOST_ENDINGS, _MOST_ELEMENTS = 12, 600, 16, 2**24
+_MOST_NUMBERS, _MOST_GUESSES, _MOST_ENDINGS, _MOST_DRAWS, _MOST_ELEMENTS = 12, 600, 16, 45, 2**24
 
 
 class Guess(NamedTuple):
     sizing: Sizing
     integers: tuple[int, int] | None = None  # the range for integers about which the graph says nothing
     ranges: Mapping[str, tuple[float, float]] = {}  # for the inputs that decide when a loop ends
+    stream: int = 0  # of the values, if those that the seed itself gives do not end it
 
     def __str__(self) -> str:
         integers = "integers in [{}, {}]".format(*self.integers) if self.integers else ""
         ranges = (f"{name} in [{low:g}, {high:g}]" for name, (low, high) in self.ranges.items())
-        return ", ".join(filter(None, [str(self.sizing), integers, *ranges])) or "scalars"
+        return (
+            ", ".join(filter(None, [str(self.sizing), integers, *ranges, "other values" * bool(self.stream)]))
+            or "scalars"
+        )
 
 
 def ending_guesses(first: Guess, deciding: Collection[str]) -> Iterator[Guess]:
-    """For a loop that does not end: one range for all that decide it, and then each against the others."""
+    """For a loop that does not end: other draws, one range for all that decide it, and each against the others."""
+    has_data = any(math.prod(first.sizing.shapes[name]) > 1 for name in deciding)
+    yield from (first._replace(stream=stream) for stream in range(1, _MOST_DRAWS if has_data else 0))
     types = {port.name: dtypes.of_code(port.element_type) for port in first.sizing.ports if port.name in deciding}
     names = [name for name, dtype in types.items() if dtype.kind in ("int", "float")]
     alike = ([choice] * len(names) for choice in range(len(_ENDING_FLOATS)))

@@ -58,6 +58,7 @@ _TITLES: dict[Kind, str] = {
     "padded": "with a mask that is padded on the left and has holes",
     "hidden": "with a wholly masked row",
     "wrapped": "with indices from the end",
+    "close": "with large integers that are close together",
     "idle": "with counts of 0",
     "offset": "far from zero, and hardly varying",
     "overlaps": "with boxes that overlap by the threshold",

@@ -14,23 +14,25 @@ from checkmodel.inputs.fallbacks import guesses
 from checkmodel.inputs.named_sets import LONGEST, NamedSet, SetPlanner, Wish, numbered
 from checkmodel.inputs.plain import GENERATORS
 from checkmodel.inputs.recipe import Recipe, element_type_of
-from checkmodel.inputs.sizing import Sizing, dimension_name
+from checkmodel.inputs.sizing import Sizes, Sizing, dimension_name
 from checkmodel.inputs.styles import Style
-from checkmodel.inputs.trait_values import TraitKind, drawing_of, trait_values
-from checkmodel.values.ports import DimKey, ExactLength, Traits
+from checkmodel.inputs.trait_values import BY_INFINITY, TraitKind, drawing_of, reaches
+from checkmodel.values.ports import DimKey, ExactSizes, Traits
 
 LONG_LENGTHS = (1024, 2048, 4096, 2**15, 2**16)  # limits that are often built in
 TRAITS: dict[TraitKind, str] = {
     "padded": "left padding",
     "hidden": "a wholly masked row",
     "wrapped": "negative indices",
+    "close": "large integers that are close together",
     "idle": "counts of 0",
     "offset": "values far from zero",
     "overlaps": "overlaps at the threshold",
     "least scores": "scores at the threshold",
 }
 _PAST, _ALIGNED, _SHORT = 7, 128, 256  # beyond a limit; a multiple of any vector's width; cheap in any model
-_MOST_SETTINGS, _MOST_ESSENTIAL_SETTINGS, _MOST_EMPTY, _MOST_EXACT, _MOST_LONG, _MOST_GUESSES = 24, 8, 4, 6, 3, 40
+_MOST_SETTINGS, _MOST_ESSENTIAL_SETTINGS, _MOST_COMBINED = 24, 8, 2
+_MOST_EMPTY, _MOST_EXACT, _MOST_LONG, _MOST_GUESSES = 4, 9, 3, 40
 _COUNT = re.compile(
     r"proposal|box|roi|object|detection|candidate|anchor|point|edge|node|event|item|indices|update|nnz|(^|_)num|count",
     re.IGNORECASE,
@@ -51,14 +53,17 @@ def trait_styles(recipe: Recipe) -> list[Style]:
         if recipe.valid(port) or _has_a_trait(recipe.traits.get(port.name, Traits()))
         if element_type_of(port).kind in ("bool", "int", "float") and all(recipe.shapes[port.name])
     ]
-    styles = [Style(kind) for kind in TRAITS if any(trait_values(kind, own) is not None for own in drawings)]
-    masks = (own for own in drawings if trait_values("padded", own) is not None)
-    has_one_row = any(own.traits.is_mask and math.prod(own.shape[:-1]) == 1 for own in masks)
-    return [*styles, Style("hidden", 1)] if has_one_row and Style("hidden") in styles else styles
+    styles = [Style(kind) for kind in TRAITS if any(reaches(kind, own) for own in drawings)]
+    masks = [own for own in drawings if reaches("padded", own)]
+    if any(own.traits.is_mask and math.prod(own.shape[:-1]) == 1 for own in masks):  # one row cannot hide both ways
+        styles.append(Style("hidden", 1))
+    if any(own.dtype.inexact and own.traits.is_added_to_scores for own in masks):
+        styles += [Style("padded", BY_INFINITY), Style("hidden", BY_INFINITY)]
+    return styles
 
 
 def _has_a_trait(traits: Traits) -> bool:
-    return traits.is_mask or traits.is_centred
+    return traits.is_mask or traits.is_added_to_scores or traits.is_centred or traits.largest_integer > 0
 
 
 class TraitPlanner:
@@ -66,7 +71,7 @@ class TraitPlanner:
         self,
         planner: SetPlanner,
         recipe_for: Callable[[Sizing], Recipe],
-        exact: Sequence[ExactLength],
+        exact: Sequence[ExactSizes],
         numbers: Callable[[], Sequence[int]],
     ) -> None:
         """`numbers` gives the sizes that the graph mentions."""
@@ -86,8 +91,11 @@ class TraitPlanner:
         for style in trait_styles(self._recipe_for(self._small("", Style("realistic"), "").sizing)):
             trait = next(text for kind, text in TRAITS.items() if kind == style.kind)
             length = patterns.BOXES if style.kind in ("overlaps", "least scores") else 7
-            own = self._small(numbered(style.kind.replace(" ", "-"), style.part), style, trait, length)
-            yield own._replace(is_doubtful=True, fallbacks=tuple if style.kind == "idle" else own.fallbacks)
+            name = numbered(style.kind.replace(" ", "-"), style.part)
+            for settings in self._settings[:_MOST_COMBINED] or [()]:  # the trait may lie in one branch alone
+                own = self._small(_named(settings, name), style._replace(settings=settings), trait, length)
+                fallbacks = self._any_sizes_after(own.fallbacks) if settings else own.fallbacks
+                yield own._replace(is_doubtful=True, fallbacks=tuple if style.kind == "idle" else fallbacks)
         if any(traits.meets_ties for traits in self._recipe.traits.values()):
             yield self._small("tied", Style("ties"), "ties")._replace(is_doubtful=True)
 
@@ -108,13 +116,15 @@ class TraitPlanner:
 
     def _branches(self) -> Iterator[NamedSet]:
         """Each with the sizes that its branch needs, which may take a search."""
-        lengths = [own.size for own in self._exact if own.is_threshold][:2] if self._planner.lengths else []
-        for number, (length, settings) in enumerate(itertools.product([None, *lengths], self._settings)):
-            name = ",".join(f"{name}={value:g}" for name, value in settings)
-            own = self._small(f"{name},fits-{length}" if length else name, Style("realistic", settings=settings), name)
+        thresholds = [own.sizes for own in self._exact if own.is_threshold][:2]
+        for number, (sizes, settings) in enumerate(itertools.product([{}, *thresholds], self._settings)):
+            own = self._small(_named(settings), Style("realistic", settings=settings), _named(settings))
             own = own._replace(is_essential=number < _MOST_ESSENTIAL_SETTINGS, is_doubtful=True)
-            if length:
-                yield own._replace(sizing=self._with_lengths(length), fallbacks=tuple)
+            if sizes:
+                fitting = self._fitted(sizes)
+                yield own._replace(
+                    name=_named(settings, fitting.name), sizing=fitting.sizing, fallbacks=fitting.fallbacks
+                )
             else:
                 yield own._replace(fallbacks=self._any_sizes_after(own.fallbacks))
 
@@ -160,27 +170,36 @@ class TraitPlanner:
         for key in (*self._counts, *lengths):
             together.setdefault(key if isinstance(key, str) else self._planner.groups.get(key), []).append(key)
         small = self._planner.named_set(Wish("", "realistic", 2, 3, 2)).sizing if together else self._first
-        choices = itertools.product(list(together.values())[:_MOST_EMPTY], self._settings[:2] or [()])
+        groups = list(together.values())[:_MOST_EMPTY]
+        groups += [[key for keys in groups for key in keys]] if len(groups) > 1 else []
+        choices = itertools.product(groups, self._settings[:_MOST_COMBINED] or [()])
         for number, (keys, settings) in enumerate(choices):
             zeros = dict.fromkeys(keys, 0)
             sizing, other = self._planner.exactly({**small.sizes, **zeros}), self._planner.exactly(zeros)
-            if sizing.sizes[keys[0]] == 0:
+            if not any(sizing.sizes[key] for key in keys):
+                trait = " and ".join(f"{dimension_name(key)}=0" for key in keys[:_MOST_EMPTY])
                 own = NamedSet(numbered("empty", number), Style("realistic", settings=settings), sizing, _just(other))
-                yield own._replace(trait=f"{dimension_name(keys[0])}=0", is_essential=True, is_doubtful=True)
+                yield own._replace(trait=trait, is_essential=True, is_doubtful=True)
 
-    def _with_lengths(self, size: int) -> Sizing:
-        return self._planner.exactly(dict.fromkeys(self._planner.lengths or self._planner.batches, size))
+    def _fitted(self, sizes: Sizes) -> NamedSet:
+        """Where the model does not take one length alone, all get its size."""
+        planner = self._planner
+        alike = planner.exactly({**dict.fromkeys(planner.lengths, max(sizes.values())), **sizes})
+        places = (planner.first.free.index(key) for key in sizes)
+        name = "fits-" + "x".join(map(str, sizes.values()))
+        name = numbered(name, min(places) if len(planner.lengths) > 1 and len(sizes) == 1 else 0)
+        return NamedSet(name, Style("realistic"), planner.exactly(sizes), _just(alike), is_doubtful=True)
 
     def _fitting(self) -> Iterator[NamedSet]:
-        """All lengths alike; or else, where the model does not take that, one at a time."""
-        planner = self._planner
-        sizes = [own.size for own in self._exact[:_MOST_EXACT]] if planner.lengths or planner.batches else []
-        for size in dict.fromkeys([*sizes, _ALIGNED] if planner.lengths else sizes):
-            alone = _just(*(planner.exactly({key: size}) for key in planner.lengths[:_MOST_LONG]))
-            own = NamedSet(f"fits-{size}", Style("realistic"), self._with_lengths(size), alone, is_doubtful=True)
-            if size in own.sizing.sizes.values():
-                trait = f"a size of exactly {size:,}" if size in sizes else ""
-                yield own._replace(trait=trait, is_essential=size in sizes and size <= _SHORT)
+        found = {}
+        for sizes in (own.sizes for own in self._exact[:_MOST_EXACT]):
+            if (own := self._fitted(sizes)).sizing.sizes.items() >= sizes.items():
+                trait = " and ".join(f"{dimension_name(key)}={size}" for key, size in sizes.items())
+                found[own.name] = own._replace(trait=trait, is_essential=max(sizes.values()) <= _SHORT)
+        yield from found.values()
+        if self._planner.lengths:
+            sizing = self._planner.exactly(dict.fromkeys(self._planner.lengths, _ALIGNED))
+            yield NamedSet("aligned", Style("realistic"), sizing, is_doubtful=True)
 
     def growing(self) -> list[list[DimKey]]:
         """The first few dimensions that may grow, each with those that are likely to be the same one."""
@@ -203,6 +222,10 @@ class TraitPlanner:
                 own = NamedSet(numbered(f"past-{limit}", group), Style("realistic"), sizing, is_doubtful=True)
                 yield own._replace(trait=trait, is_costly=True)
             before = max(before, size)
+
+
+def _named(settings: Settings, *others: str) -> str:
+    return ",".join([*(f"{name}={value:g}" for name, value in settings), *others])
 
 
 def _just(*sizings: Sizing) -> Callable[[], Sequence[Sizing]]:

@@ -12,8 +12,9 @@ from checkmodel.inputs.recipe import Recipe, element_type_of
 from checkmodel.tensors.dtypes import Array, DType
 from checkmodel.values.ports import Port, Shape, Traits, ValidValues
 
-TraitKind = Literal["padded", "hidden", "wrapped", "idle", "offset", "overlaps", "least scores"]
-_HIDING = -1e4
+TraitKind = Literal["padded", "hidden", "wrapped", "close", "idle", "offset", "overlaps", "least scores"]
+BY_INFINITY = 2  # the part of a style in which a mask that is added to scores hides with that
+_HIDING, _WIDE, _WIDEST = -1e4, 2**25, 2**56
 _OFFSET, _OFFSET_IF_DOUBLE = 3000.0, 1e8  # their squares have no digit left for a variance of 1
 _ANYTHING = ValidValues("")
 
@@ -36,24 +37,31 @@ def drawing_of(recipe: Recipe, port: Port, usual: Array, part: int, random: np.r
 
 
 def is_mask(valid: ValidValues | None, traits: Traits, dtype: DType, shape: Shape) -> bool:
-    """Also tokens that are held against a padding token, and lengths from which a mask is made."""
+    """Also tokens or frames that are held against a padding value, and lengths from which a mask is made."""
     valid = valid or _ANYTHING
     if valid.role == "index":
-        return traits.is_mask and any(0 <= token <= (valid.high or 0) for token in traits.thresholds[:1])
-    is_plain = not valid.role and bool(shape) and (dtype.kind == "bool" or (dtype.kind == "int" and len(shape) > 1))
-    return valid.mask or (traits.is_mask and (is_plain or valid.role == "sequence length"))
+        return traits.is_mask and traits.padding is not None and 0 <= traits.padding <= (valid.high or 0)
+    if valid.role:
+        return valid.mask or (traits.is_mask and valid.role == "sequence length")
+    if dtype.inexact:
+        return len(shape) > 1 and (traits.is_added_to_scores or (traits.is_mask and traits.padding is not None))
+    return traits.is_mask and len(shape) > (dtype.kind != "bool")
 
 
-def _masked(own: Drawing, kept: Array) -> Array:
-    if own.valid.role == "index":
-        return np.where(kept, own.usual, own.traits.thresholds[0])
-    return np.where(kept, 0.0, _HIDING) if own.dtype.inexact and own.traits.is_added_to_scores else kept
+def _masked(own: Drawing, pattern: Callable[[Shape], Array]) -> Array:
+    if own.dtype.inexact and own.traits.is_added_to_scores:
+        return np.where(pattern(own.shape), 0.0, -np.inf if own.part == BY_INFINITY else _HIDING)
+    if own.traits.padding is None or not (own.valid.role == "index" or (own.dtype.inexact and not own.valid.mask)):
+        return pattern(own.shape)
+    is_of_frames = own.dtype.inexact and len(own.shape) > 2
+    kept = np.repeat(pattern(own.shape[:-1]), own.shape[-1]) if is_of_frames else pattern(own.shape)
+    return np.where(kept, own.usual, own.traits.padding)
 
 
 def _padded(own: Drawing) -> Array | None:
     if own.valid.role == "sequence length" or not is_mask(*own[:4]):
         return None
-    return _masked(own, patterns.left_padded(own.shape, own.random))
+    return _masked(own, lambda shape: patterns.left_padded(shape, own.random))
 
 
 def _hidden(own: Drawing) -> Array | None:
@@ -61,7 +69,15 @@ def _hidden(own: Drawing) -> Array | None:
         return None
     if own.valid.role == "sequence length":
         return np.append(own.usual[:-1], 0)
-    return _masked(own, patterns.with_hidden_row(own.shape, bool(own.part), own.random))
+    return _masked(own, lambda shape: patterns.with_hidden_row(shape, own.part == 1, own.random))
+
+
+def _close(own: Drawing) -> Array | None:
+    """As timestamps and identifiers are. A float32 cannot tell them apart, nor a float64 the widest."""
+    largest = min(own.traits.largest_integer, own.dtype.integer_range()[1]) if own.dtype.kind == "int" else 0
+    if own.valid.role or own.traits.sets_sizes or own.traits.is_mask or largest < _WIDE:
+        return None
+    return np.asarray(min(largest // 4 * 3, _WIDEST) + own.random.randint(-3, 4, own.usual.size, np.int64))
 
 
 def _wrapped(own: Drawing) -> Array | None:
@@ -89,10 +105,17 @@ _LAYOUTS: dict[str, Callable[[Drawing], Array | None]] = {
     "padded": _padded,
     "hidden": _hidden,
     "wrapped": _wrapped,
+    "close": _close,
     "offset": _offset,
     "overlaps": lambda own: _suppressed(own, by_scores=False),
     "least scores": lambda own: _suppressed(own, by_scores=True),
 }
+
+
+def reaches(kind: TraitKind, own: Drawing) -> bool:
+    """Whether this input is reason enough for a set. The settings of a NonMaxSuppression only go along with one."""
+    needed = {"overlaps": "boxes", "least scores": "scores"}.get(kind, "")
+    return own.valid.role.endswith(needed) and trait_values(kind, own) is not None
 
 
 def trait_values(kind: str, own: Drawing) -> Array | None:

@@ -68,10 +68,10 @@ class Extent(NamedTuple):
     is_certain: bool = True
 
 
-class ExactLength(NamedTuple):
-    """One that fills a whole number of the model's blocks, or else lies at a threshold that it has for sizes."""
+class ExactSizes(NamedTuple):
+    """Sizes that fill a whole number of the model's blocks, or else lie at a threshold that it has for them."""
 
-    size: int
+    sizes: Mapping[DimKey, int]
     is_threshold: bool = False
 
 
@@ -87,10 +87,11 @@ class Traits:
     leaves: tuple[Leaf, ...] = ()
     largest_integer: int = 0  # every value of its type up to this size is valid; 0 if that is not known
     takes_nan: bool = False
-    sets_sizes: bool = False  # a large value would make a large tensor, or a long loop
+    sets_sizes: bool = False  # a large value would make a large tensor, or a large count of rounds
     settings: tuple[float, ...] = ()  # of a scalar: the exact values that choose what the model does
     is_mask: bool = False  # it decides what is hidden, whatever its name
     is_added_to_scores: bool = False  # so that, as a mask, it hides with a very low value
+    padding: float | None = None  # a value that it is tested for, which in a mask's source stands for padding
     unknown_masking: str = ""  # an operator that reads it, and may only take masks that are padded on the right
     is_centred: bool = False  # a variance is taken of it, after its mean has been subtracted
     meets_ties: bool = False  # in an operator that says which of equal elements comes first

@@ -72,7 +72,7 @@ def test_narrowed_types_are_reported_and_reach_the_diagnosis():
     assert result.test.precision == {"float64": "float32", "int64": "int32"} and "precision-narrowed" in codes(result)
     assert (result.test.accelerator.name, result.test.accelerator.nodes_on) == ("CPU in float32", ["y"])
     assert [culprit.kind for culprit in result.diagnosis.culprits] == ["precision-loss"]
-    assert check(parse(text), atol="auto", **SIDES).passed
+    assert check(parse(text), atol="auto", upper_bound="int64:99", **SIDES).passed
 
 
 def test_a_precision_is_used_or_refused():

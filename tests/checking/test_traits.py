@@ -515,3 +515,105 @@ def test_a_loop_without_a_count_gets_no_rounds():
             done = Add(i, one)  d = Less(done, n)  w = Cos(v) }>
     }"""
     assert failing(check(text, changes=[("Less(zero, n)", "Identity(yes)")])) == {"idle-pinned"}
+
+
+def test_a_loop_that_its_data_ends_gets_other_data():
+    text = """(float[2,8] x) => (float[2,8] y) <float least = {0.01}, float half = {0.5}, bool yes = {1}> {
+        sizes = Abs(x)  top = ReduceMax<keepdims=0>(sizes)  go = Greater(top, least)
+        y = Loop("", go, x) <body = b (int64 i, bool c, float[2,8] v) => (bool d, float[2,8] w) {
+            w = Mul(v, half)  s = Abs(w)  t = ReduceMax<keepdims=0>(s)  d = Greater(t, least) }>
+    }"""
+    assert failing(check(text, changes=[("Greater(top, least)", "Identity(yes)")]))
+
+
+def test_a_loop_that_few_draws_end_gets_one_of_those():
+    text = """(float[2] x) => (float[2] y) <float most = {-0.06}, bool yes = {1}> {
+        y = Loop("", yes, x) <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) {
+            w = Identity(v)  t = ReduceMin<keepdims=0>(v)  d = Greater(t, most) }>
+    }"""
+    passes(check(text, "--timeout=20"))
+
+
+def test_a_plain_count_is_no_trait_of_a_detector():
+    run = check("""(float[2] x, int64 n) => (float[2] y) { y = Loop(n, "", x)
+        <body = b (int64 i, bool c, float[2] v) => (bool d, float[2] w) { d = Identity(c)  w = Cos(v) }> }""")
+    assert run.json["reached"] == ["counts of 0"]
+
+
+@pytest.mark.parametrize("branch", ["p", "q"])
+def test_a_trait_is_reached_in_either_branch(branch):
+    text = """(float[5] x, int64[3] at, bool c) => (float[3] y) <int64 zero = {0}> {
+        y = If(c) <then_branch = a () => (float[3] p) { pi = Identity(at)  p = Gather(x, pi) },
+                   else_branch = b () => (float[3] q) { qi = Identity(at)  q = Gather(x, qi) }>
+    }"""
+    run = check(text, changes=[(f"{branch}i = Identity(at)", f"{branch}i = Max(at, zero)")])
+    assert failing(run) == {f"c={int(branch == 'p')},wrapped"}
+
+
+@pytest.mark.parametrize("node", ["Equal", "Less"])
+def test_large_integers_lie_close_together(node):
+    text = f"(int64[8] a, int64[8] b) => (bool[8] y) {{ y = {node}(a, b) }}"
+    in_floats = (f"y = {node}(a, b)", f"f = Cast<to=11>(a)  g = Cast<to=11>(b)  y = {node}(f, g)")
+    assert "close" in failing(check(text, changes=[in_floats]))
+
+
+def test_an_exact_fit_allows_for_what_the_model_has_added():
+    text = """(float[n] x) => (float[?] y) <float[1] first = {1}, int64[1] block = {48}, int64[1] none = {0}> {
+        all = Concat<axis=0>(first, x)  size = Shape(all)  rest = Mod(size, block)  short = Sub(block, rest)
+        pad = Mod(short, block)  pads = Concat<axis=0>(none, pad)  y = Pad(all, pads)
+    }"""
+    assert failing(check(text, changes=[("Mod(short, block)", "Identity(short)")])) == {"fits-47", "fits-95"}
+
+
+def test_a_length_ends_with_a_window():
+    text = """(float[1,1,n] x) => (float[1,1,?] y) <int64[6] pads = {0,0,0,0,0,44}> {
+        padded = Pad(x, pads)  y = MaxPool<kernel_shape=[45], strides=[45]>(padded)
+    }"""
+    assert failing(check(text, changes=[(",44}", ",45}")])) == {"fits-90"}
+
+
+def test_the_thresholds_of_two_sizes_are_met_together():
+    text = """(float[1,rows,columns] x) => (float[1,rows,columns] y) <int64[1] h = {24}, int64[1] w = {40}> {
+        r = Shape<start=1, end=2>(x)  c = Shape<start=2>(x)  a = Equal(r, h)  b = Equal(c, w)  both = And(a, b)
+        other = Neg(x)  y = Where(both, other, x)
+    }"""
+    assert failing(check(text, changes=[("Neg", "Abs")])) == {"fits-24x40"}
+
+
+BIASED = """(float[batch,seq,8] x, float[batch,1,seq] bias) => (float[batch,seq,8] y) <float f0 = {0},
+        float big = {-1e9}> {
+    k = Transpose<perm=[0,2,1]>(x)  scores = MatMul(x, k)
+    low = Identity(bias)  masked = Add(scores, low)
+    p = Softmax(masked)  y = MatMul(p, x)
+}"""
+
+
+def test_what_is_added_to_scores_hides_with_infinity_too():
+    spoilt = ("low = Identity(bias)", "none = Mul(bias, f0)  low = Add(bias, none)")
+    assert "padded-3" in failing(check(BIASED, changes=[spoilt]))
+
+
+def test_floats_that_are_multiplied_by_a_very_low_constant_are_a_mask():
+    selected = (
+        "low = Mul(bias, big)  masked = Add(scores, low)",
+        "hide = Cast<to=9>(bias)  masked = Where(hide, big, scores)",
+    )
+    passes(check(BIASED.replace("Identity(bias)", "Mul(bias, big)"), changes=[selected]), "left padding")
+
+
+def test_large_scores_are_open_only_in_rows_that_a_mask_has_to_hide():
+    passes(check(CAUSAL, changes=[BY_ADDING]), "a wholly masked row")
+    clipped = (
+        "p = Softmax(masked)",
+        "most = Constant<value=float{4000}>()  less = Min(masked, most)  p = Softmax(less)",
+    )
+    assert failing(check(ATTENTION, changes=[clipped])) >= {"sunken"}
+
+
+def test_a_scale_that_the_model_joins_with_ones_is_not_one():
+    text = """(float[1,2,6,6] x, float[1] scale) => (float[?,?,?,?] y) <float[2] ones = {1,1}> {
+        scales = Concat<axis=0>(ones, scale, scale)  y = Resize<mode="linear">(x, "", scales)
+    }"""
+    assert "first" in failing(
+        check(text, changes=[('"linear"', '"linear", coordinate_transformation_mode="asymmetric"')])
+    )

@@ -187,7 +187,9 @@ def test_the_names_and_sizes_of_the_input_sets():
     model = save("(float[batch,seq] x) => (float[batch,seq] y) { y = Relu(x) }")
     drawn = checkmodel.check(model, backend="ort", thorough=True).input_sets
     stated = rows(PAGES["docs/checks.md"], "Name")
-    assert [(own.name, own.inputs[0].type) for own in drawn] == [
+    for_traits = ("past-", "aligned", "empty")
+    assert all(f"`{name}" in PAGES["docs/traits.md"] for name in for_traits)
+    assert [(own.name, own.inputs[0].type) for own in drawn if not own.name.startswith(for_traits)] == [
         (name.strip("`"), f"float32[{batch}x{length}]") for name, _, batch, length in stated
     ]
 

@@ -29,7 +29,7 @@ from checkmodel.tensors.tensor import Values, values_digest
 from checkmodel.values.results import InputSet, Notice
 from checkmodel.values.text import count, listing
 
-_MOST_LEVELS, _MOST_ADDED = 32, 8
+_MOST_LEVELS, _MOST_ADDED = 40, 8
 _LEVELS_FOR_A_BRANCH = 5  # however large the model
 
 
@@ -158,7 +158,7 @@ class _Chooser:
             raise _Unbuilt(fitting)
         rejected |= {fitting[at].trial.name: message for at, message in outcome.rejected.items()}
         self._taken.update((item.trial.name, item) for item in sets if item.trial.name not in rejected)
-        self._waiting = [own for own in self._wanted if own.name in rejected]
+        self._waiting = [own for own in self._wanted if rejected.get(own.name, ENDLESS) != ENDLESS]
         return rejected
 
     def _misfits(self, sets: list[DescribedSet]) -> Iterator[tuple[str, str]]:
@@ -178,7 +178,9 @@ class _Chooser:
             kept = distinct.setdefault(f"{values_digest([item.trial.inputs])} {item.trial.runs}", item)
             self._stand_ins[item.trial.name] = kept.trial.name
         rejected = self._try(sets := list(distinct.values()))
-        unforeseen = (item for item in sets if item.trial.name in rejected and not item.is_doubtful)
+        unforeseen = (
+            item for item in sets if rejected.get(item.trial.name, ENDLESS) != ENDLESS and not item.is_doubtful
+        )
         self.rejections = [(item, rejected[item.trial.name]) for item in unforeseen]
         return rejected.get(self._start.trial.name)
 
@@ -230,10 +232,15 @@ class _Chooser:
         return sets, [*(watcher.goals[at] for at in sorted(missing)), *left_out]
 
     def _with_spares(self, watcher: Watcher, sets: list[DescribedSet], levels: int) -> list[DescribedSet]:
-        missing = (watcher.missed_by([item.trial for item in sets]) if levels else None) or set()
+        """Zeros take many a branch, but then most code gives the same zeros, so other values are preferred."""
+        telling = [item.trial for item in sets if not item.trial.name.startswith("zeros")]
+        missing = (watcher.missed_by(telling) if levels else None) or set()
         if not missing:
             return sets
         spares = self._spares(levels)
+        endless = self._validity.endless_among(_inputs(spares))
+        spares = [item for at, item in enumerate(spares) if at not in endless]
+        spares.sort(key=lambda item: item.trial.name == "around 0")
         gains = watcher.reached([item.trial for item in spares])
         for _ in range(_MOST_ADDED):
             best = max(range(len(gains)), key=lambda at: len(gains[at] & missing), default=None)
@@ -253,7 +260,7 @@ class _Chooser:
         """Values around each threshold that lies deeper in the model, and far beyond on either side."""
         assert self._menu.usage
         inner = sorted(inner_thresholds(self._menu.usage), key=abs, reverse=True)[:4]
-        sizes = [1.0, 10.0, 0.01, 100.0, *(abs(value) * factor for value in inner for factor in (1, 4)), 1e4]
+        sizes = [1.0, 10.0, 0.01, 100.0, *(abs(value) * factor for value in inner for factor in (1, 4, 0.25)), 1e4]
         levels = [0.0, *(sign * size for size in sizes for sign in (1, -1) if not self._menu.is_narrow or size <= 100)]
         named = list({f"around {level:g}": level for level in levels}.items())[:most]
         like = NamedSet("", PLAIN, self._start.guess.sizing, held=self._menu.held)

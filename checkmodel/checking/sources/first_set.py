@@ -61,7 +61,7 @@ def drawn_start(plan: Plan, guess: Guess) -> Start:
     if case.special_values and case.trials:
         traits = {} if model.outline is None else traits_of(Usage(model, {}), recipe.ports)
         recipe, style = replace(recipe, traits=traits), SPECIAL
-    drawn = draw(recipe, case.seed, style)
+    drawn = draw(recipe, case.seed, style, guess.stream)
     trial = Trial("first", drawn.values, is_drawn=True)
     return Start(trial, guess, drawn.origins, is_drawn=True, is_special=drawn.is_styled)
 

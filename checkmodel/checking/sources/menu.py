@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from checkmodel.checking.evaluators import evaluators
 from checkmodel.checking.plan.interface import paired_ports
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources import recipes
@@ -67,10 +69,12 @@ class Menu:
 
     @functools.cached_property
     def held(self) -> frozenset[str]:
-        """The inputs that may make a loop endless. Without a graph, any integers may, or may be indices."""
+        """The settings that may make a loop endless. Without a graph, any integers may, or may be indices."""
         ports = self._first.ports
         if self.usage:
-            return deciding_inputs(self._plan)
+            deciding = deciding_inputs(self._plan)
+            is_watched = bool(deciding) and any(evaluators(self._plan, only_quick=True))
+            return frozenset(name for name in deciding if not is_watched or math.prod(self._first.shapes[name]) == 1)
         return frozenset(port.name for port in ports if dtypes.of_code(port.element_type).kind == "int")
 
     def runs_afforded(self) -> int:

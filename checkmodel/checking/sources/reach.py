@@ -9,14 +9,14 @@ from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.yardstick import rounding
 from checkmodel.graph import arithmetic, walk
 from checkmodel.graph.read.needed_sizes import numbers_in
-from checkmodel.graph.read.telling_sizes import exact_lengths
+from checkmodel.graph.read.telling_sizes import exact_sizes
 from checkmodel.graph.read.usage import Usage
 from checkmodel.graph.read.work import Load, load_of
 from checkmodel.inputs.named_sets import NamedSet, SetPlanner
 from checkmodel.inputs.recipe import Recipe, element_type_of
-from checkmodel.inputs.sizing import Sizing
+from checkmodel.inputs.sizing import Sizes, Sizing
 from checkmodel.inputs.styles import Style
-from checkmodel.inputs.trait_sets import LONG_LENGTHS, TraitPlanner
+from checkmodel.inputs.trait_sets import LONG_LENGTHS, TRAITS, TraitPlanner
 from checkmodel.inputs.trait_values import is_mask
 from checkmodel.tensors.protos import pb
 from checkmodel.tolerance.rules import Rules
@@ -28,7 +28,7 @@ _LARGEST_VALUE, _LARGEST_PORTS = 2**27, 2**24  # in elements
 # Elements that a scatter and a reduction need before threads share them, the most runs, and the work of those.
 _SCATTERING, _REDUCING = (2**22, 200, 2**33), (2**18, 20, 2**29)
 _WORK_IF_COMPILED, _MOST_GROWTH = 2**29, 2**22
-_WIDE_INTEGERS = (31, 24)
+_WIDE_INTEGERS, _MOST_VARIED = (31, 24), 4
 
 _TOO_COSTLY = "too costly for this model"
 
@@ -39,15 +39,19 @@ class Reach:
     def __init__(self, plan: Plan, usage: Usage, recipe_for: Callable[[Sizing], Recipe], first: Sizing) -> None:
         self._plan, self._usage, self._recipe_for, self._first = plan, usage, recipe_for, first
         self._recipe = recipe_for(first)
-        self._exact = exact_lengths(usage, first.ports) if first.free else []
         self._devices = [device for side in plan.backends.by_role().values() if (device := side.describe_device())]
         self._loads: dict[str, Load] = {}
         self.left_out: dict[str, str] = {}
 
     def sets(self, planner: SetPlanner) -> list[NamedSet]:
         numbers = functools.partial(numbers_in, self._plan.model)
-        traits = TraitPlanner(planner, self._recipe_for, self._exact, numbers)
+        varied = {key: self._first.sizes[key] for key in [*planner.lengths, *planner.batches][:_MOST_VARIED]}
+        exact = exact_sizes(self._usage, self._first.ports, varied, self._sized) if varied else []
+        traits = TraitPlanner(planner, self._recipe_for, exact, numbers)
         found = [own for own in traits.sets() if self._makes_sense(own) and self._is_allowed(own, self._obstacle(own))]
+        suppresses = any(walk.facts(node).operand(0).role == "boxes" for node in self._usage.nodes)
+        if suppresses and all(own.trait != TRAITS["overlaps"] for own in found):
+            self.left_out.setdefault(TRAITS["overlaps"], "the boxes are not an input of their own")
         for group, keys in enumerate(traits.growing()):
             found += self._long_sets(traits.long_sets(keys, group))
         return [*found, *self._repeated(traits)]
@@ -68,6 +72,9 @@ class Reach:
 
     def _traits(self, name: str) -> Traits:
         return self._recipe.traits.get(name, Traits())
+
+    def _sized(self, sizes: Sizes) -> Usage:
+        return Usage(self._plan.model, self._first.changed(sizes).shapes)
 
     def _load(self, sizing: Sizing) -> Load:
         if (key := repr(sizing.shapes)) not in self._loads:

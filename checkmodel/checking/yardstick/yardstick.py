@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.side import Side
 from checkmodel.checking.trials import Ran, Trial, shapes_of
@@ -15,7 +17,7 @@ from checkmodel.execution.requests import as_of_run
 from checkmodel.execution.runner import no_progress
 from checkmodel.graph.signature import open_orders
 from checkmodel.tensors.magnitudes import is_finite
-from checkmodel.tensors.tensor import Values
+from checkmodel.tensors.tensor import Values, tensors_in
 from checkmodel.tolerance.comparison import Compared, compare_set
 from checkmodel.tolerance.limits import Broken
 from checkmodel.tolerance.rules import Rules
@@ -141,7 +143,9 @@ class Yardstick:
 
 def _excused_if(trial: Trial) -> Broken | None:
     """Nothing overflows on an empty input, where an infinity is what ONNX asks of a largest element."""
-    if not (trial.is_added and trial.is_drawn and all(map(is_finite, trial.inputs.values()))):
+    tensors = (tensor for tensor in tensors_in(list(trial.inputs.values())) if tensor.dtype.kind == "float")
+    is_ordinary = (is_finite(tensor) or bool((tensor.numbers() < np.inf).all()) for tensor in tensors)  # a mask's -inf
+    if not (trial.is_added and trial.is_drawn and all(is_ordinary)):
         return None
     return "NaN" if any(0 in shape for shape in shapes_of(trial.inputs).values()) else "not finite"
 

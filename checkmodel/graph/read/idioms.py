@@ -10,7 +10,7 @@ from checkmodel.graph.read.usage import Usage
 from checkmodel.tensors.protos import pb
 
 HIDDEN = -5e3  # a score below it has been masked. The mildest usual mask is -1e4
-_ENDLESS = 2**30  # exporters give a `while` the largest integer as its count
+_ENDLESS = 2**20  # rounds. Exporters give a `while` the largest integer as its count
 _MOST_STEPS = 4
 
 
@@ -30,6 +30,48 @@ def masking_values(usage: Usage) -> Iterator[str]:
         yield from (name for name, operand in walk.operands(node) if operand.role == "mask")
         if node.op_type in ("Where", "Mul") and any(is_sentinel(usage, name) for name in node.input):
             yield from node.input[: 1 if node.op_type == "Where" else 2]
+
+
+def scaled_masks(usage: Usage) -> set[str]:
+    """The values that are ones and zeros, since they are multiplied by a very low constant and added to scores."""
+
+    def keeps_a_mask(node: pb.NodeProto) -> bool:
+        is_turned = node.op_type == "Sub" and 1 in map(usage.number, node.input)
+        return is_turned or walk.facts(node).action in ("moves", "casts")
+
+    products = (node for node in usage.nodes if node.op_type == "Mul" and any(map(usage.number, node.input)))
+    scaled = (node for node in products if any(is_sentinel(usage, name) for name in node.input))
+    masking = (node for node in scaled if is_added_to_scores(usage, node.output[0]))
+    return behind(usage, (name for node in masking for name in node.input), keeps_a_mask)
+
+
+def is_added_to_scores(usage: Usage, name: str, steps: int = _MOST_STEPS) -> bool:
+    """Whether it is added to computed values on their way to a Softmax, or is an attention's own mask."""
+    for node, slot, *_ in usage.reached_by(name):
+        if walk.facts(node).operand(slot).role == "mask":
+            return True
+        if node.op_type == "Add" and steps and usage.maker(usage.source(node.input[1 - slot])):
+            is_read = any(walk.facts(use.node).follows_largest for use in usage.reached_by(node.output[0]))
+            if usage.number(node.input[1 - slot]) is None and (
+                is_read or is_added_to_scores(usage, node.output[0], steps - 1)
+            ):
+                return True
+    return False
+
+
+def masking_behind(usage: Usage, scores: str) -> tuple[pb.NodeProto, int] | None:
+    """The node that has just masked these scores, and its operand that holds the very low values."""
+    if (node := usage.maker(usage.source(scores))) is None or node.op_type not in ("Add", "Where"):
+        return None
+
+    def hides(name: str) -> bool:
+        if node.op_type == "Where":
+            return is_sentinel(usage, name)
+        makers = filter(None, map(usage.maker, usage.upstream([name])))
+        return all(walk.facts(maker).span != "products" for maker in makers)
+
+    slots = [slot for slot in range(len(node.input))[-2:] if hides(node.input[slot])]
+    return (node, slots[0]) if len(slots) == 1 else None
 
 
 def _mean_behind(index: Index, name: str, steps: int = _MOST_STEPS) -> pb.NodeProto | None:

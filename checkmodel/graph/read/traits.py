@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from checkmodel.graph import arithmetic, walk
 from checkmodel.graph.read import idioms, trees
 from checkmodel.graph.read.integer_room import largest_integer
-from checkmodel.graph.read.usage import Usage, Use
+from checkmodel.graph.read.usage import Usage
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Leaf, Port, Traits
@@ -37,10 +37,7 @@ class _Reader(NamedTuple):
 
 def traits_of(usage: Usage, ports: Sequence[Port]) -> dict[str, Traits]:
     operands = [pair for node in usage.nodes for pair in walk.operands(node)]
-    # A loop that goes on until its values have settled is as long as they make it.
-    loops = (node for node in usage.nodes if walk.operator(node) == "Loop")
-    conditions = [body.output[0].name for node in loops for body in walk.bodies(node) if body.output]
-    sizing = usage.upstream([*conditions, *(name for name, operand in operands if operand.sets_size)])
+    sizing = usage.upstream(name for name, operand in operands if operand.sets_size)
     masking = usage.upstream(idioms.masking_values(usage))
     centred = idioms.behind(usage, idioms.centred_values(usage), _keeps_an_offset)
     ordered = usage.upstream(node.input[0] for node in usage.nodes if walk.facts(node).orders_ties)
@@ -96,13 +93,15 @@ def _traits(usage: Usage, port: Port, reach: int) -> Traits:
         largest_integer=largest_integer(usage, port.name, dtype, reach) if dtype and dtype.kind == "int" else 0,
         takes_nan=takes_nan,
         settings=_settings(usage, port, readers),
-        is_added_to_scores=any(_adds_to_scores(usage, use) for use in usage.reached_by(port.name)),
+        is_added_to_scores=idioms.is_added_to_scores(usage, port.name),
+        padding=next(iter(_equalities(usage, readers)), None),
     )
 
 
-def _adds_to_scores(usage: Usage, use: Use) -> bool:
-    is_added = use.node.op_type == "Add" and usage.number(use.node.input[1 - use.slot]) is None
-    return is_added or walk.facts(use.node).operand(use.slot).role == "mask"
+def _equalities(usage: Usage, readers: Sequence[_Reader]) -> tuple[float, ...]:
+    equalities = (reader for reader in readers if reader.node.op_type == "Equal")
+    found = (own.as_input(value) for own in equalities for value in _numbers(_constants_of(usage, own.node)))
+    return tuple(dict.fromkeys(found))
 
 
 def _settings(usage: Usage, port: Port, readers: Sequence[_Reader]) -> tuple[float, ...]:
@@ -111,9 +110,7 @@ def _settings(usage: Usage, port: Port, readers: Sequence[_Reader]) -> tuple[flo
     if port.element_type == _BOOL or any(walk.attribute(reader.node, "to") == _BOOL for reader in readers):
         roles = (walk.facts(reader.node).operand(reader.slot).role for reader in readers)
         return () if any(roles) else (1, 0)
-    equalities = (reader for reader in readers if reader.node.op_type == "Equal")
-    found = (own.as_input(value) for own in equalities for value in _numbers(_constants_of(usage, own.node)))
-    return tuple(dict.fromkeys(found))
+    return _equalities(usage, readers)
 
 
 def _readers(usage: Usage, name: str) -> Iterator[_Reader]:

@@ -31,6 +31,7 @@ _FIXED: dict[Role, ValidValues] = {
     "limit": ValidValues("limit", 6, 12, by_style={"idle": 0}),
     "start": ValidValues("start", 0, 0, by_style={"wrapped": -3}),
     "end": ValidValues("end", 2, 8, by_style={"idle": 0, "wrapped": -1}),
+    "diagonal": ValidValues("diagonal", by_style={"wrapped": -1}),
     "position": ValidValues("position", 0, 0, by_style={"wrapped": -1}),
     "step": ValidValues("step", 1, 2),
     "threshold": ValidValues("threshold", 0.3, 0.7, by_style={"overlaps": _OVERLAP}),
@@ -48,6 +49,7 @@ def valid_values(usage: Usage, ports: Sequence[Port], shapes: Mapping[str, Shape
     scalars = {name for name, shape in shapes.items() if math.prod(shape) == 1}
     ending = idioms.ending_values(usage) if scalars else set()
     scaling = _size_factors(usage) if scalars else set()
+    masks = idioms.scaled_masks(usage)
     for port in ports:
         if port.containers or port.name not in shapes:
             continue
@@ -56,6 +58,8 @@ def valid_values(usage: Usage, ports: Sequence[Port], shapes: Mapping[str, Shape
         is_short = 1 < math.prod(shape) == max(shape, default=0) <= _MOST_SETTINGS
         uses = usage.reached_by(port.name, tuple(range(max(shape))) if is_short else None)
         demands = [(valid, use.places) for use in uses if (valid := rules.demand(use))]
+        if port.name in masks and not demands:
+            demands.append((ValidValues("mask", mask=True), None))
         if port.name in scalars and all(valid.low is None and not valid.values for valid, _ in demands):
             if port.name in ending and dtype.kind in ("int", "float"):  # such as a step, which has to get somewhere
                 low, high = (0.1, 0.5) if dtype.inexact else (1, 8)
@@ -265,7 +269,10 @@ class _Rules:
         values = [leading if axis < 2 < len(source) else rest(size) for axis, size in enumerate(source)] * times
         if values and use.whole and self._length in (None, len(values)):
             return ValidValues(role, values=tuple(values))
-        return ValidValues(role, leading, leading)
+        # A few values that the model joins with others are those for its last axes.
+        is_for_the_last = bool(values) and not use.whole and (self._length or 0) in (1, 2) and len(source) > 2
+        value = min(map(rest, source[2:])) if is_for_the_last else leading
+        return ValidValues(role, value, value)
 
     def repeats(self, use: Use) -> ValidValues:
         return self._per_axis(use, "repeats", 1, lambda _: 2)

@@ -297,8 +297,7 @@ class _Rewriter:
     ) -> None:
         facts = walk.facts(node)
         made_from = list(node.input) if facts.is_basic else []
-        # A LogSoftmax may add its largest score to the logarithm first.
-        beside = node.input[0] if walk.operator(node) == "LogSoftmax" else ""
+        beside = self._formed_beside(node)
         self._build.nodes.append(node)
         for slot, name in enumerate(node.output):
             if not (dtype := self._float_type(name)):
@@ -322,6 +321,14 @@ class _Rewriter:
                     key=key,
                 )
                 self.noise.add_to(node.output[slot], amount, name)
+
+    def _formed_beside(self, node: pb.NodeProto) -> str:
+        """A LogSoftmax may add its largest score first, and a dequantisation may scale its zero point apart."""
+        emit, facts = self._build.emit, walk.facts(node)
+        is_dequantising = facts.is_quantised and facts.is_conversion and not facts.gives_integers
+        if is_dequantising and walk.operand(node, 2) and self._types.dims(node.input[1]) == ():
+            return emit("Mul", *(emit("Cast", name, to=_SINGLE) for name in node.input[1:3]))
+        return node.input[0] if walk.operator(node) == "LogSoftmax" else ""
 
     def _cancellation(self, node: pb.NodeProto) -> str:
         """By how much a variance that is a difference of two means magnifies their error."""

@@ -65,12 +65,13 @@ def opened(model: pb.ModelProto, usage: Usage, circumstances: Circumstances) -> 
     if not results or usage.opset < _FIRST_OPSET:
         return None
     proto = copy_to_rewrite(model)
-    _Opener(proto, results).rewrite(proto.graph)
+    _Opener(proto, usage, results).rewrite(proto.graph)
     return proto
 
 
 class _Opener:
-    def __init__(self, proto: pb.ModelProto, results: set[str]) -> None:
+    def __init__(self, proto: pb.ModelProto, usage: Usage, results: set[str]) -> None:
+        self._usage = usage
         self._types, self._results, self._build = Types(proto), results, Builder(proto, "open")
         self._noise = NoiseSource(proto.graph, self._build)
         proto.graph.input.add(name=_SWITCHES, type=tensor_type(_SINGLE, [3]))
@@ -135,13 +136,32 @@ class _Opener:
         return emit("Greater", gap, self._build.constant(0.0))
 
     def _hidden(self, node: pb.NodeProto) -> str:
-        """The rows in which a mask hides everything."""
-        build, emit = self._build, self._build.emit
-        largest = self._single(node.output[0])
-        if walk.facts(node).span == "axis":
-            largest = build.largest(self._single(node.input[0]), arithmetic.softmax_axes(node, self._types))
-        has_elements = emit("Greater", emit("Size", node.input[0]), build.constant(0, np.int64))
-        return emit("And", emit("Less", largest, build.constant(idioms.HIDDEN)), has_elements)
+        """The rows in which a mask hides everything, or has scores so large that a mild one would hide nothing."""
+        build, emit, scores = self._build, self._build.emit, self._single(node.input[0])
+        hidden, has_elements = (
+            build.constant(idioms.HIDDEN),
+            emit("Greater", emit("Size", scores), build.constant(0, np.int64)),
+        )
+        if walk.facts(node).span != "axis":
+            return emit("And", emit("Less", self._single(node.output[0]), hidden), has_elements)
+        axes = arithmetic.softmax_axes(node, self._types)
+        all_hidden = emit("Less", build.largest(scores, axes), hidden)
+        if (masking := idioms.masking_behind(self._usage, node.input[0])) is None:
+            return all_hidden
+        masker, slot = masking
+        if masker.op_type == "Where":
+            mask = self._twin(masker, {3 - slot: emit("Sub", masker.input[3 - slot], masker.input[3 - slot])})
+        else:
+            mask = masker.input[slot]
+        depths = emit("Expand", emit("Neg", self._single(mask)), emit("Shape", scores))
+        some_hidden = emit("Less", emit("Neg", build.largest(depths, axes)), hidden)
+        visible = emit(
+            "Mul",
+            emit("Abs", emit("Max", scores, build.constant(-1e30))),
+            self._single(emit("Less", depths, build.constant(1.0))),
+        )
+        are_large = emit("Greater", emit("ReduceMax", visible, keepdims=0), build.constant(-idioms.HIDDEN / 2))
+        return emit("Or", all_hidden, emit("And", some_hidden, are_large))
 
     def _hidden_queries(self, node: pb.NodeProto, dtype: dtypes.DType) -> str:
         """Only their results depend on how faint the hidden keys are. That also holds where the node is causal."""

@@ -10,7 +10,7 @@ import functools
 import re
 from typing import Literal, NamedTuple
 
-# What its values mean, where not every value is valid. `read/valid_values.py` has a rule for each.
+# What its values mean, where not every value is valid. `read/demands.py` has a rule for each.
 Role = Literal[
     "index", "coordinates", "row", "embedding", "label", "class", "sequence length", "k", "count", "axes",
     "shape", "broadcast shape", "new shape", "sizes", "scales", "pads", "repeats", "split", "depth", "window length",

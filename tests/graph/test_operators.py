@@ -15,7 +15,7 @@ import checkmodel
 from checkmodel.graph import arithmetic, operators
 from checkmodel.graph import model as model_file
 from checkmodel.graph.operators import ROWS, TABLE
-from checkmodel.graph.read import valid_values
+from checkmodel.graph.read import demands, valid_values
 from checkmodel.graph.read.traits import traits_of
 from checkmodel.graph.read.usage import Usage
 from checkmodel.graph.rewrite import noisy_model
@@ -69,7 +69,7 @@ def test_the_table_agrees_with_what_the_schemas_say():
 
 def test_every_role_has_one_rule_and_an_operand():
     roles = sorted(typing.get_args(operators.Role))
-    assert sorted([*valid_values._FIXED, *valid_values._RULES]) == roles
+    assert sorted([*demands._FIXED, *demands._RULES]) == roles
     assert sorted({operand.role for row in TABLE.values() for operand in row.operands} - {None}) == roles
 
 

@@ -14,11 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from checkmodel.graph import arithmetic, walk
-from checkmodel.graph.arithmetic import UNKNOWN_TERMS, Terms
+from checkmodel.graph.arithmetic import Terms
 from checkmodel.graph.index import Index
 from checkmodel.graph.read.ties import tied_values
 from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite.new_nodes import Builder, copy_to_rewrite
+from checkmodel.graph.rewrite.noise_gains import ONE_ROUNDING, PER_ROOT_TERM, Gains
 from checkmodel.graph.rewrite.noise_nodes import Amount, NoiseSource
 from checkmodel.graph.signature import signature_of
 from checkmodel.tensors import dtypes, external, pb_files
@@ -29,15 +30,14 @@ from checkmodel.values.terms import NarrowArithmetic
 
 _FIRST_OPSET_WITH_WHERE = 9
 # Standard deviations, in epsilons.
-_ONE_ROUNDING, _FUNCTION, _PER_ROOT_TERM = 0.3, 0.7, 0.1
+_FUNCTION = 0.7
 _TO_NEAREST = 0.21  # of one correct rounding, over all mantissas
 _LEFT_BY_FUSION = 0.6  # of the noise, where most steps are not rounded, and nobody says which
 _OF_A_GATE = 0.5
-_OF_LOST_TERMS = 1 / 6  # one standard deviation, as a share of all that a sum can lose
-_HARMLESS_GAIN, _THRESHOLD_STEPS = 100.0, 128
+_THRESHOLD_STEPS = 128
 _FEW_ELEMENTS = 16  # of a constant that may well be exact in any format, as 1 and 0.5 are
 _DEVICE_TERMS = 64  # a narrow device sums in a wider format, or in blocks
-_SINGLE, _HALF_EPSILON = dtypes.FLOAT32.code, dtypes.FLOAT16.epsilon
+_HALF_EPSILON = dtypes.FLOAT16.epsilon
 
 
 class Narrowing(NamedTuple):
@@ -73,6 +73,7 @@ class _Rewriter:
     def __init__(self, proto: pb.ModelProto, narrowing: Narrowing | None, halves: NarrowArithmetic) -> None:
         self._types, self._narrowing, self._halves = Types(proto), narrowing, halves
         self._build = Builder(proto, "jitter")
+        self._gains = Gains(self._build, self._types)
         index = Index(proto.graph, nested=True)
         self._varying = index.downstream(port.name for port in signature_of(proto.graph).inputs)
         self._constants = index.tensors
@@ -230,10 +231,18 @@ class _Rewriter:
         if narrow:
             terms = min(terms, _DEVICE_TERMS) if isinstance(terms, int) else _DEVICE_TERMS
         is_simple = not rounds or facts.is_basic or facts.action == "casts" or facts.span == "products"
-        own = _ONE_ROUNDING if is_simple else _FUNCTION
+        own = ONE_ROUNDING if is_simple else _FUNCTION
         slots = range(min(facts.erring_operands, len(node.input))) if rounds else range(0)
-        size = self._size_for(node, terms) if isinstance(terms, Terms) else math.hypot(own, _PER_ROOT_TERM * terms**0.5)
-        gain, names = self._cancellation(node) or self._lost_terms(node, size), list(node.input)
+        size = (
+            self._gains.size_for(node, terms)
+            if isinstance(terms, Terms)
+            else math.hypot(own, PER_ROOT_TERM * terms**0.5)
+        )
+        gain, names = (
+            self._gains.cancellation(node)
+            or self._gains.lost_terms(node, self._float_type(walk.operand(node, 0)), size),
+            list(node.input),
+        )
         key = self._tied.get(node.output[0], "")
         if narrow:
             self._round_operands(node, narrow)
@@ -297,7 +306,7 @@ class _Rewriter:
     ) -> None:
         facts = walk.facts(node)
         made_from = list(node.input) if facts.is_basic else []
-        beside = self._formed_beside(node)
+        beside = self._gains.formed_beside(node)
         self._build.nodes.append(node)
         for slot, name in enumerate(node.output):
             if not (dtype := self._float_type(name)):
@@ -321,56 +330,3 @@ class _Rewriter:
                     key=key,
                 )
                 self.noise.add_to(node.output[slot], amount, name)
-
-    def _formed_beside(self, node: pb.NodeProto) -> str:
-        """A LogSoftmax may add its largest score first, and a dequantisation may scale its zero point apart."""
-        emit, facts = self._build.emit, walk.facts(node)
-        is_dequantising = facts.is_quantised and facts.is_conversion and not facts.gives_integers
-        if is_dequantising and walk.operand(node, 2) and self._types.dims(node.input[1]) == ():
-            return emit("Mul", *(emit("Cast", name, to=_SINGLE) for name in node.input[1:3]))
-        return node.input[0] if walk.operator(node) == "LogSoftmax" else ""
-
-    def _cancellation(self, node: pb.NodeProto) -> str:
-        """By how much a variance that is a difference of two means magnifies their error."""
-        if not (axes := arithmetic.variance_axes(node, self._types)):
-            return ""
-        build, emit = self._build, self._build.emit
-        mean, variance = build.moments(node.input[0], axes)
-        padded = emit("Add", variance, build.constant(max(walk.attribute(node, "epsilon", 1e-5), 1e-30)))
-        gain = emit("Add", emit("Div", emit("Mul", mean, mean), emit("Add", padded, padded)), build.constant(1.0))
-        if walk.facts(node).variance == "in one pass":
-            return gain
-        # Centring first loses only what the mean itself is off by. One pass will do while it loses little more.
-        return emit("Min", gain, emit("Add", emit("Sqrt", gain), build.constant(_HARMLESS_GAIN)))
-
-    def _lost_terms(self, node: pb.NodeProto, size: float | str) -> str:
-        """By how much a Softmax errs more because its sum drops, all one way, the terms below half an epsilon."""
-        build, emit, constant = self._build, self._build.emit, self._build.constant
-        if walk.operator(node) != "Softmax" or not (dtype := self._float_type(node.input[0])):
-            return ""
-        axes = arithmetic.softmax_axes(node, self._types)
-        shares = emit("Softmax", emit("Cast", node.input[0], to=_SINGLE), axis=axes[0])
-        is_lost = emit("Cast", emit("Less", shares, constant(dtype.epsilon / 2)), to=_SINGLE)
-        lost = emit("Mul", build.sum(emit("Mul", shares, is_lost), axes), constant(_OF_LOST_TERMS / dtype.epsilon))
-        return emit("Add", emit("Div", lost, size if isinstance(size, str) else constant(size)), constant(1.0))
-
-    def _size_for(self, node: pb.NodeProto, terms: Terms) -> str:
-        """The size of the noise, computed from the shapes of each run."""
-        emit, constant = self._build.emit, self._build.constant
-        operand = node.input[terms.slot]
-        if terms.power:
-            lengths = emit("Cast", emit("Shape", operand), to=_SINGLE)
-            number = emit("ReduceMax", emit("Concat", lengths, constant([UNKNOWN_TERMS]), axis=0), keepdims=0)
-            number = emit("Mul", number, emit("Mul", number, constant(4.0))) if terms.power > 1 else number
-        elif terms.axes is not None:
-            lengths = emit("Gather", emit("Shape", operand), constant(list(terms.axes), np.int64))
-            number = emit("ReduceProd", emit("Cast", lengths, to=_SINGLE), keepdims=0)
-        else:
-            number = emit("Cast", emit("Size", operand), to=_SINGLE)
-        if terms.per_result:
-            self._build.nodes.append(twin := pb.NodeProto())
-            twin.CopyFrom(node)
-            twin.name, twin.output[0] = "", self._build.fresh()
-            results = emit("Cast", emit("Size", twin.output[0]), to=_SINGLE)
-            number = emit("Div", number, emit("Max", results, constant(1.0)))
-        return emit("Sqrt", emit("Add", emit("Mul", number, constant(_PER_ROOT_TERM**2)), constant(_ONE_ROUNDING**2)))

@@ -231,6 +231,7 @@ class InputSet:
     values: str
     inputs: list[InputSummary]
     name: str = ""  # the same in every check; results of 0.2 have none
+    runs: int = 1  # on the test side, which a race needs
 
 
 @dataclass(frozen=True)

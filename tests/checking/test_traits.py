@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from helpers import call, floats, need, parse, save
 
+from checkmodel.execution.requests import Runs
+
 
 def check(text, *words, changes=(), opset=18, weights=None):
     """With `changes`, against a copy in which those pieces of the text are replaced."""
@@ -617,3 +619,12 @@ def test_a_scale_that_the_model_joins_with_ones_is_not_one():
     assert "first" in failing(
         check(text, changes=[('"linear"', '"linear", coordinate_transformation_mode="asymmetric"')])
     )
+
+
+def test_a_saved_reference_keeps_its_repeated_runs(monkeypatch):
+    save("(float[4,8] x) => (float[4,1] y) { y = ReduceMean<axes=[1]>(x) }")
+    words = ["-m", "model.onnx", "--backend", "ort", "--thorough", "--save-ref", "saved"]
+    passes(call(*words), "20 repeated runs")
+    asked, of_set = [], Runs.of_set
+    monkeypatch.setattr(Runs, "of_set", lambda runs, trial: asked.append(of_set(runs, trial)) or asked[-1])
+    assert call(*words, "--skip-ref").code == 0 and max(asked) == 20

@@ -143,7 +143,7 @@ class _Chooser:
         for name in wanted.held:
             values[name], origins[name] = self._start.trial.inputs[name], "as in the first set"
         title = str(style) if is_styled else "another uniform draw" if all(sizing.sizes.values()) else "empty"
-        about = InputSet(str(sizing), title, describe_inputs(values, origins), wanted.name)
+        about = InputSet(str(sizing), title, describe_inputs(values, origins), wanted.name, wanted.runs)
         trial = Trial(
             wanted.name, values, is_drawn=True, is_added=True, is_borderline=wanted.is_doubtful, runs=wanted.runs
         )

@@ -47,7 +47,8 @@ class StoredTrials:
 
     def trial(self, at: int) -> Trial:
         stored: dict[Role, Values] = {"reference": self.outputs(at)} if self.content == "output" else {}
-        return Trial(self.data.names[at] if self.data.names else "given", self.inputs(at), stored)
+        runs = self.input_sets[at].runs if at < len(self.input_sets) else 1
+        return Trial(self.data.names[at] if self.data.names else "given", self.inputs(at), stored, runs=runs)
 
     def _label(self, at: int) -> str:
         data, place = self.data, self.data.source

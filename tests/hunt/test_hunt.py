@@ -70,7 +70,7 @@ def test_a_finding_replays_and_keeps_its_signature_on_another_seed(planted):
     assert again.code == 1 and cases("again")[case["name"]]["outputs"] == case["outputs"]
     hunt(*COMMUTE, "--seed", "6", "--out", "other", idioms=SHIFT, models=200)
     assert case["name"] in cases("other")
-    sound = run("hunt", "--backend", "ort", "--replay", "3")
+    sound = run("hunt", "--backend", "ort", "--idioms", "own.idioms", "--only-given", "--replay", "3")
     assert sound.code == 0 and "No finding: the sides agree" in sound.out and "main (" in sound.out
 
 

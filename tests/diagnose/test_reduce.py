@@ -31,7 +31,7 @@ def test_a_second_culprit_of_another_kind_is_found_and_no_candidate_runs_twice(m
     result = check(model, diagnose=True)
     assert blamed(result) == [(second.nodes, "build-failure"), (first.nodes, "wrong-code")]
     assert set(result.diagnosis.workaround.removeprefix("--disable=").split(",")) == {*first.passes, *second.passes}
-    candidates = [entry for entry in runs if entry[0] != "model.onnx"]
+    candidates = [entry for entry in runs if entry[0] not in ("model.onnx", "probe.onnx")]
     assert len(candidates) == len(set(candidates)) > 10
 
 

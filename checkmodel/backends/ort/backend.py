@@ -38,6 +38,7 @@ _MISSING = "ONNX Runtime is not installed: pip install onnxruntime (it has no wh
 # Disabling one of these often cures a fault only because it prepares the ground for the guilty pass.
 _PREPARING_PASS = re.compile(
     "ConstantFolding|ConstantSharing|CommonSubexpression|EliminateIdentity|EnsureUnique|FreeDimension|FuseFp16Init"
+    "|MatMulAddFusion"
 )
 
 

@@ -48,13 +48,9 @@ def exact_sizes(
     return list({repr(own.sizes): own for own in found}.values())
 
 
-class Length(NamedTuple):
-    size: int
-
-
-def exact_lengths(usage: Usage, ports: Sequence[Port]) -> list[Length]:
+def telling_numbers(usage: Usage, ports: Sequence[Port]) -> list[int]:
     """The values that are worth giving the sizes inside the model, which its inputs' sizes often are."""
-    return [Length(target) for quantity in _quantities(usage, ports) for target in quantity.targets]
+    return [target for quantity in _quantities(usage, ports) for target in quantity.targets]
 
 
 def _quantities(usage: Usage, ports: Sequence[Port]) -> Iterator[_Quantity]:

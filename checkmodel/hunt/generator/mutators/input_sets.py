@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from random import Random
 
-from checkmodel.graph.read.telling_sizes import exact_lengths
+from checkmodel.graph.read.telling_sizes import telling_numbers
 from checkmodel.hunt.generator.drawing import Drawing
 from checkmodel.hunt.generator.mutators.edits import Edit
 from checkmodel.hunt.generator.sketch import Sketch, symbol_for
@@ -47,7 +47,7 @@ def choose_length(sketch: Sketch, random: Random) -> Edit | None:
     shape, dim = inputs[name].shape, inputs[name].dims[axis]
     room = (_MOST_OF_AN_IMAGE if shape[3:] else _MOST_ELEMENTS) * shape[axis] // max(math.prod(shape), 1)
     drawing = Drawing(sketch)
-    exact = [length.size for length in exact_lengths(drawing.usage, drawing.declared_inputs)]
+    exact = telling_numbers(drawing.usage, drawing.declared_inputs)
     long = random.choice(LONG_LENGTHS) + 1
     size = random.choice([size for size in (0, 0, 1, *exact, long) if size <= room])
     if size == shape[axis]:

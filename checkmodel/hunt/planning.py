@@ -15,7 +15,7 @@ _FIRST_BATCH, _LARGEST_BATCH = 16, 32
 _MODELS_FOR_A_SPLIT = 4  # a build that fails ends early, so this many splits cost less than smaller batches
 _MOST_TRIES = 3  # of leads with one key, if they keep being dismissed
 _SEARCHES_FOR_A_DIAGNOSIS = 3  # how long one is taken to last, until some have been made
-_LEAST_SHARE_OF_SEARCHING = 0.45  # of all the time, however many alarms wait
+_SHARE_OF_SEARCHING, _SHARE_IF_SLOW = 0.45, 0.6  # of all the time, however many alarms wait
 _MOST_SECONDS_AHEAD = 60  # that are kept for one more search and its alarm, however slow the compiler
 
 
@@ -89,11 +89,12 @@ class Planner:
         guess = _SEARCHES_FOR_A_DIAGNOSIS * searching / max(self._searched, 1)
         each = (examining + guess) / (self._examined + 1)
         needed = min(self._longest_search + 2 * each, _MOST_SECONDS_AHEAD)
-        if searching >= _LEAST_SHARE_OF_SEARCHING * (searching + examining + self._jobs * seconds_left):
+        share = _SHARE_IF_SLOW if self._is_slow else _SHARE_OF_SEARCHING
+        if searching >= share * (searching + examining + self._jobs * seconds_left):
             needed += 2 * each * len(waiting) / self._jobs
         may_search = self._models_left > 0 and seconds_left > needed
         is_urgent = bool(waiting) and waiting[0].is_silent and not self._is_slow
-        if waiting and (is_urgent or examining <= searching or not may_search):
+        if waiting and (is_urgent or searching >= max(share, 0.5) * (searching + examining) or not may_search):
             self._trail_of(waiting[0]).is_busy = True
             return waiting[0]
         if not may_search:

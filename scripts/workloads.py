@@ -117,7 +117,7 @@ def thorough(models: Path) -> Iterator[Work]:
     for name, title in (("resnet18", "ResNet-18"), ("resnet50", "ResNet-50"), ("minilm", "MiniLM")):
         model = get(name, models)
         ours = [[*CHECK, model, "--thorough"]]
-        yield Work(f"{title}, `--thorough`", "Polygraphy's one set", ours, polygraphy(model), 3)
+        yield Work(f"{title}, `--thorough`", "Polygraphy's one set", ours, polygraphy(model), 5)
 
 
 def samples(folder: str, number: int, name: str, shape: Sequence[int]) -> str:
@@ -277,9 +277,10 @@ def scale(_: Path) -> Iterator[Work]:
     """Ten times the work, against checkmodel itself."""
     tenth = "a tenth of it"
     yield Work("A suite of 2,000", tenth, small_suite(2000), small_suite(200), 10.5)
+    flat = ["--allow", "vacuous"]  # so long a chain forgets its input
     for title, extra in (("", ["-t", "-O1"]), (", simulated", ["-a", "--maccel=NNPA"])):
         long, short = (
-            [[*CHECK, chain(f"long{n}.onnx", ["Sin", "Cos"] * (n // 2 - 1) + ["Tanh"] * 2, [8]), *extra]]
+            [[*CHECK, chain(f"long{n}.onnx", ["Sin", "Cos"] * (n // 2 - 1) + ["Tanh"] * 2, [8]), *extra, *flat]]
             for n in (50_000, 5_000)
         )
         yield Work(f"50,000 nodes{title}", tenth, long, short, 10.5)

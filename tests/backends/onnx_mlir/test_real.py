@@ -129,8 +129,9 @@ def test_a_missing_operator_is_unsupported_and_a_broken_lowering_is_not():
     assert [check(model, ref_backend="ort").failure.unsupported for model in (missing, broken)] == [True, False]
 
 
-def test_a_thorough_check_finds_the_layer_norm_bug_in_minilm(trained):
-    sides = {"ref_backend": "ort", "test_backend": "onnx-mlir", "thorough": True, "trials": 2}
+def test_minilm_has_the_layer_norm_bug_and_reads_past_its_mask(trained):
+    sides = {"ref_backend": "ort", "test_backend": "onnx-mlir", "trials": 2}
+    assert check(trained("minilm"), test="-O3 --march=x86-64", thorough=True, **sides).failure.symptom == "memory"
     assert check(trained("minilm"), test="-O3 --march=x86-64", **sides).status == "mismatch"
     assert check(trained("minilm"), test="-O3 --march=x86-64 --disable-recompose", **sides).passed
 

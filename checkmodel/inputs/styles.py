@@ -10,6 +10,7 @@ import numpy as np
 
 from checkmodel.inputs import edges, patterns
 from checkmodel.inputs.grammar import Fill
+from checkmodel.inputs.patterns import Random
 from checkmodel.inputs.recipe import Recipe, full_bounds, range_of
 from checkmodel.inputs.trait_values import TraitKind, drawing_of, trait_values
 from checkmodel.tensors import dtypes
@@ -21,7 +22,6 @@ Kind = TraitKind | Literal[
     "plain", "realistic", "positive", "negative", "ties", "large", "mixed", "zeros", "sunken",
     "thresholds", "level", "missing", "nan", "infinite", "tiny", "special",
 ]  # fmt: skip
-Random = np.random.RandomState
 
 _LARGE, _LARGE_IF_NARROW = 30.0, 4.0
 _MOST_IF_NARROW = 9.0  # its exponential fits any format

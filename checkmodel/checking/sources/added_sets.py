@@ -38,7 +38,6 @@ class DescribedSet(NamedTuple):
     about: InputSet
     is_special: bool = False
     trait: str = ""
-    is_doubtful: bool = False
 
     def __str__(self) -> str:
         return f"{self.about.values}{f' with {self.about.sizes}' if self.about.sizes else ''}"
@@ -114,6 +113,11 @@ def _untried_ends(sizing: Sizing, sets: list[DescribedSet]) -> Iterator[Notice]:
         yield Notice("option-unused", f"--shape-info: no input set has {listing(untried)}")
 
 
+def _refused(rejected: dict[str, str]) -> set[str]:
+    """The names of the sets that were rejected for another reason than a loop that does not end."""
+    return {name for name, message in rejected.items() if message != ENDLESS}
+
+
 def _inputs(sets: Iterable[DescribedSet]) -> list[Values]:
     return [item.trial.inputs for item in sets]
 
@@ -147,7 +151,7 @@ class _Chooser:
         trial = Trial(
             wanted.name, values, is_drawn=True, is_added=True, is_borderline=wanted.is_doubtful, runs=wanted.runs
         )
-        return DescribedSet(trial, about, style.is_special and is_styled, wanted.trait, wanted.is_doubtful)
+        return DescribedSet(trial, about, style.is_special and is_styled, wanted.trait)
 
     def _try(self, sets: list[DescribedSet]) -> dict[str, str]:
         """What was said of each that is rejected, by its name."""
@@ -158,7 +162,8 @@ class _Chooser:
             raise _Unbuilt(fitting)
         rejected |= {fitting[at].trial.name: message for at, message in outcome.rejected.items()}
         self._taken.update((item.trial.name, item) for item in sets if item.trial.name not in rejected)
-        self._waiting = [own for own in self._wanted if rejected.get(own.name, ENDLESS) != ENDLESS]
+        refused = _refused(rejected)
+        self._waiting = [own for own in self._wanted if own.name in refused]
         return rejected
 
     def _misfits(self, sets: list[DescribedSet]) -> Iterator[tuple[str, str]]:
@@ -178,9 +183,8 @@ class _Chooser:
             kept = distinct.setdefault(f"{values_digest([item.trial.inputs])} {item.trial.runs}", item)
             self._stand_ins[item.trial.name] = kept.trial.name
         rejected = self._try(sets := list(distinct.values()))
-        unforeseen = (
-            item for item in sets if rejected.get(item.trial.name, ENDLESS) != ENDLESS and not item.is_doubtful
-        )
+        refused = _refused(rejected)
+        unforeseen = (item for item in sets if item.trial.name in refused and not item.trial.is_borderline)
         self.rejections = [(item, rejected[item.trial.name]) for item in unforeseen]
         return rejected.get(self._start.trial.name)
 
@@ -198,7 +202,7 @@ class _Chooser:
         rejected = self._validity.try_sets(_inputs(sets)).rejected
         if len(rejected) == len(sets):
             return sets
-        self.rejections += [(sets[at], message) for at, message in rejected.items() if not sets[at].is_doubtful]
+        self.rejections += [(sets[at], message) for at, message in rejected.items() if not sets[at].trial.is_borderline]
         return [item for at, item in enumerate(sets) if at not in rejected]
 
     def traits_of(self, sets: list[DescribedSet]) -> tuple[list[str], list[str]]:

@@ -96,7 +96,7 @@ class GeneratedSource(Source):
         failure, case, trials = ran.failure, self._plan.case, ran.batch.trials
         if not (failure and failure.unsupported and failure.trial):
             return
-        is_asked_for = (case.thorough or case.trials) and not self._sets[failure.trial].is_doubtful
+        is_asked_for = (case.thorough or case.trials) and not self._sets[failure.trial].trial.is_borderline
         if trials[failure.trial].is_added and not is_asked_for:
             trait, about = self._sets.pop(failure.trial).trait, self.input_sets.pop(failure.trial)
             if trait in self.reached and all(own.trait != trait for own in self._sets):

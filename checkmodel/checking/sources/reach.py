@@ -106,8 +106,8 @@ class Reach:
                 return "a measure would count what ONNX leaves open"
             if rounding.obstacle(self._plan) or self._plan.draws_seeded_numbers:
                 return "random operators hide what ONNX leaves open"
-        rules = Rules.of(self._plan.case)
-        if kind == "offset" and rules.for_added_sets_too(port.name for port in self._plan.signature.outputs):
+        outputs = (port.name for port in self._plan.signature.outputs)
+        if kind == "offset" and Rules.of(self._plan.case).for_added_sets_too(outputs):
             return "your tolerance was not made for them"
         if is_empty or kind == "idle":
             return next((f"{own.name} takes no empty tensor" for own in self._devices if not own.takes_empty), "")

@@ -32,8 +32,10 @@ def with_open_results(
     plan: Plan, model: Model, sets: Sequence[tuple[Values, Values]], found: list[Allowances], only_quick: bool
 ) -> list[Allowances]:
     """For each set's inputs and outputs, its allowances. Where the copy does not run, nothing is excused."""
-    proto = opened(model.proto, Usage(model, {}), _circumstances([inputs for inputs, _ in sets])) if found else None
-    if proto is None or plan.draws_seeded_numbers:
+    if not found or plan.draws_seeded_numbers:
+        return found
+    proto = opened(model.proto, Usage(model, {}), _circumstances([inputs for inputs, _ in sets]))
+    if proto is None:
         return found
     with scratch_folder() as folder:
         copy = write_copy(proto, model, folder / "opened.onnx")

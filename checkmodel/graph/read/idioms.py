@@ -103,14 +103,11 @@ def uncounted_loops(usage: Usage) -> list[pb.NodeProto]:
 
 def ending_values(usage: Usage) -> set[str]:
     """All that decide when an uncounted loop ends."""
-    bodies = (body for node in uncounted_loops(usage) for body in walk.bodies(node) if body.output)
+    bodies = [body for node in uncounted_loops(usage) for body in walk.bodies(node) if body.output]
     pending, found = [body.output[0].name for body in bodies], set[str]()
     # What a round hands on is what the next one reads.
     handed_on = {
-        read.name: made.name
-        for node in uncounted_loops(usage)
-        for body in walk.bodies(node)
-        for read, made in zip(body.input[1:], body.output, strict=False)
+        read.name: made.name for body in bodies for read, made in zip(body.input[1:], body.output, strict=False)
     }
     while pending:
         found |= (new := usage.upstream(pending, stops=found))

@@ -59,6 +59,15 @@ class Builder:
             self._model.graph.initializer.append(pb_files.to_proto(Tensor.from_numpy(np.array(value, dtype)), name))
         return self._constants[key]
 
+    def twin(self, node: pb.NodeProto, operands: dict[int, str]) -> str:
+        """The first result of a copy of the node, with other operands in these slots."""
+        self.nodes.append(twin := pb.NodeProto())
+        twin.CopyFrom(node)
+        twin.name = ""
+        walk.replace_items(twin.input, [operands.get(slot, name) for slot, name in enumerate(node.input)])
+        walk.replace_items(twin.output, [name and self.fresh() for name in node.output])
+        return str(twin.output[0])
+
     def mean(self, value: str, axes: list[int]) -> str:
         return self._reduce("ReduceMean", value, axes, axes_are_an_input=self.opset >= 18)
 

@@ -70,9 +70,6 @@ class Gains:
         else:
             number = emit("Cast", emit("Size", operand), to=_SINGLE)
         if terms.per_result:
-            self._build.nodes.append(twin := pb.NodeProto())
-            twin.CopyFrom(node)
-            twin.name, twin.output[0] = "", self._build.fresh()
-            results = emit("Cast", emit("Size", twin.output[0]), to=_SINGLE)
+            results = emit("Cast", emit("Size", self._build.twin(node, {})), to=_SINGLE)
             number = emit("Div", number, emit("Max", results, constant(1.0)))
         return emit("Sqrt", emit("Add", emit("Mul", number, constant(PER_ROOT_TERM**2)), constant(ONE_ROUNDING**2)))

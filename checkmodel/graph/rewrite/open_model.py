@@ -122,14 +122,6 @@ class _Opener:
     def _single(self, name: str) -> str:
         return self._build.emit("Cast", name, to=_SINGLE)
 
-    def _twin(self, node: pb.NodeProto, operands: dict[int, str]) -> str:
-        self._build.nodes.append(twin := pb.NodeProto())
-        twin.CopyFrom(node)
-        twin.name = ""
-        walk.replace_items(twin.input, [operands.get(slot, name) for slot, name in enumerate(node.input)])
-        walk.replace_items(twin.output, [name and self._build.fresh() for name in node.output])
-        return str(twin.output[0])
-
     def _differ(self, first: str, second: str) -> str:
         emit = self._build.emit
         gap = emit("Abs", emit("Sub", self._single(first), self._single(second)))
@@ -150,7 +142,7 @@ class _Opener:
             return all_hidden
         masker, slot = masking
         if masker.op_type == "Where":
-            mask = self._twin(masker, {3 - slot: emit("Sub", masker.input[3 - slot], masker.input[3 - slot])})
+            mask = build.twin(masker, {3 - slot: emit("Sub", masker.input[3 - slot], masker.input[3 - slot])})
         else:
             mask = masker.input[slot]
         depths = emit("Expand", emit("Neg", self._single(mask)), emit("Shape", scores))
@@ -172,7 +164,7 @@ class _Opener:
         for _ in range(2):
             faint = emit("Add", self._noise.draws(mask, constant(3.0), dtypes.FLOAT32), constant(_FAINT))
             other = emit("Where", is_hidden, faint, constant(0.0) if is_boolean else mask)
-            results.append(self._twin(node, {3: emit("Cast", other, to=dtype.code)}))
+            results.append(self._build.twin(node, {3: emit("Cast", other, to=dtype.code)}))
         # With one key left, or none, nothing depends on it; but the node's own result then tells.
         return emit("Or", self._differ(*results), self._far_apart(results[0], node.output[0]))
 
@@ -193,7 +185,7 @@ class _Opener:
         bounds = [build.constant(own, np.int64) for own in ([-1] * len(axes), [-(2**62)] * len(axes), axes)]
         forwards = (node.input[1], updates)
         places, backwards = (emit("Slice", name, *bounds, bounds[0]) if axes else name for name in forwards)
-        results = self._twin(node, {0: blank, 2: updates}), self._twin(node, {0: blank, 1: places, 2: backwards})
+        results = build.twin(node, {0: blank, 2: updates}), build.twin(node, {0: blank, 1: places, 2: backwards})
         return emit("Not", emit("Equal", *results))
 
     def _cancelled(self, node: pb.NodeProto, dtype: dtypes.DType) -> str | None:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from checkmodel.backends import choice, registry
 from checkmodel.backends.dialect import ParsedFlags
+from checkmodel.checking.steps.tokenizing import tokenizer_beside
 from checkmodel.execution.cache import is_in_cache
 from checkmodel.graph.model import external_locations
 from checkmodel.system.files import suffix_of
@@ -62,6 +63,8 @@ def _models_and_data(case: Case) -> list[Path]:
     for model in (model for model in models if suffix_of(model) == ".onnx"):
         needed += [model.parent / name for name in sorted(external_locations(model))]
     needed += case.data_paths
+    if (case.asks_for_steps or case.require) and not case.tokenizer:
+        needed += filter(None, map(tokenizer_beside, models))
     if isinstance(case.golden, Path):
         needed += layout.tolerance_files(case.golden)
     if isinstance(case.model, Path) and not options.names_data(case) and (sets := layout.own_data_sets(case.model)):

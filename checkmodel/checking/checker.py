@@ -20,13 +20,15 @@ from checkmodel.checking.plan.forms import in_form
 from checkmodel.checking.plan.guarding import unguarded_sides
 from checkmodel.checking.plan.plan import Plan, make_plan
 from checkmodel.checking.plan.setup import set_up
-from checkmodel.checking.saving import save_reference, saved_with
+from checkmodel.checking.saving import save_reference, saved_with, start_recording
 from checkmodel.checking.sides.compiled import CompiledSide
 from checkmodel.checking.sides.golden_callable import CallableSide
 from checkmodel.checking.sides.side import Side
 from checkmodel.checking.sides.stored import StoredSide
 from checkmodel.checking.sources.choose import choose_source
+from checkmodel.checking.sources.steps import StepSource
 from checkmodel.checking.sources.stored import stored_reference
+from checkmodel.checking.steps.texts import with_texts
 from checkmodel.checking.summary import Context
 from checkmodel.checking.verdict import Demands, verdict
 from checkmodel.checking.yardstick.yardstick import Yardstick, rules_of
@@ -134,13 +136,15 @@ class Checker:
         context = Context(heading, case.fail_on, case.allow, by_chance, announce=plan.runner.announce)
         yardstick = Yardstick(rules, plan, pictures, saved_with(plan, stored))
         if stored is None:
+            if isinstance(source, StepSource):
+                start_recording(plan, source)
             context = replace(context, save=functools.partial(save_reference, plan, source, yardstick))
         reference_side = reference_of(plan, stored and stored.side) or self._side(plan, "reference")
         test_side = self._side(plan, "test")
         if audit := self._audits and Audit(plan, rules, stored and stored.side, self._probes):
             context = replace(context, see=audit.see)
         evidence = run_check(source, reference_side, test_side, yardstick, context)
-        result = with_loose_counts(evidence, test_side)
+        result = with_texts(with_loose_counts(evidence, test_side), plan, evidence, test_side)
         if audit and result.passed:
             return Checked(audit.conclude(result), plan, evidence, SIDES_AGREE)
         return Checked(result, plan, evidence, source.no_diagnosis or test_side.no_diagnosis)

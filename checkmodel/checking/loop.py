@@ -35,33 +35,45 @@ class Evidence:
     yardstick: Yardstick
     ran: Ran
     compared: list[list[Compared]]  # by trial
+    step: Ran | None = None  # the one at which a side failed, or else the first that is wrong, or else the worst
 
 
 def run_check(
     source: Source, reference: Side, test: Side, yardstick: Yardstick, context: Context = NO_CONTEXT
 ) -> Evidence:
     totals, ran, compared = Totals(yardstick.rules, source.data_set), Ran(), list[list[Compared]]()
+    sets, of_sets = ran, compared  # the last batch that is no step
     if source.tries_inputs:
         test.start_loading(after=reference.start_loading())
     try:
         while batch := source.next_batch(reference):
-            totals, compared = totals if batch.start else Totals(yardstick.rules, source.data_set), []
+            totals, compared = Totals(yardstick.rules, source.data_set) if batch.is_first else totals, []
             for so_far, is_over in _run_both(batch, reference, test):
                 ran = source.review(so_far) if is_over else so_far
                 if (part := _unjudged(ran, reference, test, len(compared))) is not None:
                     compared += (latest := yardstick.judge(part, test, totals))
                     if not is_over:
                         _announce(context, part.batch, latest, len(batch.trials))
+            if not batch.step:
+                sets, of_sets = ran, compared
             context.see(ran)
     except KeyboardInterrupt as interrupt:
-        if not compared or ran.batch.samples:
+        if not (compared or yardstick.steps.most_telling) or ran.batch.samples:
             raise
-        result, demands = sum_up(source, reference, test, yardstick, totals, Ran(), replace(context, save=save_nothing))
-        cause = f"interrupted after {len(compared)} of {count(len(ran.batch.trials), 'input set')}"
-        result = verdict(result, replace(demands, interruption=cause))
+        unsaved = replace(context, save=save_nothing)
+        result, demands = sum_up(source, reference, test, yardstick, totals, Ran(), Ran(), unsaved)
+        done = count(len(result.steps), "step") if ran.batch.step else f"{len(compared)} of {_sets_in(ran.batch)}"
+        result = verdict(result, replace(demands, interruption=f"interrupted after {done}"))
         raise Interrupted(getattr(interrupt, "signal", signal.SIGINT), result) from interrupt
-    result, demands = sum_up(source, reference, test, yardstick, totals, ran, context)
-    return Evidence(verdict(result, demands), source, yardstick, ran, [] if ran.failure else compared)
+    finally:
+        yardstick.close()
+    result, demands = sum_up(source, reference, test, yardstick, totals, ran, sets, context)
+    step = ran if ran.failure and ran.batch.step else yardstick.steps.most_telling
+    return Evidence(verdict(result, demands), source, yardstick, sets, [] if ran.failure else of_sets, step)
+
+
+def _sets_in(batch: Batch) -> str:
+    return count(len(batch.trials), "input set")
 
 
 def _run_both(batch: Batch, reference: Side, test: Side) -> Iterator[tuple[Ran, bool]]:
@@ -73,8 +85,8 @@ def _run_both(batch: Batch, reference: Side, test: Side) -> Iterator[tuple[Ran, 
     ]
     for run in runs:
         while isinstance(run, Background) and not run.is_done_within(_PATIENCE_SECONDS):
-            yield Ran(batch, *map(_outcome_so_far, runs)), False
-    yield Ran(batch, *map(_outcome_so_far, runs)), True
+            yield Ran(batch, _outcome_so_far(runs[0]), _outcome_so_far(runs[1])), False
+    yield Ran(batch, _outcome_so_far(runs[0]), _outcome_so_far(runs[1])), True
 
 
 def _outcome_so_far(run: Outcome | Background[Outcome]) -> Outcome:

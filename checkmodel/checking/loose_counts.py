@@ -21,7 +21,7 @@ def with_loose_counts(evidence: Evidence, test: Side) -> Result:
 
     def counted(output: OutputResult) -> OutputResult:
         at = output.trial - ran.batch.start
-        if output.reason != "values" or output.rule == "given" or output.exact or at < 0:
+        if output.reason != "values" or output.rule == "given" or output.exact or at < 0 or output.step is not None:
             return output
         ours, theirs = (as_of_run(side, output.run).outputs[at] for side in (ran.reference, ran.test))
         # Outputs whose order is open are aligned together.

@@ -27,6 +27,7 @@ def verdict(result: Result, demands: Demands) -> Result:
     failure, idle = result.failure, list(_idle_devices(result, demands))
     if demands.interruption:
         wrong = len({output.trial for output in result.outputs if not output.passed})
+        wrong = sum(not step.passed for step in result.steps) or wrong
         message = f"{demands.interruption}, of which {wrong or 'none'} failed"
         return replace(result, status="mismatch" if wrong else "error", message=message)
     if demands.too_new is not None and result.reference:

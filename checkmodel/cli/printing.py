@@ -14,6 +14,8 @@ def printed_values(case: Case, checked: Checked) -> list[str]:
     if checked.evidence.source.data_set:
         return ["A data set's values are not printed; give one sample to --inputs to see them.\n"]
     ran = checked.evidence.ran
+    if not ran.batch.trials and checked.evidence.step:  # of steps, the one that tells most
+        ran = checked.evidence.step
     groups = [("input", ran.batch.inputs)] if case.print_input else []
     if case.print_output:
         groups += [("reference output", ran.reference.outputs), ("test output", ran.test.outputs)]

@@ -19,7 +19,7 @@ from checkmodel.execution.requests import Outcome
 from checkmodel.tensors.protos import pb
 from checkmodel.values.results import Culprit, NodeError
 
-Way = Literal["unsteady", "build-failure", "wrong-reference", "narrow-format", "wrong-code"]
+Way = Literal["unsteady", "build-failure", "wrong-reference", "narrow-format", "wrong-code", "drift"]
 
 
 class GuiltyPass(NamedTuple):

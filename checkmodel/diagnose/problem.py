@@ -37,6 +37,7 @@ class Problem:
     outcome: Outcome  # what the suspect did with that
     other_outcome: Outcome
     data_set: Evidence | None  # of all samples, if `evidence` is of an excerpt
+    steps: Evidence | None = None  # of the user's check, if that has any
 
     @property
     def samples(self) -> SampleSource | None:
@@ -99,25 +100,32 @@ def reference_is_suspect(evidence: Evidence) -> bool:
     return (result.failing_trial, result.failing_run) not in [later[:2] for later in evidence.ran.test.later]
 
 
-def problem_of(plan: Plan, evidence: Evidence, swapped: bool, data_set: Evidence | None = None) -> Problem:
+def problem_of(
+    plan: Plan, evidence: Evidence, swapped: bool, data_set: Evidence | None = None, steps: Evidence | None = None
+) -> Problem:
     trial, batch = evidence.result.failing_trial or 0, evidence.ran.batch
     reference = (plan.backends.reference, Build(lambda: plan.model, batch.inputs[trial]), evidence.ran.reference)
-    test = (plan.backends.test, Build(lambda: plan.test_model, inputs_for_test(plan, batch)[trial]), evidence.ran.test)
+    test = (
+        plan.backends.test,
+        Build(lambda: plan.test_model, inputs_for_test(plan, batch)[trial], batch.step),
+        evidence.ran.test,
+    )
     (other, trusted, sound), (suspect, build, outcome) = (test, reference) if swapped else (reference, test)
     assert suspect
     outputs = {} if sound.failure else sound.outputs[trial]
     gauge = evidence.yardstick.gauge
     measured = (gauge and gauge.measured(batch.trials[trial])) or {}
     rules = replace(evidence.yardstick.rules, is_added=batch.trials[trial].is_added, rounding=measured)
+    rules = evidence.yardstick.rules_for(batch.trials[trial], outputs) if batch.step else rules
     expected = rules.judged(outputs)
     tight = tight_rules({name: Usual.of(value) for name, value in expected.items()}, rules)
 
     def convert(actual: Values) -> Values:
-        return rules.judged(paired_outputs(plan, outputs, actual))
+        return rules.judged(paired_outputs(plan, outputs, evidence.ran.view(actual)))
 
     whole = Candidate(("whole", swapped), trusted, build, expected, rules, tight, convert, is_whole=True)
     outcome = as_of_run(outcome, evidence.result.failing_run)
     outcome, sound = (replace(side, outputs=side.outputs[trial:]) for side in (outcome, sound))
     return Problem(
-        plan, evidence, swapped, suspect, other, sound.failure is None, whole, trial, outcome, sound, data_set
+        plan, evidence, swapped, suspect, other, sound.failure is None, whole, trial, outcome, sound, data_set, steps
     )

@@ -13,6 +13,7 @@ from checkmodel.checking.checker import Checked
 from checkmodel.checking.loop import Evidence
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources.samples import SampleSource
+from checkmodel.checking.sources.steps import StepSource
 from checkmodel.diagnose.experiments.budget import Budget, OutOfTime
 from checkmodel.diagnose.experiments.rechecks import excerpt_of
 from checkmodel.diagnose.experiments.runs import Experiments
@@ -20,8 +21,9 @@ from checkmodel.diagnose.findings import Finding, Findings, Way, whole_failure
 from checkmodel.diagnose.problem import problem_of, reference_is_suspect
 from checkmodel.diagnose.reproducer.privacy import with_drawn_values
 from checkmodel.diagnose.reproducer.writer import write_reproducer
+from checkmodel.diagnose.single_step import Narrowed, StepSearch, is_of_a_step
 from checkmodel.diagnose.triage import triage
-from checkmodel.diagnose.ways import build_failure, narrow_format, unsteady, wrong_code, wrong_reference
+from checkmodel.diagnose.ways import build_failure, drift, narrow_format, unsteady, wrong_code, wrong_reference
 from checkmodel.values.errors import UsageError, describe_error, describe_os_error
 from checkmodel.values.results import Diagnosis
 from checkmodel.values.text import round_up
@@ -33,6 +35,7 @@ WAYS: dict[Way, Callable[[Experiments, Findings], Way | None]] = {
     "wrong-reference": wrong_reference.follow,
     "narrow-format": narrow_format.follow,
     "wrong-code": wrong_code.follow,
+    "drift": drift.follow,
 }
 _GRACE_SECONDS = 10  # to check the reproducers of a diagnosis that was cut short
 
@@ -44,14 +47,13 @@ def diagnose(checked: Checked, scratch: Path, is_public: bool = False) -> Diagno
         return Diagnosis(notes=["it failed before the check had any inputs, so there is nothing to run again"])
     if no_diagnosis:
         return Diagnosis(notes=[no_diagnosis])
-    started, budget, notes, data_set = time.monotonic(), Budget(plan.runner, plan.case.budget), [], None
-    if isinstance(evidence.source, SampleSource):
-        if isinstance(excerpt := _excerpt(plan, evidence.source, evidence, budget), str):
-            return Diagnosis(notes=[excerpt])
-        evidence, data_set = excerpt, evidence
-        examined = evidence.ran.batch.trials[evidence.result.failing_trial or 0]
-        notes.append(f"the sample that was examined is {examined.name}")
-    problem = problem_of(plan, evidence, reference_is_suspect(evidence), data_set)
+    started, budget, whole = time.monotonic(), Budget(plan.runner, plan.case.budget), evidence
+    evidence, so_far = _narrowed(plan, whole, budget)
+    if evidence is None:
+        budget.announce("")
+        return replace(so_far, runs=budget.runs, seconds=round(time.monotonic() - started, 3))
+    data_set = whole if isinstance(whole.source, SampleSource) else None
+    problem = problem_of(plan, evidence, reference_is_suspect(evidence), data_set, whole if whole.step else None)
     experiments = Experiments(problem, budget, scratch / "diagnosis")
     findings = Findings(problem, whole_failure(experiments, problem))
     may_finish = _investigate(experiments, findings)
@@ -61,31 +63,43 @@ def diagnose(checked: Checked, scratch: Path, is_public: bool = False) -> Diagno
         with contextlib.suppress(KeyboardInterrupt):
             _write_reproducers(experiments, findings, plan.case.reproducer, is_public)
     budget.announce("")
-    return Diagnosis(
+    return replace(
+        so_far,
         culprits=[finding.culprit() for finding in findings.culprits],
         workaround=findings.workaround,
         keep_on_cpu=findings.keep_on_cpu,
         keep_in_float=findings.keep_in_float,
         justified_atol=_justified_atol(findings),
         node_errors=findings.node_errors,
-        notes=notes + findings.notes,
+        notes=so_far.notes + findings.notes,
         runs=budget.runs,
         seconds=round(time.monotonic() - started, 3),
     )
 
 
-def _excerpt(plan: Plan, samples: SampleSource, whole: Evidence, budget: Budget) -> Evidence | str:
-    """Or why there is none. Whatever happens here, the check's verdict stands."""
+def _narrowed(plan: Plan, whole: Evidence, budget: Budget) -> Narrowed:
+    """To a check of a few input sets. Whatever happens here, the check's verdict stands."""
     try:
-        excerpt = excerpt_of(replace(plan, runner=budget.runner), samples, whole)
-        budget.require_time()
+        if isinstance(whole.source, SampleSource):
+            return _excerpt(plan, whole.source, whole, budget)
+        if is_of_a_step(whole):
+            return StepSearch(plan, whole, budget).run()
     except OutOfTime:
-        return _out_of_time(budget)
+        return Narrowed(None, Diagnosis(notes=[_out_of_time(budget)]))
     except (KeyboardInterrupt, OSError, UsageError) as error:
-        return f"it stopped: {describe_error(error)}"
+        return Narrowed(None, Diagnosis(notes=[f"it stopped: {describe_error(error)}"]))
+    sets = whole.source.sets if isinstance(whole.source, StepSource) else None
+    return Narrowed(replace(whole, source=sets or whole.source), Diagnosis())
+
+
+def _excerpt(plan: Plan, samples: SampleSource, whole: Evidence, budget: Budget) -> Narrowed:
+    excerpt = excerpt_of(replace(plan, runner=budget.runner), samples, whole)
+    budget.require_time()
     if excerpt.result.status != whole.result.status:
-        return "the worst samples do not fail in that way when they are run alone, so nothing was reduced"
-    return excerpt
+        cause = "the worst samples do not fail in that way when they are run alone, so nothing was reduced"
+        return Narrowed(None, Diagnosis(notes=[cause]))
+    examined = excerpt.ran.batch.trials[excerpt.result.failing_trial or 0]
+    return Narrowed(excerpt, Diagnosis(notes=[f"the sample that was examined is {examined.name}"]))
 
 
 def _out_of_time(budget: Budget) -> str:
@@ -114,9 +128,10 @@ def _justified_atol(findings: Findings) -> float | None:
     judgements = [finding.judgement for finding in findings.culprits]
     if any(judgement.kind != "rounding" for judgement in judgements):
         return None
-    evidence, data_set = findings.problem.evidence, findings.problem.data_set
-    together = data_set.result.samples if data_set else None
-    needed = [output.tightest_atol or 0 for output in (together or evidence.result).outputs]
+    problem = findings.problem
+    result = (problem.data_set or problem.steps or problem.evidence).result
+    needed = [output.tightest_atol or 0 for output in (result.samples or result).outputs]
+    needed += result.passing_atol.values() if problem.steps else ()
     return round_up(max(needed + [judgement.justified_atol or 0 for judgement in judgements]))
 
 

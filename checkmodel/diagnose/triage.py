@@ -16,6 +16,8 @@ from checkmodel.diagnose.reduce.recorders import record_values
 
 
 def triage(experiments: Experiments, findings: Findings) -> Way | None:
+    if findings.problem.whole.suspect.step:
+        return "drift"
     return way_by_symptom(experiments, findings) if _repeats(experiments, findings) else "unsteady"
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from checkmodel.backends.api import Backend
 from checkmodel.diagnose.experiments.observations import mismatches
 from checkmodel.diagnose.experiments.questions import Unanswered
-from checkmodel.diagnose.experiments.rechecks import passes_on_all_samples, recheck
+from checkmodel.diagnose.experiments.rechecks import passes_all_steps, passes_on_all_samples, recheck
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.narrow.keep_on_cpu import keeping_off, lasting_flags
@@ -63,6 +63,10 @@ def _proposals(experiments: Experiments, findings: Findings) -> Iterator[Flags]:
 
 def _check_passes(experiments: Experiments, problem: Problem, backend: Backend) -> bool:
     plan = problem.plan.with_test_backend(backend)
+    if not passes_all_steps(experiments, problem, plan):
+        return False
+    if problem.whole.suspect.step:
+        return True
     if problem.samples:
         return passes_on_all_samples(experiments, problem, plan)
     rules = problem.whole.rules

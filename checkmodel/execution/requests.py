@@ -10,6 +10,7 @@ from checkmodel.backends.api import Backend, Reading
 from checkmodel.backends.traces import Snapshot
 from checkmodel.execution.cache import Cache
 from checkmodel.graph.model import Model
+from checkmodel.tensors.growing import Kept
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.memory import Guards
 from checkmodel.values.results import Accelerator, Failure, Notice, Timing
@@ -54,6 +55,7 @@ class Runs(NamedTuple):
     timed: int = 1
     pace: Pace | None = None
     guards: Guards | None = None  # a backend that cannot be guarded runs without
+    state: Sequence[str] = ()  # outputs that the worker holds on to, since the next request will feed them back
 
     @property
     def of_each(self) -> int:
@@ -88,6 +90,7 @@ class Outcome:
     later: list[LaterRun] = field(default_factory=list)
     timing: Timing | None = None
     precision: dict[str, str] = field(default_factory=dict)
+    kept: Mapping[str, Kept] = field(default_factory=dict)  # in a step, what is old of the state that has grown
 
 
 def part_of(outcome: Outcome, start: int, stop: int) -> Outcome:

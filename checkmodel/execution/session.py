@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +15,7 @@ from checkmodel.backends import registry
 from checkmodel.backends.api import Reading
 from checkmodel.execution.builds import Builds, tensor_shapes
 from checkmodel.execution.conversation import Conversation
+from checkmodel.execution.held_state import HeldState
 from checkmodel.execution.job import LocalJob
 from checkmodel.execution.pacing import Copies, Turns
 from checkmodel.execution.processes import Processes
@@ -103,6 +105,7 @@ class BuildSession:
         self._turns: Turns | None = None
         self._sets = 0  # how many there are, if progress is told by set
         self._placements: list[Accelerator] = []  # as the loaded builds have told them
+        self._held = HeldState()
 
     def __enter__(self) -> BuildSession:
         return self
@@ -201,7 +204,8 @@ class BuildSession:
             else:
                 answers = self._compute(runs, keep, folder)
             job.accelerator = answers.accelerator
-            return answers.outcome(len(runs.inputs), folder)
+            outcome = answers.outcome(len(runs.inputs), folder)
+            return self._held.restored(outcome, runs.state) if runs.state else outcome
 
     def _compute(self, runs: Runs, keep: bool, folder: Path) -> _Answers:
         sizes = list(map(_size, runs.inputs)) if runs.pace else None
@@ -283,15 +287,25 @@ class BuildSession:
         self, conversation: Conversation, trials: list[int], runs: Runs, keep: bool, folder: Path, answers: _Answers
     ) -> float:
         """Returns the seconds that the runs took."""
-        with scratch_place() as place:
-            request = {
-                "inputs": str(place / "inputs.json"),
-                "message": wire.write(place / "inputs.json", [runs.inputs[at] for at in trials], as_message=True),
-                "outputs": str(_outputs_file(folder, trials[0])),
-                "keep_going": runs.keep_going,
-                "runs": runs.of_set(trials[0]),
-            }
-            answer = conversation.ask(request, keep)
+
+        def ask(held: list[dict[str, str]]) -> Any:
+            sets = [runs.inputs[at] | dict.fromkeys(own) for at, own in zip(trials, held, strict=True)]
+            with scratch_place() as place:
+                request = {
+                    "inputs": str(place / "inputs.json"),
+                    "message": wire.write(place / "inputs.json", sets, as_message=True),
+                    "outputs": str(_outputs_file(folder, trials[0])),
+                    "keep_going": runs.keep_going,
+                    "runs": runs.of_set(trials[0]),
+                }
+                if runs.state:  # in a file, since the names of a deep model's cache might not fit into the pipe
+                    request["state"] = str(state := place / "state.json")
+                    place.mkdir(exist_ok=True)
+                    state.write_text(json.dumps([list(runs.state), trials, held]))
+                return conversation.ask(request, keep)
+
+        held = [self._held.among(at, runs.inputs[at]) if runs.state else {} for at in trials]
+        answer = ask(held) or ask([{} for _ in trials])  # a new worker holds nothing
         turn = _Turn([[trials[position], run] for position, run in answer["written"]], answer["message"])
         answers.turns.append(turn)
         answers.rejections += [_Rejection(trials[position], message) for position, message in answer["errors"]]

@@ -5,6 +5,9 @@ A loader is a module with `load(options)`, which returns a function from inputs 
 
 A request with a `loader` loads a program, or with `describe` only asks about it. One with `inputs` runs the program
 that is loaded. That stays loaded for the next request only if this one says `keep`, and does not fail.
+
+One with `state` has the worker hold on to those outputs, and may name them in the place of inputs. A worker that lacks
+them answers null.
 """
 
 from __future__ import annotations
@@ -26,6 +29,7 @@ from typing import Any
 from checkmodel.backends.changed_inputs import require_unchanged
 from checkmodel.backends.program import Loaded
 from checkmodel.tensors import wire
+from checkmodel.tensors.growing import replaces_the_state, shortened
 from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in, to_value, values_digest
 from checkmodel.values.errors import StageFailure, UsageError, describe_os_error, is_out_of_room
 
@@ -75,14 +79,21 @@ class _Program:
         loaded = loader.load(request["options"])
         self._loaded = loaded if isinstance(loaded, Loaded) else Loaded(loaded)
         self._load_seconds = time.perf_counter() - started
+        self._held: dict[int, Values] = {}  # by input set
         if trim := getattr(_LIBC, "malloc_trim", None):  # glibc would keep the copy of the weights that loading made
             trim(0)
 
-    def run(self, request: dict[str, Any], reply: Reply) -> dict[str, Any]:
-        loaded = self._loaded
+    def run(self, request: dict[str, Any], reply: Reply) -> dict[str, Any] | None:
+        loaded, sets = self._loaded, wire.read(Path(request["inputs"]), request["message"])
+        state, trials, fed = json.loads(Path(request["state"]).read_bytes()) if "state" in request else ([], [], [])
+        held = [self._held.setdefault(trial, {}) for trial in trials]
+        for inputs, own, names in zip(sets, held, fed, strict=False):
+            if not own.keys() >= set(names.values()):
+                return None
+            inputs.update({name: own[output] for name, output in names.items()})
         runs = _Runs(loaded.run, request, reply)
         started = time.perf_counter()
-        message = wire.write(Path(request["outputs"]), runs.results(), as_message=True)
+        message = wire.write(Path(request["outputs"]), runs.results(sets, state, held), as_message=True)
         placement = None
         if loaded.device:
             placement = [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
@@ -104,17 +115,20 @@ class _Runs:
         self.written: list[tuple[int, int]] = []  # the input set and the run that each result is from
         self.seconds: list[float] = []  # of the first set's runs
 
-    def results(self) -> Iterator[Values]:
+    def results(self, sets: list[Values], state: list[str], held: list[Values]) -> Iterator[Values]:
         """Of each set's first run, and of each later run that gives something new."""
         runs = self._request["runs"]
-        for position, inputs in enumerate(wire.read(Path(self._request["inputs"]), self._request["message"])):
-            seen = set()
+        for position, inputs in enumerate(sets):
+            seen, before = set(), dict(held[position]) if state else {}
             for number in range(runs):
                 outputs = self._once(position, inputs)
+                for name in state if number == 0 else ():
+                    if isinstance(value := outputs.get(name), Tensor) and replaces_the_state(value):
+                        held[position][name] = _in_memory(value)  # a runtime may write there again
                 if (digest := values_digest([outputs]) if runs > 1 else "") not in seen:
                     seen.add(digest)
                     self.written.append((position, number))
-                    yield outputs
+                    yield shortened(outputs, before)
 
     def _once(self, position: int, inputs: Values) -> Values:
         self._reply({"stage": "run"})
@@ -143,7 +157,7 @@ def _in_memory(value: Value) -> Value:
         return [_in_memory(item) for item in value]
     if isinstance(value, dict):
         return {key: _in_memory(item) for key, item in value.items()}
-    return value and Tensor(value.dtype, value.shape, value.stored())
+    return value and Tensor(value.dtype, value.shape, value.copied())
 
 
 def _as_values(outputs: Mapping[str, Any]) -> Values:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import html
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from checkmodel.report import samples
-from checkmodel.values.results import NodeError, Picture, Spread
+from checkmodel.values.results import NodeError, Picture, Spread, StepResult
 from checkmodel.values.text import printable
 
 _WIDTH, _HEIGHT = 520, 220
 _LEFT, _RIGHT, _TOP, _BOTTOM = 52, 508, 34, 178
-_INK, _FAINT, _BLUE, _RED = "#344054", "#e4e7ec", "#4a86c5", "#d0342c"
+_INK, _FAINT, _BLUE, _RED, _PINK = "#344054", "#e4e7ec", "#4a86c5", "#d0342c", "#fde3e1"
 _BINS = ("0", "<1e-4", "1e-3", "0.01", "0.1", "1", "10", "100", "1e3", "1e4", "more", "NaN")
 _PASSING_BINS = 6
 _HEAT = ((0, "#f2f4f7", "0"), (0.1, "#d3e3f4", "≤0.1"), (1, "#8db6e0", "≤1"), (3, "#fbc08a", "≤3"),
@@ -97,24 +97,75 @@ def heat_map(picture: Picture) -> str:
     return _svg(f"Where they are: the output as {picture.rows:,} by {picture.columns:,}", parts)
 
 
-def along_graph(errors: Sequence[NodeError], guilty: Collection[str]) -> str:
-    values = [value for entry in errors for value in (entry.own, entry.accumulated) if value]
-    high = math.ceil(math.log10(max(values, default=1)))
+def _grid(labels: dict[str, float]) -> list[str]:
+    lines = (_box(_LEFT, y, _RIGHT - _LEFT, 1, _FAINT) for y in labels.values())
+    return [*lines, *(_text(_LEFT - 6, y + 4, label, "end") for label, y in labels.items())]
+
+
+def _logarithmic(values: Sequence[float]) -> tuple[Callable[[float | None], float], list[str]]:
+    """The height of a value, and the grid. The values are finite and above 0."""
+    high = min(math.ceil(math.log10(max(values, default=1))), 308)
     low = max(high - 8, min(high - 1, math.floor(math.log10(min(values, default=1e-8)))))
-    step = (_RIGHT - _LEFT) / len(errors)
 
     def level(value: float | None) -> float:
-        return _BOTTOM - (_BOTTOM - _TOP) * max(0.0, math.log10(value) - low) / (high - low) if value else _BOTTOM
+        share = min(max(0.0, math.log10(value) - low) / (high - low), 1.0) if value else 0.0
+        return _BOTTOM - (_BOTTOM - _TOP) * share
 
-    parts = []
-    for power in range(low, high + 1):
-        y = level(10.0**power)
-        parts += [_box(_LEFT, y, _RIGHT - _LEFT, 1, _FAINT), _text(_LEFT - 6, y + 4, f"1e{power}", "end")]
+    return level, _grid({f"1e{power}": level(10.0**power) for power in range(low, high + 1)})
+
+
+def _share(value: float | None) -> float:
+    return _BOTTOM - (_BOTTOM - _TOP) * (value or 0)
+
+
+def by_step(steps: Sequence[StepResult]) -> Iterator[tuple[str, str]]:
+    """Each plot with its title."""
+    errors = [math.inf if step.max_abs is None else step.max_abs for step in steps]
+    plots: dict[str, Sequence[float | None]] = {
+        "Largest absolute error": errors,
+        "KL of the next token": [step.kl for step in steps],
+    }
+    for title, values in plots.items():
+        level, grid = _logarithmic([value for value in values if value and math.isfinite(value)])
+        if any(value is not None for value in values):
+            title += "" if any(values) else ": 0 at every step"
+            yield title, _over_steps(title, steps, [value and level(value) for value in values], grid * any(values))
+    if any(step.top1 is not None for step in steps):
+        title, grid = (
+            "Share of prompts with the same next token",
+            _grid({f"{own:g}": _share(own) for own in (0, 0.5, 1)}),
+        )
+        yield title, _over_steps(title, steps, [step.top1 and _share(step.top1) for step in steps], grid)
+
+
+def _over_steps(title: str, steps: Sequence[StepResult], levels: Sequence[float | None], grid: list[str]) -> str:
+    """A level of 0 stands for the foot of the plot."""
+    width = (_RIGHT - _LEFT) / len(steps)
+    parts = [
+        _box(_LEFT + at * width, _TOP, width + 0.3, _BOTTOM - _TOP, _PINK)
+        for at, own in enumerate(steps)
+        if not own.passed
+    ]
+    points = [(_LEFT + (at + 0.5) * width, y or _BOTTOM) for at, y in enumerate(levels) if y is not None]
+    line = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+    parts += [*grid, f'<polyline points="{line}" fill="none" stroke="{_BLUE}" stroke-width="2"/>']
+    parts += [_box(x - 2, y - 2, 4, 4, _BLUE) for x, y in points if width > 6]
+    for at in range(0, len(steps), math.ceil(len(steps) / 8)):
+        parts.append(_text(_LEFT + (at + 0.5) * width, _BOTTOM + 14, str(steps[at].index)))
+    parts.append(_text((_LEFT + _RIGHT) / 2, _HEIGHT - 8, "step"))
+    if not all(step.passed for step in steps):
+        parts += [_box(_LEFT, _HEIGHT - 18, 12, 12, _PINK), _text(_LEFT + 16, _HEIGHT - 8, "fails", "start")]
+    return _svg(title, parts)
+
+
+def along_graph(errors: Sequence[NodeError], guilty: Collection[str]) -> str:
+    level, parts = _logarithmic([value for entry in errors for value in (entry.own, entry.accumulated) if value])
+    step = (_RIGHT - _LEFT) / len(errors)
     points = []
     for position, entry in enumerate(errors):
         x = _LEFT + position * step
         if entry.node in guilty:
-            parts.append(_box(x, _TOP, max(step, 2), _BOTTOM - _TOP, "#fde3e1"))
+            parts.append(_box(x, _TOP, max(step, 2), _BOTTOM - _TOP, _PINK))
         if entry.own:
             parts.append(_box(x + step * 0.15, level(entry.own), max(step * 0.7, 1), _BOTTOM - level(entry.own), _BLUE))
         if entry.accumulated is not None:
@@ -124,7 +175,7 @@ def along_graph(errors: Sequence[NodeError], guilty: Collection[str]) -> str:
         _text(_LEFT, _BOTTOM + 14, errors[0].node[-34:], "start"),
         _text(_RIGHT, _BOTTOM + 14, errors[-1].node[-34:], "end"),
     ]
-    legend = [(_RED, "accumulated"), ("#fde3e1", "blamed")]
+    legend = [(_RED, "accumulated"), (_PINK, "blamed")]
     if any(entry.own for entry in errors):
         legend.append((_BLUE, "the node's own"))
     for position, (colour, label) in enumerate(legend):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from checkmodel.report import figures, hunts, recognition, samples, words
+from checkmodel.report import figures, hunts, recognition, samples, steps, words
 from checkmodel.system.files import atomic_file, value_digest, write_text
 from checkmodel.system.privacy import Privacy
 from checkmodel.values.case import STYLESHEET
@@ -112,7 +112,7 @@ def write(summary: Summary, path: Path, privacy: Privacy) -> None:
     write_text(path.with_name(STYLESHEET), Path(__file__).with_name(STYLESHEET).read_text())
     with atomic_file(path, privacy) as stream:
         parts = _template().generate(
-            page=page, summary=summary, words=words, figures=figures, hunts=hunts, samples=samples
+            page=page, summary=summary, words=words, figures=figures, hunts=hunts, samples=samples, steps=steps
         )
         stream.writelines(part.encode() for part in parts)
         if not summary.has_results:

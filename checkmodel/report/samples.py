@@ -34,7 +34,7 @@ def measure_rows(result: Result) -> list[list[str]]:
             value_text(measure),
             f"{measure.relation} {measure.required:.15g}",
             "pass" if measure.passed else "FAIL",
-            f"{measure.missed_by:,} of {count(total, 'sample')}",
+            count(measure.missed_by, "step") if result.steps else f"{measure.missed_by:,} of {count(total, 'sample')}",
         ]
         for measure in result.measures
     ]
@@ -42,7 +42,8 @@ def measure_rows(result: Result) -> list[list[str]]:
 
 def set_name(result: Result, output: OutputResult) -> str:
     """Empty if there is only one input set."""
-    return output.sample or (f"trial {output.trial}" if any(other.trial for other in result.outputs) else "")
+    name = output.sample or (f"trial {output.trial}" if any(other.trial for other in result.outputs) else "")
+    return name if output.step is None else f"{name}, step {output.step}".removeprefix(", ")
 
 
 def fails_alone(output: OutputResult) -> bool:
@@ -56,7 +57,7 @@ def is_about_samples(result: Result) -> bool:
 
 def worst_samples(result: Result) -> list[OutputResult]:
     """The output that says most about each."""
-    trials = result.samples.worst if result.samples and is_about_samples(result) else []
+    trials = result.samples.worst if result.samples and is_about_samples(result) and not result.steps else []
     outputs = ([output for output in result.outputs if output.trial == trial] for trial in trials)
     return [
         max(own, key=lambda output: (not output.passed, fails_alone(output), bool(output.measures), _error(output)))

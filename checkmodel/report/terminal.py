@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from checkmodel.report import samples, words
+from checkmodel.report import samples, steps, words
 from checkmodel.values.results import Diagnosis, Notice, OutputResult, Result
 from checkmodel.values.text import count, listing, printable, printable_lines
 
 _COLOURS = {"red": "31", "green": "32", "yellow": "33", "dim": "2", "bold": "1"}
-_MOST_ROWS, _MOST_DETAILS, _MOST_RANKED = 20, 5, 8
+_MOST_ROWS, _MOST_DETAILS, _MOST_RANKED, _MOST_STEPS = 20, 5, 8, 12
 
 Line = tuple[str, str]  # a colour, and text that is not yet made safe
 
@@ -39,7 +39,7 @@ def render(result: Result, colour: bool = False, brief: bool = False) -> str:
     """`brief` leaves out what a pass would show, apart from its warnings."""
     parts = []
     if not (brief and result.passed):
-        parts = [_setting(result), _sets(result), _table(result), *_samples(result), *_details(result)]
+        parts = [_setting(result), _sets(result), _table(result), *_samples(result), *_steps(result), *_details(result)]
     parts.insert(0, [("yellow", f"Private data: {text}") for text in words.private_data(result)])
     parts.append([("", line) for line in table(words.timing_facts(result))])
     parts.append(warning_lines(result.warnings))
@@ -101,6 +101,19 @@ def _samples(result: Result) -> Iterator[list[Line]]:
         yield [
             ("dim", samples.spread_title(spread)),
             *(("", line) for line in table(samples.spread_rows(spread), "  ")),
+        ]
+
+
+def _steps(result: Result) -> Iterator[list[Line]]:
+    rows = steps.rows(result, _MOST_STEPS)
+    lines = _verdicts(steps.columns(result), rows, len(rows))
+    left_out = len(result.steps) - len(rows)
+    yield lines + [("dim", f"and {left_out:,} more between them; --json lists all")] * bool(left_out)
+    yield [("", line) for line in table(steps.facts(result))]
+    if texts := steps.texts(result):
+        yield [
+            ("dim", "What each side writes when it is left to itself:"),
+            *(("", line) for line in table(texts, "  ")),
         ]
 
 

@@ -7,7 +7,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from checkmodel.report import samples
+from checkmodel.report import samples, steps
 from checkmodel.values.records import OUTCOMES, Change, Record, Summary
 from checkmodel.values.results import UNBOUNDED_SHARE, Culprit, InputSummary, OutputResult, Result, SideSummary, Timing
 from checkmodel.values.terms import KIND_MEANINGS, BisectVerdict
@@ -82,7 +82,7 @@ def worst_trials(outputs: Sequence[OutputResult]) -> list[OutputResult]:
 
 def _badness(output: OutputResult) -> tuple[bool, bool, float, float]:
     needed = float("inf") if output.tightest_atol is None else output.tightest_atol
-    if output.rounding:  # each trial has a scale of its own
+    if output.rounding and not output.by_measures:  # each trial has a scale of its own
         needed /= output.rounding
     return not output.passed, output.picture is not None, needed, output.max_abs or 0
 
@@ -90,14 +90,20 @@ def _badness(output: OutputResult) -> tuple[bool, bool, float, float]:
 def output_rows(result: Result) -> list[tuple[bool, list[str]]]:
     """Whether each passed, and its cells: over all samples together, or else in its worst trial."""
     if result.samples and samples.is_about_samples(result):
-        together = sorted(result.samples.outputs, key=lambda output: output.passed)
-        return [(output.passed, _output_row(output, "")) for output in together]
-    worst = worst_trials(result.outputs)
-    return [(output.passed, _output_row(output, samples.set_name(result, output))) for output in worst]
+        shown, is_together = result.samples.outputs, True
+    else:
+        shown, is_together = worst_trials(result.outputs), False
+    state = steps.state_in_one(result, shown if is_together else result.outputs)
+    titled = [("", own) for own in shown if not (state and own.name in result.state)]
+    titled += [(f"{state[0]} ", state[1])] if state else []
+    return [
+        (own.passed, _output_row(own, title, "" if is_together else samples.set_name(result, own)))
+        for title, own in sorted(titled, key=lambda entry: entry[1].passed)
+    ]
 
 
-def _output_row(output: OutputResult, where: str) -> list[str]:
-    name = output.name + (f" ({where})" if where else "")
+def _output_row(output: OutputResult, title: str, where: str) -> list[str]:
+    name = title + output.name + (f" ({where})" if where else "")
     if output.reason not in (None, "values"):
         return [name, output.type, f"FAIL: {output.reason}", *["-"] * 5]
     if output.passed and output.detail:
@@ -125,8 +131,8 @@ def shown_inputs(result: Result) -> tuple[str, list[InputSummary]]:
     """A title, and the inputs of the set that failed, or else of the first."""
     trial = result.failing_trial
     if trial and trial < len(result.input_sets):
-        return f"trial {trial}", result.input_sets[trial].inputs
-    return "input", result.inputs
+        return f"trial {trial}", steps.inputs_with_one_state(result, result.input_sets[trial].inputs)
+    return "input", steps.inputs_with_one_state(result, result.inputs)
 
 
 def set_rows(result: Result) -> list[list[str]]:
@@ -152,6 +158,8 @@ def set_rows(result: Result) -> list[list[str]]:
 
 
 def _set_tolerance(output: OutputResult) -> str:
+    if output.by_measures and output.step is not None:
+        return "-"
     return number(output.atol) if output.rule == "rounding" else _rule(output) or "-"
 
 
@@ -228,6 +236,8 @@ def _duration(seconds: float) -> str:
 def detailed_outputs(result: Result) -> list[OutputResult]:
     """The failures that have elements or shapes to show."""
     shown = [output for output in result.outputs if not output.passed and (output.worst or output.detail)]
+    if state := steps.state_in_one(result, shown):
+        return [state[1], *worst_trials([output for output in shown if output.name not in result.state])]
     return worst_trials(shown)
 
 
@@ -267,7 +277,7 @@ def headline(result: Result) -> str:
     else:
         text = f"{count(len(outputs), 'output')} {'agrees' if len(outputs) == 1 else 'agree'}{_within(result)}"
         if result.data_set or result.input_sets:
-            text += f" on {count(trials, 'sample' if result.data_set else 'input set')}"
+            text += f" on {count(trials, 'sample' if result.data_set else 'input set')}{steps.extent(result)}"
         elif trials > 1:
             text += f" in {trials} trials"
     text += f"; {tally}" if (tally := samples.tally(result)) else ""
@@ -291,7 +301,8 @@ def _within(result: Result) -> str:
 
 def _where(result: Result) -> str:
     later = f", but not before run {result.failing_run + 1} of a loaded build" if result.failing_run else ""
-    return _in_which_set(result) + later
+    step = "" if result.first_failing_step is None else f", first at step {result.first_failing_step}"
+    return _in_which_set(result) + step + later
 
 
 def _in_which_set(result: Result) -> str:

@@ -22,15 +22,16 @@ from checkmodel.system.privacy import PUBLIC, Privacy, give_mode
 from checkmodel.tensors import datasets, pb_files
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.layout import MANIFEST
-from checkmodel.tensors.tensor import Values
+from checkmodel.tensors.tensor import OpenFile, Values
+from checkmodel.values.courses import SavedSteps
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Signature
 from checkmodel.values.results import InputSet, SideSummary, from_plain, to_plain
 
 _FORMAT = 1
 _STAGING = ".checkmodel-staging-"
-_TOLERANCES = "checkmodel.tolerances"
-_DATA_FILE = re.compile(rf"(?:trial_([0-9]+)_)?(input|output)_([0-9]+)\.pb(\.data)?|{re.escape(_TOLERANCES)}")
+TOLERANCES, STEPS = "checkmodel.tolerances", "checkmodel.steps"
+_DATA_FILE = re.compile(r"(?:trial_([0-9]+)_)?(input|output)_([0-9]+)\.pb(\.data)?|checkmodel\.(?:tolerances|steps)")
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Manifest:
     files: list[SavedFile]
     input_sets: list[InputSet] = field(default_factory=list)  # if several were generated
     thorough: bool = True  # whether a check of those sets measures its tolerance unasked
+    steps: SavedSteps | None = None
 
 
 def save(
@@ -61,15 +63,16 @@ def save(
     described: Sequence[InputSet] = (),
     thorough: bool = False,
     privacy: Privacy = PUBLIC,
-    write_tolerances: Callable[[Path], None] | None = None,
+    writers: Mapping[str, Callable[[Path], object]] | None = None,
+    steps: SavedSteps | None = None,
 ) -> None:
-    """Save each trial's inputs and outputs. `model` is its name and digest."""
+    """Save each trial's inputs and outputs. `model` is its name and digest, and `writers` are of further files."""
     with _transaction(folder, privacy) as staging:
         files = _stage(staging, signature, trials)
-        if write_tolerances:
-            write_tolerances(staging / _TOLERANCES)
-            files.append(SavedFile(_TOLERANCES, file_digest(staging / _TOLERANCES)))
-        _write_manifest(staging, Manifest(_FORMAT, *model, side, staging.name, files, list(described), thorough))
+        for name, write in (writers or {}).items():
+            write(staging / name)
+            files.append(SavedFile(name, file_digest(staging / name)))
+        _write_manifest(staging, Manifest(_FORMAT, *model, side, staging.name, files, list(described), thorough, steps))
 
 
 def install(folder: Path, files: Mapping[str, bytes], privacy: Privacy) -> None:
@@ -226,10 +229,10 @@ def trials_in(folder: Path) -> int:
     return 1 + max((int(parts[1] or 0) for parts in names if parts), default=0)
 
 
-def read_tolerances(folder: Path, manifest: Manifest) -> bytes | None:
-    """None if it has none, or another reference has been saved there since the manifest was read."""
+def open_file(folder: Path, manifest: Manifest, name: str) -> OpenFile | None:
+    """None if it has no such file, or another reference has been saved there since the manifest was read."""
     with locked(folder, shared=True):
-        if not any(file.name == _TOLERANCES for file in manifest.files) or _read_manifest(folder) != manifest:
+        if not any(file.name == name for file in manifest.files) or _read_manifest(folder) != manifest:
             return None
-        staged = folder / manifest.staging / _TOLERANCES
-        return (staged if staged.exists() else folder / _TOLERANCES).read_bytes()
+        staged = folder / manifest.staging / name
+        return OpenFile(staged if staged.exists() else folder / name)

@@ -114,6 +114,14 @@ class Tensor:
         flat = next(self.chunks(max(self.size, 1)), np.empty(0, self.dtype.storage))
         return np.ascontiguousarray(flat).reshape(self.shape)
 
+    def copied(self) -> Array:
+        """As `stored`, in memory that nothing else uses."""
+        return self.stored() if isinstance(self._data, Stored) else self.view().copy()
+
+    def view(self) -> Array:
+        """As `stored`, but an array in memory is not copied to make it contiguous."""
+        return self.stored() if isinstance(self._data, Stored) else self._data.reshape(self.shape)
+
     def numbers(self) -> Array:
         return self.dtype.decode(self.stored())
 

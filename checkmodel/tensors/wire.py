@@ -10,6 +10,7 @@ import contextlib
 import functools
 import io
 import json
+import struct
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -24,6 +25,7 @@ from checkmodel.values.errors import UsageError
 _MAX_RANK, _SHARED_TENSORS = 32, 4096
 # A request must fit into a pipe, or sending it to a worker that hangs would block past every deadline.
 _MESSAGE_BYTES = 2**15
+_RECORD = struct.Struct("<QQ")  # the sizes of a manifest and of its elements
 
 
 class _Elements:
@@ -57,7 +59,7 @@ def write(manifest: Path, sets: Iterable[Values], as_message: bool = False) -> s
         elements = _Elements(data, stack)
         # Sets may share a tensor, which is then written once.
         write_once = functools.lru_cache(_SHARED_TENSORS if isinstance(sets, list) else 0)(
-            functools.partial(_write_tensor, elements=elements)
+            functools.partial(_entry, place=elements.add)
         )
         entries = json.dumps(
             [{name: _write_value(value, write_once) for name, value in values.items()} for values in sets]
@@ -72,6 +74,34 @@ def write(manifest: Path, sets: Iterable[Values], as_message: bool = False) -> s
     return ""
 
 
+def append(stream: BinaryIO, values: Values) -> None:
+    """One record of a file that is written a little at a time: its elements, and before them their manifest."""
+    tensors: list[Tensor] = []
+    size = 0
+
+    def place(tensor: Tensor) -> int:
+        nonlocal size
+        tensors.append(tensor)
+        size += tensor.nbytes
+        return size - tensor.nbytes
+
+    entries = {name: _write_value(value, functools.partial(_entry, place=place)) for name, value in values.items()}
+    manifest = json.dumps(entries).encode()
+    stream.write(_RECORD.pack(len(manifest), size) + manifest)
+    stream.writelines(block for tensor in tensors for block in tensor.little_endian())
+
+
+def read_record(data: OpenFile, offset: int) -> tuple[Values, int]:
+    """What `append` wrote there, and where the next record starts."""
+    try:
+        length, size = _RECORD.unpack(data.read(offset, _RECORD.size))
+        start = offset + _RECORD.size + length
+        entries = json.loads(data.read(offset + _RECORD.size, min(length, data.size)))
+        return {name: _read_value(entry, data, start) for name, entry in entries.items()}, start + size
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError, struct.error) as error:
+        raise UsageError(f"{data.path} is damaged: {error}") from None
+
+
 def _write_value(value: Value, write_tensor: Callable[[Tensor], Any]) -> Any:
     if value is None:
         return None
@@ -82,11 +112,11 @@ def _write_value(value: Value, write_tensor: Callable[[Tensor], Any]) -> Any:
     return write_tensor(value)
 
 
-def _write_tensor(value: Tensor, elements: _Elements) -> Any:
+def _entry(value: Tensor, place: Callable[[Tensor], int]) -> Any:
     entry: dict[str, Any] = {"type": value.dtype.name, "shape": list(value.shape)}
     if value.dtype.kind == "string":
         return {**entry, "strings": value.stored().reshape(-1).tolist()}
-    return {**entry, "offset": elements.add(value)}
+    return {**entry, "offset": place(value)}
 
 
 def read(manifest: Path, message: str = "") -> list[Values]:
@@ -102,19 +132,19 @@ def read(manifest: Path, message: str = "") -> list[Values]:
         raise UsageError(f"{manifest} is not a valid manifest of tensors: {error}") from None
 
 
-def _read_value(entry: Any, data: OpenFile) -> Value:
+def _read_value(entry: Any, data: OpenFile, start: int = 0) -> Value:
     if entry is None:
         return None
     if "sequence" in entry:
-        return [_read_value(item, data) for item in entry["sequence"]]
+        return [_read_value(item, data, start) for item in entry["sequence"]]
     if "map" in entry:
-        return {key: _read_value(item, data) for key, item in entry["map"]}
+        return {key: _read_value(item, data, start) for key, item in entry["map"]}
     dtype, shape = dtypes.BY_NAME[entry["type"]], tuple(entry["shape"])
     if len(shape) > _MAX_RANK or not all(type(size) is int and 0 <= size < 2**48 for size in shape):
         raise ValueError(f"bad shape {shape}")
     if dtype.kind == "string":
         return Tensor.from_numpy(np.array(entry["strings"], dtype=object).reshape(shape))
-    offset = entry["offset"]
+    offset = start + entry["offset"]
     tensor = Tensor(dtype, shape, Stored.at(data, offset))
     if type(offset) is not int or not 0 <= offset <= data.size - tensor.nbytes:
         raise ValueError(f"{tensor} lies outside the data file")

@@ -83,7 +83,8 @@ def compare_set(reference: Values, test: Values, rules: Rules, pictures: int = 0
         raise UsageError(f"--verify-with-softmax: no floating-point output has an axis {axis}")
     results = []
     for name in {**reference, **test}:
-        wanted = requirements.applicable(rules.required, name, reference)
+        required = [own for own in rules.required if own.output or name not in rules.only_finite]
+        wanted = requirements.applicable(required, name, reference)
         if name in reference and name in test:
             compared = _compare(name, reference[name], test[name], rules, wanted, pictures > 0)
             pictures -= compared.result.picture is not None
@@ -204,7 +205,9 @@ def _measured(result: OutputResult, pair: Pair, rules: Rules, wanted: Sequence[R
         names.add("cosine")
     if requirements.looks_like_scores(result.name, [reference for reference, _ in pair.tensors]):
         names.add("top1")
-    sums = {name: found for name in names if (found := MEASURES[name].sums(pair)) is not None}
+    ranked = pair.at_last_positions(rules.last_positions.get(result.name))
+    pairs = {name: ranked if MEASURES[name].ranks_classes else pair for name in names}
+    sums = {name: found for name in names if (found := MEASURES[name].sums(pairs[name])) is not None}
     result = replace(result, cosine=shown_cosine(sums), top1_agreement=shown_top1(sums))
     measured = [own for own in wanted if own.measure in sums]
     is_sound = result.passed

@@ -25,6 +25,11 @@ class Pair(NamedTuple):
     mismatched: int
     products: Array | None = None  # if the comparison of elements has added them up already
 
+    def at_last_positions(self, positions: Sequence[int] | None) -> Pair:
+        """A decoder chooses its next tokens there, and nowhere else in a prompt."""
+        rows = [last_rows(own, positions) for own in self.tensors[0]] if positions and self.tensors else [None]
+        return self._replace(tensors=[(rows[0], rows[-1])]) if rows[0] and rows[-1] else self
+
     def finite_elements(self) -> Iterator[tuple[Array, Array]]:
         """Without a mask that both sides share, beside which no other element would count."""
         for reference, test in self.tensors:
@@ -66,6 +71,15 @@ def classes_of(tensor: Tensor) -> int:
     shape = tensor.shape[:2] if all(size == 1 for size in tensor.shape[2:]) else tensor.shape
     is_scores = tensor.dtype.kind in ("float", "int") and 1 <= len(shape) <= 3 and 2 <= shape[-1] <= _MOST_CLASSES
     return shape[-1] if is_scores else 0
+
+
+def last_rows(scores: Tensor, positions: Sequence[int]) -> Tensor | None:
+    """A decoder's scores for the next token of each row, whose last position is counted from the end."""
+    if len(scores.shape) not in (2, 3) or scores.shape[0] != len(positions) or not scores.size:
+        return None
+    table = scores.view().reshape(len(positions), -1, scores.shape[-1])
+    rows = table[np.arange(len(positions)), np.maximum(positions, -table.shape[1])]  # some give only the last
+    return Tensor(scores.dtype, rows.shape, rows)
 
 
 def _is_numeric(tensor: Tensor) -> bool:
@@ -113,10 +127,16 @@ def _winners_among_five(pair: Pair) -> Iterator[Sequence[Any]]:
 
 def _divergences(pair: Pair) -> Iterator[Sequence[Any]]:
     for reference, test in pair.rows():
+        yield len(test), sum(divergences(reference, test))
+
+
+def divergences(reference: Array, test: Array) -> list[float]:
+    """The KL of each row of scores."""
+    with np.errstate(all="ignore"):
         # Rounded ones add up to less than 1, or to a little more.
         are_probabilities = bool((reference >= 0).all() and (reference.sum(1, np.float64) <= _MOST_PROBABILITY).all())
         left, right = (_log_probabilities(side.astype(np.float64), are_probabilities) for side in (reference, test))
-        yield len(test), max(np.where(left > -np.inf, np.exp(left) * (left - right), 0).sum(), 0)
+        return list(np.maximum(np.where(left > -np.inf, np.exp(left) * (left - right), 0).sum(1), 0).tolist())
 
 
 def _log_probabilities(rows: Array, are_probabilities: bool) -> Array:

@@ -38,6 +38,8 @@ class Rules:
     is_added: bool = False
     excused_if: Broken | None = None  # checkmodel drew finite values that may be more than the model was made for
     rounding: Mapping[str, Allowance] = field(default_factory=dict)  # an output that is not here goes by its type
+    last_positions: Mapping[str, Sequence[int]] = field(default_factory=dict)  # of logits, the rows that are ranked
+    only_finite: Collection[str] = ()  # a state that is judged by its effect on the logits
 
     @staticmethod
     def of(case: Case) -> Rules:
@@ -95,6 +97,11 @@ class Rules:
         rtol, atol = (None if (half := own.of(name)) == AUTO else half for own in (self.rtol, self.atol))
         return rtol, atol
 
+    def with_state_by_effect(self, state: Collection[str]) -> Rules:
+        """Apart from what a tolerance names."""
+        named = {name for given in self.given for name in given.spelt_out(state).by_name}
+        return replace(self, only_finite={name for name in state if name not in named})
+
     def rule(self, name: str) -> Rule:
         rtol, atol = self.halves(name)
         if rtol is None or atol is None:
@@ -123,6 +130,8 @@ class Rules:
 
     def gives_way(self, name: str, wanted: Sequence[Requirement], is_exact: bool) -> bool:
         """Whether these requirements replace the rule for elements. To count mismatches is to allow some."""
+        if name in self.only_finite:
+            return True
         has_tolerance = bool(self.int_atol) if is_exact else any(given.of(name) is not None for given in self.given)
         return any(MEASURES[own.measure].counts_elements or not has_tolerance for own in wanted)
 

@@ -57,21 +57,33 @@ class _Output:
             known = self.worst_drawn.get(own.name)
             if result.vacuity != "zeros" and (known is None or own.loss > known[0]):
                 self.worst_drawn[own.name] = own.loss, compared.sums[own.name]
-        if self.worst is None or compared.badness > self.worst.badness:
-            if self.worst and self.worst.result.picture and result.picture:  # one picture is enough
-                self.kept = [item.renamed(picture=None) if item is self.worst else item for item in self.kept]
-            self.worst = compared
-        elif result.picture:
-            compared = compared.renamed(picture=None)
-        self.kept.append(compared)
+        if result.step is None or self._takes_the_place_of_its_chain(compared):
+            self._keep(compared)
         self.overall = _merged(self.overall, compared)
         self.sums |= {name: sums + self.sums.get(name, 0) for name, sums in compared.sums.items()}
         self.wanted |= dict.fromkeys(compared.wanted)
         self.misses.update((own.name, own.relation, own.required) for own in result.measures if not own.passed)
         values = {own.name: own.value for own in result.measures} | {"max abs": result.max_abs}
         for name, value in values.items():
-            if value is not None:
+            if value is not None and result.step is None:
                 self.figures[name].append(value)
+
+    def _takes_the_place_of_its_chain(self, step: Compared) -> bool:
+        """Of a chain of steps, only the first that fails is kept, or else the worst."""
+        if not self.kept or (known := self.kept[-1]).result.trial != step.result.trial:
+            return True
+        if is_worse := known.is_sound and step.badness > known.badness:
+            self.kept.pop()
+        return is_worse
+
+    def _keep(self, compared: Compared) -> None:
+        if self.worst is None or compared.badness > self.worst.badness:
+            if self.worst and self.worst.result.picture and compared.result.picture:  # one picture is enough
+                self.kept = [item.renamed(picture=None) if item is self.worst else item for item in self.kept]
+            self.worst = compared
+        elif compared.result.picture:
+            compared = compared.renamed(picture=None)
+        self.kept.append(compared)
 
     def prune(self) -> None:
         """Warnings are made from what is kept, so the most and the least telling references stay too."""
@@ -112,7 +124,7 @@ def _merged(so_far: OutputResult | None, compared: Compared) -> OutputResult:
     if new.passed != compared.is_sound:
         new = replace(new, passed=True, reason=None)
     if so_far is None:
-        return replace(new, trial=0, sample=None, worst=[], picture=None, measures=[])
+        return replace(new, trial=0, sample=None, step=None, worst=[], picture=None, measures=[])
     atols = (so_far.tightest_atol, new.tightest_atol)
     return replace(
         so_far,
@@ -147,15 +159,20 @@ class Totals:
         self._rules, self._source = rules, source
         self._outputs: dict[str, _Output] = defaultdict(_Output)
         self._sets = self._failed = 0
+        self._chain: int | None = None  # the trial of the latest step
+        self._has_failed = False
 
     def add(self, outputs: Sequence[Compared], is_drawn: bool = False) -> None:
-        """Those of one input set."""
-        self._sets += 1
-        self._failed += not all(compared.result.passed for compared in outputs)
+        """Those of one input set, or of one of its steps."""
+        chain = next((own.result.trial for own in outputs if own.result.step is not None), None)
+        if chain is None or chain != self._chain:
+            self._sets, self._chain, self._has_failed = self._sets + 1, chain, False
+        if not (self._has_failed or all(compared.result.passed for compared in outputs)):
+            self._failed, self._has_failed = self._failed + 1, True
         for compared in outputs:
             output = self._outputs[compared.result.name]
             output.add(compared, is_drawn)
-            if self._source is not None and len(output.kept) > 2 * MOST_KEPT_SAMPLES:
+            if (self._source is not None or chain is not None) and len(output.kept) > 2 * MOST_KEPT_SAMPLES:
                 output.prune()
 
     def is_worst_failure(self, compared: Compared) -> bool:

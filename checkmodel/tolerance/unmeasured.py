@@ -49,6 +49,11 @@ def surely_rounding(value: Value, rounding_nodes: int) -> Allowance:
     return Allowance(smallest, _OWN_EPSILONS * epsilon, nearby * epsilon)
 
 
+def surely_rounding_in_a_decoder(value: Value, rounding_nodes: int) -> float:
+    """Its logits and its new keys and values are sums over one hidden state, so the small err as the large do."""
+    return surely_rounding(value, rounding_nodes).nearby * typical_size(value) if epsilon_of(value) <= 1e-5 else 0.0
+
+
 def usual_share(value: Value, narrow_epsilon: float) -> float:
     """Of a value's size, that rounding seldom exceeds."""
     return max(_LEAST_SHARE, _EPSILONS_OF_A_TYPE * epsilon_of(value), _EPSILONS_OF_A_FORMAT * narrow_epsilon)

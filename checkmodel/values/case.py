@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from checkmodel.values.memory import Guards
 
 Flags = tuple[str, ...]
-_DATA_FIELDS = ("inputs", "golden", "load_ref", "load_ref_from_numpy")
+_DATA_FIELDS = ("inputs", "golden", "load_ref", "load_ref_from_numpy", "prompts", "tokenizer")
 PATH_FIELDS = ("model", "test_model", *_DATA_FIELDS)
 AUTO = -1.0  # stands for `auto` in a PerOutput; no real tolerance is negative
 
@@ -95,6 +95,11 @@ class Case:
     pin_random: bool = False
     check_memory: bool = False
 
+    steps: int | None = None
+    state: tuple[str, ...] = ()  # each is OUT=IN
+    prompts: Any = None  # a Path, or a list of texts or of lists of ids
+    tokenizer: Path | str | None = None  # text is an hf:// address
+
     rtol: PerOutput = PerOutput()
     atol: PerOutput = PerOutput()
     int_atol: int = 0
@@ -133,6 +138,11 @@ class Case:
     @property
     def is_timed(self) -> bool:
         return bool(self.n_iteration or self.warmup)
+
+    @property
+    def asks_for_steps(self) -> bool:
+        """In the place of the drawn sets."""
+        return self.steps is not None or self.prompts is not None or self.tokenizer is not None
 
     @property
     def guards(self) -> Guards | None:

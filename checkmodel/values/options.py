@@ -17,7 +17,7 @@ from checkmodel.values.terms import FORMS, WARNING_CODES
 from checkmodel.values.text import suggestion
 
 LOG_LEVELS = ("debug", "info", "warning", "error", "critical")
-_MOST_TRIALS, _MOST_RUNS = 10_000, 1_000_000
+_MOST_TRIALS, _MOST_RUNS, _MOST_STEPS = 10_000, 1_000_000, 100_000
 
 
 def _text(value: Any) -> str:
@@ -40,6 +40,10 @@ def model(value: Any) -> Any:
 
 def data(value: Any) -> Any:
     return path(value) if isinstance(value, (str, os.PathLike)) else value
+
+
+def _file_or_address(value: Any) -> Path | str:
+    return value if isinstance(value, str) and value.startswith("hf://") else path(value)
 
 
 def flags(value: Any) -> Flags:
@@ -123,6 +127,17 @@ def _patterns(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(map(_text, _items(value))))
 
 
+def _state(value: Any) -> tuple[str, ...]:
+    pairs = _patterns([f"{made}={fed}" for made, fed in value.items()] if isinstance(value, Mapping) else value)
+    for pair in pairs:
+        made, _, fed = pair.partition("=")
+        if not (made.strip() and fed.strip()):
+            raise ValueError(f"{pair!r} is not of the form OUTPUT=INPUT")
+        if made.count("*") != fed.count("*") or made.count("*") > 1:
+            raise ValueError(f"{pair!r} needs one * on each side, or none")
+    return pairs
+
+
 def _groups(value: Any) -> tuple[tuple[str, ...], ...]:
     return tuple(
         tuple(map(_text, item.split(",") if isinstance(item, str) else _items(item))) for item in _items(value)
@@ -166,7 +181,7 @@ class Option(NamedTuple):
 
     @property
     def repeats(self) -> bool:
-        return self.convert in (_tolerance_or_auto, _requirements, _patterns, _groups, _codes)
+        return self.convert in (_tolerance_or_auto, _requirements, _patterns, _state, _groups, _codes)
 
     def read(self, value: Any, where: str | None = None) -> Any:
         return read(self.convert, value, where or self.long)
@@ -211,6 +226,14 @@ SECTIONS = {
         _option("--golden", data, "PATH", "stored inputs and outputs are the reference"),
         _option("--form", one_of(*FORMS), "FORM", "with stored data: dynamic opens all sizes, constant builds it in"),
         _option("--pin-random", switch, "", "always give random operators a seed, the same on both sides"),
+    ),
+    "steps": (
+        _option("--steps", whole(1, _MOST_STEPS), "N", "run N steps, in which each side gets back its own state"),
+        _option("--state", _state, "OUT=IN", "this output is fed back as that input, as in 'present.*=past.*'; the "
+                "usual names need no option"),
+        _option("--prompts", data, "FILE", "one prompt a line, or a .json list of texts or of lists of ids"),
+        _option("--tokenizer", _file_or_address, "PATH", "a tokenizer.json or hf:// address (default: the one beside "
+                "the model or above it)"),
     ),
     "comparison": (
         _option("--rtol", _tolerance_or_auto, "[NAME=]R", "relative tolerance; NAME is an output or a shell pattern"),
@@ -267,10 +290,12 @@ REPORT_FIELDS = frozenset(option.field for option in SECTIONS["reports"])
 
 DRAWING = ("seed", "input_value", "lower_bound", "upper_bound", "special_values")
 GIVING = ("inputs", "load_ref", "load_ref_from_numpy")
+STEPPING = ("steps", "state", "prompts", "tokenizer")
 EXCLUSIVE = (
     ("test", "extra"),
     (*GIVING, "shape_info"),
     ("save_ref", "no_save_ref"),
+    *((field, "trials") for field in STEPPING),
 )
 EXCLUDED_BY_GOLDEN = ("ref", "trials", "ref_backend", "ref_compiler", "skip_ref", "shape_info", "save_ref")
 _OPEN_TO_A_CALLABLE = ("trials", "shape_info", "save_ref")
@@ -321,6 +346,8 @@ def make_case(values: Mapping[str, Any]) -> Case:
         raise UsageError(f"the {case.form} form needs stored data: give --golden or --inputs")
     if case.form != "static" and (case.thorough or case.trials):
         raise UsageError(f"the {case.form} form runs only on its stored data, so not with --thorough or --trials")
+    if case.form != "static" and (stepping := [field for field in STEPPING if is_set(case, field)]):
+        raise UsageError(f"the {case.form} form runs only on its stored data, so not with --{stepping[0]}")
     return case
 
 
@@ -337,7 +364,7 @@ def to_arguments(case: Case) -> list[str] | None:
             texts = [] if value.default is None else [_tolerance_text(value.default)]
             texts += [f"{output}={_tolerance_text(number)}" for output, number in value.by_name.items()]
             words += [word for text in texts for word in (name, text)]
-        elif option.convert in (_requirements, _patterns):
+        elif option.convert in (_requirements, _patterns, _state):
             words += [word for wanted in value for word in (name, str(wanted))]
         elif option.convert is _groups:
             words += [word for group in value for word in (name, ",".join(group))]

@@ -121,6 +121,7 @@ class Failure:
     run: int = 0  # with -n or -w, which run of that set, counted from 0 with the warm-up
     sample: str | None = None  # that set's name, in a data set
     memory: MemoryFault | None = None
+    step: int | None = None  # if that set is one of steps
 
 
 @dataclass(frozen=True)
@@ -186,6 +187,7 @@ class OutputResult:
     by_measures: bool = False  # whether those replace the rule for elements
     rule: Rule = "given"  # how `rtol` and `atol` combine with rounding
     rounding: float | None = None  # the most that an element got for rounding
+    step: int | None = None  # of a set of steps, the first that fails, or else the worst
     # If it fails, and its values were still at hand: how many elements the looser rules of 0.2 count as wrong.
     loosely_mismatched: int | None = field(default=None, compare=False)
 
@@ -235,6 +237,44 @@ class InputSet:
 
 
 @dataclass(frozen=True)
+class StepResult:
+    """One step, over all the input sets that have it. A decoder's prompt is step 0."""
+
+    index: int
+    passed: bool
+    max_abs: float | None  # None for an error without a bound, or where a side failed
+    kl: float | None = None  # this and the rest are of a decoder's next token
+    same_token: bool | None = None
+    top1: float | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A side's next token."""
+
+    id: int
+    margin: float | None  # by how much this side's logit for it leads that for the other side's token
+    text: str | None = None
+
+
+@dataclass(frozen=True)
+class OtherToken:
+    step: int
+    trial: int
+    reference: Choice
+    test: Choice
+
+
+@dataclass(frozen=True)
+class Generation:
+    """What each side writes when it gets back its own tokens."""
+
+    prompt: str
+    reference: str
+    test: str
+
+
+@dataclass(frozen=True)
 class Culprit:
     nodes: list[str]
     flags: list[str]
@@ -273,6 +313,8 @@ class Diagnosis:
     runs: int = 0
     seconds: float = 0.0
     keep_in_float: list[str] = field(default_factory=list)
+    step: int | None = None  # the one that was examined
+    drifted: bool | None = None  # whether the failing step is right when it gets the reference's state
 
 
 @dataclass(frozen=True, repr=False)
@@ -308,6 +350,11 @@ class Result:
     thorough: bool = False
     ignored_outputs: list[str] = field(default_factory=list)
     passing_atol: dict[str, float] = field(default_factory=dict)  # by output, if a given one fails on mere rounding
+    steps: list[StepResult] = field(default_factory=list)
+    first_failing_step: int | None = None
+    state: dict[str, str] = field(default_factory=dict)  # the outputs that were fed back, each with its input
+    first_other_token: OtherToken | None = None
+    generations: list[Generation] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:

@@ -24,7 +24,8 @@ class Audit:
         self._overflow: Doubt | None = None
 
     def see(self, ran: Ran) -> None:
-        if ran.failure:
+        step = ran.batch.step  # the first two stand for a chain, and sound builds differ where a batch is padded
+        if ran.failure or not ran.reference.outputs or (step and (step.run > 1 or step.chain.course.twins)):
             return
         self._opinion.consider(ran)
         self._waiting.append(ran)

@@ -27,7 +27,7 @@ _HUB_ADDRESS = re.compile(
 def open_model(source: Any, scratch: Path) -> Model:
     label = label_of(source)
     if isinstance(source, str):
-        path = _download(source)
+        path = _download_model(source)
     elif isinstance(source, Path):
         path = _only_model(source) if source.is_dir() else source
     else:
@@ -43,21 +43,32 @@ def _only_model(folder: Path) -> Path:
     return models[0]
 
 
-def _download(address: str) -> Path:
-    parts = _HUB_ADDRESS.fullmatch(address)
+def _download_model(address: str) -> Path:
     if address.startswith("onnx://"):
         raise UsageError(f"{address}: ONNX's operator cases are a source for suites, not for -m")
+    path = download(address)
+    for location in model_file.external_locations(path) if suffix_of(path) == ".onnx" else ():
+        download(address, str(folder_of(address) / location))
+    return path
+
+
+def _parts(address: str) -> re.Match[str]:
+    parts = _HUB_ADDRESS.fullmatch(address)
     if not parts or (parts["revision"] and parts["last"]):
         raise UsageError(f"{address} is not of the form hf://owner/repo[@revision]/path")
+    return parts
+
+
+def download(address: str, name: str | None = None) -> Path:
+    """The file at an hf:// address, or the one of that name in its repository."""
+    parts = _parts(address)
     revision = unquote(parts["revision"] or parts["last"] or "") or None
+    try:
+        return hub.download(parts["repository"], name or parts["path"], revision, parts["kind"])
+    except UsageError as error:
+        raise UsageError(f"{address}: {error}") from None
 
-    def fetch(name: str) -> Path:
-        try:
-            return hub.download(parts["repository"], name, revision, parts["kind"])
-        except UsageError as error:
-            raise UsageError(f"{address}: {error}") from None
 
-    path = fetch(parts["path"])
-    for location in model_file.external_locations(path) if suffix_of(path) == ".onnx" else ():
-        fetch(str(Path(parts["path"]).parent / location))
-    return path
+def folder_of(address: str) -> Path:
+    """That of the file at an hf:// address, within its repository."""
+    return Path(_parts(address)["path"]).parent

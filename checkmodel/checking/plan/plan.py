@@ -11,6 +11,7 @@ from checkmodel.checking.plan.backends import SideFailed, summarise
 from checkmodel.checking.plan.chance import unseeded_nodes
 from checkmodel.checking.plan.interface import element_types, interface_warnings
 from checkmodel.checking.plan.setup import Setup
+from checkmodel.checking.steps.layout import Decoder, Layout, layout_of
 from checkmodel.checking.yardstick.formats import NarrowFormat, narrow_format
 from checkmodel.execution import digests
 from checkmodel.graph import walk
@@ -39,6 +40,19 @@ class Plan(Setup):
     def draws_seeded_numbers(self) -> bool:
         """A generator goes on from run to run, and only a new load puts it back to where the other side's is."""
         return any(map(walk.has_seeded_nodes, self.outlines))
+
+    @functools.cached_property
+    def layout(self) -> Layout | None:
+        """Of the model's state, if it has any."""
+        return layout_of(self.model, self.signature, self.case.state)
+
+    @functools.cached_property
+    def test_decoder(self) -> Decoder | None:
+        """Another export of a decoder may take other masks and positions."""
+        if self.test_model is self.model or not (self.layout and self.layout.decoder):
+            return None
+        layout = layout_of(self.test_model, self.test_signature, ())
+        return layout.decoder if layout else None
 
     def with_test_backend(self, backend: Backend) -> Plan:
         return replace(self, backends=self.backends._replace(test=backend))

@@ -109,10 +109,12 @@ class CompiledSide(Side):
                 self._session.unload()
             pace = None if batch.samples else self._pace(len(inputs), batch.trials)
             runs = Runs(inputs, False, self._reuses_outputs, case.warmup, case.n_iteration or 1, pace)
+            if batch.step:
+                runs = runs._replace(reuse_outputs=False, state=list(batch.step.chain.layout.state))
             self._session.progress = _counting(plan.runner.progress, batch, runs)
             outcome = self._run_guarded(runs, keep)
             outcome = replace(outcome, seconds=loaded.seconds + outcome.seconds)
-        self._so_far = _joined(self._so_far, outcome) if batch.start else outcome
+        self._so_far = outcome if batch.is_first else _joined(self._so_far, outcome)
         return as_fault(plan, outcome) if self._is_test else outcome
 
     def _run_guarded(self, runs: Runs, keep: bool) -> Outcome:

@@ -10,6 +10,8 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from checkmodel.checking.sides.causal_model import is_causal_model, with_flat_cache
+from checkmodel.checking.steps.layout import Layout
 from checkmodel.execution.requests import Outcome
 from checkmodel.tensors import datasets, frameworks
 from checkmodel.tensors.tensor import Tensor, Value, Values, to_python
@@ -25,8 +27,10 @@ class _Raised(Exception):
 class Framework:
     """It is the user's own code, so it runs in this process, on the caller's thread, and without a deadline."""
 
-    def __init__(self, function: Callable[..., Any], signature: Signature, cast: bool) -> None:
+    def __init__(self, function: Callable[..., Any], signature: Signature, cast: bool, layout: Layout | None) -> None:
         self._function, self._signature, self._cast = function, signature, cast
+        has_cache = layout and layout.decoder and is_causal_model(function)
+        self._adapter = with_flat_cache(function, layout) if layout and has_cache else None
         self._modules = list(_modules_of(function))
         self._keywords = _keywords_for(function, [port.name for port in signature.inputs])
         name = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
@@ -84,7 +88,10 @@ class Framework:
         for takes_torch in self._takes_torch:
             arguments = [self._argument(inputs[port.name], takes_torch) for port in self._signature.inputs]
             try:
-                if self._keywords:
+                if self._adapter:
+                    names = (port.name for port in self._signature.inputs)
+                    returned = self._adapter(dict(zip(names, arguments, strict=True)))
+                elif self._keywords:
                     returned = self._function(**dict(zip(self._keywords, arguments, strict=True)))
                 else:
                     returned = self._function(*arguments)

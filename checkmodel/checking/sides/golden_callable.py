@@ -14,7 +14,7 @@ from checkmodel.values.results import SideSummary
 class CallableSide(Side):
     def __init__(self, plan: Plan) -> None:
         super().__init__("reference")
-        self._framework = Framework(plan.case.golden, plan.signature, plan.case.cast_io)
+        self._framework = Framework(plan.case.golden, plan.signature, plan.case.cast_io, plan.layout)
 
     def summary(self) -> SideSummary:
         return self._framework.side

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from checkmodel.checking.plan.plan import Plan
+from checkmodel.checking.steps import feeds
 from checkmodel.checking.trials import Batch
 from checkmodel.inputs import given
 from checkmodel.tensors.datasets import Entry
@@ -18,15 +19,18 @@ def inputs_for_test(plan: Plan, batch: Batch) -> list[Values]:
     signature = plan.test_signature
     if signature.inputs == plan.signature.inputs:
         return batch.inputs
+    sets = batch.inputs
+    if plan.layout and plan.layout.decoder and plan.test_decoder:
+        sets = [feeds.adapted(values, plan.layout.decoder, plan.test_decoder) for values in sets]
     any_shape = replace(signature, inputs=tuple(replace(port, dims=None) for port in signature.inputs))
     return [
         given.match_inputs(
             [Entry(name, value, position=at) for at, (name, value) in enumerate(values.items())],
-            any_shape if trial or batch.samples else signature,
+            any_shape if trial or batch.samples or not batch.is_first else signature,
             f"--test-model {plan.test_model.label}: the reference",
             plan.case.cast_io,
         )
-        for trial, values in enumerate(batch.inputs)
+        for trial, values in enumerate(sets)
     ]
 
 

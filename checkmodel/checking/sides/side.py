@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import abc
+from dataclasses import replace
 
+from checkmodel.checking.steps.chains import Step
 from checkmodel.checking.trials import Batch
 from checkmodel.execution.requests import Outcome
 from checkmodel.system.background import Background
+from checkmodel.tensors.growing import kept_of
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.results import Notice, SideSummary
 from checkmodel.values.terms import Role
@@ -22,14 +25,28 @@ class Side(abc.ABC):
         self.role = role
         self.warnings: list[Notice] = []
         self._tried: tuple[list[Values], Outcome] | None = None
+        self._state: Values = {}
 
     def run(self, batch: Batch) -> Outcome:
         """It stops at the first trial that fails."""
         tried, self._tried = self._tried, None
         is_known = tried is not None and not tried[1].rejected and _are_the_same(tried[0], batch.inputs)
-        outcome = self._run(batch, tried[1] if tried and is_known else None)
-        self.warnings += outcome.warnings
+        if batch.step:
+            outcome = self._step(batch, batch.step)
+        else:
+            outcome = self._run(batch, tried[1] if tried and is_known else None)
+        self.warnings += [notice for notice in outcome.warnings if notice not in self.warnings]
         return outcome
+
+    def _step(self, batch: Batch, step: Step) -> Outcome:
+        """On its own state, so that it drifts as it would in production."""
+        trial, layout = batch.trials[0], step.chain.layout
+        state = self._state if step.run else step.chain.start
+        outcome = self._run(batch._replace(trials=[replace(trial, inputs=trial.inputs | state)]), None)
+        outputs = next(iter(outcome.outputs), {})
+        self._state = layout.next_state(state, outputs)
+        grown = {name: kept for name, fed in layout.state.items() if (kept := kept_of(state[fed], outputs.get(name)))}
+        return replace(outcome, kept=grown)
 
     def start_loading(self, after: Background[Outcome] | None = None) -> Background[Outcome] | None:
         """It may get ready while the source is still choosing. Loading takes most memory, so the sides take turns."""

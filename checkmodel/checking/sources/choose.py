@@ -9,6 +9,7 @@ from checkmodel.checking.sources.samples import SampleSource
 from checkmodel.checking.sources.saved_sets import SavedSets
 from checkmodel.checking.sources.source import GivenSource, Source
 from checkmodel.checking.sources.stored import StoredReference, StoredTrials, given_inputs
+from checkmodel.checking.sources.with_steps import with_steps
 from checkmodel.checking.trials import Trial
 from checkmodel.values import options
 from checkmodel.values.case import Case
@@ -19,6 +20,10 @@ _OF_DRAWING = (*options.DRAWING, "trials")
 
 
 def choose_source(plan: Plan, stored: StoredReference | None) -> Source:
+    return with_steps(plan, stored, lambda: _source_of_sets(plan, stored))
+
+
+def _source_of_sets(plan: Plan, stored: StoredReference | None) -> Source:
     case = plan.case
     if stored and case.skip_ref:
         return _saved_source(case, stored.trials)

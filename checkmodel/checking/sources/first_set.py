@@ -40,17 +40,17 @@ class Start(NamedTuple):
     is_special: bool = False
 
 
-def _hints(plan: Plan) -> ShapeHints:
+def hints_for(plan: Plan) -> ShapeHints:
     fixed_shapes = (backend.shape_information for backend in plan.backends.by_role().values())
     return recipes.hints_of(plan.case, plan.signature, list(filter(None, fixed_shapes)))
 
 
 def first_guess(plan: Plan) -> Guess:
-    return Guess(recipes.first_sizing(plan.model, plan.signature, _hints(plan)))
+    return Guess(recipes.first_sizing(plan.model, plan.signature, hints_for(plan)))
 
 
 def given_start(plan: Plan, trial: Trial) -> Start:
-    sizing = recipes.sizing_like(plan.signature, _hints(plan), shapes_of(trial.inputs))
+    sizing = recipes.sizing_like(plan.signature, hints_for(plan), shapes_of(trial.inputs))
     return Start(trial, Guess(sizing), {}, is_drawn=False)
 
 

@@ -25,7 +25,7 @@ from checkmodel.values.ports import static_sizes
 from checkmodel.values.results import Failure, Notice
 from checkmodel.values.text import shape_text
 
-_OUR_INPUTS = (
+OUR_INPUTS = (
     "the reference rejects the generated inputs, and all others that were tried. "
     "That points at the inputs and not at a compiler, so nothing was diagnosed"
 )
@@ -88,7 +88,7 @@ class GeneratedSource(Source):
             return ran
         if failure.symptom != "error" and validity.rests_on_the_reference:  # nothing says that they are invalid
             return ran
-        self.no_diagnosis = _OUR_INPUTS
+        self.no_diagnosis = OUR_INPUTS
         return ran._replace(reference=replace(ran.reference, failure=self._with_advice(failure)))
 
     def _drop_if_declined(self, ran: Ran) -> None:

@@ -24,6 +24,8 @@ class Source(abc.ABC):
         self.input_sets: list[InputSet] = []
         self.reached: list[str] = []
         self.not_reached: list[str] = []
+        self.left_out: list[str] = []  # what is not reached, as is known from the start
+        self.state: Mapping[str, str] = {}  # the outputs that it feeds back
 
     @abc.abstractmethod
     def next_batch(self, reference: Side) -> Batch | None:

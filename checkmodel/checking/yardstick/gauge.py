@@ -9,14 +9,17 @@ from collections.abc import Mapping, Sequence
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.trials import Ran, Trial
 from checkmodel.checking.yardstick import rounding
-from checkmodel.checking.yardstick.rounding import Subject
+from checkmodel.checking.yardstick.noisy_runs import SMALL_BYTES
+from checkmodel.checking.yardstick.noisy_steps import NoisySteps
+from checkmodel.checking.yardstick.rounding import Measurement, Subject
 from checkmodel.graph.read.output_origins import OutputOrigins
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.allowances import Allowance
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.saved_allowances import Allowances, SavedAllowances, key_of
+from checkmodel.tolerance.unmeasured import surely_rounding_in_a_decoder
 
-_MOST_SAMPLES_KEPT = 8
+_MOST_SAMPLES_KEPT, _MARGIN_OF_AN_ESTIMATE = 8, 4
 
 
 class Gauge:
@@ -27,6 +30,9 @@ class Gauge:
         self._saved = saved.get(self.key) if saved else None
         # By the identity of a set's inputs, which are kept so that no others can get it.
         self._measured: dict[int, tuple[Values, Allowances]] = {}
+        self._noisy_steps: NoisySteps | None = None
+        self._step: Trial | None = None  # the latest
+        self._last_of_a_step: Allowances = {}
         self.method = ""
         self.obstacle = rounding.obstacle(plan)  # why some output has no allowance
 
@@ -39,15 +45,28 @@ class Gauge:
 
     def allowances(self, trial: Trial, expected: Values) -> Mapping[str, Allowance]:
         """What was measured, or else what is surely rounding."""
-        if (found := self.measured(trial)) is not None:
+        if rounding.obstacle(self.plan) or not (origins := self.origins):
+            return self.measured(trial) or {}
+        found = rounding.sure(origins, expected) if (measured := self.measured(trial)) is None else measured
+        if not (trial.step and (decoder := (layout := trial.step.chain.layout).decoder)):
             return found
-        return {} if rounding.obstacle(self.plan) or not self.origins else rounding.sure(self.origins, expected)
+        sums = (name for name in found if name == decoder.logits or name in layout.state)
+        least = {name: surely_rounding_in_a_decoder(expected[name], origins.rounding_nodes(name)) for name in sums}
+        return dict(found) | {name: found[name].at_least(atol) for name, atol in least.items()}
+
+    def close(self) -> None:
+        if self._noisy_steps:
+            self._noisy_steps.close()
+            self._noisy_steps = None
 
     def begin(self, ran: Ran) -> None:
         """Told of each batch before it is judged."""
         if ran.batch.samples and len(self._measured) > _MOST_SAMPLES_KEPT:  # a data set's would fill the memory
             self._measured.clear()
-        if self._saved and not ran.batch.samples:
+        if ran.batch.step:
+            self._measured.pop(id(self._step and self._step.inputs), None)
+            self._step = ran.batch.trials[0]
+        elif self._saved and not ran.batch.samples:
             for place, trial in enumerate(ran.batch.trials, ran.batch.start):
                 if place in self._saved.by_trial:
                     self._measured[id(trial.inputs)] = trial.inputs, self._saved.by_trial[place]
@@ -65,11 +84,32 @@ class Gauge:
             progress = self.plan.runner.progress
             progress("tolerance", "measure")
             try:
-                subject = Subject(self.plan.model, sets, expected, self._rules)
-                found = rounding.measure(self.plan, subject, ran.placements, only_quick)
+                if ran.batch.step:
+                    found = self._measure_step(ran, only_quick)
+                else:
+                    subject = Subject(self.plan.model, sets, expected, self._rules)
+                    found = rounding.measure(self.plan, subject, ran.placements, only_quick)
             finally:
                 progress("tolerance", "")
             if found.allowances or not only_quick:
                 each = found.allowances or [{} for _ in sets]
                 self._measured |= {id(inputs): (inputs, own) for inputs, own in zip(sets, each, strict=True)}
                 self.method, self.obstacle = found.method or self.method, found.obstacle
+
+    def _measure_step(self, ran: Ran, only_quick: bool) -> Measurement:
+        if self.plan.draws_seeded_numbers:
+            return Measurement(obstacle="the noisy runs of its steps would each draw other random numbers")
+        self._noisy_steps = self._noisy_steps or NoisySteps(self.plan, ran)
+        found = self._noisy_steps.measure(ran, self._rules, only_quick)
+        self._last_of_a_step = next(iter(found.allowances), self._last_of_a_step)
+        return found
+
+    def estimate(self, ran: Ran) -> None:
+        """For a step after one that has failed. A large model's is not worth measuring, and goes by an earlier one."""
+        if self._last_of_a_step and self.plan.model.data_bytes >= SMALL_BYTES and self.origins:
+            inputs, sure = ran.batch.inputs[0], rounding.sure(self.origins, ran.reference.outputs[0])
+            earlier = {name: own.atol for name, own in self._last_of_a_step.items() if name in sure}
+            self._measured[id(inputs)] = (
+                inputs,
+                {name: sure[name].at_least(_MARGIN_OF_AN_ESTIMATE * atol) for name, atol in earlier.items()},
+            )

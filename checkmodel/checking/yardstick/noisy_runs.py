@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from checkmodel.checking.evaluators import first_line
@@ -15,7 +15,7 @@ from checkmodel.tensors.tensor import Values, values_digest
 from checkmodel.tolerance.measuring import GENTLE
 
 # A small model is cheap to run often. In a large one, many elements make up for few runs.
-_SMALL_BYTES, _HUGE_OUTPUTS = 2**21, 2**25
+SMALL_BYTES, _HUGE_OUTPUTS = 2**21, 2**25
 _RUNS_OF_SMALL, _RUNS_OF_LARGE, _RUNS_OF_HUGE = (16, 8), (6, 4), (3, 2)  # gentle and strong
 _BYTES_AT_ONCE = 2**30  # of outputs, which wait on the disk
 LARGEST_OUTPUTS = 2**29
@@ -25,18 +25,39 @@ class Unmeasurable(Exception):
     """This evaluator is of no use for this model."""
 
 
-class _Noise(NamedTuple):
+class Noise(NamedTuple):
     seed: int
     strength: float
 
 
-_NONE, _NONE_AGAIN = _Noise(0, 0.0), _Noise(1, 0.0)
+_NONE, _NONE_AGAIN = Noise(0, 0.0), Noise(1, 0.0)
 
 
 class SetRuns(NamedTuple):
     plain: Values
     gentle: list[Values]
     strong: list[Values]
+
+
+def noises_for(model: Model, inputs: Values, expected: Values, strong_noise: float) -> list[Noise]:
+    """The first is none."""
+    # An element of an input or an output stands for more work than a weight does.
+    size = model.data_bytes + 4 * (byte_count(inputs) + byte_count(expected))
+    gentle, strong = _RUNS_OF_SMALL if size < SMALL_BYTES else _RUNS_OF_LARGE
+    if byte_count(expected) > _HUGE_OUTPUTS:
+        gentle, strong = _RUNS_OF_HUGE
+    return [
+        _NONE,
+        *(Noise(seed, GENTLE) for seed in range(gentle)),
+        # In opposite pairs, so that a value near a threshold is pushed to both sides of it.
+        *(Noise(100 + run // 2, strong_noise * (-1) ** run) for run in range(strong)),
+    ]
+
+
+def by_strength(outputs: Mapping[Noise, Values]) -> SetRuns:
+    noisy = {noise: values for noise, values in outputs.items() if noise.strength}
+    gentle = [values for noise, values in noisy.items() if noise.strength == GENTLE]
+    return SetRuns(outputs[_NONE], gentle, [values for noise, values in noisy.items() if noise.strength != GENTLE])
 
 
 class NoisyRuns:
@@ -60,27 +81,13 @@ class NoisyRuns:
             if len({values_digest([found]) for found in twice}) > 1:
                 raise Unmeasurable("two runs without noise disagree")
             for trial in (trial for trial in group if (trial, _NONE) in outputs):
-                ran = [noise for noise in noises[trial] if (trial, noise) in outputs]
-                gentle, strong = (
-                    [outputs[trial, n] for n in ran if abs(n.strength) == kind] for kind in (GENTLE, self._strong)
-                )
-                yield trial, SetRuns(outputs[trial, _NONE], gentle, strong)
+                yield trial, by_strength({own: outputs[trial, own] for own in noises[trial] if (trial, own) in outputs})
 
-    def _noises(self, trial: int) -> list[_Noise]:
-        expected = self._expected[trial]
-        # An element of an input or an output stands for more work than a weight does.
-        size = self._model.data_bytes + 4 * (byte_count(self._sets[trial]) + byte_count(expected))
-        gentle, strong = _RUNS_OF_SMALL if size < _SMALL_BYTES else _RUNS_OF_LARGE
-        if byte_count(expected) > _HUGE_OUTPUTS:
-            gentle, strong = _RUNS_OF_HUGE
-        return [
-            *([_NONE] if trial else [_NONE, _NONE_AGAIN]),
-            *(_Noise(seed, GENTLE) for seed in range(gentle)),
-            # In opposite pairs, so that a value near a threshold is pushed to both sides of it.
-            *(_Noise(100 + run // 2, self._strong * (-1) ** run) for run in range(strong)),
-        ]
+    def _noises(self, trial: int) -> list[Noise]:
+        noises = noises_for(self._model, self._sets[trial], self._expected[trial], self._strong)
+        return noises if trial else [_NONE, _NONE_AGAIN, *noises[1:]]
 
-    def _groups(self, noises: dict[int, list[_Noise]]) -> list[list[int]]:
+    def _groups(self, noises: dict[int, list[Noise]]) -> list[list[int]]:
         groups: list[list[int]] = []
         room = 0
         for trial, expected in enumerate(self._expected):
@@ -92,7 +99,7 @@ class NoisyRuns:
             groups[-1].append(trial)
         return groups
 
-    def _outputs(self, noises: dict[int, list[_Noise]]) -> dict[tuple[int, _Noise], Values]:
+    def _outputs(self, noises: dict[int, list[Noise]]) -> dict[tuple[int, Noise], Values]:
         batches = [[(trial, noise) for trial in noises for noise in noises[trial]]]
         if walk.has_seeded_nodes(self._model.proto):
             # A generator goes on from run to run, and starts again with each load. So each noise gets a load.

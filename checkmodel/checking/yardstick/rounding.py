@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from checkmodel.backends.api import Backend
@@ -13,7 +15,6 @@ from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.yardstick.formats import NarrowFormat, half_arithmetic
 from checkmodel.checking.yardstick.noisy_runs import LARGEST_OUTPUTS, NoisyRuns, SetRuns, Unmeasurable
 from checkmodel.checking.yardstick.open_runs import with_open_results
-from checkmodel.execution.requests import Outcome
 from checkmodel.graph import walk
 from checkmodel.graph.index import needed_nodes
 from checkmodel.graph.model import Model
@@ -36,6 +37,9 @@ from checkmodel.values.text import byte_size
 
 _MULTIPLYING = ("products", "recurrence", "long", "unknown")
 _BROKEN_OR_LARGE = f"the runs with noise have no finite value, or the outputs are over {byte_size(LARGEST_OUTPUTS)}"
+
+
+_Attempt = tuple[list[dict[str, Allowance]], str]  # each set's allowances, and what the backend said if it failed
 
 
 class Subject(NamedTuple):
@@ -74,51 +78,69 @@ def measure(plan: Plan, subject: Subject, placed: Sequence[Accelerator] = (), on
     return replace(found, allowances=with_open_results(plan, subject.model, sets, found.allowances, only_quick))
 
 
-def _rounding(plan: Plan, subject: Subject, placed: Sequence[Accelerator], only_quick: bool) -> Measurement:
-    narrow, origins = plan.narrow_format, OutputOrigins(subject.model.proto)
-    noisy = noisy_model.jittered(subject.model.proto, _narrowing(narrow, subject.model, placed), half_arithmetic(plan))
-    if all(exposure == Exposure() for exposure in noisy.exposures.values()):
-        exact = [sure(origins, expected) for expected in subject.expected]
+class NoisyModel:
+    """A copy with noise in the place of rounding, and what its runs say of the outputs."""
+
+    def __init__(
+        self, plan: Plan, model: Model, placed: Sequence[Accelerator], state: Mapping[str, str] | None = None
+    ) -> None:
+        self._narrow, self._origins, self._like = plan.narrow_format, OutputOrigins(model.proto), model
+        narrowing = _narrowing(self._narrow, model, placed)
+        self._jittered = noisy_model.jittered(model.proto, narrowing, half_arithmetic(plan), state)
+        exposures = self._jittered.exposures.values()
+        self.is_exact = all(exposure == Exposure() for exposure in exposures)
+        self.strong = strong_noise(max((exposure.epsilon for exposure in exposures), default=0))
+
+    def written(self, folder: Path) -> Model:
+        return write_copy(self._jittered.proto, self._like, folder / "jittered.onnx")
+
+    def exact(self, expected: Sequence[Values]) -> Measurement:
+        exact = [sure(self._origins, own) for own in expected]
         return Measurement(exact, "nothing in this model rounds, so outputs must be equal")
-    formats = " and ".join([narrow.name] if narrow else sorted(dtype.name for dtype in noisy.formats)) or "its"
-    obstacles = []
-    with scratch_folder() as folder:
-        model = write_copy(noisy.proto, subject.model, folder / "jittered.onnx")
-        for backend in evaluators(plan, only_quick):
-            found, complaint = _measure_on(backend, plan, subject._replace(model=model), noisy.exposures, origins)
+
+    def allowances(self, expected: Values, outputs: SetRuns, rules: Rules) -> dict[str, Allowance]:
+        found, exposures = {}, self._jittered.exposures
+        for name, own in _by_output(expected, outputs, rules, exposures):
+            exposure, least = exposures[name], sure(self._origins, {name: expected[name]})[name]
+            coarseness = _coarseness(exposure.epsilon, self._narrow, self.strong)
+            if allowance := allowance_of(own, exposure, coarseness, least):
+                found[name] = allowance
+        return found
+
+    def on_the_first(self, backends: Iterable[Backend], measure_on: Callable[[Backend], _Attempt]) -> Measurement:
+        """Of these, that is of any use."""
+        names = [self._narrow.name] if self._narrow else sorted(dtype.name for dtype in self._jittered.formats)
+        obstacles = []
+        for backend in backends:
+            try:
+                found, complaint = measure_on(backend)
+            except (Unmeasurable, UsageError) as error:
+                found, complaint = [], str(error)
             if complaint:
                 obstacles.append(f"{backend.name} cannot run the model with noise added: {complaint}")
             if any(found):
-                where = shlex.join([backend.name, *backend.flags])
+                where, formats = shlex.join([backend.name, *backend.flags]), " and ".join(names) or "its"
                 method = f"measured on {where}, from how far {formats} rounding moves the reference model"
                 return Measurement(found, method, obstacles[-1] if complaint else _BROKEN_OR_LARGE)
-    return Measurement(obstacle=next(iter(obstacles), _BROKEN_OR_LARGE))
+        return Measurement(obstacle=next(iter(obstacles), _BROKEN_OR_LARGE))
 
 
-def _measure_on(
-    backend: Backend, plan: Plan, jittered: Subject, exposures: Mapping[str, Exposure], origins: OutputOrigins
-) -> tuple[list[dict[str, Allowance]], str]:
-    """Each set's allowances, and what the backend said if it failed."""
+def _rounding(plan: Plan, subject: Subject, placed: Sequence[Accelerator], only_quick: bool) -> Measurement:
+    noisy, quiet = NoisyModel(plan, subject.model, placed), replace(plan, runner=plan.runner.quiet())
+    if noisy.is_exact:
+        return noisy.exact(subject.expected)
 
-    quiet = replace(plan, runner=plan.runner.quiet())
-
-    def run(sets: list[Values]) -> Outcome:
-        return evaluate(quiet, backend, jittered.model, sets)
-
-    strong = strong_noise(max(exposure.epsilon for exposure in exposures.values()))
-    runs = NoisyRuns(jittered.model, jittered.sets, jittered.expected, strong, run)
-    found: list[dict[str, Allowance]] = [{} for _ in jittered.sets]
-    try:
+    def measure_on(backend: Backend) -> _Attempt:
+        run = functools.partial(evaluate, quiet, backend, model)
+        runs = NoisyRuns(model, subject.sets, subject.expected, noisy.strong, run)
+        found: list[dict[str, Allowance]] = [{} for _ in subject.sets]
         for trial, outputs in runs.by_trial():
-            expected = jittered.expected[trial]
-            for name, own in _by_output(expected, outputs, jittered.rules, exposures):
-                exposure, least = exposures[name], sure(origins, {name: expected[name]})[name]
-                coarseness = _coarseness(exposure.epsilon, plan.narrow_format, strong)
-                if allowance := allowance_of(own, exposure, coarseness, least):
-                    found[trial][name] = allowance
-    except (Unmeasurable, UsageError) as error:
-        return [], str(error)
-    return found, runs.complaint
+            found[trial] = noisy.allowances(subject.expected[trial], outputs, subject.rules)
+        return found, runs.complaint
+
+    with scratch_folder() as folder:
+        model = noisy.written(folder)
+        return noisy.on_the_first(evaluators(plan, only_quick), measure_on)
 
 
 def _coarseness(epsilon: float, narrow: NarrowFormat | None, strong: float) -> Coarseness:

@@ -9,6 +9,9 @@ import numpy as np
 
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.side import Side
+from checkmodel.checking.steps import feeds
+from checkmodel.checking.steps.log import StepLog
+from checkmodel.checking.steps.view import StepView
 from checkmodel.checking.trials import Ran, Trial, shapes_of
 from checkmodel.checking.yardstick.gauge import Gauge
 from checkmodel.checking.yardstick.second_look import SecondLook
@@ -43,6 +46,12 @@ class Yardstick:
         self._vacuities = Vacuities()
         self._unmeasured: dict[str, None] = {}
         self.ignored: dict[str, None] = {}
+        self.steps = StepLog()
+
+    def close(self) -> None:
+        """End what it keeps loaded for measuring."""
+        if self.gauge:
+            self.gauge.close()
 
     def settled(self) -> Yardstick:
         """The same tolerances for other runs, of these input sets or of more."""
@@ -51,10 +60,11 @@ class Yardstick:
         return other
 
     def rules_for(self, trial: Trial, expected: Values) -> Rules:
+        rules = rules_of_a_step(self.rules, trial)
         if self.gauge is None:
-            return replace(self.rules, is_added=True) if trial.is_added else self.rules
+            return replace(rules, is_added=True) if trial.is_added else rules
         rounding = self.gauge.allowances(trial, expected)
-        return replace(self.rules, is_added=trial.is_added, excused_if=_excused_if(trial), rounding=rounding)
+        return replace(rules, is_added=trial.is_added, excused_if=_excused_if(trial), rounding=rounding)
 
     @property
     def method(self) -> str | None:
@@ -79,6 +89,9 @@ class Yardstick:
     def judge(self, ran: Ran, test: Side, totals: Totals) -> list[list[Compared]]:
         """Compare each trial's outputs, and add them to the totals."""
         batch, progress = ran.batch, self._plan.runner.progress if self._plan else no_progress
+        whole, view = ran, StepView(ran) if batch.step else None
+        ran = view.of_both_sides() if view else ran
+        is_a_repeat = batch.step and self.steps.has_failed_before(batch.step)
 
         def rules_at(at: int) -> Rules:
             return self.rules_for(batch.trials[at], ran.reference.outputs[at])
@@ -94,16 +107,20 @@ class Yardstick:
             if shows_all or any(_may_be_excused(own, trial) for own in compared[at])
         ]
         if self.gauge:
+            if doubtful and is_a_repeat:
+                self.gauge.estimate(ran)
             self.gauge.measure(ran, doubtful)
         for at, trial in enumerate(batch.trials):
             outputs = compared[at]
             if self.gauge and at in doubtful:
                 outputs = self._compare_runs(ran, test, at, rules_at(at))
-            if self._pictures and any(map(totals.is_worst_failure, outputs)):  # of many, only the worst so far gets one
+            if self._pictures and not is_a_repeat and any(map(totals.is_worst_failure, outputs)):  # only those get one
                 outputs = self._compare_runs(ran, test, at, rules_at(at), _PICTURES)
+            if view:
+                outputs = self.steps.add(whole, list(map(view.in_whole_terms, outputs)))
             compared[at] = [own.renamed(trial=batch.start + at) for own in outputs] if batch.start + at else outputs
             named = [own.renamed(sample=trial.name) for own in compared[at]] if batch.samples else compared[at]
-            totals.add(named, trial.is_drawn)
+            totals.add(named, trial.is_drawn and not view)
             self._note(trial, outputs, ran.reference.outputs[at] | ran.test.outputs[at])
         totals.require_applied()
         if self._second_look:
@@ -141,8 +158,17 @@ class Yardstick:
         return list(found.values())
 
 
+def rules_of_a_step(rules: Rules, trial: Trial) -> Rules:
+    if not (trial.step and (decoder := (layout := trial.step.chain.layout).decoder) and decoder.logits):
+        return rules
+    rules = replace(rules, last_positions={decoder.logits: feeds.last_positions(decoder, trial.inputs)})
+    return rules.with_state_by_effect(layout.state) if decoder.is_measured_by(rules.required) else rules
+
+
 def _excused_if(trial: Trial) -> Broken | None:
     """Nothing overflows on an empty input, where an infinity is what ONNX asks of a largest element."""
+    if trial.step:  # a decoder is made for any tokens, but drawn frames can drive another state out of range
+        return "not finite" if trial.is_added and trial.is_drawn and not trial.step.chain.layout.decoder else None
     tensors = (tensor for tensor in tensors_in(list(trial.inputs.values())) if tensor.dtype.kind == "float")
     is_ordinary = (is_finite(tensor) or bool((tensor.numbers() < np.inf).all()) for tensor in tensors)  # a mask's -inf
     if not (trial.is_added and trial.is_drawn and all(is_ordinary)):

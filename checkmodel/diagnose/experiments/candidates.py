@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, replace
 
+from checkmodel.checking.steps.chains import Step
 from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.rules import Rules
@@ -17,6 +18,7 @@ class Build:
 
     model: Callable[[], Model]  # written only if it is run
     inputs: Values
+    step: Step | None = None  # if they are a step's that has to come after those before it, on the build's own state
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from checkmodel.checking.checker import reference_of
@@ -15,6 +15,7 @@ from checkmodel.checking.sides.side import Side
 from checkmodel.checking.sides.stored import StoredSide
 from checkmodel.checking.sources.samples import SampleSource
 from checkmodel.checking.sources.source import GivenSource, Source
+from checkmodel.checking.sources.steps import StepSource
 from checkmodel.checking.summary import NO_CONTEXT, Context
 from checkmodel.checking.trials import Batch, Trial
 from checkmodel.checking.yardstick.yardstick import Yardstick
@@ -22,6 +23,7 @@ from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.problem import Problem
 from checkmodel.execution.requests import Outcome
 from checkmodel.tensors.tensor import Values
+from checkmodel.tolerance.rules import Rules
 from checkmodel.values.results import SideSummary
 from checkmodel.values.terms import Role
 
@@ -68,9 +70,21 @@ def recheck(
 
 def passes_on_all_samples(experiments: Experiments, problem: Problem, plan: Plan) -> bool:
     assert problem.samples
+    return _passes(experiments, plan, SampleSource(problem.samples.samples), problem.evidence)
+
+
+def passes_all_steps(experiments: Experiments, problem: Problem, plan: Plan) -> bool:
+    """Those of the user's check, if it has any. Where one of them is being diagnosed, its other sets run too."""
+    if not (problem.steps and isinstance(source := problem.steps.source, StepSource) and source.chains):
+        return True
+    ran = problem.steps.ran
+    sets = GivenSource(ran.batch.trials) if ran.batch.trials and ran is not problem.evidence.ran else None
+    return _passes(experiments, plan, StepSource(plan, source.chains, sets), problem.steps)
+
+
+def _passes(experiments: Experiments, plan: Plan, source: Source, like: Evidence) -> bool:
     experiments.budget.count_run()
-    plan = replace(plan, runner=experiments.plan.runner)
-    result = _check(plan, SampleSource(problem.samples.samples), problem.evidence, NO_CONTEXT).result
+    result = check_again(replace(plan, runner=experiments.plan.runner), source, like).result
     experiments.budget.require_own_timeout(result.failure)
     return result.passed
 
@@ -80,14 +94,21 @@ def excerpt_of(plan: Plan, samples: SampleSource, whole: Evidence) -> Evidence:
     result = whole.result
     worst = result.samples.worst if result.samples and not result.failure else [result.failing_trial or 0]
     few = samples.trials_at(worst[: max(1, min(_MOST_EXCERPTED, len(samples.names) // 2))])
-    return _check(plan, GivenSource(few, samples=True), whole, Context(is_excerpt=True))
+    return check_again(plan, GivenSource(few, samples=True), whole, context=Context(is_excerpt=True))
 
 
-def _check(plan: Plan, source: Source, like: Evidence, context: Context) -> Evidence:
-    with contextlib.ExitStack() as stack:
+def check_again(
+    plan: Plan, source: Source, like: Evidence, rules: Rules | None = None, context: Context = NO_CONTEXT
+) -> Evidence:
+    """With the reference of an earlier check, and unless others are given, its rules."""
+    with opened(plan, "reference", like) as reference, opened(plan, "test", like) as test:
+        return run_check(source, reference, test, Yardstick(rules or like.yardstick.rules, plan), context)
 
-        def compiled(role: Role) -> Side:
-            return CompiledSide(plan, stack.enter_context(plan.runner.open(plan.request(role))))
 
-        reference = reference_of(plan, like.result.reference) or compiled("reference")
-        return run_check(source, reference, compiled("test"), Yardstick(like.yardstick.rules, plan), context)
+@contextlib.contextmanager
+def opened(plan: Plan, role: Role, like: Evidence) -> Iterator[Side]:
+    if role == "reference" and (side := reference_of(plan, like.result.reference)):
+        yield side
+    else:
+        with plan.runner.open(plan.request(role)) as session:
+            yield CompiledSide(plan, session)

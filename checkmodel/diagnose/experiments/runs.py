@@ -10,6 +10,9 @@ from pathlib import Path
 from checkmodel.backends import registry
 from checkmodel.backends.api import Backend
 from checkmodel.backends.traces import Snapshot
+from checkmodel.checking.sides.compiled import CompiledSide
+from checkmodel.checking.steps.chains import Step
+from checkmodel.checking.trials import Batch, Trial
 from checkmodel.diagnose.experiments.budget import Budget
 from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.files import CandidateFiles
@@ -98,8 +101,24 @@ class Experiments:
         """What the suspect's form of the candidate does on this backend, or what that makes of some IR of it."""
         if (key := _key(candidate, backend, resume)) not in self._seen:
             build = candidate.suspect
-            self._seen[key] = self.judge(candidate, self.run(backend, build.model(), [build.inputs], resume=resume))
+            if build.step:
+                outcome = self._run_up_to(build.step, backend)
+            else:
+                outcome = self.run(backend, build.model(), [build.inputs], resume=resume)
+            self._seen[key] = self.judge(candidate, outcome)
         return self._seen[key]
+
+    def _run_up_to(self, last: Step, backend: Backend) -> Outcome:
+        self.budget.count_run()
+        chain, plan = last.chain, self.plan.with_test_backend(backend)
+        with plan.runner.open(self.request(backend, plan.test_model)) as session:
+            side = CompiledSide(plan, session)
+            for step in (Step(chain, run) for run in range(last.run + 1)):
+                trial = Trial(chain.course.name, step.inputs(chain.start, plan.signature), step=step)
+                if (outcome := side.run(Batch([trial], is_followed=step != last))).failure:
+                    break
+        self.budget.require_own_timeout(outcome.failure)
+        return outcome
 
     def remember(self, candidate: Candidate, backend: Backend, outcome: Outcome) -> Observation:
         observation = self._seen[_key(candidate, backend)] = self.judge(candidate, outcome)

@@ -21,7 +21,7 @@ import numpy as np
 from checkmodel.backends.api import Backend
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.other_model import paired_outputs
-from checkmodel.diagnose.experiments.rechecks import passes_on_all_samples, recheck
+from checkmodel.diagnose.experiments.rechecks import passes_all_steps, passes_on_all_samples, recheck
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.minimise import minimise
 from checkmodel.diagnose.narrow.more_inputs import Sets, gather
@@ -136,8 +136,8 @@ class _Search:
         evidence = recheck(self._experiments, self._problem, plan, among.trials[:sets], is_proof)
         if evidence.result.status not in ("pass", "mismatch"):
             return _Attempt(False, np.zeros(0))
-        (_, reference_run, outcome), compared, rules = evidence.ran, evidence.compared, evidence.yardstick.rules
-        expected = reference_run.outputs
+        outcome, compared, rules = evidence.ran.test, evidence.compared, evidence.yardstick.rules
+        expected = evidence.ran.reference.outputs
         groups = [_figures_of(rules, compared[group.start : group.stop]) for group in among.groups]
         passed = all(own.passed and all(strain(measure) <= _MARGIN for measure in own.measures) for own in groups)
         parts, power = [np.zeros(0)], 0.0
@@ -247,6 +247,8 @@ def find_nodes_to_exempt(
 def _proof(experiments: Experiments, problem: Problem, plan: Plan, sets: Sets, tried: int) -> str | None:
     """What can be said of a plan that passed on the first `tried` sets. None if its whole data set then fails."""
     unseen = max(0, tried - sets.seen)
+    if problem.steps:
+        return "the check passes, with all its steps" if passes_all_steps(experiments, problem, plan) else None
     if problem.samples is None:
         if len(sets.trials) == sets.own:
             return "the check passes, but there were no other samples to verify that on; --inputs takes a folder"

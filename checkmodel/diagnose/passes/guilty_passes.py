@@ -15,11 +15,11 @@ def find_guilty_passes(experiments: Experiments, findings: Findings) -> None:
     with experiments.calling_it_a_hang_after(findings.hang_seconds):
         for finding in findings.culprits:
             if finding.fails and finding.may_have_a_pass:
-                _find_cures(experiments, findings, finding)
+                find_cures(experiments, findings, finding)
                 _find_stage(experiments, findings, finding)
 
 
-def _find_cures(experiments: Experiments, findings: Findings, finding: Finding) -> None:
+def find_cures(experiments: Experiments, findings: Findings, finding: Finding) -> None:
     try:
         if finding.cures is None and finding.fails:
             finding.cures = CureSearch(experiments, finding.candidate, finding.guilt.backend, finding.fails).find()

@@ -32,6 +32,9 @@ def record_values(experiments: Experiments, findings: Findings) -> Role | None:
         return None
     protos = [experiments.files.adopt(model) for model in models]
     own, wanted = whole.suspect.inputs, whole.trusted.inputs
+    if len(own) != len(wanted):
+        findings.notes.append("no nodes are named: the two models take other inputs, so they cannot be cut alike")
+        return None
     if own.keys() != wanted.keys():
         renamed = dict(zip(own, wanted, strict=True))
         inline.rename_graph(protos[-1].graph, lambda name: renamed.get(name, name))

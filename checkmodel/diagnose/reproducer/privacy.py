@@ -29,6 +29,7 @@ from checkmodel.values.text import listing
 
 _MOST_TRIES = 10
 _WEIGHTS, _INPUTS, _COMPUTED = "the model's own weights", "your own inputs", "values that the real model computed"
+_OF_A_STEP = "a step's tokens or state"
 _MLIR = "the whole .mlir model with its weights"
 
 
@@ -56,7 +57,7 @@ def _origins(findings: Findings) -> _Origins:
     is_given = any(options.is_set(problem.plan.case, field) for field in options.GIVING)
     inputs = {*problem.whole.trusted.inputs, *problem.whole.suspect.inputs, *problem.plan.built_in}
     is_generated = isinstance(problem.evidence.source, GeneratedSource) and not is_given
-    private = {} if is_generated else dict.fromkeys(inputs, _INPUTS)
+    private = {} if is_generated else dict.fromkeys(inputs, _INPUTS if is_given or not problem.steps else _OF_A_STEP)
     if recording is None:
         return _Origins(inputs - private.keys(), private)
     model = problem.whole.trusted.model()
@@ -110,7 +111,7 @@ class _Search:
         candidate = self._finding.candidate
         real = replace(self._finding, private_data=self._described({*free, *self._bound}))
         self._tried[frozenset(free)] = real
-        if self._recorder or not candidate.expected:
+        if (self._recorder or not candidate.expected) and not candidate.suspect.step:
             with contextlib.suppress(OutOfTime):
                 # Most faults need no real value, and most of the others need only the weights or only the inputs.
                 weights = {item.number for item in self._private if item.what == _WEIGHTS}

@@ -39,7 +39,8 @@ def summary(
     paragraphs += [
         f"`./run.sh` exits with {result.exit_code} ({result.status}). It runs:",
         _block([command]),
-        f"`{FIRST_DATA_SET}/` holds the inputs and the expected outputs, in ONNX's test-data layout.",
+        f"`{FIRST_DATA_SET}/` holds the inputs and the expected outputs, in ONNX's test-data layout."
+        + " Those are of the first step, and `checkmodel.steps` has them all." * bool(result.steps),
     ]
     return "\n\n".join(paragraphs) + "\n"
 

@@ -16,14 +16,20 @@ from checkmodel.backends.api import Backend
 from checkmodel.checking.case_files import privacy_of
 from checkmodel.checking.checker import check_case
 from checkmodel.checking.plan.interface import element_types
+from checkmodel.checking.saving import recorded_steps
+from checkmodel.checking.sources.steps import StepSource
+from checkmodel.checking.steps.chains import Step
+from checkmodel.checking.steps.recording import Recorder
 from checkmodel.diagnose.experiments.budget import OutOfTime
 from checkmodel.diagnose.experiments.candidates import Build
 from checkmodel.diagnose.experiments.questions import Unanswered, ask, trace_of
+from checkmodel.diagnose.experiments.rechecks import opened
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reproducer.annotations import without_annotations
 from checkmodel.diagnose.reproducer.summary import summary
+from checkmodel.execution import digests
 from checkmodel.graph import native, walk
 from checkmodel.graph.model import Model, load
 from checkmodel.graph.signature import port_of, signature_of, type_of
@@ -31,7 +37,7 @@ from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.system.files import unique_name
 from checkmodel.system.privacy import give_mode
-from checkmodel.tensors import external, layout, pb_files
+from checkmodel.tensors import external, layout, pb_files, saved
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values import options
@@ -53,7 +59,7 @@ def free_paths(folder: Path, stem: str = "", suffix: str = "") -> Iterator[Path]
 class _Writer:
     def __init__(self, experiments: Experiments, problem: Problem, finding: Finding, folder: Path) -> None:
         self._experiments, self._plan, self._finding, self._folder = experiments, problem.plan, finding, folder
-        candidate = finding.candidate
+        candidate, self._evidence = finding.candidate, problem.evidence
         self._guilty = guilty = experiments.suited_to(candidate.suspect.model(), finding.guilt.backend)
         # Stored outputs are the reference wherever they can be: a compiler could turn out to have the same fault.
         self.is_swapped = problem.swapped and finding.observation.failure is not None
@@ -80,8 +86,11 @@ class _Writer:
         for build, name in zip(self._builds[: 1 + self._paired], self._names, strict=False):
             _write_model(build.model(), self._folder / name, {} if is_whole else _without(inputs, build.inputs))
         (self._folder / _DATA).mkdir()
-        _write_data(self._folder / _DATA, "input", first, inputs)
-        _write_data(self._folder / _DATA, "output", first, self._finding.candidate.expected)
+        if second.step:
+            self._write_steps(second.step)
+        else:
+            _write_data(self._folder / _DATA, "input", first, inputs)
+            _write_data(self._folder / _DATA, "output", first, self._finding.candidate.expected)
         for side in self._sides:
             for name in side.flag_dialect.files_beside_model:
                 if (source := self._plan.model.origin.with_name(name)).is_file():
@@ -98,6 +107,19 @@ class _Writer:
         return flags.with_paths(
             lambda path: str(base / self._copies[path] if path in self._copies else Path(path).absolute())
         )
+
+    def _write_steps(self, last: Step) -> None:
+        """As a saved reference, which a check takes as its golden."""
+        plan, source = self._experiments.plan, StepSource(self._plan, [last.chain.up_to(last.run)])
+        with scratch_folder() as scratch, opened(plan, "reference", self._evidence) as reference:
+            source.recorder = Recorder(scratch / saved.STEPS)
+            steps = recorded_steps(plan, source, reference)
+            assert steps
+            model = self._names[0], digests.of_model(load(self._folder / self._names[0], scratch), plan.cache)
+            side, writers = reference.summary(), {saved.STEPS: steps.write}
+            saved.save(
+                self._folder / _DATA, model, side, plan.signature, [steps.first], writers=writers, steps=steps.facts
+            )
 
     def _rules(self) -> Rules:
         """Those under which it fails now, and passes once the fault is mended. The user's may do neither."""

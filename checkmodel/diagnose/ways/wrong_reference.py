@@ -10,7 +10,9 @@ from checkmodel.diagnose.triage import judge_by_format, way_by_values
 
 def follow(experiments: Experiments, findings: Findings) -> Way | None:
     before, judgement = findings.problem, findings.culprits[0].judgement
-    findings.problem = problem_of(before.plan, before.evidence, swapped=True, data_set=before.data_set)
+    findings.problem = problem_of(
+        before.plan, before.evidence, swapped=True, data_set=before.data_set, steps=before.steps
+    )
     judge_by_format(experiments, findings.problem)
     findings.overall, findings.recording = whole_failure(experiments, findings.problem), None
     findings.overall.judgement = judgement

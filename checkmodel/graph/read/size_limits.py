@@ -13,6 +13,8 @@ from checkmodel.tensors.protos import pb
 from checkmodel.values.ports import Dim, DimKey, Extent
 
 _SUM = re.compile(r"(Add\(|d[0-9]+|[0-9]+|[,)])+")
+# The operand that holds a cosine for each position.
+_ROTATIONS = {"RotaryEmbedding": 1, "com.microsoft.RotaryEmbedding": 2, "com.microsoft.GroupQueryAttention": 7}
 
 
 class _Bound(NamedTuple):
@@ -43,6 +45,25 @@ def extents_of(
         elif extent.most:
             found.append(extent._replace(is_certain=False))
     return list(dict.fromkeys(found))
+
+
+def most_positions(usage: Usage, positions: str | None, wanted: int) -> int:
+    """Of a decoder, which may take them as an input: as many as are wanted, unless its tables end sooner."""
+    limits = [wanted, (table_rows(usage, positions) if positions else None) or wanted]
+    for node in usage.nodes:
+        if slot := _ROTATIONS.get(walk.operator(node)):
+            limits += (dims if len(dims := usage.constant_dims(walk.operand(node, slot)) or ()) == 2 else ())[:1]
+        for extent, length in _bounds(usage, node):
+            if extent.is_certain and extent.most and extent.most < wanted and not isinstance(length(), int):
+                limits.append(extent.most)
+    return min(limits)
+
+
+def table_rows(usage: Usage, indices: str) -> int | None:
+    """Of the shortest table in which this input looks up rows."""
+    lookups = (use.node for use in usage.reached_by(indices) if use.slot == 1 and use.node.op_type.startswith("Gather"))
+    tables = (usage.constant_dims(node.input[0]) for node in lookups if not walk.attribute(node, "axis", 0))
+    return min((dims[0] for dims in tables if dims), default=None)
 
 
 def _bounds(usage: Usage, node: pb.NodeProto) -> Iterator[_Bound]:

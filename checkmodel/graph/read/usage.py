@@ -59,7 +59,7 @@ class Usage(Index):
             current, whole, places = pending.pop()
             for node, slot in self.uses(current):
                 yield Use(node, slot, whole, places)
-                for carrier in self._carriers(node, slot):
+                for carrier in self.carriers(node, slot):
                     if carrier not in seen:
                         seen.add(carrier)
                         is_whole = whole and walk.facts(node).keeps == "order"
@@ -75,7 +75,8 @@ class Usage(Index):
         found = shape_values.evaluate(node, None, [list(places), *others])
         return None if node.op_type == "Concat" or not found else tuple(at for at in found if isinstance(at, int))
 
-    def _carriers(self, node: pb.NodeProto, slot: int) -> list[str]:
+    def carriers(self, node: pb.NodeProto, slot: int) -> list[str]:
+        """The values in which that operand's elements go on unchanged."""
         facts = walk.facts(node)
         if facts.action == "encloses" and not facts.operand(slot).role:
             inputs = (info.name for body in walk.bodies(node) for info in body.input)

@@ -8,7 +8,7 @@ follows the error of the plainest right implementation: a sum of n terms, taken 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -55,13 +55,19 @@ class Jittered(NamedTuple):
 
 
 def jittered(
-    model: pb.ModelProto, narrowing: Narrowing | None = None, halves: NarrowArithmetic = "stepwise"
+    model: pb.ModelProto,
+    narrowing: Narrowing | None = None,
+    halves: NarrowArithmetic = "stepwise",
+    state: Mapping[str, str] | None = None,
 ) -> Jittered:
-    """`halves` says how the model's own 16-bit nodes are computed."""
+    """`halves` says how the model's own 16-bit nodes are computed. `state` has the outputs that come back as inputs."""
     proto = copy_to_rewrite(model)
     rewriter = _Rewriter(proto, narrowing, halves)
+    rewriter.take_as_rounded((state or {}).values())
     rewriter.rewrite(proto.graph)
     exposures = {info.name: rewriter.exposure_of([info.name]) for info in proto.graph.output}
+    if earlier := max((exposures[name].decisions for name in state or ()), default=0):  # a step's tip the next one's
+        exposures = {name: own._replace(decisions=own.decisions + earlier) for name, own in exposures.items()}
     return Jittered(proto, exposures, rewriter.noise.formats)
 
 
@@ -104,6 +110,12 @@ class _Rewriter:
     def exposure_of(self, names: Collection[str]) -> Exposure:
         found = [self._exposures[name] for name in names if name in self._exposures]
         return Exposure(*map(max, zip(Exposure(), *found, strict=True))) if found else Exposure()
+
+    def take_as_rounded(self, inputs: Collection[str]) -> None:
+        for name in inputs:
+            if dtype := self._float_type(name):
+                self._exposures[name] = Exposure(True, 0, dtype.epsilon)
+                self._blurred.add(name)
 
     def rewrite(self, graph: pb.GraphProto) -> None:
         outer, self._build.nodes, narrowed_outside = self._build.nodes, [], dict(self._narrowed)

@@ -1,0 +1,1 @@
+"""Models with state: what is fed back, and the chains of steps that a check runs."""

@@ -25,6 +25,8 @@ from checkmodel.values.text import count, listing
 
 _PATIENCE_SECONDS = 2.0  # judging may load a model, so quick sides are judged only once
 
+_Run = Outcome | Background[Outcome]
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -46,17 +48,21 @@ def run_check(
     if source.tries_inputs:
         test.start_loading(after=reference.start_loading())
     try:
-        while batch := source.next_batch(reference):
+        running = _start(source, reference, test)
+        while running:
+            batch, runs = running
             totals, compared = Totals(yardstick.rules, source.data_set) if batch.is_first else totals, []
-            for so_far, is_over in _run_both(batch, reference, test):
+            for so_far, is_over in _follow(batch, runs):
                 ran = source.review(so_far) if is_over else so_far
+                if is_over and batch.step:  # the sides need not wait while a step is judged
+                    running = _start(source, reference, test)
                 if (part := _unjudged(ran, reference, test, len(compared))) is not None:
                     compared += (latest := yardstick.judge(part, test, totals))
                     if not is_over:
                         _announce(context, part.batch, latest, len(batch.trials))
-            if not batch.step:
-                sets, of_sets = ran, compared
             context.see(ran)
+            if not batch.step:
+                sets, of_sets, running = ran, compared, _start(source, reference, test)
     except KeyboardInterrupt as interrupt:
         if not (compared or yardstick.steps.most_telling) or ran.batch.samples:
             raise
@@ -76,20 +82,26 @@ def _sets_in(batch: Batch) -> str:
     return count(len(batch.trials), "input set")
 
 
-def _run_both(batch: Batch, reference: Side, test: Side) -> Iterator[tuple[Ran, bool]]:
-    """What the sides have so far, now and then while they are slow; and at last all of it, with True."""
+def _start(source: Source, reference: Side, test: Side) -> tuple[Batch, list[_Run]] | None:
+    """The next batch, on both sides."""
+    if (batch := source.next_batch(reference)) is None:
+        return None
     # A side that may not have a thread of its own, such as a callable or a timed one, has this one to itself.
-    runs: list[Outcome | Background[Outcome]] = [
+    return batch, [
         Background(functools.partial(side.run, batch)) if side.runs_beside_another else side.run(batch)
         for side in (reference, test)
     ]
+
+
+def _follow(batch: Batch, runs: list[_Run]) -> Iterator[tuple[Ran, bool]]:
+    """What the sides have so far, now and then while they are slow; and at last all of it, with True."""
     for run in runs:
         while isinstance(run, Background) and not run.is_done_within(_PATIENCE_SECONDS):
             yield Ran(batch, _outcome_so_far(runs[0]), _outcome_so_far(runs[1])), False
     yield Ran(batch, _outcome_so_far(runs[0]), _outcome_so_far(runs[1])), True
 
 
-def _outcome_so_far(run: Outcome | Background[Outcome]) -> Outcome:
+def _outcome_so_far(run: _Run) -> Outcome:
     if isinstance(run, Outcome):
         return run
     return Outcome() if run.is_alive() else run.result()
@@ -101,7 +113,7 @@ def _unjudged(ran: Ran, reference: Side, test: Side, judged: int) -> Ran | None:
         outcome if outcome.outputs else side.finished()
         for side, outcome in ((reference, ran.reference), (test, ran.test))
     )
-    finished = min(len(ours.outputs), len(theirs.outputs))
+    finished = min(len(ours.outputs), len(theirs.outputs), len(ran.batch.trials))
     if failure := ran.failure:
         finished = 0 if ran.batch.samples else min(finished, failure.trial or 0)
     return Ran(ran.batch, ours, theirs).part(judged, finished) if finished > judged else None

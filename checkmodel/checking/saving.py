@@ -23,6 +23,7 @@ from checkmodel.checking.summary import Saved
 from checkmodel.checking.trials import Ran
 from checkmodel.checking.yardstick.gauge import Gauge
 from checkmodel.checking.yardstick.yardstick import Yardstick
+from checkmodel.system.background import Background
 from checkmodel.tensors import saved
 from checkmodel.tensors.tensor import OpenFile, Values
 from checkmodel.tolerance import saved_allowances
@@ -41,6 +42,7 @@ def start_recording(plan: Plan, source: StepSource) -> None:
     if folder := plan.case.save_ref:
         is_limited = folder is DEFAULT_REFERENCE_FOLDER and plan.case.asks_for_steps
         source.recorder = Recorder(plan.scratch / saved.STEPS, _MOST_UNASKED_BYTES if is_limited else math.inf)
+        Background(lambda: plan.model_digest)  # which the save will need
 
 
 def save_reference(

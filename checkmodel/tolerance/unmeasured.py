@@ -49,9 +49,11 @@ def surely_rounding(value: Value, rounding_nodes: int) -> Allowance:
     return Allowance(smallest, _OWN_EPSILONS * epsilon, nearby * epsilon)
 
 
-def surely_rounding_in_a_decoder(value: Value, rounding_nodes: int) -> float:
+def in_a_decoder(allowance: Allowance, value: Value) -> Allowance:
     """Its logits and its new keys and values are sums over one hidden state, so the small err as the large do."""
-    return surely_rounding(value, rounding_nodes).nearby * typical_size(value) if epsilon_of(value) <= 1e-5 else 0.0
+    if not allowance.nearby or epsilon_of(value) > 1e-5:
+        return allowance
+    return allowance._replace(nearby=0.0).at_least(allowance.nearby * typical_size(value))
 
 
 def usual_share(value: Value, narrow_epsilon: float) -> float:

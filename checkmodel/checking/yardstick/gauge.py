@@ -17,7 +17,7 @@ from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.allowances import Allowance
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.saved_allowances import Allowances, SavedAllowances, key_of
-from checkmodel.tolerance.unmeasured import surely_rounding_in_a_decoder
+from checkmodel.tolerance.unmeasured import in_a_decoder
 
 _MOST_SAMPLES_KEPT, _MARGIN_OF_AN_ESTIMATE = 8, 4
 
@@ -51,8 +51,7 @@ class Gauge:
         if not (trial.step and (decoder := (layout := trial.step.chain.layout).decoder)):
             return found
         sums = (name for name in found if name == decoder.logits or name in layout.state)
-        least = {name: surely_rounding_in_a_decoder(expected[name], origins.rounding_nodes(name)) for name in sums}
-        return dict(found) | {name: found[name].at_least(atol) for name, atol in least.items()}
+        return dict(found) | {name: in_a_decoder(found[name], expected[name]) for name in sums}
 
     def close(self) -> None:
         if self._noisy_steps:

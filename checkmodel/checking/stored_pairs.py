@@ -13,6 +13,7 @@ from checkmodel.checking.loop import run_check
 from checkmodel.checking.sides.side import Side
 from checkmodel.checking.sides.stored import StoredSide
 from checkmodel.checking.sources.source import Source
+from checkmodel.checking.stored_steps import StoredSteps
 from checkmodel.checking.summary import Context
 from checkmodel.checking.trials import Batch, Trial
 from checkmodel.checking.yardstick.yardstick import Yardstick
@@ -25,7 +26,7 @@ from checkmodel.tensors.tensor import Values, tensors_in
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values.case import Case
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import Doubt, Notice, Result, SideSummary
+from checkmodel.values.results import Doubt, InputSet, Notice, Result, SideSummary
 from checkmodel.values.text import listing
 
 
@@ -97,7 +98,10 @@ def compare_files(reference: Path, test: Path, case: Case) -> Result:
         gathering = _Gathering()
         gathering.add(paths, (_open(reference), _open(test)))
         trials, unread = [_trial(f"trial {at}", *sides) for at, sides in gathering.trials.items()], gathering.unread
-        source = _PairSource(iter([Batch(trials)]), None, rules)
+        source = _PairSource(itertools.chain([Batch(trials)], gathering.steps.batches(len(trials))), None, rules)
+        source.state, source.warnings = gathering.steps.state, gathering.steps.warnings
+        if chains := gathering.steps.input_sets:
+            source.input_sets = [*(InputSet("", "stored", [], trial.name) for trial in trials), *chains]
     if unread := [path for path in unread if suffix_of(path) not in layout.MODEL_SUFFIXES]:
         has_outputs = any(layout.role_by_name(path) == "output" and path.is_relative_to(reference) for path in unread)
         kind = Doubt if has_outputs else Notice
@@ -168,6 +172,7 @@ class _Gathering:
 
     def __init__(self) -> None:
         self.trials: dict[int, tuple[Values, Values]] = defaultdict(lambda: ({}, {}))
+        self.steps = StoredSteps()
         self.unread: list[Path] = []
         self._seen: set[tuple[Path, Path]] = set()
 
@@ -175,6 +180,7 @@ class _Gathering:
         """Their own values, and then those of the reference's inner folders, which the test side must have too."""
         self._seen.add((paths[0].resolve(), paths[1].resolve()))
         self._add_own(paths, data, prefix)
+        self.steps.add(*data, prefix)
         left = [{path.relative_to(root) for path in side.unread} for root, side in zip(paths, data, strict=True)]
         inner = {name for name in left[0] if _is_to_compare(paths[0] / name, paths[1] / name)}
         self.unread += [root / name for root, names in zip(paths, left, strict=True) for name in sorted(names - inner)]
@@ -185,6 +191,8 @@ class _Gathering:
 
     def _add_own(self, paths: tuple[Path, Path], data: tuple[StoredData, StoredData], prefix: str) -> None:
         sets = [[own.read(at) for at in range(len(own))] for own in data]
+        if (steps := data[0].steps) and not steps.follow_sets:  # the inputs are a first step's, with an empty state
+            sets = [[_with_role(entries, "output") for entries in side] for side in sets]
         is_lone = [suffix_of(path) in (".npy", ".pb") and path.is_file() and not prefix for path in paths]
         if all(is_lone) or any(suffix_of(path) == ".npy" for path in paths):
             # A lone file's name is not a tensor's name.

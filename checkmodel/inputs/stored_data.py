@@ -14,6 +14,7 @@ from checkmodel.system.files import suffix_of
 from checkmodel.tensors import datasets, layout, saved
 from checkmodel.tensors.datasets import Entry
 from checkmodel.tensors.saved import Manifest
+from checkmodel.values.courses import SavedSteps
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Signature
 
@@ -33,6 +34,10 @@ class StoredData:
 
     def __len__(self) -> int:
         return max(1, len(self.names))
+
+    @property
+    def steps(self) -> SavedSteps | None:
+        return self.manifest.steps if self.manifest else None
 
     @staticmethod
     def of(source: str, entries: list[Entry]) -> StoredData:
@@ -66,7 +71,8 @@ def open_data(place: Any, signature: Signature | None = None, content: Content =
     )
     if not samples:
         return replace(StoredData.of(str(place), datasets.read_folder(place, signature)), unread=unread, hidden=hidden)
-    # A saved reference among them stands for all of its trials.
+    # A saved reference among them stands for all of its trials, and its steps are no samples.
+    unread += [path / saved.STEPS for path in samples if (path / saved.STEPS).is_file()]
     counts = {path: saved.trials_in(path) if path.is_dir() else 1 for path in samples}
     labels = dict(zip(samples, _sample_names([path.relative_to(place) for path in samples]), strict=True))
     places = [(path, trial) for path in samples for trial in range(counts[path])]

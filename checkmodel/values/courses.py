@@ -17,6 +17,7 @@ class Course:
     is_added: bool = False
     is_drawn: bool = True
     is_numbered: bool = True  # otherwise it is a lone run on an empty state, and no step of the report
+    is_padded: bool = False
     twins: list[str] = field(default_factory=list)  # for a padded batch, the chains that have its rows alone
 
     def step(self, run: int) -> int:

@@ -13,7 +13,7 @@ from checkmodel.checking.trials import Trial
 from checkmodel.inputs import given
 from checkmodel.inputs.sample_search import Content, SampleSearch, is_a_case_of_its_own
 from checkmodel.inputs.stored_data import StoredData, open_data
-from checkmodel.tensors import datasets, layout
+from checkmodel.tensors import datasets, layout, saved
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, PerOutput
 from checkmodel.values.errors import UsageError
@@ -71,7 +71,11 @@ class StoredTrials:
         lost, others = [], []
         for path in self.data.unread:
             files, is_dead_link = _data_below(path), not path.exists()
-            if search.holds_any(files) or (is_dead_link and self.data.names and not path.suffix):
+            if (
+                path.name == saved.STEPS
+                or search.holds_any(files)
+                or (is_dead_link and self.data.names and not path.suffix)
+            ):
                 lost.append(path)
             elif files:
                 others.append(path)

@@ -9,12 +9,12 @@ from pathlib import Path
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources.source import Source
 from checkmodel.checking.sources.steps import StepSource
-from checkmodel.checking.sources.stored import StoredReference
+from checkmodel.checking.sources.stored import StoredReference, StoredTrials, given_inputs
 from checkmodel.checking.steps.chains import Chain
 from checkmodel.checking.steps.decoding_menu import DecodingMenu
 from checkmodel.checking.steps.layout import layout_of
 from checkmodel.checking.steps.menu import Menu, Obstacle, replaces_the_sets
-from checkmodel.checking.steps.recording import RecordedChain
+from checkmodel.checking.steps.recording import recorded_chains
 from checkmodel.checking.steps.streaming_menu import StreamingMenu
 from checkmodel.tensors import saved
 from checkmodel.tensors.tensor import Values, values_digest
@@ -26,8 +26,11 @@ from checkmodel.values.text import listing
 def with_steps(plan: Plan, stored: StoredReference | None, sets: Callable[[], Source]) -> Source:
     """`sets` gives the source that the check would have without them."""
     case = plan.case
+    if (given := _saved_inputs(plan)) and (stored is None or stored.trials.data.manifest == given.data.manifest):
+        alone = replace(plan, case=replace(case, inputs=None, load_ref=None))
+        return _with_saved_steps(alone, stored.trials if stored else given, sets)
     if stored:
-        return _with_saved_steps(plan, stored, sets)
+        return _with_saved_steps(plan, stored.trials, sets)
     if plan.layout is None and case.asks_for_steps:
         names = (listing(port.name for port in ports) for ports in (plan.signature.outputs, plan.signature.inputs))
         raise UsageError(
@@ -56,24 +59,31 @@ def _menu(plan: Plan) -> Menu:
     return DecodingMenu(plan) if plan.layout and plan.layout.decoder else StreamingMenu(plan)
 
 
-def _with_saved_steps(plan: Plan, stored: StoredReference, sets: Callable[[], Source]) -> Source:
-    case, trials, data = plan.case, stored.trials, stored.trials.data
+def _saved_inputs(plan: Plan) -> StoredTrials | None:
+    """Where the given inputs are a saved reference with steps."""
+    place = plan.case.load_ref or plan.case.inputs
+    given = given_inputs(plan) if isinstance(place, Path) and (place / saved.STEPS).exists() else None
+    return (
+        replace(given, option="--load-ref" if plan.case.load_ref else "--inputs")
+        if given and given.data.steps
+        else None
+    )
+
+
+def _with_saved_steps(plan: Plan, trials: StoredTrials, sets: Callable[[], Source]) -> Source:
+    case, data, steps = plan.case, trials.data, trials.data.steps
     place = f"{trials.option}: {data.source}"
-    steps = data.manifest and data.manifest.steps
-    file = saved.open_file(Path(data.source), data.manifest, saved.STEPS) if data.manifest and steps else None
     is_given = any(options.is_set(case, field) for field in options.GIVING)
-    if not (steps and file) or case.form != "static" or (is_given and not _asking(plan)):
+    if not steps or case.form != "static" or (is_given and not _asking(plan)):
         if _asking(plan):
             raise UsageError(f"{place} holds no steps for {_asking(plan)}; a check with --save-ref saves some")
         source = sets()
         source.left_out += ["steps (the saved reference has none)"] * bool(data.manifest and plan.layout and not steps)
         return source
+    trials.inputs(0)  # which must fit the model
     layout = layout_of(plan.model, plan.signature, tuple(f"{made}={fed}" for made, fed in steps.state.items()))
     assert layout
-    layout = replace(layout, state=steps.state)
-    chains = [
-        RecordedChain(layout, course, file, offset) for course, offset in zip(steps.courses, steps.offsets, strict=True)
-    ]
+    chains = recorded_chains(data, replace(layout, state=steps.state))
     if _asking(plan) and not _are_as_asked(plan, chains):
         raise UsageError(f"{place} holds other steps than this command asks for; save them without {trials.option}")
     if not steps.follow_sets and (case.thorough or case.trials) and not case.asks_for_steps:

@@ -218,7 +218,8 @@ class DecodingMenu(Menu):
         prompt_runs = longest if decoder.takes_one_token else 1
         lengths = "/".join(str(len(row)) for row in rows[:4])
         sizes = f"{lengths} token{'s' * (lengths != '1')}, {count(steps, 'step')}"
-        course = replace(course, sizes=sizes, runs=prompt_runs + steps - 1, prompt_runs=prompt_runs)
+        runs, is_padded = prompt_runs + steps - 1, min(map(len, rows)) < longest
+        course = replace(course, sizes=sizes, runs=runs, prompt_runs=prompt_runs, is_padded=is_padded)
         return Decoding(self.layout, course, start, rows, self._fixed(shapes, given))
 
     def _require_affordable(self, state: list[Port], shapes: dict[str, Shape], tokens: int, positions: int) -> None:

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from checkmodel.checking.steps.chains import Chain, Step
 from checkmodel.checking.steps.layout import Layout
+from checkmodel.inputs.stored_data import StoredData
 from checkmodel.system.files import naming
-from checkmodel.tensors import wire
+from checkmodel.tensors import saved, wire
 from checkmodel.tensors.growing import Restorer, replaces_the_state, shortened
 from checkmodel.tensors.tensor import OpenFile, Tensor, Values
 from checkmodel.values.courses import Course
+from checkmodel.values.errors import UsageError
 
 
 class Recorder:
@@ -67,3 +69,12 @@ class RecordedChain(Chain):
     def stored(self, run: int) -> Values:
         self._restorer = self._restorer if run else Restorer()
         return self._restorer.restored(self._record(2 * run + 1), list(self.layout.state))
+
+
+def recorded_chains(data: StoredData, layout: Layout) -> list[RecordedChain]:
+    """Those of a saved reference that has steps."""
+    steps = data.steps
+    assert data.manifest and steps
+    if (file := saved.open_file(Path(data.source), data.manifest, saved.STEPS)) is None:
+        raise UsageError(f"{data.source} has lost its steps, or is being saved again")
+    return [RecordedChain(layout, own, file, offset) for own, offset in zip(steps.courses, steps.offsets, strict=True)]

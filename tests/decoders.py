@@ -76,6 +76,15 @@ SPOILS_A_CACHE = {
 }
 # Sound: only a query that may see no key gets another result.
 OTHER_AT_PADDING = {"float lowest = {-10000}": "float lowest = {-1e30}"}
+# The same for real tokens, and a compiler for fixed shapes can work out every size.
+WITHOUT_RANGE = {
+    "key_slots = Range(zero, total, one)": """counts = CumSum(attention_mask, one)
+        key_row = Sub(counts, one)
+        key_slots = Unsqueeze(key_row, middle)""",
+    "query_row = Range(past, total, one)": "",
+    "Unsqueeze(query_row, second)": "Unsqueeze(position_ids, outer)",
+    "int64[1] second = {1}": "int64[2] outer = {1, 3}",
+}
 
 
 def edited(text, edits):

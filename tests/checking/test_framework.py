@@ -178,3 +178,35 @@ def test_a_padded_encoder_whose_parameters_have_capitals(torch):
         assert not module(source, Padding=padding)[1, 2:].any()  # the user still gets the fused path
         module.encoder.layers[0].norm2.bias += 0.01
     assert check(program, golden=module, **given).status == "mismatch"
+
+
+@pytest.mark.full
+def test_a_causal_model_is_the_reference_for_steps_as_it_is(torch):
+    import transformers
+
+    settings = transformers.GPT2Config(vocab_size=50, n_positions=40, n_embd=8, n_layer=2, n_head=2)
+    decoder = transformers.GPT2LMHeadModel(settings).eval()
+
+    def forward(self, input_ids, attention_mask, position_ids, past):
+        cache = transformers.DynamicCache()
+        for layer in range(2):
+            cache.update(*past[2 * layer : 2 * layer + 2], layer)
+        found = self.decoder(input_ids, cache, attention_mask=attention_mask, position_ids=position_ids)
+        return found.logits, *(part for layer in cache for part in layer[:2])
+
+    parts = [f"{layer}.{part}" for layer in range(2) for part in ("key", "value")]
+    ids, new = torch.randint(50, (2, 5)), {0: "batch", 1: "seq"}
+    program = torch.onnx.export(
+        module_of(torch, forward, decoder=decoder).eval(),
+        (ids, torch.ones(2, 8, dtype=torch.long), ids % 8, [torch.randn(2, 2, 3, 4) for _ in parts]),
+        input_names=["input_ids", "attention_mask", "position_ids", *(f"past_key_values.{own}" for own in parts)],
+        output_names=["logits", *(f"present.{own}" for own in parts)],
+        dynamic_shapes=[new, {0: "batch", 1: "total"}, new, [{0: "batch", 2: "past"}] * 4],
+        verbose=False,
+    )
+    program.save("model.onnx")  # in memory, it shares the module's weights
+    result = check("model.onnx", golden=decoder, steps=6)
+    assert result.passed and len(result.steps) == 6 and result.input_sets[-1].name == "padded-steps", result
+    with torch.no_grad():
+        decoder.transformer.wpe.weight[11] *= 2
+    assert check("model.onnx", golden=decoder, steps=6, prompts=[[1] * 7]).first_failing_step == 2  # a row of 10

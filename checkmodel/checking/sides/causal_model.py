@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,8 @@ def with_flat_cache(model: Any, layout: Layout) -> Callable[[dict[str, Any]], di
     """It keeps nothing between calls, so it gets back its own state as any other side does."""
     decoder, outputs = layout.decoder, sorted(layout.state, key=lambda name: _place(layout.state[name]))
     assert decoder
+    # The keyword was renamed within version 5 of transformers.
+    keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
     def call(inputs: dict[str, Any]) -> dict[str, Any]:
         past = [inputs[layout.state[name]] for name in outputs]
@@ -40,8 +43,8 @@ def with_flat_cache(model: Any, layout: Layout) -> Callable[[dict[str, Any]], di
         tokens = inputs[decoder.tokens.name]
         named = {_KEYWORDS[own]: inputs[port.name].long() for port, own in decoder.derived.items() if own in _KEYWORDS}
         named |= {"inputs_embeds": tokens} if tokens.is_floating_point() else {"input_ids": tokens.long()}
-        found = model(**named, past_key_values=cache, use_cache=True, return_dict=True)
-        made = [layer[:2] for layer in frameworks.cache_layers(found.past_key_values)]
+        found = model(**named, **{keyword: cache}, use_cache=True, return_dict=True)
+        made = [layer[:2] for layer in frameworks.cache_layers(cache)]
         present = map(frameworks.loaded_torch().stack, made) if is_stacked else (own for pair in made for own in pair)
         return {decoder.logits or "logits": found.logits, **dict(zip(outputs, present, strict=True))}
 

@@ -14,6 +14,7 @@ from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources import recipes
 from checkmodel.checking.sources.endless import ENDLESS, deciding_inputs
 from checkmodel.checking.sources.validity import Validity
+from checkmodel.checking.steps.layout import head_sizes
 from checkmodel.checking.trials import Trial, shapes_of
 from checkmodel.graph.read.needed_sizes import numbers_in
 from checkmodel.graph.read.traits import traits_of
@@ -42,7 +43,8 @@ class Start(NamedTuple):
 
 def hints_for(plan: Plan) -> ShapeHints:
     fixed_shapes = (backend.shape_information for backend in plan.backends.by_role().values())
-    return recipes.hints_of(plan.case, plan.signature, list(filter(None, fixed_shapes)))
+    hints = recipes.hints_of(plan.case, plan.signature, list(filter(None, fixed_shapes)))
+    return hints.over(ShapeHints(by_symbol=head_sizes(plan.model, plan.signature)))
 
 
 def first_guess(plan: Plan) -> Guess:

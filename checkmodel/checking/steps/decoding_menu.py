@@ -15,7 +15,7 @@ from checkmodel.checking.sources import recipes
 from checkmodel.checking.sources.first_set import hints_for
 from checkmodel.checking.steps import prompts
 from checkmodel.checking.steps.chains import Chain, Decoding
-from checkmodel.checking.steps.layout import Decoder, head_size, is_of_the_encoder
+from checkmodel.checking.steps.layout import Decoder, is_of_the_encoder
 from checkmodel.checking.steps.menu import FEW_STEPS, Menu, Obstacle, given_samples, zeros
 from checkmodel.checking.steps.prompts import Prompt
 from checkmodel.checking.steps.tokenizing import Tokenizer, find_tokenizer
@@ -239,8 +239,6 @@ class DecodingMenu(Menu):
         sizes = {} if cache_axis is None else {cache_axis: 0}
         if axes and not self._rows:
             sizes[axes.pop(0)] = rows
-        if axes and axes[-1] == len(dims) - 1 and (size := head_size(self.plan.model, port.name)):
-            sizes[axes.pop()] = size
         if axes and is_of_the_encoder(port.name):
             sizes[axes.pop(0)] = self._encoder_length(given)
         return tuple(size if isinstance(size, int) else sizes.get(axis, DEFAULT_SIZE) for axis, size in enumerate(dims))

@@ -144,11 +144,19 @@ def _growing_axis(fed: Port, made: Port, tokens: Port) -> int | None:
     return next(iter([*changed, *axes]), None)
 
 
-def head_size(model: Model, cache: str) -> int | None:
-    """onnxruntime-genai leaves it open, and the width of the queries implies it."""
-    usage = None if model.outline is None else Usage(model, {})
-    for node in usage.reading_nodes(cache) if usage else ():
-        if usage and walk.operator(node) == _GROUPED:
+def head_sizes(model: Model, signature: Signature) -> dict[str, int]:
+    """By the name of the dimension. onnxruntime-genai leaves it open, and the width of the queries implies it."""
+    last = ((port.dims[-1], port.name) for port in signature.inputs if port.dims and is_cache(port.name))
+    caches = {symbol: name for symbol, name in last if isinstance(symbol, str)}
+    if not caches or model.outline is None:
+        return {}
+    usage = Usage(model, {})
+    return {symbol: size for symbol, name in caches.items() if (size := _head_size(usage, name))}
+
+
+def _head_size(usage: Usage, cache: str) -> int | None:
+    for node in usage.reading_nodes(cache):
+        if walk.operator(node) == _GROUPED:
             is_packed = not walk.operand(node, 1)
             heads = walk.attribute(node, "num_heads", 1) + 2 * is_packed * walk.attribute(node, "kv_num_heads", 0)
             maker, declared = usage.maker(node.input[0]), usage.declared_dims(node.input[0]) or (None,)

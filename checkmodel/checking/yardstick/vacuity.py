@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from checkmodel.checking.trials import Trial
 from checkmodel.tensors.tensor import Values, values_digest
 from checkmodel.tolerance.comparison import Compared
 from checkmodel.values.results import Doubt, Notice, OutputResult
 from checkmodel.values.terms import Vacuity
+from checkmodel.values.text import count
 
 _VACUITIES: dict[Vacuity, str] = {
     "empty": "it is empty, so no value was compared",
@@ -83,12 +84,23 @@ class _Output:
 class Vacuities:
     def __init__(self) -> None:
         self._outputs: dict[str, _Output] = defaultdict(_Output)
+        self._state: Collection[str] = ()
 
     def add(self, trial: Trial, outputs: Sequence[Compared]) -> None:
+        self._state = trial.step.chain.layout.state if trial.step else self._state
         for compared in outputs:
             self._outputs[compared.result.name].add(trial, compared)
 
     def warnings(self, is_computed: bool, can_vary: Callable[[str], bool]) -> Iterator[Notice]:
+        """Of the many outputs of a state, the first speaks for those that have the same kind of warning."""
+        groups: dict[object, list[Notice]] = defaultdict(list)
+        for name, own in self._by_output(is_computed, can_vary):
+            groups[(type(own), own.code) if name in self._state else own].append(own)
+        for first, *others in groups.values():
+            likewise = f"; likewise {count(len(others), 'more output')} of the state" * bool(others)
+            yield replace(first, message=first.message + likewise)
+
+    def _by_output(self, is_computed: bool, can_vary: Callable[[str], bool]) -> Iterator[tuple[str, Notice]]:
         """Outputs that the user supplied may be empty or all NaN, and still prove something."""
         is_all_empty = not any(output.elements for output in self._outputs.values())
         for name, output in self._outputs.items():
@@ -100,13 +112,12 @@ class Vacuities:
                 is_in_doubt = output.is_our_fault and (output.is_always_drawn or output.unstable > 0) and can_vary(name)
                 kind = Doubt if is_computed and (is_in_doubt or is_all_empty or output.is_always_nan) else Notice
                 what = "the reference is all NaN" if output.is_always_nan else _VACUITIES[vacuity]
-                yield kind("vacuous", f"{name}: {what}; try {advice}, with --input-value or --inputs")
+                yield name, kind("vacuous", f"{name}: {what}; try {advice}, with --input-value or --inputs")
             elif output.is_mostly_unstable:
-                yield Notice(
-                    "vacuous", f"{name}: in {output.unstable} of {output.sets} trials, {_VACUITIES['unstable']}"
-                )
+                message = f"{name}: in {output.unstable} of {output.sets} trials, {_VACUITIES['unstable']}"
+                yield name, Notice("vacuous", message)
             if output.nan_share:
-                yield Notice("nan", f"{name}: {100 * output.nan_share:.3g}% of the reference is NaN")
+                yield name, Notice("nan", f"{name}: {100 * output.nan_share:.3g}% of the reference is NaN")
             if output.softmax_skipped:
                 message = f"{name} is compared without --verify-with-softmax, because that axis has one element"
-                yield Notice("option-unused", message)
+                yield name, Notice("option-unused", message)

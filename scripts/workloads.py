@@ -273,6 +273,27 @@ def emulation(models: Path) -> Iterator[Work]:
     yield Work("ResNet-18 on the emulated NNPA", "its native `-O0` run", [ours], [native], 0.25, prepare=lambda: None)
 
 
+def steps(_: Path) -> Iterator[Work]:
+    if "SMOLLM2" not in os.environ:
+        raise Missing("set SMOLLM2 to the model.onnx of an export, as in docs/decoders.md")
+    model, loop = os.environ["SMOLLM2"], Path(__file__).resolve().with_name("bare_steps.py")
+    starts = ("The capital of France is", "Once upon a time", "To sort a list in Python,", "Water boils because")
+    for number, title in ((4, "32 steps of SmolLM2, four prompts"), (1, "The same, one prompt")):
+        (prompts := Path(f"prompts{number}.txt")).write_text("\n".join(starts[:number]))
+        ours = [[*CHECK, model, "--steps", 32, "--prompts", prompts]]
+        yield Work(title, "A bare loop", ours, [[sys.executable, loop, model, model, prompts, 32]], 1.3)
+
+
+def many_steps(_: Path) -> Iterator[Work]:
+    sys.path.insert(0, str(Path(__file__).absolute().parent.parent / "tests"))
+    import decoders
+
+    models = {"an LSTM": decoders.lstm("lstm.onnx"), "a small decoder": decoders.decoder(positions=4096)}
+    for title, model in models.items():
+        many, few = ([[*CHECK, model, "--steps", number]] for number in (4000, 400))
+        yield Work(f"4,000 steps of {title}", "a tenth of them", many, few, 10.5)
+
+
 def scale(_: Path) -> Iterator[Work]:
     """Ten times the work, against checkmodel itself."""
     tenth = "a tenth of it"
@@ -307,5 +328,7 @@ WORKLOADS = {
     "onnx-mlir-diagnosis": onnx_mlir_diagnosis,
     "memory": memory,
     "emulation": emulation,
+    "steps": steps,
+    "many-steps": many_steps,
     "scale": scale,
 }

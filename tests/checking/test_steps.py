@@ -104,7 +104,7 @@ def test_text_prompts_use_the_tokenizer_above_the_model_and_each_side_writes_its
         assert first[side].split() == [f"w{own.argmax()}" for [own] in by_hand([model], PROMPTS[0], 10)]
     assert first["reference"] != first["test"] and first["test"] in done.out
     page = Path("page/index.html").read_text()
-    assert "&lt;b&gt;w5" in page and "<b>w5" not in page and "<svg" in page
+    assert "&lt;b&gt;w5" in page and "<b>w5" not in page and "By step" in page
 
 
 def test_a_tokenizer_without_prompts_brings_some():

@@ -141,6 +141,7 @@ def test_the_environment_and_the_limits(monkeypatch):
 
 JSON_TABLES = {
     results.Result: "a check",
+    results.Choice: "a choice",
     results.SideSummary: "a side",
     results.OutputResult: "an output",
     results.MeasureResult: "a measure",

@@ -35,7 +35,9 @@ def _tone(record: Record) -> str:
 
 
 def _cell(record: Record, anchor: str | None) -> _Cell:
-    errors = [output.max_abs for output in record.result.outputs if output.max_abs is not None]
+    result = record.result
+    figures = (*(output.max_abs for output in result.outputs), *(step.max_abs for step in result.steps))
+    errors = [error for error in figures if error is not None]
     sides = [side for side in (record.result.reference, record.result.test) if side]
     notes = [words.number(max(errors))] if errors else []
     measures = sorted(record.result.measures, key=lambda measure: measure.passed)

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
-from checkmodel.values.results import MOST_KEPT_SAMPLES, Failure, InputSet, OutputResult, Result
+from checkmodel.values.results import MOST_KEPT_SAMPLES, Failure, OutputResult, Result
 from checkmodel.values.text import listing, printable_lines, round_up
 
 _CAUSE = re.compile("error|assert|fatal|unreachable", re.IGNORECASE)
@@ -30,6 +30,7 @@ class Extent:
     sets: list[str] | None = None  # the names of those trials, where they have any
     run: int | None = None  # with -n or -w, the first that is wrong
     losses: dict[str, float] = field(default_factory=dict)  # of the required measures
+    step: int | None = None  # the first that is wrong
 
     def growth_since(self, before: Extent, factor: float) -> str | None:
         for measure in self.losses.keys() & before.losses.keys():
@@ -49,6 +50,8 @@ class Extent:
             return f"now also in trial {listing(map(str, new))}"
         if before.run is not None and (self.run or 0) < before.run:
             return f"now from run {(self.run or 0) + 1} on"
+        if before.step is not None and self.step is not None and self.step < before.step:
+            return f"now from step {self.step} on"
         return None
 
 
@@ -93,10 +96,10 @@ def ending_of(result: Result) -> Ending:
     for output in (output for output in failed if output.reason == "values"):
         wrong[output.name].append(output)
     has_trials = any(output.trial for output in result.outputs)
-    extents = {name: _extent(outputs, has_trials, result.input_sets) for name, outputs in sorted(wrong.items())}
+    extents = {name: _extent(outputs, has_trials, result) for name, outputs in sorted(wrong.items())}
     if result.data_set:  # which samples are kept changes from run to run
         overall = (output for output in result.data_set.outputs if output.name in wrong)
-        extents = {output.name: _extent([output], False, []) for output in overall}
+        extents = {output.name: _extent([output], False, result) for output in overall}
         # A measure allows for some wrong samples, and of very many only the worst are listed.
         if not result.measures and result.data_set.failed <= min(len({own.trial for own in failed}), MOST_KEPT_SAMPLES):
             for name, extent in extents.items():
@@ -168,14 +171,18 @@ def _judged_loosely(result: Result) -> Result:
     return replace(result, outputs=outputs, samples=replace(samples, outputs=overall))
 
 
-def _extent(wrong: list[OutputResult], has_trials: bool, sets: list[InputSet]) -> Extent:
+def _extent(wrong: list[OutputResult], has_trials: bool, result: Result) -> Extent:
+    sets, steps = result.input_sets, [output.step for output in wrong if output.step is not None]
     names = [sets[output.trial].name for output in wrong] if has_trials and sets else []
+    errors = [output.max_abs for output in wrong]
+    errors += [step.max_abs for step in result.steps if steps and not step.passed]  # `wrong` has only the first of them
     return Extent(
-        round_up(max(math.inf if output.max_abs is None else output.max_abs for output in wrong)),
+        round_up(max(math.inf if error is None else error for error in errors)),
         max(output.mismatched for output in wrong),
         [output.trial for output in wrong] if has_trials else None,
         names if any(names) else None,
         min(output.run for output in wrong) or None,
+        step=min(steps, default=None),
     )
 
 

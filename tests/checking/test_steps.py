@@ -241,6 +241,16 @@ def test_a_suite_takes_the_options_beside_its_own_file():
     assert outcomes() == {"sound": "passed", "faulty": "failed", "short": "passed", "sum": "passed"}
 
 
+def test_a_known_failure_is_red_when_it_starts_at_an_earlier_step():
+    def with_window(size, *words):
+        decoder("faulty.onnx", decoders.FORGETS_AFTER_TEN | {"ten = {10}": f"ten = {{{size}}}"})
+        return suite("cases: [{model: model.onnx, test-model: faulty.onnx, steps: 20}]", "--known", "k.json", *words)
+
+    decoder()
+    assert with_window(14, "--update-known").code == 0 and with_window(14).code == 0
+    assert (worse := with_window(13)).code == 1 and "now from step" in worse.out
+
+
 def test_a_session_starts_each_check_on_an_empty_past():
     model, faulty = decoder(), decoder("faulty.onnx", decoders.FORGETS_AFTER_TEN)
     ways = [{"steps": 12, "prompts": PROMPTS}, {"steps": 2, "prompts": PROMPTS[:1]}, {"steps": 6}]

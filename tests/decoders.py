@@ -76,6 +76,37 @@ SPOILS_A_CACHE = {
 }
 # Sound: only a query that may see no key gets another result.
 OTHER_AT_PADDING = {"float lowest = {-10000}": "float lowest = {-1e30}"}
+# Other ways to say which slots hold a token.
+ADDITIVE_MASK = {
+    "int64[batch, total_length] attention_mask": "float[batch, total_length] attention_mask",
+    "mask = Cast<to = 9>(attention_mask)": "",
+    "Unsqueeze(mask, middle)": "Unsqueeze(attention_mask, middle)",
+    "seen = And(causal, live)": "ahead = Where(causal, nothing, lowest)",
+    "bias = Where(seen, nothing, lowest)": "bias = Add(ahead, live)",
+}
+SQUARE_MASK = {
+    "int64[batch, total_length] attention_mask": "float[batch, 1, length, total_length] attention_mask",
+    "total = Gather(mask_shape, one)": "total = Gather(mask_shape, three)",
+    "int64 ten = {10}": "int64 three = {3}",
+    "mask = Cast<to = 9>(attention_mask)": "",
+    "live = Unsqueeze(mask, middle)": "",
+    "seen = And(causal, live)": "",
+    "bias = Where(seen, nothing, lowest)": "bias = Identity(attention_mask)",
+}
+INVERTED_MASK = {
+    "int64[batch, total_length] attention_mask": "bool[batch, total_length] attention_mask",
+    "Cast<to = 9>(attention_mask)": "Not(attention_mask)",
+    "attention_mask": "key_padding_mask",
+}
+NO_MASK = {
+    "int64[batch, total_length] attention_mask,": "",
+    "mask_shape = Shape(attention_mask)": 'mask_shape = Shape<start = 1>("past_key_values.0.key")',
+    "total = Gather(mask_shape, one)": "past = Gather(mask_shape, one)",
+    "past = Sub(total, new)": "total = Add(past, new)",
+    "mask = Cast<to = 9>(attention_mask)": "",
+    "live = Unsqueeze(mask, middle)": "",
+    "And(causal, live)": "Identity(causal)",
+}
 # The same for real tokens, and a compiler for fixed shapes can work out every size.
 WITHOUT_RANGE = {
     "key_slots = Range(zero, total, one)": """counts = CumSum(attention_mask, one)

@@ -14,7 +14,7 @@ from checkmodel.values.ports import Port, Shape, Traits, ValidValues
 
 TraitKind = Literal["padded", "hidden", "wrapped", "close", "idle", "offset", "overlaps", "least scores"]
 BY_INFINITY = 2  # the part of a style in which a mask that is added to scores hides with that
-_HIDING, _WIDE, _WIDEST = -1e4, 2**25, 2**56
+HIDING, _WIDE, _WIDEST = -1e4, 2**25, 2**56
 _OFFSET, _OFFSET_IF_DOUBLE = 3000.0, 1e8  # their squares have no digit left for a variance of 1
 _ANYTHING = ValidValues("")
 
@@ -50,7 +50,7 @@ def is_mask(valid: ValidValues | None, traits: Traits, dtype: DType, shape: Shap
 
 def _masked(own: Drawing, pattern: Callable[[Shape], Array]) -> Array:
     if own.dtype.inexact and own.traits.is_added_to_scores:
-        return np.where(pattern(own.shape), 0.0, -np.inf if own.part == BY_INFINITY else _HIDING)
+        return np.where(pattern(own.shape), 0.0, -np.inf if own.part == BY_INFINITY else HIDING)
     if own.traits.padding is None or not (own.valid.role == "index" or (own.dtype.inexact and not own.valid.mask)):
         return pattern(own.shape)
     is_of_frames = own.dtype.inexact and len(own.shape) > 2

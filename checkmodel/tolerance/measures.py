@@ -75,7 +75,7 @@ def classes_of(tensor: Tensor) -> int:
 
 def last_rows(scores: Tensor, positions: Sequence[int]) -> Tensor | None:
     """A decoder's scores for the next token of each row, whose last position is counted from the end."""
-    if len(scores.shape) not in (2, 3) or scores.shape[0] != len(positions) or not scores.size:
+    if len(scores.shape) not in (2, 3) or scores.shape[0] != len(positions) or not scores.size or scores.shape[-1] < 2:
         return None
     table = scores.view().reshape(len(positions), -1, scores.shape[-1])
     rows = table[np.arange(len(positions)), np.maximum(positions, -table.shape[1])]  # some give only the last

@@ -206,7 +206,7 @@ def test_a_causal_model_is_the_reference_for_steps_as_it_is(torch):
     )
     program.save("model.onnx")  # in memory, it shares the module's weights
     result = check("model.onnx", golden=decoder, steps=6)
-    assert result.passed and len(result.steps) == 6 and result.input_sets[-1].name == "padded-steps", result
+    assert result.passed and len(result.steps) == 6 and result.input_sets[1].name == "padded-steps", result
     with torch.no_grad():
         decoder.transformer.wpe.weight[11] *= 2
     assert check("model.onnx", golden=decoder, steps=6, prompts=[[1] * 7]).first_failing_step == 2  # a row of 10

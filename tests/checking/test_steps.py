@@ -56,6 +56,44 @@ def test_padded_positions_are_not_judged():
     assert against(decoders.OTHER_AT_PADDING, "--steps", 6).code == 0
 
 
+@pytest.mark.parametrize("form", ["ADDITIVE_MASK", "SQUARE_MASK", "INVERTED_MASK", {"attention_mask": "attn"}])
+def test_each_form_of_a_mask_hides_the_padding_and_nothing_else(form):
+    edits = getattr(decoders, form) if isinstance(form, str) else form
+    other = ["--test-model", decoder("usual.onnx"), "--steps", 4]
+    done = call("-m", decoder(edits=edits), *other)
+    assert done.code == 0 and "padded-steps" in names(done) and not done.json["first_other_token"]
+    assert call("-m", "usual.onnx", "--test-model", "model.onnx").code == 0
+    assert call("-m", "model.onnx", "--test-model", decoder("lax.onnx", decoders.IGNORES_PADDING)).code == 1
+
+
+def test_an_export_that_has_lost_its_mask_fails_on_a_padded_batch():
+    done = against(decoders.NO_MASK)
+    assert done.code == 1 and "padded-steps" in done.out
+    assert "choose the same" not in done.out and done.json["steps"][0]["kl"] > 0.001
+    assert against(decoders.NO_MASK | {"[batch,": "[1,"}).code == 0  # which can take no batch
+
+
+@pytest.mark.parametrize("has_tokenizer", [False, True])
+@pytest.mark.parametrize("words", [["--steps", 2], ["--require", "logits:kl<=1e-6"], []])
+def test_steps_that_replace_the_sets_have_a_long_prompt_too(words, has_tokenizer):
+    if has_tokenizer:
+        tokenizer()
+    window = decoders.FORGETS_AFTER_TEN | {"ten = {10}": "ten = {100}"}
+    other_layout = {} if words else {"attention_mask": "attn_mask"}
+    done = against(window | other_layout, *words)
+    assert done.code == 1 and "first" not in names(done)
+    assert against(other_layout, *words).code == 0
+
+
+def test_logits_with_the_vocabulary_in_the_middle_are_compared_as_any_output():
+    turned = {
+        f"float[batch, length, {VOCABULARY}] logits": f"float[batch, {VOCABULARY}, length] logits",
+        "logits = MatMul(x2, head)": "rows = MatMul(x2, head) logits = Transpose<perm = [0, 2, 1]>(rows)",
+    }
+    model, faulty = decoder(edits=turned), decoder("faulty.onnx", turned | decoders.SEES_THE_FUTURE)
+    assert (call("-m", model).code, call("-m", model, "--test-model", faulty).code) == (0, 1)
+
+
 def by_hand(models, prompt, steps):
     """Each step's last logits, for each model. All follow the first one's tokens."""
     sessions = [onnxruntime.InferenceSession(model) for model in models]
@@ -119,6 +157,16 @@ def test_given_ids_are_the_prompt_and_their_padding_is_not_judged():
     assert against(decoders.IGNORES_PADDING, *words).code == 1
 
 
+def test_given_inputs_that_steps_would_not_use_are_refused():
+    words, ids = ["-m", decoder(), "--inputs", "ids.npz", "--steps", 2], [[0, 5, 6]]
+    np.savez("ids.npz", input_ids=ids, attention_mask=[[0, 1, 1]], position_ids=[[1, 0, 1]])
+    assert call(*words).code == 0
+    np.savez("ids.npz", input_ids=ids, position_ids=[[40, 41, 42]])
+    call(*words).refuses("position_ids")
+    np.savez("ids.npz", input_ids=ids, attention_mask=[[1, 1, 1, 1]])
+    call(*words).refuses("mask", "input_ids")
+
+
 def test_a_decoder_may_take_embeddings():
     embedded = {
         "int64[batch, length] input_ids": "float[batch, length, 16] inputs_embeds",
@@ -159,6 +207,44 @@ def test_a_streaming_model_is_recognised_and_each_side_keeps_its_own_state():
     drifting = [*words, "--rtol", 0, "--state", "after=before", "--steps"]
     assert call(*drifting, 8).code == 0
     assert 10 <= call(*drifting, 64).json["first_failing_step"] <= 30  # it loses up to 1/1024 a step
+
+
+@pytest.mark.parametrize(
+    ("data", "fed", "made", "is_state"),
+    [
+        (("x", "y"), "energy_in", "energy_out", True),
+        (("x", "y"), "count", "count_out", True),
+        (("x", "y"), "processed_lens", "new_processed_lens", True),
+        (("x", "y"), "att_cache", "r_att_cache", True),
+        (("x", "y"), "cached_key_0", "new_cached_key_0", True),
+        (("x", "y"), "input_lengths", "output_lengths", False),
+        (("left_in", "left_out"), "right_in", "right_out", False),
+    ],
+)
+def test_all_of_a_state_is_fed_back_and_no_data(data, fed, made, is_state):
+    text = f"""(float[3] {data[0]}, float[3] state, float[3] {fed}) => (float[3] {data[1]}, float[3] next_state,
+        float[3] {made}) {{
+        next_state = Add(state, {data[0]})
+        {made} = Add({fed}, next_state)
+        {data[1]} = Neg({made})
+    }}"""
+    state = call("-m", save(text), "--steps", 2).json["state"]
+    assert state == {"next_state": "state"} | ({made: fed} if is_state else {})
+
+
+def test_steps_that_rounding_alone_sets_apart_are_no_pass():
+    text = """(float[8] x, float[8] state) => (float[8] y, float[8] next_state) <float gain = {40}> {
+        grown = Mul(state, gain)
+        part = Add(grown, x)
+        sum = Add(part, bias)
+        next_state = Sin(sum)
+        y = Neg(next_state)
+    }"""
+    weights = {"bias": floats(8)}
+    reordered = text.replace("Add(grown, x)", "Add(bias, x)").replace("Add(part, bias)", "Add(part, grown)")
+    words = ["-m", save(text, weights=weights), "--test-model", save(reordered, "other.onnx", weights=weights)]
+    assert call(*words, "--steps", 3).code == 0
+    assert (done := call(*words, "--steps", 40)).code == 4 and "of 40 steps" in done.out
 
 
 def test_given_samples_are_the_frames():
@@ -234,7 +320,7 @@ def test_a_suite_takes_the_options_beside_its_own_file():
     cases:
       - {name: sound, prompts: prompts.txt, tokenizer: words.json}
       - {name: faulty, test-model: faulty.onnx, prompts: prompts.txt, tokenizer: words.json}
-      - {name: short, test-model: faulty.onnx, steps: 1}
+      - {name: short, test-model: faulty.onnx, steps: 1, prompts: prompts.txt, tokenizer: words.json}
       - {name: sum, model: sum.onnx, state: after=before}
     """
     assert suite(text, path="suite/suite.yaml").code == 1
@@ -244,7 +330,8 @@ def test_a_suite_takes_the_options_beside_its_own_file():
 def test_a_known_failure_is_red_when_it_starts_at_an_earlier_step():
     def with_window(size, *words):
         decoder("faulty.onnx", decoders.FORGETS_AFTER_TEN | {"ten = {10}": f"ten = {{{size}}}"})
-        return suite("cases: [{model: model.onnx, test-model: faulty.onnx, steps: 20}]", "--known", "k.json", *words)
+        text = f"cases: [{{model: model.onnx, test-model: faulty.onnx, steps: 20, prompts: {prompts_file()}}}]"
+        return suite(text, "--known", "k.json", *words)
 
     decoder()
     assert with_window(14, "--update-known").code == 0 and with_window(14).code == 0

@@ -26,7 +26,7 @@ def repeats(culprit):
 )
 def test_a_step_that_is_wrong_in_itself_gets_its_nodes_and_a_reproducer_of_one_run(fault, step, nodes):
     other = decoder("other.onnx", getattr(decoders, fault))
-    result = check(decoder(), test_model=other, steps=12, diagnose=True, reproducer="repro")
+    result = check(decoder(), test_model=other, steps=12, prompts=[list(range(7))], diagnose=True, reproducer="repro")
     [(found, kind)], [culprit] = blamed(result), result.diagnosis.culprits
     assert (result.diagnosis.step, result.diagnosis.drifted, kind) == (step, False, "wrong-code")
     assert found and found <= nodes and repeats(culprit)

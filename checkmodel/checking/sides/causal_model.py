@@ -11,7 +11,7 @@ from checkmodel.checking.steps.layout import Layout
 from checkmodel.graph.read.state import words_of
 from checkmodel.tensors import frameworks
 
-_KEYWORDS = {"mask": "attention_mask", "positions": "position_ids", "zeros": "token_type_ids"}
+_KEYWORDS = {"positions": "position_ids", "zeros": "token_type_ids"}
 _STACKED_RANK = 5  # an older export has a layer's keys and values in one tensor
 
 
@@ -42,6 +42,8 @@ def with_flat_cache(model: Any, layout: Layout) -> Callable[[dict[str, Any]], di
             cache.update(keys, values, number)
         tokens = inputs[decoder.tokens.name]
         named = {_KEYWORDS[own]: inputs[port.name].long() for port, own in decoder.derived.items() if own in _KEYWORDS}
+        if decoder.mask:
+            named["attention_mask"] = decoder.mask.live(inputs[decoder.mask.port.name]).long()
         named |= {"inputs_embeds": tokens} if tokens.is_floating_point() else {"input_ids": tokens.long()}
         found = model(**named, **{keyword: cache}, use_cache=True, return_dict=True)
         made = [layer[:2] for layer in frameworks.cache_layers(cache)]

@@ -22,6 +22,7 @@ from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Failure, InputSet, InputSummary, Notice
 
 _OUR_STEPS = "the reference rejects the inputs of a step. That points at those and not at a compiler"
+_LATE_CAUSES = " (they may be past its positions, so lower --steps; or an output is not all of its next state)"
 _ADVICE = "The steps' inputs were generated. --shape-info sets their sizes, and --state says what is fed back."
 
 
@@ -149,7 +150,7 @@ class StepSource(Source):
         """The steps before this one count."""
         chain, name = step.chain, step.chain.course.name
         if not self._is_dispensable(chain):
-            hint = "; it may be past the model's positions, so lower --steps" if step.number > 1 else ""
+            hint = _LATE_CAUSES if step.number > 1 else ""
             raise UsageError(f"{self._plan.model.label} cannot run the steps of {name}{hint}: {cause}")
         self._notices.append(Notice("inputs-rejected", f"the steps of {name} were dropped, because {cause}"))
         self.left_out.append(f"{name}, from step {step.number} on")

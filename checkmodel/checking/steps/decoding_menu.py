@@ -8,15 +8,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources import recipes
 from checkmodel.checking.sources.first_set import hints_for
 from checkmodel.checking.steps import prompts
 from checkmodel.checking.steps.chains import Chain, Decoding
+from checkmodel.checking.steps.given_ids import rows_of, samples_for
 from checkmodel.checking.steps.layout import Decoder, is_of_the_encoder
-from checkmodel.checking.steps.menu import FEW_STEPS, Menu, Obstacle, given_samples, zeros
+from checkmodel.checking.steps.menu import FEW_STEPS, STEPS_IF_ASKED, Menu, Obstacle, zeros
 from checkmodel.checking.steps.prompts import Prompt
 from checkmodel.checking.steps.tokenizing import Tokenizer, find_tokenizer
 from checkmodel.graph.read.size_limits import most_positions
@@ -52,6 +51,7 @@ class DecodingMenu(Menu):
         self._length = length if isinstance(length, int) and not self._decoder.takes_one_token else None
         self._has_fixed_builds = any(side.builds_for_fixed_shapes for side in plan.backends.by_role().values())
         self._known_room = 0
+        self._long_text: Prompt | None = None
 
     def chains(self) -> list[Chain]:
         self._require_open_lengths()
@@ -73,11 +73,18 @@ class DecodingMenu(Menu):
         steps = min(self.steps, FEW_STEPS) if self._has_fixed_builds else self.steps
         yield (first := self._drawn_chain("steps", _SEVERAL, steps))
         yield from self._padded([first], steps)
-        if not (self._has_fixed_builds or self._decoder.takes_one_token):
-            yield self._drawn_chain("long-steps", _LONG, steps)
-            lone = self._drawn_chain("one-token", 1, 1)
-            lone.course = replace(lone.course, is_numbered=False, values="a drawn token on an empty past")
-            yield lone
+        yield from self._of_other_lengths(steps)
+
+    def _of_other_lengths(self, steps: int) -> Iterator[Decoding]:
+        """A window or a block shows only in a long prompt, and a single token often has a path of its own."""
+        if self._has_fixed_builds or self._decoder.takes_one_token or self._length:
+            return
+        long, lone = self._drawn_chain("long-steps", _LONG, steps), self._drawn_chain("one-token", 1, 1)
+        if text := self._long_text:  # drawn ids would skew a measure
+            long = self._chain(replace(long.course, values=text.origin), [text.ids[: len(long.prompts[0])]])
+        long.course = replace(long.course, is_added=True)
+        lone.course = replace(lone.course, is_added=True, is_numbered=False, values="a drawn token on an empty past")
+        yield from [long] if self._decoder.is_measured_by(self.plan.case.require) else [long, lone]
 
     def _drawn_chain(self, name: str, length: int, steps: int) -> Decoding:
         """It gives way to the model's positions, as far as nobody has asked for its sizes."""
@@ -97,7 +104,8 @@ class DecodingMenu(Menu):
         elif samples and decoder.tokens.name in samples[0]:
             given_ids = Prompt([], "given ids")
             alone = [
-                self._prompted(f"given-{at}", given_ids, self._rows_of(own), own) for at, own in enumerate(samples, 1)
+                self._prompted(f"given-{at}", given_ids, rows_of(own, decoder), own)
+                for at, own in enumerate(samples, 1)
             ]
         else:
             lengths = _FOR_A_MEASURE if case.require and not (self._length or self._has_fixed_builds) else [_SEVERAL]
@@ -108,6 +116,8 @@ class DecodingMenu(Menu):
             yield from self._padded(
                 alone, min(self.steps, FEW_STEPS if self._has_fixed_builds else self.steps_afforded)
             )
+        if case.prompts is None and not (samples and decoder.tokens.name in samples[0]):
+            yield from self._of_other_lengths(min(self.steps, STEPS_IF_ASKED))
 
     def _prompted(self, name: str, prompt: Prompt, rows: list[list[int]], given: Values) -> Decoding:
         steps, longest = self.steps, max(map(len, rows))
@@ -118,27 +128,7 @@ class DecodingMenu(Menu):
 
     @functools.cached_property
     def _samples(self) -> list[Values]:
-        decoder, has_prompts = self._decoder, self.plan.case.prompts is not None
-        optional = {*self.layout.state.values(), *(port.name for port in decoder.derived)}
-        needs_ids = not has_prompts and len(optional) + 1 == len(self.plan.signature.inputs)
-        if (data := given_samples(self, optional | (set() if needs_ids else {decoder.tokens.name}))) is None:
-            return []
-        samples = [data.inputs(at) for at in range(len(data.data))]
-        if any(isinstance(past := own.get(name), Tensor) and past.size for own in samples for name in decoder.caches):
-            raise UsageError(f"steps start on an empty past, and {data.data.source} holds one that is not")
-        if has_prompts and decoder.tokens.name in samples[0]:
-            raise UsageError(f"{data.data.source} holds {decoder.tokens.name}, so it excludes --prompts")
-        return samples
-
-    def _rows_of(self, sample: Values) -> list[list[int]]:
-        """Without their padding, which is then put on the side that the layout expects."""
-        port, name = self._decoder.input_meaning("mask"), self._decoder.tokens.name
-        ids, mask = sample[name], sample.get(port.name) if port else None
-        if not (isinstance(ids, Tensor) and ids.dtype.kind == "int" and ids.size):
-            raise UsageError(f"steps take ids as their prompt, and the given {name} is {ids}")
-        real = mask.numbers() != 0 if isinstance(mask, Tensor) and mask.shape == ids.shape else np.ones(ids.shape, bool)
-        rows = [row[own].tolist() for row, own in zip(ids.numbers(), real, strict=True)]
-        return [own.ids for own in prompts.encoded(rows, f"the given {name}", None, self._decoder.vocabulary)]
+        return samples_for(self, self._decoder)
 
     def _prompts(self, has_ids: bool) -> list[Prompt]:
         """None where they are to be drawn. A tokenizer that nobody named or needs must not stop the check."""
@@ -154,7 +144,9 @@ class DecodingMenu(Menu):
             path = find_tokenizer(case)
             self.tokenizer = Tokenizer(path, vocabulary) if path else None
             if self.tokenizer and not (items or has_ids or self._length):
-                return prompts.encoded(prompts.OUR_OWN, "the prompts of checkmodel", self.tokenizer, vocabulary)
+                ours = prompts.encoded(prompts.OUR_OWN, "the prompts of checkmodel", self.tokenizer, vocabulary)
+                self._long_text = ours.pop()
+                return ours
         except UsageError as error:
             if case.tokenizer or any(isinstance(item, str) for item in items):
                 raise
@@ -180,8 +172,8 @@ class DecodingMenu(Menu):
         decoder, other = self._decoder, self.plan.test_decoder or self._decoder
         lasting = [name for name in self.layout.state.values() if not is_of_the_encoder(name)]
         causes = {
-            "the batch is fixed at 1": self._rows == 1,
-            "the model takes no mask for its tokens": not all(own.input_meaning("mask") for own in (decoder, other)),
+            "the batch is fixed at 1": 1 in (self._rows, (other.tokens.dims or ())[0]),
+            "the model takes no mask for its tokens": decoder.mask is None,
             "it takes one token at a time": decoder.takes_one_token,
             "padding would enter a state of a fixed size": len(lasting) > len(decoder.caches),
             "the sides pad at opposite ends": decoder.pads_right != other.pads_right
@@ -192,9 +184,9 @@ class DecodingMenu(Menu):
     def _room(self, wanted: int) -> int:
         """As many positions as are wanted, unless the reference model has fewer."""
         decoder, model = self._decoder, self.plan.model
-        positions, mask = decoder.input_meaning("positions"), decoder.input_meaning("mask")
-        if mask and mask.dims and isinstance(mask.dims[1], int) and not decoder.caches:
-            wanted = min(wanted, mask.dims[1])
+        positions, dims = decoder.input_meaning("positions"), decoder.mask and decoder.mask.port.dims
+        if dims and isinstance(dims[-1], int) and not decoder.caches:
+            wanted = min(wanted, dims[-1])
         if model.outline is None:
             return wanted
         if wanted > self._known_room:

@@ -30,9 +30,8 @@ def _typed(port: Port, numbers: Array) -> Tensor:
 
 def _derived(decoder: Decoder, port: Port, mask: Array, new: int) -> Tensor:
     (rows, total), meaning, dims = mask.shape, decoder.derived[port], port.dims or ()
-    if meaning == "mask":  # one of a fixed width covers the slots that are still to come as well
-        width = dims[1] if dims and isinstance(dims[1], int) else total
-        return _typed(port, np.pad(mask, ((0, 0), (0, max(0, width - total)))))
+    if decoder.mask and meaning == "mask":
+        return _typed(port, decoder.mask.made(mask, new))
     values: dict[Meaning, Array] = {
         "positions": np.maximum(mask.cumsum(1)[:, total - new :] - 1, 0),
         "slots": np.arange(total - new, total),
@@ -58,8 +57,10 @@ def _numbers(value: Value) -> Array:
 def adapted(inputs: Values, ours: Decoder, theirs: Decoder) -> Values:
     """For another export of the same decoder, which may not take the same masks and positions."""
     unwanted = {port.name for port in ours.derived} - {port.name for port in theirs.derived}
+    if ours.mask and theirs.mask and ours.mask.form != theirs.mask.form:
+        unwanted.add(ours.mask.port.name)
     values = {name: value for name, value in inputs.items() if name not in unwanted}
-    if lacking := [port for port in theirs.derived if port.name not in inputs]:
+    if lacking := [port for port in theirs.derived if port.name not in values]:
         rows, new = _numbers(inputs[ours.tokens.name]).shape[:2]
         pasts = (own.shape[axis] for name, axis in ours.caches.items() if isinstance(own := inputs[name], Tensor))
         mask = live_slots(ours, inputs)
@@ -70,10 +71,9 @@ def adapted(inputs: Values, ours: Decoder, theirs: Decoder) -> Values:
 
 def live_slots(decoder: Decoder, inputs: Values) -> Array | None:
     """By row. None where nothing is padded."""
-    port = decoder.input_meaning("mask")
-    if port is None or not decoder.caches:
+    if decoder.mask is None or not decoder.caches:
         return None
-    mask = _numbers(inputs[port.name]) != 0
+    mask: Array = decoder.mask.live(_numbers(inputs[decoder.mask.port.name]))
     return None if mask.all() else mask
 
 

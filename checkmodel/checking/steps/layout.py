@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from checkmodel.checking.steps.masks import Mask, acts_as_a_mask, mask_of
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.read.size_limits import table_rows
@@ -22,7 +23,7 @@ Meaning = Literal["mask", "positions", "slots", "has past", "past length", "last
 
 _TOKENS = ("decoder_input_ids", "input_ids", "tokens", "token_ids", "ids", "idx", "inputs_embeds", "input_embeds")
 _MEANINGS: dict[Meaning, str] = {
-    "mask": "(attention_|attn_)?mask",
+    "mask": "(attention_|attn_|causal_|key_padding_|padding_)?mask",
     "positions": "position_ids|positions?|pos",
     "slots": "cache_position|input_pos",
     "has past": "use_cache(_branch)?",
@@ -38,11 +39,17 @@ _GROUPED = "com.microsoft.GroupQueryAttention"
 class Decoder:
     tokens: Port  # ids, or their embeddings
     derived: Mapping[Port, Meaning]  # the inputs that follow from the tokens so far
+    mask: Mask | None
     caches: Mapping[str, int]  # the inputs that grow, each with its axis
     logits: str | None
     vocabulary: int | None
     pads_right: bool
     takes_one_token: bool
+
+    @property
+    def convention(self) -> object:
+        """It is the same for two exports that take the same inputs."""
+        return {port.name for port in self.derived}, self.mask and self.mask.form, self.pads_right
 
     def input_meaning(self, meaning: Meaning) -> Port | None:
         return next((port for port, own in self.derived.items() if own == meaning), None)
@@ -76,19 +83,12 @@ def _decoder(model: Model, signature: Signature, state: Mapping[str, str]) -> De
     others = [port for port in signature.inputs if port.name not in state.values() and not port.containers]
     if (tokens := _token_port(others)) is None:
         return None
-    prefix = "decoder_" if tokens.name.startswith("decoder_") else ""
-    derived = {
-        port: meaning
-        for port in others
-        for meaning, names in _MEANINGS.items()
-        if re.fullmatch(f"{prefix if meaning == 'mask' else f'(?:{prefix})?'}(?:{names})", port.name)
-        and (meaning != "mask" or len(port.dims or "BT") == 2)
-    }
+    usage = None if model.outline is None else Usage(model, {})
+    derived = _meanings([port for port in others if port != tokens], tokens, usage)
     inputs, outputs = ({port.name: port for port in ports} for ports in (signature.inputs, signature.outputs))
     axes = {fed: _growing_axis(inputs[fed], outputs[name], tokens) for name, fed in state.items()}
-    usage = None if model.outline is None else Usage(model, {})
     rows = table_rows(usage, tokens.name) if usage else None
-    logits = _logits([port for port in signature.outputs if port.name not in state], rows)
+    logits = _logits([port for port in signature.outputs if port.name not in state], tokens, rows)
     caches = {fed: axis for fed, axis in axes.items() if axis is not None}
     if not (caches or derived or (logits and tokens.name in _TOKENS)):
         return None
@@ -98,12 +98,30 @@ def _decoder(model: Model, signature: Signature, state: Mapping[str, str]) -> De
     return Decoder(
         tokens,
         derived,
+        next((mask_of(port, usage) for port, meaning in derived.items() if meaning == "mask"), None),
         caches,
         logits.name if logits else None,
         min((size for size in (rows, width) if isinstance(size, int)), default=None),
         pads_right=usage is not None and any(walk.operator(node) == _GROUPED for node in usage.nodes),
         takes_one_token=is_for_later or (tokens.dims or "BS")[1] == 1,
     )
+
+
+def _meanings(ports: list[Port], tokens: Port, usage: Usage | None) -> dict[Port, Meaning]:
+    """By their names. A mask of another name is known by its use, unless it may be an encoder's."""
+    prefix = "decoder_" if tokens.name.startswith("decoder_") else ""
+    named = {
+        port: meaning
+        for port in ports
+        for meaning, names in _MEANINGS.items()
+        if re.fullmatch(f"{prefix if meaning == 'mask' else f'(?:{prefix})?'}(?:{names})", port.name)
+    }
+    masks = [port for port, meaning in named.items() if meaning == "mask"]
+    unknown = [port for port in ports if port not in named and len(port.dims or ()) >= 2]
+    if usage and not (masks or prefix) and len(unknown) == 1 and not is_of_the_encoder(unknown[0].name):
+        masks = [port for port in unknown if acts_as_a_mask(port, usage)]
+    meanings = {port: meaning for port, meaning in named.items() if meaning != "mask"}
+    return meanings | {port: "mask" for port in masks[:1] if len(port.dims or "BT") >= 2}
 
 
 def _token_port(ports: list[Port]) -> Port | None:
@@ -117,14 +135,15 @@ def _token_port(ports: list[Port]) -> Port | None:
     return next((fitting[name] for name in _TOKENS if name in fitting), unknown[0] if len(unknown) == 1 else None)
 
 
-def _logits(ports: list[Port], rows: int | None) -> Port | None:
+def _logits(ports: list[Port], tokens: Port, rows: int | None) -> Port | None:
     """By its name, or by a width near the table of embeddings, which may have been padded."""
 
     def scores_tokens(port: Port) -> bool:
         width = port.dims[-1] if port.dims else None
         if isinstance(width, int) and rows:
             return width == rows or ("logit" in port.name.lower() and 2 * width > rows)
-        return "logit" in port.name.lower()
+        ends_with_positions = not isinstance(width, int) and width in (tokens.dims or ())[1:2] and width is not None
+        return "logit" in port.name.lower() and not ends_with_positions
 
     found = [port for port in ports if scores_tokens(port) and len(port.dims or "BS") in (2, 3) and not port.containers]
     return next((port for port in found if "logit" in port.name.lower()), found[0] if found else None)

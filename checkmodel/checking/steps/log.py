@@ -70,7 +70,7 @@ class StepLog:
         sums.meets_alone &= all(own.result.passed for own in outputs)
         sums.max_abs = max([sums.max_abs, *(own.result.max_abs or 0.0 for own in outputs)])
         self._first_unsound = min(self._first_unsound, math.inf if is_sound else step.number)
-        if rows and not course.twins:
+        if rows and not (course.twins and is_sound):  # a padded batch repeats its prompts, unless it goes wrong
             self._alone[course.name][step.number] = kl[0]
             sums.rows, sums.divergence = sums.rows + len(kl), sums.divergence + sum(kl)
             sums.same_tokens += self._compare_tokens(step, ran.batch.start, *rows)

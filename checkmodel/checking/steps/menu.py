@@ -21,7 +21,7 @@ from checkmodel.values import options
 from checkmodel.values.ports import Port, Shape, Signature
 from checkmodel.values.results import Notice
 
-FEW_STEPS, _STEPS_IF_SMALL, _STEPS_IF_ASKED = 4, 8, 32
+FEW_STEPS, _STEPS_IF_SMALL, STEPS_IF_ASKED = 4, 8, 32
 _BYTES_READ = 2**31  # by a chain that nobody has asked for. Each step reads all the weights
 
 
@@ -37,8 +37,8 @@ def replaces_the_sets(plan: Plan) -> bool:
         return True
     if not decoder or is_given or case.trials or case.shape_info:
         return False
-    takes = [({port.name for port in own.derived}, own.pads_right) for own in (decoder, other or decoder)]
-    return decoder.is_measured_by(case.require) or takes[0] != takes[1] or is_causal_model(case.golden)
+    is_laid_out_otherwise = other is not None and other.convention != decoder.convention
+    return decoder.is_measured_by(case.require) or is_laid_out_otherwise or is_causal_model(case.golden)
 
 
 class Menu(abc.ABC):
@@ -51,7 +51,7 @@ class Menu(abc.ABC):
         self.not_reached: list[str] = []
         self.steps_afforded = max(FEW_STEPS, _BYTES_READ // sum(file.stat().st_size for file in plan.model.files))
         is_long = self.is_asked_for or plan.case.thorough
-        self.steps = plan.case.steps or (_STEPS_IF_ASKED if is_long else min(_STEPS_IF_SMALL, self.steps_afforded))
+        self.steps = plan.case.steps or (STEPS_IF_ASKED if is_long else min(_STEPS_IF_SMALL, self.steps_afforded))
 
     @abc.abstractmethod
     def chains(self) -> list[Chain]:

@@ -19,6 +19,14 @@ OUR_OWN = (
     "To sort a list of numbers in Python, you can",
     "Water boils at a lower temperature on a mountain because",
     "Question: What is 17 plus 25?\nAnswer:",
+    # The last is the long one.
+    "The village had one bridge, and every spring the river tried to take it. The miller, who lived nearest, kept a "
+    "book in which he wrote down the height of the water each morning, and the weather in the hills the day before. "
+    "For thirty years nobody else opened it. Then came a winter with more snow than anyone could remember, and the "
+    "council met in the school to decide whether the market should be moved to the other bank. Some said that the "
+    "bridge had always held, and others that it had never been tried like this. The miller's daughter carried the book "
+    "in, laid it on the table, and turned to a page near the beginning. She read out the figures for one week in "
+    "April, and then those of the week that had just ended. The room fell quiet, because",
 )
 _FORMS = "a list of texts, or of lists of ids"
 

@@ -36,6 +36,8 @@ class _Output:
     sets: int = 0
     elements: int = 0
     unstable: int = 0
+    steps: int = 0
+    unstable_steps: int = 0
     constants: tuple[float, float] | None = (-math.inf, math.inf)  # those that would have passed in every set
     is_always_vacuous: bool = True
     is_always_drawn: bool = True
@@ -49,6 +51,8 @@ class _Output:
         self.first = self.first if self.first and self.first.total else result
         self.sets, self.elements = self.sets + 1, self.elements + result.total
         self.unstable += result.vacuity == "unstable"
+        if trial.step and not trial.is_added:
+            self.steps, self.unstable_steps = self.steps + 1, self.unstable_steps + (result.vacuity == "unstable")
         if self.constants and compared.constants and not result.by_measures:
             low, high = max(self.constants[0], compared.constants[0]), min(self.constants[1], compared.constants[1])
             self.constants = (low, high) if low <= high else None
@@ -113,6 +117,9 @@ class Vacuities:
                 kind = Doubt if is_computed and (is_in_doubt or is_all_empty or output.is_always_nan) else Notice
                 what = "the reference is all NaN" if output.is_always_nan else _VACUITIES[vacuity]
                 yield name, kind("vacuous", f"{name}: {what}; try {advice}, with --input-value or --inputs")
+            elif 2 * output.unstable_steps > output.steps:  # a pass would speak of steps that nothing could fail
+                share = f"{output.unstable_steps} of {count(output.steps, 'step')}"
+                yield name, Doubt("vacuous", f"{name}: in {share}, {_VACUITIES['unstable']}; try fewer --steps")
             elif output.is_mostly_unstable:
                 message = f"{name}: in {output.unstable} of {output.sets} trials, {_VACUITIES['unstable']}"
                 yield name, Notice("vacuous", message)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
@@ -16,11 +16,14 @@ from checkmodel.values.text import listing, shape_text
 
 _WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[0-9]+")
 _CACHES = {"past", "cache", "caches"}
-_STATES = _CACHES | {"state", "states", "h", "c", "hx", "cx", "hidden", "cell", "memory", "mem", "mems"}
+_STATES = _CACHES | {"state", "states", "h", "c", "hx", "cx", "hidden", "cell", "memory", "mem", "mems", "cached"}
 _TIMES = {
     *("past", "prev", "previous", "old", "init", "initial", "in", "input"),
     *("present", "next", "new", "updated", "final", "out", "output", "n"),
 }
+_RESULTS = {"r", "y"}  # as in WeNet's r_att_cache and an LSTM's Y_h
+_MERE_SIDES = {"in", "input", "out", "output"}
+_OF_TOKENS, _LENGTHS = {"mask", "ids", "position", "positions"}, {"len", "lens", "length", "lengths"}
 _INITIAL_STATES = {5: 1, 6: 2}  # a recurrent operator's operands, with the results that follow them
 
 
@@ -40,13 +43,20 @@ def state_of(model: Model, signature: Signature, patterns: Sequence[str]) -> dic
     outputs = {port.name: port for port in signature.outputs}
     inputs = {port.name: port for port in signature.inputs}
     pairs: dict[str, str] = {}
+
+    def add(found: Iterable[tuple[str, str]]) -> None:
+        for made, fed in found:
+            if made not in pairs and fed not in pairs.values() and not _unlike(outputs[made], inputs[fed]):
+                pairs[made] = fed
+
     for made, fed in (pair for pattern in patterns for pair in _named(pattern, outputs, inputs)):
         if pairs.setdefault(made, fed) != fed or list(pairs.values()).count(fed) > 1:
             raise UsageError(f"--state pairs {made} with {fed}, and one of them with another as well")
     if len(inputs) > 1 and len(outputs) > 1:  # a state alone would be a counter, or a coincidence of names
-        for made, fed in (*_by_names(signature), *_by_graph(model, signature)):
-            if made not in pairs and fed not in pairs.values() and not _unlike(outputs[made], inputs[fed]):
-                pairs[made] = fed
+        like_states = [name for name in inputs if not _STATES.isdisjoint(words_of(name))]
+        add([*_by_names(like_states, outputs), *_by_graph(model, signature)])
+        if pairs:
+            add(_companions([port for port in signature.inputs if port.name not in pairs.values()], outputs))
     return {name: pairs[name] for name in outputs if name in pairs}
 
 
@@ -90,14 +100,29 @@ def _timeless(words: Sequence[str]) -> tuple[str, ...]:
     return (*sorted(word for word in rest if not word.isdigit()), *filter(str.isdigit, rest))
 
 
-def _by_names(signature: Signature) -> Iterator[tuple[str, str]]:
-    inputs = {port.name: words for port in signature.inputs if not _STATES.isdisjoint(words := words_of(port.name))}
+def _companions(ports: Sequence[Port], outputs: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Beside a state, `count_out` feeds `count`. The first input of any size is data, even if it is `audio_in`."""
+    data = next((port for port in ports if port.dims is None or any(size != 1 for size in port.dims)), None)
+    shapes = {port.name: port.dims for port in ports if _timeless(words_of(port.name))}
+    found = {fed: made for made, fed in _by_names(list(shapes), outputs)}
+    is_data_named_alike = bool(data and found.pop(data.name, None))
+    for fed, made in found.items():
+        words = {*words_of(made), *words_of(fed)}
+        is_a_channel = data and is_data_named_alike and shapes[fed] == data.dims
+        may_be_data = words & _TIMES <= _MERE_SIDES and (is_a_channel or not words.isdisjoint(_LENGTHS))
+        if words.isdisjoint(_OF_TOKENS) and not may_be_data and len(ports) > 1:
+            yield made, fed
+
+
+def _by_names(inputs: Sequence[str], outputs: Iterable[str]) -> Iterator[tuple[str, str]]:
     makers = defaultdict(list)
-    for port in signature.outputs if inputs else ():
-        if (key := _timeless(words := words_of(port.name))) or "present" in words:
-            makers[key].append(port.name)
-    for name, words in inputs.items():
-        key = _timeless(words)
+    for name in outputs if inputs else ():
+        if (key := _timeless(words := words_of(name))) or "present" in words:
+            makers[key].append(name)
+        if words[1:] and words[0] in _RESULTS:
+            makers[_timeless(words[1:])].append(name)
+    for name in inputs:
+        key = _timeless(words_of(name))
         found = makers.get(key) or (makers.get(key[:-1], []) if key[1:] == ("0",) else [])  # h0 and hn
         if len(found) == 1 and found[0] != name and key != ("hidden", "states"):  # those are a layer's data
             yield found[0], name

@@ -10,7 +10,7 @@ import pytest
 from decoders import STATE, VOCABULARY, decoder, lstm, running_sum, tokenizer
 from helpers import call, floats, outcomes, save, suite
 
-from checkmodel import Session, check
+from checkmodel import Session, UsageError, check
 
 PROMPTS = [[3, 9, 27], [5, 25, 29, 1, 5, 7]]
 FAULTS = ["SEES_THE_FUTURE", "IGNORES_PADDING", "FORGETS_AFTER_TEN", "SPOILS_A_CACHE"]
@@ -148,6 +148,12 @@ def test_text_prompts_use_the_tokenizer_above_the_model_and_each_side_writes_its
 def test_a_tokenizer_without_prompts_brings_some():
     tokenizer()
     assert names(call("-m", decoder(), "--steps", 2))[:4] == [f"prompt-{number}" for number in (1, 2, 3, 4)]
+
+
+def test_a_library_of_tokenizers_with_another_interface_is_named(monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")  # a stand-in for that release
+    with pytest.raises(UsageError, match="tokenizers before version 1"):
+        check(decoder(), steps=2, tokenizer=tokenizer())
 
 
 def test_given_ids_are_the_prompt_and_their_padding_is_not_judged():

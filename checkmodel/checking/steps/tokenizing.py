@@ -46,6 +46,8 @@ class Tokenizer:
             library = importlib.import_module("tokenizers")
         except ImportError:
             raise UsageError(f"the tokenizer {path} needs the tokenizers library: {install_hint('hf')}") from None
+        if not library.__version__.startswith("0."):
+            raise UsageError(f"the tokenizer {path} needs tokenizers before version 1: {install_hint('hf')}")
         try:
             self._tokenizer = library.Tokenizer.from_str(path.read_text(encoding="utf-8-sig"))
         except Exception as error:  # the library has no class of its own for them

@@ -98,6 +98,15 @@ INVERTED_MASK = {
     "Cast<to = 9>(attention_mask)": "Not(attention_mask)",
     "attention_mask": "key_padding_mask",
 }
+CLAMPED_MASK = SQUARE_MASK | {"bias = Where(seen, nothing, lowest)": "bias = Max(attention_mask, lowest)"}
+ONE_HIDES = ADDITIVE_MASK | {
+    "bias = Where(seen, nothing, lowest)": "low = Mul(live, lowest) bias = Add(ahead, low)",
+}
+TRUE_HIDES = {old: new for old, new in INVERTED_MASK.items() if old != "attention_mask"}
+TRUE_KEEPS = {
+    "int64[batch, total_length] attention_mask": "bool[batch, total_length] attention_mask",
+    "attention_mask": "key_padding_mask",
+}
 NO_MASK = {
     "int64[batch, total_length] attention_mask,": "",
     "mask_shape = Shape(attention_mask)": 'mask_shape = Shape<start = 1>("past_key_values.0.key")',

@@ -93,7 +93,8 @@ def recorded_steps(plan: Plan, source: StepSource, reference: Side) -> RecordedS
     offsets = [recorder.offsets[course.name] for course in courses]
     first = RecordedChain(chains[0].layout, courses[0], OpenFile(recorder.path), offsets[0])
     inputs = Step(first, 0).inputs(first.start, plan.signature)
-    facts = SavedSteps(dict(source.state), courses, offsets, source.sets is not None, source.left_out)
+    hidden = decoder.mask.hidden if (decoder := first.layout.decoder) and decoder.mask else 0.0
+    facts = SavedSteps(dict(source.state), courses, offsets, source.sets is not None, source.left_out, hidden)
     return RecordedSteps(facts, (inputs, first.stored(0)), functools.partial(shutil.copyfile, recorder.path))
 
 

@@ -35,3 +35,4 @@ class SavedSteps:
     offsets: list[int]  # of each in the file
     follow_sets: bool  # otherwise the reference's one input set is only their first step
     not_reached: list[str] = field(default_factory=list)
+    hidden: float = 0.0  # what stands for padding in a decoder's mask

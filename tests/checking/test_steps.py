@@ -56,7 +56,10 @@ def test_padded_positions_are_not_judged():
     assert against(decoders.OTHER_AT_PADDING, "--steps", 6).code == 0
 
 
-@pytest.mark.parametrize("form", ["ADDITIVE_MASK", "SQUARE_MASK", "INVERTED_MASK", {"attention_mask": "attn"}])
+MASKS = ["ADDITIVE_MASK", "SQUARE_MASK", "CLAMPED_MASK", "INVERTED_MASK", "ONE_HIDES", "TRUE_HIDES", "TRUE_KEEPS"]
+
+
+@pytest.mark.parametrize("form", [*MASKS, {"attention_mask": "attn"}])
 def test_each_form_of_a_mask_hides_the_padding_and_nothing_else(form):
     edits = getattr(decoders, form) if isinstance(form, str) else form
     other = ["--test-model", decoder("usual.onnx"), "--steps", 4]
@@ -64,6 +67,43 @@ def test_each_form_of_a_mask_hides_the_padding_and_nothing_else(form):
     assert done.code == 0 and "padded-steps" in names(done) and not done.json["first_other_token"]
     assert call("-m", "usual.onnx", "--test-model", "model.onnx").code == 0
     assert call("-m", "model.onnx", "--test-model", decoder("lax.onnx", decoders.IGNORES_PADDING)).code == 1
+
+
+def test_a_model_that_reads_the_same_mask_otherwise_is_at_fault():
+    keeps = {"int64[batch, total_length] attention_mask": "bool[batch, total_length] attention_mask"}
+    words = ["-m", decoder(edits=keeps), "--test-model", decoder("turned.onnx", decoders.TRUE_HIDES), "--steps", 2]
+    assert call(*words).code == 1
+    assert call("-m", decoder(edits=decoders.SQUARE_MASK), "--steps", 2, "--save-ref", "ref").code == 0
+    deaf = decoders.SQUARE_MASK | {"Identity(attention_mask)": "Where(causal, nothing, lowest)"}
+    assert call("-m", decoder("deaf.onnx", deaf), "--golden", "ref").code == 1
+
+
+def test_the_mask_of_an_encoder_is_drawn_in_its_own_form():
+    cross = {
+        "int64[batch, length] position_ids,": """int64[batch, length] position_ids,
+            float[batch, 5, 16] encoder_states, float[batch, 5] encoder_mask,""",
+        "x0 = Add(tokens, places)": """own = Add(tokens, places)
+            keys = Transpose<perm = [0, 2, 1]>(encoder_states)
+            scores = MatMul(own, keys)
+            spread = Unsqueeze(encoder_mask, second)
+            hidden = Add(scores, spread)
+            weights = Softmax(hidden)
+            found = MatMul(weights, encoder_states)
+            x0 = Add(own, found)""",
+    }
+    # The first is right for ones and zeros, and the second for a mask that is added.
+    for clamp, code in (("Max(spread, nothing)", 1), ("Min(spread, nothing)", 0)):
+        other = decoder("other.onnx", cross | {"hidden = Add(scores, spread)": f"c = {clamp} hidden = Add(scores, c)"})
+        assert call("-m", decoder(edits=cross), "--test-model", other, "--steps", 2).code == code
+
+
+def test_a_given_square_mask_must_be_causal():
+    words = ["-m", decoder(edits=decoders.SQUARE_MASK), "--inputs", "ids.npz", "--steps", 2]
+    causal = np.tri(4, dtype=bool)
+    packed = causal & np.equal.outer([0, 0, 1, 1], [0, 0, 1, 1])
+    for seen, code in ((causal, 0), (causal & [False, True, True, True], 0), (causal | True, 2), (packed, 2)):
+        np.savez("ids.npz", input_ids=[[1, 2, 3, 4]], attention_mask=np.where(seen, 0, -1e9).astype("f4")[None, None])
+        assert call(*words).code == code
 
 
 def test_an_export_that_has_lost_its_mask_fails_on_a_padded_batch():
@@ -236,6 +276,12 @@ def test_all_of_a_state_is_fed_back_and_no_data(data, fed, made, is_state):
     }}"""
     state = call("-m", save(text), "--steps", 2).json["state"]
     assert state == {"next_state": "state"} | ({made: fed} if is_state else {})
+
+
+def test_a_state_starts_with_the_value_that_is_named_for_it():
+    clamped = running_sum("other.onnx", {"sum = Add(before, size)": "low = Relu(before) sum = Add(low, size)"})
+    words = ["-m", running_sum(), "--test-model", clamped, "--state", "after=before", "--steps", 2]
+    assert (call(*words).code, call(*words, "--input-value", "before:val-5").code) == (0, 1)
 
 
 def test_steps_that_rounding_alone_sets_apart_are_no_pass():

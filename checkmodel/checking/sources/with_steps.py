@@ -83,7 +83,7 @@ def _with_saved_steps(plan: Plan, trials: StoredTrials, sets: Callable[[], Sourc
     trials.inputs(0)  # which must fit the model
     layout = layout_of(plan.model, plan.signature, tuple(f"{made}={fed}" for made, fed in steps.state.items()))
     assert layout
-    chains = recorded_chains(data, replace(layout, state=steps.state))
+    chains = recorded_chains(data, replace(layout, state=steps.state).hiding_with(steps.hidden))
     if _asking(plan) and not _are_as_asked(plan, chains):
         raise UsageError(f"{place} holds other steps than this command asks for; save them without {trials.option}")
     if not steps.follow_sets and (case.thorough or case.trials) and not case.asks_for_steps:

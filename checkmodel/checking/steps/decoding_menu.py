@@ -11,10 +11,11 @@ from dataclasses import replace
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sources import recipes
 from checkmodel.checking.sources.first_set import hints_for
-from checkmodel.checking.steps import prompts
+from checkmodel.checking.steps import feeds, prompts
 from checkmodel.checking.steps.chains import Chain, Decoding
 from checkmodel.checking.steps.given_ids import rows_of, samples_for
 from checkmodel.checking.steps.layout import Decoder, is_of_the_encoder
+from checkmodel.checking.steps.masks import mask_of
 from checkmodel.checking.steps.menu import FEW_STEPS, STEPS_IF_ASKED, Menu, Obstacle, zeros
 from checkmodel.checking.steps.prompts import Prompt
 from checkmodel.checking.steps.tokenizing import Tokenizer, find_tokenizer
@@ -254,6 +255,10 @@ class DecodingMenu(Menu):
         pinned = replace(self._sizing.hints, by_input=shapes, ranges={})
         recipe = recipes.recipe_of(case, self.plan.model, Guess(Sizing(self._sizing.ports, pinned)))
         values = draw(recipe, case.seed, Style("realistic"), stream=1).values
+        for port in (port for port in recipe.ports if port.name in names and self.plan.model.outline):
+            if (valid := recipe.valid(port)) and valid.mask and isinstance(ones := values[port.name], Tensor):
+                mask = mask_of(port, Usage(self.plan.model, {}))
+                values[port.name] = feeds.typed(port, mask.values(ones.numbers() != 0))
         return {name: given.get(name) or values[name] for name in names}
 
 

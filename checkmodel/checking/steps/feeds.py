@@ -20,10 +20,10 @@ def feed(decoder: Decoder, ids: Array, mask: Array) -> Values:
         rows = [np.random.RandomState(own).standard_normal(width if isinstance(width, int) else 1) for own in ids.flat]
         ids = _EMBEDDING_SCALE * np.reshape(rows, (*ids.shape, -1))
     derived = {port.name: _derived(decoder, port, mask, ids.shape[1]) for port in decoder.derived}
-    return {tokens.name: _typed(tokens, ids), **derived}
+    return {tokens.name: typed(tokens, ids), **derived}
 
 
-def _typed(port: Port, numbers: Array) -> Tensor:
+def typed(port: Port, numbers: Array) -> Tensor:
     dtype = element_type_of(port)
     return Tensor(dtype, numbers.shape, dtype.encode(numbers))
 
@@ -31,7 +31,7 @@ def _typed(port: Port, numbers: Array) -> Tensor:
 def _derived(decoder: Decoder, port: Port, mask: Array, new: int) -> Tensor:
     (rows, total), meaning, dims = mask.shape, decoder.derived[port], port.dims or ()
     if decoder.mask and meaning == "mask":
-        return _typed(port, decoder.mask.made(mask, new))
+        return typed(port, decoder.mask.made(mask, new))
     values: dict[Meaning, Array] = {
         "positions": np.maximum(mask.cumsum(1)[:, total - new :] - 1, 0),
         "slots": np.arange(total - new, total),
@@ -44,9 +44,9 @@ def _derived(decoder: Decoder, port: Port, mask: Array, new: int) -> Tensor:
     numbers = values[meaning]
     extra = len(dims) - numbers.ndim if port.dims is not None else 0
     if extra < 0 or meaning == "last slot":
-        return _typed(port, numbers.reshape(-1, *[1] * (len(dims) - 1)) if dims else numbers.reshape(-1)[0, ...])
+        return typed(port, numbers.reshape(-1, *[1] * (len(dims) - 1)) if dims else numbers.reshape(-1)[0, ...])
     leading = [size if isinstance(size, int) else 1 for size in dims[:extra]]
-    return _typed(port, np.broadcast_to(numbers, (*leading, *numbers.shape)).copy())
+    return typed(port, np.broadcast_to(numbers, (*leading, *numbers.shape)).copy())
 
 
 def _numbers(value: Value) -> Array:

@@ -6,10 +6,13 @@ import numpy as np
 
 from checkmodel.checking.steps import feeds, prompts
 from checkmodel.checking.steps.layout import Decoder
+from checkmodel.checking.steps.masks import Mask
 from checkmodel.checking.steps.menu import Menu, given_samples
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.tensor import Tensor, Values
 from checkmodel.values.errors import UsageError
+
+_ADVICE = "leave it out of --inputs, or check those inputs without steps"
 
 
 def samples_for(menu: Menu, decoder: Decoder) -> list[Values]:
@@ -37,10 +40,22 @@ def rows_of(sample: Values, decoder: Decoder) -> list[list[int]]:
     if decoder.mask and isinstance(mask := sample.get(decoder.mask.port.name), Tensor):
         if mask.shape != decoder.mask.made(real, ids.shape[1]).shape:
             raise UsageError(f"steps start on an empty past, where the given mask, {mask}, does not fit {name}, {ids}")
-        real = decoder.mask.live(mask.numbers())[:, : ids.shape[1]]
+        real = _real_tokens(decoder.mask, mask.numbers(), ids.shape[1])
     _require_as_worked_out(sample, decoder, ids.numbers(), real)
     rows = [row[own].tolist() for row, own in zip(ids.numbers(), real, strict=True)]
     return [own.ids for own in prompts.encoded(rows, f"the given {name}", None, decoder.vocabulary)]
+
+
+def _real_tokens(mask: Mask, given: Array, length: int) -> Array:
+    real: Array = mask.live(given)[:, :length]
+    if given.ndim > 2 and given.shape[-2] > 1:
+        shape = (len(real), -1, length, given.shape[-1])
+        seen, causal = (mask.seen(own).reshape(shape) for own in (given, mask.made(real, length)))
+        # Exporters let padding see nothing, or everything. Tokens that see a part of it are a packed sequence.
+        is_wrong = np.where(real[:, None], (seen != causal).any(-1), (seen & ~causal).any(-1) & ~seen.all(-1))
+        if is_wrong.any():
+            raise UsageError(f"steps take a causal mask, and the given {mask.port.name} is not one; {_ADVICE}")
+    return real
 
 
 def _require_as_worked_out(sample: Values, decoder: Decoder, ids: Array, real: Array) -> None:
@@ -52,7 +67,4 @@ def _require_as_worked_out(sample: Values, decoder: Decoder, ids: Array, real: A
             continue
         counts = real if ours.shape[-2:] == real.shape else True
         if given.shape != ours.shape or ((given.numbers() != ours.numbers()) & counts).any():
-            raise UsageError(
-                f"steps work out {port.name} for an empty past, and the given one differs from that; "
-                "leave it out of --inputs, or check those inputs without steps"
-            )
+            raise UsageError(f"steps work out {port.name} for an empty past, and the given one differs; {_ADVICE}")

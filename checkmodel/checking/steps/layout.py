@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from checkmodel.checking.steps.masks import Mask, acts_as_a_mask, mask_of
+from checkmodel.checking.steps.masks import Mask, hiding_value, mask_of
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.read.size_limits import table_rows
@@ -64,6 +64,12 @@ class Layout:
     state: Mapping[str, str]  # each output that is fed back, with its input
     decoder: Decoder | None
 
+    def hiding_with(self, hidden: float) -> Layout:
+        """For steps that were made for another model's reading of the mask."""
+        if not (self.decoder and self.decoder.mask):
+            return self
+        return replace(self, decoder=replace(self.decoder, mask=replace(self.decoder.mask, hidden=hidden)))
+
     def next_state(self, state: Values, outputs: Values) -> Values:
         made = ((fed, outputs[name]) for name, fed in self.state.items() if name in outputs)
         return state | {fed: value for fed, value in made if replaces_the_state(value)}
@@ -119,7 +125,7 @@ def _meanings(ports: list[Port], tokens: Port, usage: Usage | None) -> dict[Port
     masks = [port for port, meaning in named.items() if meaning == "mask"]
     unknown = [port for port in ports if port not in named and len(port.dims or ()) >= 2]
     if usage and not (masks or prefix) and len(unknown) == 1 and not is_of_the_encoder(unknown[0].name):
-        masks = [port for port in unknown if acts_as_a_mask(port, usage)]
+        masks = [port for port in unknown if hiding_value(port, usage) is not None]
     meanings = {port: meaning for port, meaning in named.items() if meaning != "mask"}
     return meanings | {port: "mask" for port in masks[:1] if len(port.dims or "BT") >= 2}
 

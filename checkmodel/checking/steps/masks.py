@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from checkmodel.graph.read import idioms
+from checkmodel.graph.read.hiding import hides
 from checkmodel.graph.read.usage import Usage
 from checkmodel.inputs.recipe import element_type_of
 from checkmodel.inputs.trait_values import HIDING
@@ -22,8 +21,16 @@ class Mask:
     hidden: float  # what stands for a slot that may not be seen. If that is 0, the others are 1, and otherwise 0
 
     @property
-    def form(self) -> tuple[float, int]:
-        return self.hidden, len(self.port.dims or "BT")
+    def form(self) -> tuple[str, str, int]:
+        """Two masks that are declared alike must mean the same. A model that reads one otherwise is at fault."""
+        return self.port.name, element_type_of(self.port).kind, len(self.port.dims or "BT")
+
+    def values(self, seen: Array) -> Array:
+        return np.where(seen, float(not self.hidden), self.hidden)
+
+    def seen(self, values: Any) -> Any:
+        """It takes an array or a framework's tensor."""
+        return values == 0 if self.hidden else values != 0
 
     def made(self, live: Array, new: int) -> Array:
         """`live` marks the slots of each row, of which the last `new` are this run's."""
@@ -36,33 +43,22 @@ class Mask:
             seen = (seen[:, None] & (slots <= queries)) | (slots == queries)  # padding sees itself, lest it be NaN
             heads = [size if isinstance(size, int) else 1 for size in dims[1:-2]]
             seen = np.broadcast_to(seen.reshape(rows, *[1] * len(heads), -1, width), (rows, *heads, *seen.shape[1:]))
-        return np.where(seen, float(not self.hidden), self.hidden)
+        return self.values(seen)
 
     def live(self, values: Any) -> Any:
-        """The slots that each row's last token sees. It takes an array or a framework's tensor."""
-        last = values.reshape(len(values), -1, values.shape[-1])[:, -1]
-        return last == 0 if self.hidden else last != 0
+        """The slots that each row's last token sees."""
+        return self.seen(values.reshape(len(values), -1, values.shape[-1])[:, -1])
 
 
 def mask_of(port: Port, usage: Usage | None) -> Mask:
+    hidden = hiding_value(port, usage) if usage else None
+    if hidden is None:  # in PyTorch, true hides
+        hidden = float(element_type_of(port).kind == "bool" and "padding" in port.name)
+    return Mask(port, hidden)
+
+
+def hiding_value(port: Port, usage: Usage) -> float | None:
+    """None if the graph does not show that it is a mask."""
     dtype = element_type_of(port)
-    if usage and dtype.inexact and idioms.is_added_to_scores(usage, port.name):
-        return Mask(port, HIDING)
-    is_inverted = next(_hiding_choices(port, usage), None) if usage else None
-    if is_inverted is None:
-        is_inverted = dtype.kind == "bool" and "padding" in port.name  # as in PyTorch
-    return Mask(port, float(is_inverted))
-
-
-def _hiding_choices(port: Port, usage: Usage) -> Iterator[bool]:
-    """For each Where that hides by it, whether it does so where the mask is true."""
-    for node, slot, *_ in usage.reached_by(port.name):
-        sentinels = [idioms.is_sentinel(usage, name) for name in node.input[1:]]
-        if node.op_type == "Where" and slot == 0 and any(sentinels):
-            yield sentinels[0]
-
-
-def acts_as_a_mask(port: Port, usage: Usage) -> bool:
-    if element_type_of(port).inexact:
-        return idioms.is_added_to_scores(usage, port.name) or port.name in idioms.scaled_masks(usage)
-    return port.name in usage.upstream(idioms.masking_values(usage))
+    values = (False, True) if dtype.kind == "bool" else (0.0, HIDING, 1.0) if dtype.inexact else (0.0, 1.0)
+    return next((float(value) for value in values if hides(usage, port.name, value)), None)

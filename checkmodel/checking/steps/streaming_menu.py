@@ -14,7 +14,7 @@ from checkmodel.checking.steps.chains import Chain, Streaming
 from checkmodel.checking.steps.menu import Menu, given_samples, zeros
 from checkmodel.inputs.drawing import PLAIN, draw
 from checkmodel.inputs.fallbacks import Guess
-from checkmodel.inputs.grammar import Fill, ShapeHints
+from checkmodel.inputs.grammar import Fill, ShapeHints, parse_fills
 from checkmodel.inputs.shapes import with_hints
 from checkmodel.inputs.styles import Style
 from checkmodel.tensors.tensor import Values, tensors_in
@@ -82,8 +82,13 @@ class StreamingMenu(Menu):
         recipe = recipes.recipe_of(case, self.plan.model, guess)
         if self._is_silero and "sr" not in recipe.fills:
             recipe = replace(recipe, fills={**recipe.fills, "sr": Fill(_SILERO_RATE, _SILERO_RATE)})
-        start = {port.name: zeros(port, sizing.shapes[port.name]) for port in sizing.ports if port.name in self._fed}
         first = draw(recipe, case.seed, PLAIN, guess.stream).values
+        named = parse_fills(case.input_value, sizing.ports)
+        start = {
+            port.name: first[port.name] if port.name in named else zeros(port, sizing.shapes[port.name])
+            for port in sizing.ports
+            if port.name in self._fed
+        }
         has_frames = any(math.prod(shape) > 1 for own, shape in sizing.shapes.items() if own not in start)
         settings = {own: first[own] for own, shape in sizing.shapes.items() if has_frames and math.prod(shape) == 1}
         recipe = replace(recipe, ports=[port for port in recipe.ports if port.name not in {*start, *settings}])

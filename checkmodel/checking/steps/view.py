@@ -27,7 +27,7 @@ class StepView:
             if (theirs := ran.test.kept.get(name)) and self._is_in_place(name, ran.test.outputs[0][name])
         }
         decoder, inputs = self._layout.decoder, ran.batch.inputs[0]
-        self._live = feeds.live_slots(decoder, inputs) if decoder else None
+        self._live = feeds.live_slots(decoder, inputs) if decoder and ran.batch.step.chain.course.is_padded else None
         self._real = feeds.real_tokens(decoder, inputs) if decoder and self._live is not None else None
 
     def _is_in_place(self, name: str, value: Value) -> bool:

@@ -14,14 +14,17 @@ _ENDLESS = 2**20  # rounds. Exporters give a `while` the largest integer as its 
 _MOST_STEPS = 4
 
 
-def is_sentinel(usage: Usage, name: str) -> bool:
-    """Whether it is the constant with which a mask hides, perhaps before its sign is turned or it is spread out."""
+def fill_of(usage: Usage, name: str) -> float | None:
+    """The one value of a constant, which may have been spread out."""
     node = usage.maker(usage.source(name))
     if node and node.op_type == "ConstantOfShape" and (fill := walk.attribute(node, "value")):
-        numbers = usage.elements(fill)
-    else:
-        numbers = [usage.number(node.input[0] if node and node.op_type == "Expand" else name)]
-    return any(isinstance(number, float) and abs(number) >= -HIDDEN for number in numbers)
+        return next(iter(usage.elements(fill)), None)
+    return usage.number(node.input[0] if node and node.op_type == "Expand" else name)
+
+
+def is_sentinel(usage: Usage, name: str) -> bool:
+    """Whether it is the constant with which a mask hides, perhaps before its sign is turned."""
+    return isinstance(number := fill_of(usage, name), float) and abs(number) >= -HIDDEN
 
 
 def masking_values(usage: Usage) -> Iterator[str]:

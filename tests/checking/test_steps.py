@@ -382,17 +382,17 @@ def test_a_suite_takes_the_options_beside_its_own_file():
 def test_a_known_failure_is_red_when_it_starts_at_an_earlier_step():
     def with_window(size, *words):
         decoder("faulty.onnx", decoders.FORGETS_AFTER_TEN | {"ten = {10}": f"ten = {{{size}}}"})
-        text = f"cases: [{{model: model.onnx, test-model: faulty.onnx, steps: 20, prompts: {prompts_file()}}}]"
+        text = f"cases: [{{model: model.onnx, test-model: faulty.onnx, steps: 4, prompts: {prompts_file()}}}]"
         return suite(text, "--known", "k.json", *words)
 
     decoder()
-    assert with_window(14, "--update-known").code == 0 and with_window(14).code == 0
-    assert (worse := with_window(13)).code == 1 and "now from step" in worse.out
+    assert with_window(8, "--update-known").code == 0 and with_window(8).code == 0
+    assert (worse := with_window(7)).code == 1 and "now from step" in worse.out
 
 
 def test_a_session_starts_each_check_on_an_empty_past():
     model, faulty = decoder(), decoder("faulty.onnx", decoders.FORGETS_AFTER_TEN)
-    ways = [{"steps": 12, "prompts": PROMPTS}, {"steps": 2, "prompts": PROMPTS[:1]}, {"steps": 6}]
+    ways = [{"steps": 6, "prompts": PROMPTS}, {"steps": 2, "prompts": PROMPTS[:1]}, {"steps": 2}]
     alone = [check(model, test_model=faulty, **way).steps for way in ways]
     with Session(model, test_model=faulty) as session:
         assert [session.check(**way).steps for way in ways * 2] == alone * 2

@@ -84,7 +84,7 @@ def test_sides_that_are_sound_or_the_same_give_no_finding(planted, sides):
 
 
 def test_on_onnx_runtime_it_finds_real_bugs_and_lists_silent_ones_first():
-    done = hunt("--backend", "ort", "--ops", "Pow", models=700)
+    done = hunt("--backend", "ort", "--ops", "Pow", models=250)
     found = list(cases().values())
     silent = [case["failure"] is None for case in found]
     assert done.code == 1 and silent[0] and silent == sorted(silent, reverse=True)

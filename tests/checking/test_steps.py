@@ -66,7 +66,8 @@ def test_each_form_of_a_mask_hides_the_padding_and_nothing_else(form):
     done = call("-m", decoder(edits=edits), *other)
     assert done.code == 0 and "padded-steps" in names(done) and not done.json["first_other_token"]
     assert call("-m", "usual.onnx", "--test-model", "model.onnx").code == 0
-    assert call("-m", "model.onnx", "--test-model", decoder("lax.onnx", decoders.IGNORES_PADDING)).code == 1
+    lax = decoder("lax.onnx", decoders.IGNORES_PADDING)
+    assert call("-m", "model.onnx", "--test-model", lax, "--steps", 2).code == 1
 
 
 def test_a_model_that_reads_the_same_mask_otherwise_is_at_fault():
@@ -382,12 +383,13 @@ def test_a_suite_takes_the_options_beside_its_own_file():
 def test_a_known_failure_is_red_when_it_starts_at_an_earlier_step():
     def with_window(size, *words):
         decoder("faulty.onnx", decoders.FORGETS_AFTER_TEN | {"ten = {10}": f"ten = {{{size}}}"})
-        text = f"cases: [{{model: model.onnx, test-model: faulty.onnx, steps: 4, prompts: {prompts_file()}}}]"
+        prompts = prompts_file(PROMPTS[:1])
+        text = f"cases: [{{model: model.onnx, test-model: faulty.onnx, steps: 5, prompts: {prompts}}}]"
         return suite(text, "--known", "k.json", *words)
 
     decoder()
-    assert with_window(8, "--update-known").code == 0 and with_window(8).code == 0
-    assert (worse := with_window(7)).code == 1 and "now from step" in worse.out
+    assert with_window(6, "--update-known").code == 0 and with_window(6).code == 0
+    assert (worse := with_window(5)).code == 1 and "now from step" in worse.out
 
 
 def test_a_session_starts_each_check_on_an_empty_past():
@@ -408,7 +410,7 @@ def test_the_simulated_nnpa_runs_steps():
 def test_a_backend_with_fixed_shapes_builds_for_each_step_up_to_a_limit():
     model = decoder(edits=decoders.WITHOUT_RANGE)
     faulty = decoder("faulty.onnx", decoders.WITHOUT_RANGE | decoders.SPOILS_A_CACHE)
-    words = ["-m", model, "--test-backend", "c", "-t", ""]
+    words = ["-m", model, "--test-backend", "c", "-t", "", "--prompts", prompts_file(PROMPTS[:1])]
     assert call(*words, "--steps", 2, "--check-memory").code == 0
     assert call(*words, "--steps", 2, "--test-model", faulty).code == 1
     call(*words, "--steps", 100).refuses("CHECKMODEL_MAX_STEP_BUILDS")

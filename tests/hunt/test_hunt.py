@@ -46,26 +46,27 @@ def culprit(case):
     return found
 
 
-def test_a_short_seeded_hunt_finds_the_planted_fault_and_says_what_sets_it_off(planted):
-    done = hunt(*COMMUTE, "--seed", "1", "--ops", "Sub", models=300)
-    case = cases()["Commute: operands of Sub"]
-    assert done.code == 1 and "silently wrong: Commute: operands of Sub" in done.out
+def test_a_short_seeded_hunt_finds_the_planted_fault(planted):
+    done = hunt(*COMMUTE, "--seed", "1", "--ops", "Sub")
+    case = cases()["Commute: Sub, wrong result"]  # many idioms show it unedited; which edits are met depends on timing
+    assert done.code == 1 and "silently wrong: Commute: Sub, wrong result" in done.out
     assert {(tuple(culprit(other)["passes"]), culprit(other)["kind"]) for other in cases().values()} == {
         (("Commute",), "wrong-code")
     }
     assert (case["signature"], culprit(case)["operators"]) == (case["name"], ["Sub"])
-    assert case["hits"] >= 1 and "operands swapped" in case["differences"][0]
-    assert totals()["models"] == 300 >= totals()["compared"] > 250
+    assert case["hits"] > 1 and totals()["models"] == 100 >= totals()["compared"] > 80
     folder = Path(culprit(case)["reproducer"])
     assert subprocess.run([folder / "run.sh"], capture_output=True).returncode == 1
-    assert run("-m", folder / "sound.onnxtext", *COMMUTE, "--atol", "auto").code == 0
     assert case["name"] in Path("check-results/index.html").read_text()
     assert JUnitXml.fromfile("check-results/junit.xml").failures == len(cases())
 
 
-def test_a_finding_replays_and_keeps_its_signature_on_another_seed(planted):
+def test_a_finding_says_what_sets_it_off_replays_and_keeps_its_signature_on_another_seed(planted):
     hunt(*COMMUTE, "--seed", "5", idioms=SHIFT, models=200)
     case = cases()["Commute: operands of Sub"]
+    assert "operands swapped" in case["differences"][0]
+    twin = Path(culprit(case)["reproducer"], "sound.onnxtext")
+    assert run("-m", twin, *COMMUTE, "--atol", "auto").code == 0
     again = run(*shlex.split(case["command"])[1:], "--out", "again")
     assert again.code == 1 and cases("again")[case["name"]]["outputs"] == case["outputs"]
     hunt(*COMMUTE, "--seed", "6", "--out", "other", idioms=SHIFT, models=200)

@@ -66,8 +66,7 @@ def test_each_form_of_a_mask_hides_the_padding_and_nothing_else(form):
     done = call("-m", decoder(edits=edits), *other)
     assert done.code == 0 and "padded-steps" in names(done) and not done.json["first_other_token"]
     assert call("-m", "usual.onnx", "--test-model", "model.onnx").code == 0
-    lax = decoder("lax.onnx", decoders.IGNORES_PADDING)
-    assert call("-m", "model.onnx", "--test-model", lax, "--steps", 2).code == 1
+    assert call("-m", "model.onnx", "--test-model", decoder("lax.onnx", decoders.IGNORES_PADDING)).code == 1
 
 
 def test_a_model_that_reads_the_same_mask_otherwise_is_at_fault():

@@ -54,7 +54,7 @@ def test_a_short_seeded_hunt_finds_the_planted_fault(planted):
         (("Commute",), "wrong-code")
     }
     assert (case["signature"], culprit(case)["operators"]) == (case["name"], ["Sub"])
-    assert case["hits"] > 1 and totals()["models"] == 100 >= totals()["compared"] > 80
+    assert case["hits"] > 1 and totals()["models"] == 100 >= totals()["compared"] > 83
     folder = Path(culprit(case)["reproducer"])
     assert subprocess.run([folder / "run.sh"], capture_output=True).returncode == 1
     assert case["name"] in Path("check-results/index.html").read_text()

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from checkmodel.backends.api import Backend, Job, Reading
     from checkmodel.backends.device import Device, NumberFormat
     from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
-    from checkmodel.backends.program import Loaded, Program
+    from checkmodel.backends.program import Loaded, Program, Remark
     from checkmodel.backends.traces import Snapshot, Trace
     from checkmodel.graph.model import Model
     from checkmodel.tensors.tensor import Tensor
@@ -36,6 +36,7 @@ __all__ = [
     "ParsedFlags",
     "Program",
     "Reading",
+    "Remark",
     "Result",
     "Session",
     "Snapshot",
@@ -55,7 +56,7 @@ _HOMES = {
     "backends.api": ("Backend", "Job", "Reading"),
     "backends.device": ("Device", "NumberFormat"),
     "backends.dialect": ("Dialect", "Flag", "ParsedFlags"),
-    "backends.program": ("Loaded", "Program"),
+    "backends.program": ("Loaded", "Program", "Remark"),
     "backends.traces": ("Snapshot", "Trace"),
     "graph.model": ("Model",),
     "tensors.tensor": ("Tensor",),

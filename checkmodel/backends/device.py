@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from checkmodel.graph.model import Model
+from checkmodel.graph.rewrite.eight_bits import EightBits
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import UsageError
+from checkmodel.values.results import Accelerator, Notice
 
 SaveFile = Callable[[str, str], Path]  # takes a file's name and text, and returns where it was saved
 
@@ -48,6 +50,7 @@ class Device:
     needs_work = True  # False for a format that the backend chose unasked, which a model may never meet
     # Its documented limits. checkmodel draws no input set that goes beyond them.
     takes_empty, largest_size = True, sys.maxsize
+    eight_bits: EightBits | None = None  # if it has products of bytes
 
     def __init__(self, name: str, number_format: NumberFormat | None = None) -> None:
         self.name, self.number_format = name, number_format
@@ -64,6 +67,14 @@ class Device:
     def keep_off(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags | None:
         """Flags that, added to the side's own, keep these nodes on the CPU. None if there is no way to."""
         return None
+
+    def keep_unquantised(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags | None:
+        """Likewise, flags that keep these products out of 8 bits."""
+        return None
+
+    def review(self, placed: Accelerator, model: Model) -> Iterable[Notice]:
+        """Warnings, where what it has run is not what the flags ask for."""
+        return ()
 
     def simulation(self) -> tuple[str, Flags] | None:
         """A backend and its flags that round as this device does, and quickly. A search tries its ideas there."""

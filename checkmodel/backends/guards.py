@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from checkmodel.backends.program import Remark
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.errors import StageFailure
 from checkmodel.values.memory import Access, Buffer, Guards, MemoryFault
@@ -24,7 +25,7 @@ LINK_FLAG = "-Wl" + "".join(
 )
 _VARIABLE = "CHECKMODEL_GUARDS"
 _GAVE_UP = "unguarded"
-_SOME_UNGUARDED = "some allocations had no guard pages, since too many were in use at once"
+_SOME_UNGUARDED = Remark("not-guarded", "some allocations had no guard pages, since too many were in use at once")
 _SMALLEST_PAGE = 4096
 _FURTHEST_MEASURED, _SECONDS_TO_MEASURE = 2**24, 5
 
@@ -108,10 +109,9 @@ class GuardedRuns:
     Each end has a process of its own. So a model that keeps state, as a random generator does, runs as it would alone.
     """
 
-    def __init__(self, guards: Guards, start: Callable[[Watch], Watched]) -> None:
-        self._guards, self._start = guards, start
+    def __init__(self, guards: Guards, start: Callable[[Watch], Watched], remarks: list[Remark]) -> None:
+        self._guards, self._start, self._remarks = guards, start, remarks
         self._ends = [(watch, start(watch)) for watch in (Watch(guards, False), Watch(guards, True))]
-        self.unguarded: list[str] = []
 
     def run(self, inputs: Values) -> Mapping[str, Any]:
         """The outputs are those of the last run, whose inputs are aligned as usual."""
@@ -126,7 +126,7 @@ class GuardedRuns:
                 worst = _worst(touches)
                 raise self._failure(worst, model.name_of(worst), inputs)
             if watch.gave_up:
-                self.unguarded[:] = [_SOME_UNGUARDED]
+                self._remarks.append(_SOME_UNGUARDED)
         return outputs
 
     def _failure(self, touch: Touch, name: str | None, inputs: Values) -> StageFailure:

@@ -10,6 +10,7 @@ from checkmodel.backends.dialect import ParsedFlags
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.nnpa import config, dlfloat16, limits
+from checkmodel.nnpa.quantisation import Quantisation
 from checkmodel.system import host
 from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Flags
@@ -29,9 +30,20 @@ class Nnpa(Device):
         return config.FLAG
 
     def keep_off(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags:
+        return self._configured(nodes, model, save, config.ON_THE_CPU)
+
+    def _configured(
+        self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile, rewrite: config.Rewrite
+    ) -> Flags:
         flag, names = self.config_flag(), [node.name for node in walk.all_nodes(model.proto)]
         kept = [(config.operator_name(node.op_type), node.name) for node in nodes]
-        return (f"--{flag}={save('nnpa.json', config.keep_on_cpu_json(kept, names, self._settings, flag))}",)
+        return (
+            f"--{flag}={save('nnpa.json', config.with_rules_in_front(self._settings, kept, names, rewrite, flag))}",
+        )
+
+
+def quantisation_of(flags: ParsedFlags, settings: dict[str, Any]) -> Quantisation:
+    return Quantisation([(flag.name, flag.value) for flag in flags], config.readable_rules(settings))
 
 
 def wants_nnpa(flags: ParsedFlags) -> bool:
@@ -47,6 +59,10 @@ def level_of(flags: ParsedFlags) -> int:
     """16 or 17; 0 for a machine without NNPA. --mcpu counts if --march names neither."""
     machines = (flags.value_of(name) or "" for name in ("march", "mcpu"))
     return next((config.LEVELS[machine] for machine in machines if machine in config.LEVELS), 0)
+
+
+def has_8_bits(flags: ParsedFlags) -> bool:
+    return wants_nnpa(flags) and level_of(flags) >= 17
 
 
 def missing_level(flags: ParsedFlags) -> tuple[str, Notice] | None:

@@ -20,6 +20,14 @@ class Program:
     variables: Mapping[str, str] = field(default_factory=dict)  # added to the environment of a fresh process
 
 
+class Remark(NamedTuple):
+    """A warning about one run."""
+
+    code: str
+    message: str
+    is_doubt: bool = False  # whether outputs that agree then prove nothing
+
+
 class Loaded(NamedTuple):
     """What a loader's `load` returns, instead of `run` alone, if it has more to tell. Runs may change the lists."""
 
@@ -27,4 +35,5 @@ class Loaded(NamedTuple):
     device: str = ""  # if only loading shows where the nodes were placed
     nodes_on: Sequence[str] = ()
     nodes_off: Sequence[str] = ()
-    unguarded: Sequence[str] = ()  # why some of what was to be guarded was not
+    quantised: Sequence[str] = ()  # of `nodes_on`, those that multiply in 8 bits
+    remarks: list[Remark] | None = None  # a run appends its own, and the worker takes them out

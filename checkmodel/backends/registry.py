@@ -107,9 +107,9 @@ def checked_notices(notices: Iterable[Notice]) -> list[Notice]:
 def checked_placement(placed: Accelerator | None) -> Accelerator | None:
     if placed is None:
         return None
-    for nodes in (placed.nodes_on, placed.nodes_off):
+    for nodes in (lists := (placed.nodes_on, placed.nodes_off, placed.quantised)):
         _require("a list of nodes", nodes, list | tuple | set)
-    return Accelerator(str(placed.name), list(map(str, placed.nodes_on)), list(map(str, placed.nodes_off)))
+    return Accelerator(str(placed.name), *(list(map(str, nodes)) for nodes in lists))
 
 
 def reader_of(name: str, flags: Flags = ()) -> type[Backend]:

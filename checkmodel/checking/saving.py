@@ -108,7 +108,7 @@ def _measured(plan: Plan, yardstick: Yardstick, ran: Ran, measures_all: bool) ->
     for gauge in gauges:
         gauge.measure(ran, range(len(ran.batch.trials)) if measures_all else (), only_quick=True)
         if by_trial := {at: own for at, trial in enumerate(ran.batch.trials) if (own := gauge.measured(trial))}:
-            found[gauge.key] = Measured(gauge.method, by_trial)
+            found[gauge.key_for(ran)] = Measured(gauge.method, by_trial)
     return found
 
 

@@ -79,8 +79,8 @@ def sum_up(
     warnings = [
         *context.heading.warnings,
         *source.warnings,
-        *reference.warnings,
-        *test.warnings,
+        *reference.notices(),
+        *test.notices(),
         *saved.warnings,
         *found_before,
         *(yardstick.warnings(reference) if figures.outputs else ()),

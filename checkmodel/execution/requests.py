@@ -67,6 +67,16 @@ class Runs(NamedTuple):
         return max(min(self.of_each, self.pace.most_runs or self.of_each), self.pace.least_runs.get(trial, 1))
 
 
+@dataclass(frozen=True)
+class SetRemark:
+    """What a loader had to say of one input set."""
+
+    trial: int
+    code: str
+    message: str
+    is_doubt: bool
+
+
 class LaterRun(NamedTuple):
     """One whose outputs are not those of any earlier run of its input set."""
 
@@ -88,6 +98,7 @@ class Outcome:
     seconds: float = 0.0
     rejected: dict[int, str] = field(default_factory=dict)  # with `keep_going`: why these sets have no outputs
     later: list[LaterRun] = field(default_factory=list)
+    remarks: list[SetRemark] = field(default_factory=list)
     timing: Timing | None = None
     precision: dict[str, str] = field(default_factory=dict)
     kept: Mapping[str, Kept] = field(default_factory=dict)  # in a step, what is old of the state that has grown

@@ -19,7 +19,7 @@ from checkmodel.execution.held_state import HeldState
 from checkmodel.execution.job import LocalJob
 from checkmodel.execution.pacing import Copies, Turns
 from checkmodel.execution.processes import Processes
-from checkmodel.execution.requests import LaterRun, Outcome, Request, Runs
+from checkmodel.execution.requests import LaterRun, Outcome, Request, Runs, SetRemark
 from checkmodel.execution.timing import timing_of
 from checkmodel.system import host
 from checkmodel.system.cleanup import scratch_place
@@ -27,7 +27,7 @@ from checkmodel.tensors import wire
 from checkmodel.tensors.tensor import Values, element_count, values_digest
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.memory import Guards
-from checkmodel.values.results import Accelerator, Failure, Notice, Timing, from_plain, to_plain
+from checkmodel.values.results import Accelerator, Failure, Notice, Timing, from_plain, fullest, to_plain
 from checkmodel.values.terms import Stage
 
 Progress = Callable[[str, str], None]  # a task and its step; an empty step ends the task
@@ -61,6 +61,7 @@ class _Answers:
     warnings: list[Notice] = field(default_factory=list)
     turns: list[_Turn] = field(default_factory=list)
     rejections: list[_Rejection] = field(default_factory=list)
+    remarks: list[SetRemark] = field(default_factory=list)
 
     def outcome(self, sets: int, folder: Path) -> Outcome:
         runs = sorted((run for turn in self.turns for run in turn.read(folder)), key=lambda run: run.trial)
@@ -68,6 +69,7 @@ class _Answers:
         return Outcome(
             [first.get(trial, {}) for trial in range(sets)],
             warnings=self.warnings,
+            remarks=sorted(self.remarks, key=lambda own: own.trial),
             later=[run for run in runs if run.run],
             rejected={own.trial: own.message for own in sorted(self.rejections, key=lambda own: own.trial)},
         )
@@ -243,7 +245,7 @@ class BuildSession:
         return answers
 
     def _placed(self, compiled: Accelerator | None) -> Accelerator | None:
-        return max(self._placements, key=lambda placement: len(placement.nodes_on), default=compiled)
+        return fullest(self._placements) or compiled
 
     def _go_on_after(self, error: StageFailure, runs: Runs, turns: Turns, answers: _Answers) -> Outcome | None:
         """The process is gone, and the outputs of this turn with it. Returns the failure, if it is the side's."""
@@ -309,9 +311,7 @@ class BuildSession:
         turn = _Turn([[trials[position], run] for position, run in answer["written"]], answer["message"])
         answers.turns.append(turn)
         answers.rejections += [_Rejection(trials[position], message) for position, message in answer["errors"]]
-        answers.warnings += [
-            Notice("not-guarded", f"on the {self.request.side} side {cause}") for cause in answer["unguarded"]
-        ]
+        answers.remarks += [SetRemark(trials[position], *said) for position, *said in answer["remarks"]]
         load_seconds, seconds = answer["timing"]
         if trials[0] == 0 and (timed := seconds[runs.warmup :]):
             self._timing = timing_of(self._job.compile_seconds, load_seconds, timed)

@@ -91,15 +91,16 @@ class _Program:
             if not own.keys() >= set(names.values()):
                 return None
             inputs.update({name: own[output] for name, output in names.items()})
-        runs = _Runs(loaded.run, request, reply)
+        runs = _Runs(loaded, request, reply)
         started = time.perf_counter()
         message = wire.write(Path(request["outputs"]), runs.results(sets, state, held), as_message=True)
         placement = None
         if loaded.device:
-            placement = [str(loaded.device), list(map(str, loaded.nodes_on)), list(map(str, loaded.nodes_off))]
+            lists = (loaded.nodes_on, loaded.nodes_off, loaded.quantised)
+            placement = [str(loaded.device), *(list(map(str, nodes)) for nodes in lists)]
         return {
             "placement": placement,
-            "unguarded": list(map(str, loaded.unguarded)),
+            "remarks": list(runs.remarks),
             "errors": runs.errors,
             "written": runs.written,
             "timing": [self._load_seconds, runs.seconds],
@@ -109,8 +110,9 @@ class _Program:
 
 
 class _Runs:
-    def __init__(self, run: Callable[[Values], Mapping[str, Any]], request: dict[str, Any], reply: Reply) -> None:
-        self._run, self._request, self._reply = run, request, reply
+    def __init__(self, loaded: Loaded, request: dict[str, Any], reply: Reply) -> None:
+        self._loaded, self._request, self._reply = loaded, request, reply
+        self.remarks: dict[tuple[int, str, str, bool], None] = {}  # each with its input set
         self.errors: list[tuple[int, str]] = []
         self.written: list[tuple[int, int]] = []  # the input set and the run that each result is from
         self.seconds: list[float] = []  # of the first set's runs
@@ -136,7 +138,7 @@ class _Runs:
             lent = {name: _in_memory(value) for name, value in inputs.items()}
             held = {name: list(tensors_in(value)) for name, value in lent.items()}  # a loader may empty its containers
             started = time.perf_counter()
-            outputs = self._run(lent)
+            outputs = self._loaded.run(lent)
             if position == 0:
                 self.seconds.append(time.perf_counter() - started)
             for name, tensors in held.items():
@@ -149,6 +151,10 @@ class _Runs:
                 raise
             self.errors.append((position, failure[0]))
             return {}
+        finally:
+            while self._loaded.remarks:
+                code, message, is_doubt = self._loaded.remarks.pop(0)
+                self.remarks[position, str(code), str(message), bool(is_doubt)] = None
 
 
 def _in_memory(value: Value) -> Value:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from checkmodel.values.errors import UsageError
 
@@ -15,11 +16,21 @@ FLAG = "config-file"
 OLDER_FLAGS = ("nnpa-load-config-file", "nnpa-load-device-placement-file")  # until March 2026, and September 2025
 NO_SATURATION = "nnpa-disable-saturation"
 LEVELS = {"z16": 16, "arch14": 16, "z17": 17, "arch15": 17}
-QUANTISATION_FLAGS = ("nnpa-quant-dynamic", "nnpa-quant-op-types", "nnpa-cpu-dql", "nnpa-cpu-dql-scale")
+_UNREADABLE = (KeyError, TypeError, AttributeError, ValueError, re.error)
 _TENSOR_KEYS = {"inputs", "outputs"}
 # It may have turned these into other operators by then, which inherit their names.
 _REWRITTEN = ("BatchNormalization", "ConvTranspose", "Einsum", "LogSoftmax", "MatMul", "Pow", "Sub", "Sum")
 _COMPILER_NAMES = {"GlobalAveragePool": "ReduceMeanV13", "ReduceMean": "ReduceMeanV13", "MaxPool": "MaxPoolSingleOut"}
+
+
+class Rewrite(NamedTuple):
+    """What a rule does to the nodes that it matches."""
+
+    settings: dict[str, object]
+    older_key: str  # of the list that has such rules, for the older flags
+
+
+ON_THE_CPU, UNQUANTISED = Rewrite({"device": "cpu"}, "device_placement"), Rewrite({"quantize": False}, "quantization")
 
 
 @dataclass(frozen=True)
@@ -27,7 +38,7 @@ class Rule:
     node_type: re.Pattern[str]
     node_name: re.Pattern[str]
     device: str
-    quantize: bool
+    quantize: bool | None
     describes_tensors: bool = False  # which the simulation does not evaluate
 
 
@@ -77,7 +88,7 @@ def parse_config(data: dict[str, Any], path: Path) -> Config:
         raise UsageError(f"config file {path}: the simulation does not know the key {min(unknown)!r}")
     try:
         rules = tuple(_rule(entry["pattern"]) for entry in data.get("nnpa_ops_config", []))
-    except (KeyError, TypeError, AttributeError, ValueError, re.error) as error:
+    except _UNREADABLE as error:
         cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"config file {path}: bad nnpa_ops_config: {cause}") from None
     return Config(tuple(data.get("compile_options", ())), rules)
@@ -98,22 +109,31 @@ def _rule(pattern: Any) -> Rule:
     if device not in ("cpu", "nnpa", ""):
         raise ValueError(f"the device {device!r} is neither cpu nor nnpa")
     names = re.compile(match.get("onnx_node_name", ".*"), re.DOTALL)
-    return Rule(re.compile(match["node_type"]), names, device, bool(rewrite.get("quantize")), describes_tensors)
+    return Rule(re.compile(match["node_type"]), names, device, rewrite.get("quantize"), describes_tensors)
 
 
-def keep_on_cpu_json(
-    nodes: Sequence[tuple[str, str]], all_names: Sequence[str], base: dict[str, Any], flag: str = FLAG
+def readable_rules(data: dict[str, Any]) -> list[Rule]:
+    """Those before the first that only the compiler can read, since that one may overrule the rest."""
+    rules = []
+    with contextlib.suppress(*_UNREADABLE):
+        for entry in data.get("nnpa_ops_config", []):
+            rules.append(_rule(entry["pattern"]))
+    return rules
+
+
+def with_rules_in_front(
+    base: dict[str, Any], nodes: Sequence[tuple[str, str]], all_names: Sequence[str], rewrite: Rewrite, flag: str
 ) -> str:
-    """The config `base`, with rules in front that keep each (operator, name) on the CPU, as `flag` reads them."""
+    """The config `base`, with a rule for each (operator, name), as `flag` reads them."""
     matches = [
         {"node_type": f"onnx.{'*' if kind in _REWRITTEN else kind}", "onnx_node_name": _name_pattern(name, all_names)}
         for kind, name in nodes
     ]
     rules: list[dict[str, Any]]
     if flag in OLDER_FLAGS:
-        key, rules = "device_placement", [{"device": "cpu", **match} for match in matches]
+        key, rules = rewrite.older_key, [{**rewrite.settings, **match} for match in matches]
     else:
-        key, rules = "nnpa_ops_config", [{"pattern": {"match": m, "rewrite": {"device": "cpu"}}} for m in matches]
+        key, rules = "nnpa_ops_config", [{"pattern": {"match": m, "rewrite": rewrite.settings}} for m in matches]
     return json.dumps({**base, key: [*rules, *base.get(key, [])]}, indent=2) + "\n"
 
 

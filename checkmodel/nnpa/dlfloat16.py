@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
 from checkmodel.tensors.dtypes import Array
@@ -16,11 +18,21 @@ _BIAS_DIFFERENCE = (127 - 31) << 9
 def encode(values: Array, saturate: bool) -> Array:
     """Round float32 values to the nearest code, with ties away from zero."""
     bits = (np.clip(values, -LARGEST, LARGEST) if saturate else values).astype(np.float32).view(np.uint32)
-    rounded = (((bits & 0x7FFFFFFF) + 0x2000) >> 14).astype(np.int32)
-    return np.asarray(np.clip(rounded - _BIAS_DIFFERENCE, 0, NINF).astype(np.uint32) | bits >> 31 << 15, np.uint16)
+    shifted = (((bits & 0x7FFFFFFF) + 0x2000) >> 14).astype(np.int32)
+    return np.asarray(np.clip(shifted - _BIAS_DIFFERENCE, 0, NINF).astype(np.uint32) | bits >> 31 << 15, np.uint16)
+
+
+def is_ninf(codes: Array) -> Array:
+    return np.asarray(codes & NINF == NINF)
 
 
 def decode(codes: Array) -> Array:
+    return np.asarray(_every_value().take(codes))
+
+
+@functools.cache
+def _every_value() -> Array:
+    codes = np.arange(2**16, dtype=np.uint16)
     magnitude = (codes & NINF).astype(np.uint32)
     bits = (magnitude + _BIAS_DIFFERENCE) << 14
     bits[magnitude == 0] = 0
@@ -28,10 +40,15 @@ def decode(codes: Array) -> Array:
     return np.asarray(bits | (codes >> 15).astype(np.uint32) << 31).view(np.float32)
 
 
+def rounded(values: Array) -> Array:
+    """As NNPA stores a result: what does not fit becomes NaN."""
+    return decode(encode(values, saturate=False))
+
+
 def round_constant(values: Array) -> Array:
     """What the compiler stores for a constant: it always saturates."""
     flat, step = values.reshape(-1), 2**15
-    rounded = np.empty(flat.size, np.float32)
+    stored = np.empty(flat.size, np.float32)
     for start in range(0, flat.size, step):
-        rounded[start : start + step] = decode(encode(flat[start : start + step].astype(np.float32), saturate=True))
-    return rounded.reshape(values.shape)
+        stored[start : start + step] = decode(encode(flat[start : start + step].astype(np.float32), saturate=True))
+    return stored.reshape(values.shape)

@@ -75,10 +75,12 @@ def allowance_of(runs: OutputRuns, exposure: Exposure, coarseness: Coarseness, s
         return sure if sure.lengths else None
     is_in_place = layout == repr(runs.expected)
     with np.errstate(all="ignore"):
-        if not runs.plain[0].dtype.inexact:
-            found: Allowance | None = sure._replace(loose=_steps(alike, exposure) if is_in_place else None)
-        else:
+        if runs.plain[0].dtype.inexact:
             found = _FloatRuns(alike, coarseness).allowance(exposure, sure, is_in_place)
+        elif exposure.is_rough and runs.plain[0].dtype.kind == "int":
+            return sure._replace(loose=_of_rough_sums(alike, exposure, coarseness) if is_in_place else None)
+        else:
+            found = sure._replace(loose=_steps(alike, exposure) if is_in_place else None)
     if found is None or found.loose is None:
         return found
     # A pair of strong runs misses an element by chance, if its noise there is far below the usual.
@@ -109,6 +111,20 @@ def _steps(runs: OutputRuns, exposure: Exposure) -> Array | None:
     if exposure.decisions > 1:
         return np.full(plain.size, _JUMP_MARGIN * moved.max())
     return np.where(moved > 0, moved.max(), 0.0)
+
+
+def _of_rough_sums(runs: OutputRuns, exposure: Exposure, coarseness: Coarseness) -> Array | None:
+    """Integers that a device holds in its float format get what such floats would."""
+
+    def widened(tensors: list[Tensor]) -> list[Tensor]:
+        return [Tensor.from_numpy(tensor.numbers().astype(np.float64)) for tensor in tensors]
+
+    noisy = ([widened(run) for run in kind] for kind in (runs.gentle, runs.strong))
+    floats = _FloatRuns(OutputRuns(widened(runs.expected), widened(runs.plain), *noisy), coarseness)
+    if (found := floats.allowance(exposure, Allowance(), is_in_place=True)) is None:
+        return None
+    steps = np.full(element_count([*runs.plain]), found.atol) if found.local is None else found.local
+    return np.asarray(np.maximum(steps, 0 if found.loose is None else found.loose))
 
 
 def _bound(figures: Sequence[float]) -> float:

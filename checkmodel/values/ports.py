@@ -112,3 +112,4 @@ class Exposure(NamedTuple):
     rounded: bool = False  # its last digits depend on the implementation
     decisions: int = 0  # the longest chain of decisions before it that rounding can tip
     epsilon: float = 0.0  # of the narrowest format that it was rounded to
+    is_rough: bool = False  # it is of integers that a device has rounded as if they were floats

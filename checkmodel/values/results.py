@@ -7,6 +7,7 @@ import functools
 import math
 import types
 import typing
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -55,10 +56,17 @@ class Accelerator:
     name: str
     nodes_on: list[str]
     nodes_off: list[str]
+    quantised: list[str] = field(default_factory=list)  # of `nodes_on`, those that multiply in 8 bits
 
     @property
     def share(self) -> str:
-        return f"{len(self.nodes_on)} of {count(len(self.nodes_on) + len(self.nodes_off), 'node')}"
+        in_8_bits = f", {len(self.quantised)} in 8 bits" if self.quantised else ""
+        return f"{len(self.nodes_on)} of {count(len(self.nodes_on) + len(self.nodes_off), 'node')}{in_8_bits}"
+
+
+def fullest(placements: Iterable[Accelerator | None]) -> Accelerator | None:
+    """Of one build's, as its runs have shown them."""
+    return max(filter(None, placements), key=lambda own: (len(own.nodes_on), len(own.quantised)), default=None)
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ KIND_MEANINGS: dict[Kind, str] = {
 
 WARNING_CODES = (
     "backend-assumed",
+    "beyond-limits",
     "beyond-rounding",
     "branch-not-reached",
     "compiler-warning",
@@ -76,8 +77,10 @@ WARNING_CODES = (
     "nan",
     "no-simd",
     "not-guarded",
+    "not-quantised",
     "not-saved",
     "option-unused",
+    "out-of-range",
     "precision-narrowed",
     "precision-widened",
     "random-operators",

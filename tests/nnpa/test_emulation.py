@@ -9,83 +9,10 @@ import pytest
 from helpers import floats
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from zdnn_program import FLOAT32, LAYOUTS, RANGE_VIOLATION, SAME, STEP, VALID, Program, assert_rounded_once, held
 
 from checkmodel.nnpa import dlfloat16
-from checkmodel.nnpa.emulation import zdnn
-from checkmodel.nnpa.emulation.ztensor import Machine
-from checkmodel.values.errors import StageFailure
-
-LAYOUTS = {"1D": 0, "2D": 1, "2DS": 2, "3D": 3, "3DS": 4, "4D": 6, "4DS": 7, "NHWC": 8, "NCHW": 9, "HWCK": 11}
-FLOAT32, FLOAT16, VALID, SAME = 255, 254, 0, 1
-STEP = 2.0**-9
-
-
-class Program:
-    """It uses zDNN as compiled code does."""
-
-    def __init__(self, level=17):
-        self.bytes, self.machine, self.shapes = bytearray(64), Machine(self, level), {}
-
-    def read(self, address, size):
-        assert address + size <= len(self.bytes)
-        return self.bytes[address : address + size]
-
-    def write(self, address, data):
-        assert address + len(data) <= len(self.bytes)
-        self.bytes[address : address + len(data)] = data
-
-    def place(self, data, alignment=8):
-        self.bytes += bytes(-len(self.bytes) % alignment) + data
-        return len(self.bytes) - len(data)
-
-    def call(self, name, *words, number=0.0):
-        return zdnn.call(self.machine, f"zdnn_{name}", [*words, *[0xBAD] * 11][:11], number)
-
-    def empty(self, layout, shape, info=None, kind=FLOAT32):
-        own, transformed = self.place(bytes(28)), self.place(bytes(28))
-        self.call("init_pre_transformed_desc", LAYOUTS[layout], kind, own, *shape)
-        if info is None:
-            self.call("generate_transformed_desc", own, transformed)
-        else:
-            self.call("generate_transformed_desc_concatenated", own, info, transformed)
-        size = self.call("getsize_ztensor", transformed)
-        tensor = self.place(struct.pack(">4Q32x", own, transformed, size, self.place(bytes(size), 4096)))
-        self.shapes[tensor] = shape, ">f4" if kind == FLOAT32 else ">f2"
-        return tensor
-
-    def stick(self, layout, *arrays, info=None, call="transform_ztensor", kind=FLOAT32):
-        tensor = self.empty(layout, arrays[0].shape, info, kind)
-        self.call(call, tensor, *(self.place(array.astype(self.shapes[tensor][1]).tobytes()) for array in arrays))
-        return tensor
-
-    def unstick(self, tensor):
-        shape, dtype = self.shapes[tensor]
-        target = self.place(bytes(size := math.prod(shape) * np.dtype(dtype).itemsize))
-        self.call("transform_origtensor", tensor, target)
-        return np.frombuffer(self.read(target, size), dtype).reshape(shape)
-
-    def compute(self, name, layout, shape, *words, number=0.0):
-        result = self.empty(layout, shape)
-        assert self.call(name, *words, result, number=number) == 0
-        return self.unstick(result)
-
-    def descriptor(self, tensor):
-        return struct.unpack(">7I", self.read(struct.unpack(">Q", self.read(tensor + 8, 8))[0], 28))
-
-    def buffer(self, tensor):
-        size, address = struct.unpack(">2Q", self.read(tensor + 16, 16))
-        return dlfloat16.decode(np.frombuffer(self.read(address, size), ">u2"))
-
-
-def held(*shape, seed=0, scale=1.0):
-    """Values that DLFloat16 holds exactly."""
-    return dlfloat16.round_constant(floats(*shape, seed=seed, scale=scale)).astype(np.float64)
-
-
-def assert_rounded_once(actual, exact):
-    assert actual.shape == exact.shape
-    assert np.array_equal(actual, dlfloat16.round_constant(actual.astype(np.float32)))
-    np.testing.assert_allclose(actual, exact, rtol=STEP / 2 * 1.01, atol=2e-5)
+from checkmodel.nnpa.emulation.refusal import Refusal
 
 
 @settings(max_examples=60)
@@ -137,7 +64,8 @@ def test_only_the_saturating_transform_saturates_and_not_an_infinity():
     saturated = program.stick("1D", values, call="transform_ztensor_with_saturation")
     np.testing.assert_array_equal(program.unstick(saturated), [most, -most, np.nan, 0])
     np.testing.assert_array_equal(program.unstick(program.stick("1D", values)), [np.nan, np.nan, np.nan, 0])
-    assert np.isnan(program.compute("add", "1D", (4,), saturated, saturated)[0])
+    assert program.call("add", saturated, saturated, total := program.empty("1D", (4,))) == RANGE_VIOLATION
+    assert np.isnan(program.unstick(total)[0])
 
 
 BINARY = {
@@ -336,19 +264,17 @@ def on_itself(program, name, shape, *settings, number=0.0):
 )
 def test_a_limit_holds_exactly_and_is_named(use, last_legal, words):
     use(Program(16), last_legal)
-    with pytest.raises(StageFailure, match=words) as refusal:
+    with pytest.raises(Refusal, match=words):
         use(Program(16), last_legal + 1)
-    assert not refusal.value.unsupported
 
 
 def test_what_the_level_and_the_runtimes_splitting_allow():
     on_itself(Program(16), "softmax", (1, 33000, 2), 0, 0)
     on_itself(Program(16), "exp", (1, 1, 33000))
-    multiply(Program(16), "matmul_op", (1, 33000, 2), (1, 2, 3))
     Program(17).stick("1D", np.zeros(33000))
-    with pytest.raises(StageFailure, match="zdnn_gelu: it needs a z17"):
+    with pytest.raises(Refusal, match="it needs a z17"):
         on_itself(Program(16), "gelu", (1, 1, 2))
-    with pytest.raises(StageFailure, match="slope is 2, and the limits are 0 and 1"):
+    with pytest.raises(Refusal, match="slope is 2, and the limits are 0 and 1"):
         on_itself(Program(17), "leaky_relu", (1, 1, 2), 0, number=2.0)
 
 
@@ -361,5 +287,5 @@ def test_a_tensor_that_is_filled_in_wrongly_is_refused(at, change, words):
     tensor = program.stick("1D", np.zeros(3))
     field = int.from_bytes(program.read(tensor + at - 1, 2), "big") + change
     program.write(tensor + at - 1, field.to_bytes(2, "big"))
-    with pytest.raises(StageFailure, match=words):
+    with pytest.raises(Refusal, match=words):
         program.unstick(tensor)

@@ -156,9 +156,7 @@ def test_the_config_file_keeps_nodes_on_the_cpu_and_its_first_match_wins():
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
-        (lambda: "--maccel=NNPA --nnpa-quant-dynamic", "quantisation"),
         (lambda: "--maccel=NNPA --config-file=gone.json", "gone.json does not exist"),
-        (lambda: config(({"node_type": "onnx.*"}, {"quantize": True})), "quantisation"),
         (lambda: config(({"node_type": "("}, {})), "nnpa.json"),
     ],
 )

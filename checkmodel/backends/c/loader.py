@@ -9,7 +9,7 @@ from typing import Any
 
 from checkmodel.backends import guards
 from checkmodel.backends.changed_inputs import require_unchanged
-from checkmodel.backends.program import Loaded
+from checkmodel.backends.program import Loaded, Remark
 from checkmodel.system.files import naming
 from checkmodel.system.host import describe_exit
 from checkmodel.tensors import dtypes
@@ -56,5 +56,6 @@ class _Model:
 def load(options: dict[str, Any]) -> Loaded:
     if "guards" not in options:
         return Loaded(_Model(options).run)
-    runs = guards.GuardedRuns(options["guards"], functools.partial(_Model, options))
-    return Loaded(runs.run, unguarded=runs.unguarded)
+    remarks: list[Remark] = []
+    runs = guards.GuardedRuns(options["guards"], functools.partial(_Model, options), remarks)
+    return Loaded(runs.run, remarks=remarks)

@@ -13,7 +13,7 @@ from typing import Any
 from checkmodel.backends import cross, tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
-from checkmodel.backends.nnpa_device import missing_level, wants_nnpa
+from checkmodel.backends.nnpa_device import has_8_bits, missing_level, quantisation_of, wants_nnpa
 from checkmodel.backends.onnx_mlir import (
     dialect,
     install,
@@ -98,6 +98,10 @@ class OnnxMlirBackend(Backend):
         self._effective = self.flags_in_dialect(self._words)
         self.shape_information = self._effective.value_of("shapeInformation")
         self._choose_target()
+        if not has_8_bits(self._effective):
+            self.warnings += quantisation_of(self._effective, self._config).doubts(
+                "that takes --maccel=NNPA --march=z17"
+            )
         # An emulated NNPA is computed with NumPy.
         self._run_variables = f"{_RUN_VARIABLES}|{variables.NUMPY}" if self.simulated else _RUN_VARIABLES
         variables.declare(self, variables.matching(self._run_variables))
@@ -170,9 +174,10 @@ class OnnxMlirBackend(Backend):
     def compile(self, job: Job) -> Program:
         spelling = self._effective.words(lambda flag: not flag.level)  # a release may reject one and take another
         key, flags = [self.settings(), spelling, self._assumed_level, variables.build_fingerprint(job)], self.flags
+        sites = {}
         if wants_nnpa(self._effective):
             _, found = job.cached(["placement", key], lambda _: self._placement(job))
-            job.accelerator = found["placed"] and from_plain(Accelerator, found["placed"])
+            job.accelerator, sites = found["placed"] and from_plain(Accelerator, found["placed"]), found["sites"]
             if found["needs_mcpu"]:
                 flags = self._flags_with_mcpu()
                 message = f"this release reads the level only from --mcpu, so it got {flags[-1]} instead"
@@ -183,7 +188,8 @@ class OnnxMlirBackend(Backend):
             job.accelerator = Accelerator("NNPA", [], job.accelerator.nodes_on + job.accelerator.nodes_off)
         if self._cross:
             program = self._cross.program(job, folder, built["functions"], _output_names(job.model))
-            return replace(program, process_settings=json.dumps(variables.matching(self._run_variables)))
+            settings = json.dumps(variables.matching(self._run_variables))
+            return replace(program, options={**program.options, "sites": sites}, process_settings=settings)
         if ignored := built["ignored_processor"]:
             message = f"the code is for {host.arch()}, which has no processor {ignored}; {self._missing_tools}"
             job.warnings.append(Notice("march-ignored", message.removesuffix("; ")))
@@ -287,8 +293,8 @@ class OnnxMlirBackend(Backend):
         if needs_mcpu:
             self._emit_zhigh(job, model, self._flags_with_mcpu(), base)
         text = next(filter(Path.is_file, (base.with_suffix(".tmp"), base.with_suffix(".onnx.mlir"))), None)
-        placed = to_plain(zhigh.read_placement(text, model.outline)) if text else None
-        return {"placed": placed, "needs_mcpu": needs_mcpu}
+        placed, sites = zhigh.read_placement(text, model.outline) if text else (None, {})
+        return {"placed": to_plain(placed), "sites": sites, "needs_mcpu": needs_mcpu}
 
     def _flags_with_mcpu(self) -> Flags:
         """With the level that was assumed spelt as v0.4.3.0 and older releases read it."""

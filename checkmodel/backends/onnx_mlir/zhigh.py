@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 from checkmodel.backends import mlir
+from checkmodel.backends.onnx_mlir.emulation.call_log import kind_of
 from checkmodel.graph import walk
+from checkmodel.graph.rewrite.eight_bits import INTEGER_PRODUCTS
 from checkmodel.tensors.protos import pb
 from checkmodel.values.results import Accelerator
 
@@ -22,6 +25,7 @@ _MOVES_DATA = re.compile(
 )
 # What is fused into the call before it, and may leave no trace of its own.
 _FUSES = ("Relu", "Add", "Log", "BatchNormalization", "Mul", "Div", "Erf")
+_QUANTISED, _BESIDE_A_PRODUCT = "QuantizedMatMul", ("Add", "Mul", "Cast")
 
 
 def _unescape(text: str) -> str:
@@ -31,35 +35,101 @@ def _unescape(text: str) -> str:
     return raw.decode(errors="replace")
 
 
-def read_placement(path: Path, model: pb.ModelProto | None) -> Accelerator:
+class _Operation(NamedTuple):
+    is_on_nnpa: bool
+    operator: str
+    names: set[str]  # of the model's nodes that it comes from
+
+
+class Placement(NamedTuple):
+    accelerator: Accelerator
+    sites: dict[str, list[str]]  # for each kind of call, the nodes that make it, in their order
+
+
+def _read_operations(path: Path) -> list[_Operation]:
     aliases: dict[str, str] = {}
-    operations: list[tuple[str, str, str]] = []
+    lines: list[tuple[str, str, str]] = []
     for line in mlir.line_starts(path):
         if line.startswith("#loc"):
             alias, _, meaning = line.partition(" = ")
             aliases[alias] = meaning
         elif (found := _OPERATION.search(line)) and not _MOVES_DATA.fullmatch(found[2]):
-            operations.append((found[1], found[2], line))
+            lines.append((found[1], found[2], line))
 
     def names(text: str, depth: int = 0) -> set[str]:
         inner = (names(aliases.get(alias, ""), depth + 1) for alias in _ALIAS.findall(text) if depth < 8)
         return set(map(_unescape, _NAME.findall(text))).union(*inner)
 
-    on, off = (
-        {name for side, _, line in operations if side == dialect for name in names(line)}
-        for dialect in ("zhigh", "onnx")
-    )
-    calls = [f"{operator} call {number}" for number, (side, operator, _) in enumerate(operations, 1) if side == "zhigh"]
+    return [_Operation(dialect == "zhigh", operator, names(line)) for dialect, operator, line in lines]
+
+
+def read_placement(path: Path, model: pb.ModelProto | None) -> Placement:
+    operations = _read_operations(path)
+    calls = [own for own in operations if own.is_on_nnpa]
+    on = {name for own in calls for name in own.names}
+    off = {name for own in operations if not own.is_on_nnpa for name in own.names}
+    numbered = [f"{own.operator} call {number}" for number, own in enumerate(operations, 1) if own.is_on_nnpa]
     if model is None:
-        return Accelerator("NNPA", calls, sorted(off))
+        in_8_bits = [name for name in numbered if name.startswith(_QUANTISED)]
+        return Placement(Accelerator("NNPA", numbered, sorted(off), in_8_bits), {})
     nodes = [node for node in walk.all_nodes(model) if node.op_type != "Constant"]
     off |= {part for name in off for part in re.sub(r"_[0-9]+$", "", name).split("-")} - on
-    placed: dict[str, None] = {}
+    sources = _Sources(nodes, off)
+    made_from = [sources.of_quantised(own) if own.operator == _QUANTISED else sources.named_by(own) for own in calls]
+    quantised = [own for call, own in zip(calls, made_from, strict=True) if call.operator == _QUANTISED]
+    # The compiler gives a quantised node's name also to what it works out on the CPU, such as the scales.
+    placed = {node.name for own in quantised for node in own if not _MOVES_DATA.fullmatch(node.op_type)}
     results: set[str] = set()
     for node in nodes if calls else ():
         fused = node.op_type in _FUSES and not results.isdisjoint(node.input)
         # Without locations, all that is left to go by is which nodes are no longer on the CPU.
         if node.name not in off and not _MOVES_DATA.fullmatch(node.op_type) and (node.name in on or fused or not on):
-            placed[node.name] = None
-            results.update(node.output)
-    return Accelerator("NNPA", list(placed) or calls, [node.name for node in nodes if node.name not in placed])
+            placed.add(node.name)
+        results.update(node.output if node.name in placed else ())
+    placed = placed or {node.name for own in made_from for node in own}  # each is on NNPA only in part
+    products = {node.name for own in quantised for node in own if _is_product(node)}
+    if quantised and not on:
+        products = {node.name for node in nodes if node.name in placed and _is_product(node)}
+    names = list(dict.fromkeys(node.name for node in nodes))
+    on_nnpa, in_8_bits = ([name for name in names if name in chosen] for chosen in (placed, products))
+    accelerator = Accelerator("NNPA", on_nnpa or numbered, [name for name in names if name not in placed], in_8_bits)
+    return Placement(accelerator, _sites(calls, made_from, has_bodies=any(any(walk.bodies(node)) for node in nodes)))
+
+
+def _is_product(node: pb.NodeProto) -> bool:
+    return walk.facts(node).span == "products" or node.op_type in INTEGER_PRODUCTS
+
+
+class _Sources:
+    """The model's nodes whose work an operation does."""
+
+    def __init__(self, nodes: list[pb.NodeProto], on_the_cpu: set[str]) -> None:
+        self._by_name, self._on_the_cpu = {node.name: (place, node) for place, node in enumerate(nodes)}, on_the_cpu
+        self._producers = {name: node for node in nodes for name in node.output}
+
+    def named_by(self, operation: _Operation) -> list[pb.NodeProto]:
+        found = (self._by_name[name] for name in operation.names if name in self._by_name)
+        return [node for _, node in sorted(found, key=lambda entry: entry[0])]
+
+    def of_quantised(self, operation: _Operation) -> list[pb.NodeProto]:
+        """It may be named only after the Add or the Mul that ends its pattern."""
+        found = self.named_by(operation)
+        for node in found:  # which grows
+            if any(map(_is_product, found)):
+                break
+            found += [own for own in self._before(node) if own.op_type in _BESIDE_A_PRODUCT or _is_product(own)]
+        before = (own for node in found if _is_product(node) for own in self._before(node))
+        return [*found, *(own for own in before if own.op_type == "DynamicQuantizeLinear")]
+
+    def _before(self, node: pb.NodeProto) -> list[pb.NodeProto]:
+        producers = (self._producers[name] for name in dict.fromkeys(node.input) if name in self._producers)
+        return [own for own in producers if own.name not in self._on_the_cpu]
+
+
+def _sites(calls: list[_Operation], made_from: list[list[pb.NodeProto]], has_bodies: bool) -> dict[str, list[str]]:
+    """A branch or a loop upsets their order, so then only a kind with one site is known."""
+    sites: dict[str, list[str]] = {}
+    for call, nodes in zip(calls, made_from, strict=True):
+        main = next(filter(_is_product, nodes), nodes[0] if nodes else None)
+        sites.setdefault(kind_of(call.operator), []).append(main.name if main else "")
+    return {kind: names for kind, names in sites.items() if len(names) == 1 or not has_bodies}

@@ -15,7 +15,15 @@ from checkmodel.backends import tools, variables
 from checkmodel.backends.api import Backend, Job, Reading
 from checkmodel.backends.device import Device
 from checkmodel.backends.dialect import ParsedFlags
-from checkmodel.backends.nnpa_device import Nnpa, level_of, missing_level, saturates, wants_nnpa
+from checkmodel.backends.nnpa_device import (
+    Nnpa,
+    has_8_bits,
+    level_of,
+    missing_level,
+    quantisation_of,
+    saturates,
+    wants_nnpa,
+)
 from checkmodel.backends.ort import dialect, environment, messages, widening
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
@@ -26,6 +34,7 @@ from checkmodel.graph.writing import write_copy
 from checkmodel.inputs.grammar import parse_shapes
 from checkmodel.inputs.shapes import with_hints
 from checkmodel.nnpa import config as nnpa
+from checkmodel.nnpa.quantisation import unsimulated_products
 from checkmodel.system import probes
 from checkmodel.system.packages import package_folder
 from checkmodel.values.case import Flags
@@ -35,6 +44,7 @@ from checkmodel.values.results import Notice
 
 _FIND_PACKAGE = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s.origin if s else '')"
 _MISSING = "ONNX Runtime is not installed: pip install onnxruntime (it has no wheels for s390x or ppc64le)"
+_NO_8_BITS = "ONNX Runtime does not simulate NNPA's 8-bit products, which take the onnx-mlir backend"
 # Disabling one of these often cures a fault only because it prepares the ground for the guilty pass.
 _PREPARING_PASS = re.compile(
     "ConstantFolding|ConstantSharing|CommonSubexpression|EliminateIdentity|EnsureUnique|FreeDimension|FuseFp16Init"
@@ -103,6 +113,9 @@ class OrtBackend(Backend):
         self.shape_information = flags.value_of("shapeInformation")
         self._nnpa = self._nnpa_settings(flags, config)
         self.simulated = self._nnpa is not None
+        self.warnings += quantisation_of(flags, self._config).doubts(_NO_8_BITS)
+        if self._nnpa and has_8_bits(flags):
+            self.warnings += unsimulated_products(model.proto, config, _NO_8_BITS)
         variables.declare(self, environment.surely_read(package))
         if os.environ.get(environment.OVERRULING) == "1":
             message = f"{environment.OVERRULING}=1 is not passed on, since it would overrule the flags"
@@ -141,8 +154,6 @@ class OrtBackend(Backend):
                 if name in given and (name != nnpa.FLAG or config.rules):
                     self.warnings.append(Notice("option-unused", f"--{name} does nothing without --maccel=NNPA"))
             return None
-        if any(rule.quantize for rule in config.rules):
-            raise UsageError(f"{given[nnpa.FLAG]} sets quantize, and the NNPA simulation cannot simulate quantisation")
         if any(rule.describes_tensors for rule in config.rules):
             message = f"{given[nnpa.FLAG]}: the simulation goes by nodes' names, and not by `inputs` or `outputs`"
             self.warnings.append(Notice("option-unused", message))

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
 from checkmodel.backends.nnpa_device import wants_nnpa
-from checkmodel.nnpa.config import LEVELS, NO_SATURATION, QUANTISATION_FLAGS
+from checkmodel.nnpa import quantisation
+from checkmodel.nnpa.config import LEVELS, NO_SATURATION
 from checkmodel.values.errors import UsageError
 from checkmodel.values.text import suggestion
 
@@ -59,8 +60,8 @@ def only_for_a_compiler(sides: Sequence[ParsedFlags]) -> list[str]:
 
 def require_known(flag: Flag) -> None:
     text = shlex.join(flag.words)
-    if flag.name in QUANTISATION_FLAGS:
-        raise UsageError(f"{text}: the NNPA simulation rounds to DLFloat16, and cannot simulate quantisation")
+    if flag.name in quantisation.FLAGS:  # they make the check inconclusive, whatever their values
+        return
     if flag.name in _VALUES:
         valid = bool(re.fullmatch(_VALUES[flag.name], flag.value or ""))
     elif flag.name in _LEVELS:

@@ -18,7 +18,7 @@ from checkmodel.execution.requests import LaterRun, Outcome, Pace, Runs
 from checkmodel.execution.session import BuildSession, Progress
 from checkmodel.system.background import Background
 from checkmodel.tensors.tensor import Values
-from checkmodel.values.results import Accelerator, SideSummary
+from checkmodel.values.results import Accelerator, Notice, SideSummary, fullest
 
 _OTHER_INTERFACE = "the test model does not declare the shapes that the model takes, so no compiler is at fault"
 _QUICK_TO_LOAD = 2**20  # bytes
@@ -83,6 +83,12 @@ class CompiledSide(Side):
     def summary(self) -> SideSummary:
         return replace(summarise(self._backend, self._so_far, self._plan.cache), guards=self._guards)
 
+    def notices(self) -> list[Notice]:
+        device, placed = self._backend.describe_device(), self._so_far.accelerator
+        if device is None or placed is None or self._so_far.failure:
+            return super().notices()
+        return [*super().notices(), *device.review(placed, self._session.request.model)]
+
     def _try(self, sets: list[Values]) -> Outcome:
         if (loaded := self._loaded()).failure:
             return loaded
@@ -125,7 +131,8 @@ class CompiledSide(Side):
         if guarded.failure:
             return guarded
         timed = self._session.run(runs, keep, identify=True)
-        return replace(timed, warnings=guarded.warnings + timed.warnings, seconds=guarded.seconds + timed.seconds)
+        warnings, remarks = guarded.warnings + timed.warnings, guarded.remarks + timed.remarks
+        return replace(timed, warnings=warnings, remarks=remarks, seconds=guarded.seconds + timed.seconds)
 
     @property
     def _reuses_outputs(self) -> bool:
@@ -148,10 +155,9 @@ def as_fault(setup: Setup, test: Outcome) -> Outcome:
 
 
 def _joined(earlier: Outcome, later: Outcome) -> Outcome:
-    placed = filter(None, (earlier.accelerator, later.accelerator))
     return replace(
         later,
-        accelerator=max(placed, key=lambda accelerator: len(accelerator.nodes_on), default=None),
+        accelerator=fullest([earlier.accelerator, later.accelerator]),
         seconds=earlier.seconds + later.seconds,
         timing=earlier.timing or later.timing,
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 from dataclasses import replace
 
+from checkmodel.checking.sides.remarks import Remarks
 from checkmodel.checking.steps.chains import Step
 from checkmodel.checking.trials import Batch
 from checkmodel.execution.requests import Outcome
@@ -24,6 +25,7 @@ class Side(abc.ABC):
     def __init__(self, role: Role) -> None:
         self.role = role
         self.warnings: list[Notice] = []
+        self._remarks = Remarks(role)
         self._tried: tuple[list[Values], Outcome] | None = None
         self._state: Values = {}
 
@@ -36,7 +38,12 @@ class Side(abc.ABC):
         else:
             outcome = self._run(batch, tried[1] if tried and is_known else None)
         self.warnings += [notice for notice in outcome.warnings if notice not in self.warnings]
+        self._remarks.add(batch, outcome.remarks)
         return outcome
+
+    def notices(self) -> list[Notice]:
+        """Its warnings, and those that its runs give rise to."""
+        return [*self.warnings, *self._remarks.notices()]
 
     def _step(self, batch: Batch, step: Step) -> Outcome:
         """On its own state, so that it drifts as it would in production."""

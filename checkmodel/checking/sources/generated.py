@@ -76,7 +76,7 @@ class GeneratedSource(Source):
         failure, validity = ran.reference.failure, self._validity
         assert validity
         if self._is_vetted:
-            self._drop_if_declined(ran)
+            (self._drop_if_declined if ran.failure else self._drop_if_in_doubt)(ran)
             return ran
         if failure is None:  # if sets were to be added, it has just rejected this one
             return ran._replace(reference=replace(ran.reference, failure=_UNSTEADY)) if self._adds_sets else ran
@@ -98,13 +98,30 @@ class GeneratedSource(Source):
             return
         is_asked_for = (case.thorough or case.trials) and not self._sets[failure.trial].trial.is_borderline
         if trials[failure.trial].is_added and not is_asked_for:
-            trait, about = self._sets.pop(failure.trial).trait, self.input_sets.pop(failure.trial)
-            if trait in self.reached and all(own.trait != trait for own in self._sets):
-                self.reached.remove(trait)
-                self.not_reached.append(f"{trait} (the {failure.side} side does not support it)")
-            message = f"the {failure.side} side does not support the input set {about.name}, which was dropped"
+            name = self.input_sets[failure.trial].name
+            message = f"the {failure.side} side does not support the input set {name}, which was dropped"
             self.warnings.append(Notice("inputs-rejected", f"{message}. It said: {first_line(failure.message)}"))
-            self._next = Batch([trial for at, trial in enumerate(trials) if at != failure.trial])
+            if trait := self._drop(failure.trial):
+                self.not_reached.append(f"{trait} (the {failure.side} side does not support it)")
+
+    def _drop_if_in_doubt(self, ran: Ran) -> None:
+        """An added set that can prove nothing must not make the whole check inconclusive."""
+        remarks = (*ran.reference.remarks, *ran.test.remarks)
+        causes = {own.trial: own.message for own in remarks if own.is_doubt and own.code not in self._plan.case.allow}
+        if all(at < len(self._sets) and self._sets[at].trial.is_added for at in causes):
+            for at in sorted(causes, reverse=True):
+                name = f"the input set {self.input_sets[at].name}"
+                self.not_reached.append(f"{self._drop(at) or name} ({causes[at].partition('. ')[0]})")
+
+    def _drop(self, place: int) -> str:
+        """The others then run again. Returns the set's trait, if no other reaches that."""
+        trait = self._sets.pop(place).trait
+        del self.input_sets[place]
+        self._next = Batch([own.trial for own in self._sets])
+        if trait not in self.reached or any(own.trait == trait for own in self._sets):
+            return ""
+        self.reached.remove(trait)
+        return trait
 
     def _may_be_our_inputs(self, failure: Failure, test: Outcome) -> bool:
         plan = self._plan

@@ -9,10 +9,12 @@ from checkmodel.checking.plan.setup import Setup
 from checkmodel.checking.sides.function import weight_types
 from checkmodel.graph.model import Model
 from checkmodel.graph.read.computed_types import mentioned_types
+from checkmodel.graph.rewrite.eight_bits import EightBits
 from checkmodel.tensors import dtypes
 from checkmodel.tolerance.unmeasured import smallest_of
 from checkmodel.values.terms import NarrowArithmetic
 
+_STEP_OF_A_BYTE = 2.0**-7
 _HALVES = (dtypes.FLOAT16, dtypes.BY_NAME["bfloat16"])
 
 
@@ -23,6 +25,16 @@ class NarrowFormat(NamedTuple):
     arithmetic: NarrowArithmetic
     device: str = ""  # if it is a device's, only the nodes that this took are computed in it
     outputs: frozenset[str] | None = None  # those that are computed in it, if not all may be
+    eight_bits: tuple[EightBits, ...] = ()  # of each side's device that has them
+
+    @property
+    def quantises(self) -> bool:
+        return any(own.asks_for for own in self.eight_bits)
+
+    @property
+    def usual_epsilon(self) -> float:
+        """For where rounding is estimated, and not measured."""
+        return max(self.epsilon, _STEP_OF_A_BYTE * self.quantises)
 
 
 def only_simulates(backend: Backend | None) -> bool:
@@ -40,7 +52,9 @@ def narrow_format(setup: Setup) -> NarrowFormat | None:
     if converted := _converted(setup) or _of_golden(setup):
         both = [narrow._replace(device="", outputs=None, arithmetic="stepwise") for narrow in (*found, converted)]
         found = both if found else [converted]
-    return max(found, key=lambda narrow: narrow.epsilon, default=None)
+    devices = (backend.describe_device() for backend in setup.backends.by_role().values())
+    eight_bits = tuple(device.eight_bits for device in devices if device and device.eight_bits)
+    return max(found, key=lambda narrow: narrow.epsilon)._replace(eight_bits=eight_bits) if found else None
 
 
 def half_arithmetic(setup: Setup) -> NarrowArithmetic:

@@ -12,7 +12,10 @@ from checkmodel.checking.yardstick import rounding
 from checkmodel.checking.yardstick.noisy_runs import SMALL_BYTES
 from checkmodel.checking.yardstick.noisy_steps import NoisySteps
 from checkmodel.checking.yardstick.rounding import Measurement, Subject
+from checkmodel.graph import walk
+from checkmodel.graph.names import named_copy
 from checkmodel.graph.read.output_origins import OutputOrigins
+from checkmodel.graph.rewrite.eight_bits import EightBits
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.allowances import Allowance
 from checkmodel.tolerance.rules import Rules
@@ -26,8 +29,7 @@ class Gauge:
     def __init__(self, plan: Plan, rules: Rules, saved: SavedAllowances | None = None) -> None:
         """`saved` came with a saved reference, whose input sets the check has."""
         self.plan, self._rules, self._lock = plan, rules, threading.Lock()
-        self.key = key_of(plan.narrow_format and plan.narrow_format.name, rules)
-        self._saved = saved.get(self.key) if saved else None
+        self._saved = saved or {}
         # By the identity of a set's inputs, which are kept so that no others can get it.
         self._measured: dict[int, tuple[Values, Allowances]] = {}
         self._noisy_steps: NoisySteps | None = None
@@ -39,6 +41,19 @@ class Gauge:
     @functools.cached_property
     def origins(self) -> OutputOrigins | None:
         return None if self.plan.model.outline is None else OutputOrigins(self.plan.model.outline)
+
+    def key_for(self, ran: Ran) -> str:
+        """Allowances for 8 bits hold only for the very nodes that they were measured on."""
+        narrow, quantised = self.plan.narrow_format, sorted(name for own in ran.placements for name in own.quantised)
+        if narrow and quantised:
+            asked = [(own.is_symmetric, self._asked_of(own)) for own in narrow.eight_bits]
+            return key_of(f"{narrow.name} {quantised} {asked}", self._rules)
+        return key_of(narrow and narrow.name, self._rules)
+
+    def _asked_of(self, device: EightBits) -> list[str]:
+        outline, asks_for = self.plan.model.outline, device.asks_for
+        nodes = () if outline is None else walk.all_nodes(named_copy(outline))
+        return [node.name for node in nodes if walk.facts(node).span == "products" and asks_for and asks_for(node)]
 
     def measured(self, trial: Trial) -> Allowances | None:
         return self._measured.get(id(trial.inputs), (None, None))[1]
@@ -65,11 +80,11 @@ class Gauge:
         if ran.batch.step:
             self._measured.pop(id(self._step and self._step.inputs), None)
             self._step = ran.batch.trials[0]
-        elif self._saved and not ran.batch.samples:
+        elif self._saved and not ran.batch.samples and (saved := self._saved.get(self.key_for(ran))):
             for place, trial in enumerate(ran.batch.trials, ran.batch.start):
-                if place in self._saved.by_trial:
-                    self._measured[id(trial.inputs)] = trial.inputs, self._saved.by_trial[place]
-                    self.method = f"saved with the reference; it was {self._saved.method}"
+                if place in saved.by_trial:
+                    self._measured[id(trial.inputs)] = trial.inputs, saved.by_trial[place]
+                    self.method = f"saved with the reference; it was {saved.method}"
 
     def measure(self, ran: Ran, places: Sequence[int], only_quick: bool = False) -> None:
         """`places` are in the batch. With `only_quick`, a set stays unmeasured where that would take a compiler."""

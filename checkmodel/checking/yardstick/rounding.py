@@ -110,6 +110,7 @@ class NoisyModel:
     def on_the_first(self, backends: Iterable[Backend], measure_on: Callable[[Backend], _Attempt]) -> Measurement:
         """Of these, that is of any use."""
         names = [self._narrow.name] if self._narrow else sorted(dtype.name for dtype in self._jittered.formats)
+        names += ["8-bit"] * self._jittered.is_quantised
         obstacles = []
         for backend in backends:
             try:
@@ -166,7 +167,8 @@ def _narrowing(
         nodes = on_device.union(summing if narrow.arithmetic == "fused" else ())
     elif narrow.outputs and narrow.outputs < outputs and not named.functions:
         nodes = {node.name for node in walk.nested_nodes(needed_nodes(named.graph.node, narrow.outputs))}
-    return noisy_model.Narrowing(narrow.epsilon, nodes, narrow.arithmetic)
+    quantised = {name for accelerator in placed for name in accelerator.quantised} if placed else None
+    return noisy_model.Narrowing(narrow.epsilon, nodes, narrow.arithmetic, narrow.eight_bits, quantised)
 
 
 def _by_output(

@@ -39,7 +39,7 @@ class Yardstick:
     ) -> None:
         """It measures the rounding of the plan's model. Without a plan, the rules say all."""
         if plan:
-            rules = replace(rules, narrow_epsilon=plan.narrow_format.epsilon if plan.narrow_format else 0.0)
+            rules = replace(rules, narrow_epsilon=plan.narrow_format.usual_epsilon if plan.narrow_format else 0.0)
         self.rules, self._plan, self._pictures = rules, plan, pictures
         self.gauge = Gauge(plan, rules, saved) if plan else None
         self._second_look = SecondLook(self.gauge, rules) if self.gauge else None

@@ -101,7 +101,7 @@ class Judge:
 
     def measure(self, candidate: Candidate, rules: Rules, placed: Accelerator | None = None) -> dict[str, Allowance]:
         """How far rounding moves each output."""
-        if (key := (candidate.key, placed and tuple(placed.nodes_on))) not in self._allowances:
+        if (key := (candidate.key, placed and (*placed.nodes_on, *placed.quantised))) not in self._allowances:
             subject = Subject(candidate.trusted.model(), [candidate.trusted.inputs], [candidate.expected], rules)
             found = rounding.measure(self._plan, subject, [placed] if placed else []).allowances
             self._budget.require_time()

@@ -117,6 +117,16 @@ class NoiseSource:
             draws = emit("Mul", emit("Sin", angle), emit("Mul", strength, size))
         return draws if work.code == _SINGLE else emit("Cast", draws, to=work.code)
 
+    def strength(self) -> str:
+        """That of the run, with its sign."""
+        emit, constant = self._build.emit, self._build.constant
+        return emit("Div", emit("Gather", _PHASE, constant(1, np.int64)), constant(_SINE_PEAK))
+
+    def wave(self) -> str:
+        """One number from -1 to 1, which goes by the run's seed alone."""
+        emit, constant = self._build.emit, self._build.constant
+        return emit("Sin", emit("Mul", emit("Gather", _PHASE, constant(0, np.int64)), constant(self._places.random())))
+
     def _keyed_draws(self, key: str, size: str, work: DType) -> str:
         """In float64, so that keys which differ in their last digit get unlike noise."""
         emit, constant, double = self._build.emit, self._build.constant, dtypes.FLOAT64

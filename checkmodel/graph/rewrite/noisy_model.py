@@ -8,7 +8,7 @@ follows the error of the plainest right implementation: a sum of n terms, taken 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from checkmodel.graph.arithmetic import Terms
 from checkmodel.graph.index import Index
 from checkmodel.graph.read.ties import tied_values
 from checkmodel.graph.read.value_types import Types
+from checkmodel.graph.rewrite.eight_bit_noise import EightBitNoise
+from checkmodel.graph.rewrite.eight_bits import INTEGER_PRODUCTS, EightBits
 from checkmodel.graph.rewrite.new_nodes import Builder, copy_to_rewrite
 from checkmodel.graph.rewrite.noise_gains import ONE_ROUNDING, PER_ROOT_TERM, Gains
 from checkmodel.graph.rewrite.noise_nodes import Amount, NoiseSource
@@ -46,12 +48,15 @@ class Narrowing(NamedTuple):
     epsilon: float
     nodes: Collection[str] | None = None  # None: all of them
     arithmetic: NarrowArithmetic = "stepwise"
+    eight_bits: Sequence[EightBits] = ()  # of each side that has them
+    quantised: Collection[str] | None = None  # the nodes that ran so. None: all that may have
 
 
 class Jittered(NamedTuple):
     proto: pb.ModelProto
     exposures: dict[str, Exposure]  # by output
     formats: set[DType]
+    is_quantised: bool  # whether it allows for 8 bits on any float product
 
 
 def jittered(
@@ -68,7 +73,7 @@ def jittered(
     exposures = {info.name: rewriter.exposure_of([info.name]) for info in proto.graph.output}
     if earlier := max((exposures[name].decisions for name in state or ()), default=0):  # a step's tip the next one's
         exposures = {name: own._replace(decisions=own.decisions + earlier) for name, own in exposures.items()}
-    return Jittered(proto, exposures, rewriter.noise.formats)
+    return Jittered(proto, exposures, rewriter.noise.formats, rewriter.is_quantised)
 
 
 def _exposure(rounded: bool, decisions: int, epsilon: float) -> Exposure:
@@ -88,6 +93,8 @@ class _Rewriter:
         self._blurred: set[str] = set()  # these are not whole numbers by anything but chance
         self._narrowed: dict[str, str] = {}  # each value as it stands in the narrow format
         self.noise = NoiseSource(proto.graph, self._build)
+        self._eight_bits = EightBitNoise(self._build, self.noise, self._types, narrowing.epsilon if narrowing else 0.0)
+        self.is_quantised = False
         # Sizes are often computed in floats, and Floor(size * 2.0) must stay what it is.
         settings = [
             name
@@ -151,6 +158,9 @@ class _Rewriter:
         rounds = rounds and not self._scales_exactly(node)
         chooses, is_blurred = self._chooses(node), not self._blurred.isdisjoint(node.input)
         has_floats = any(map(self._float_type, (*node.input, *outputs)))
+        if walk.operator(node) in INTEGER_PRODUCTS and self._devices_in_8_bits(node):
+            self._replace_integer_product(node, before, narrow)
+            return
         if facts.action == "measures":
             self._exposures[outputs[0]] = _exposure(False, before.decisions, before.epsilon)
         if facts.action == "measures" or not (has_floats or before != Exposure()):
@@ -174,9 +184,30 @@ class _Rewriter:
         for name in outputs:
             # What a choice gives is exact again, unless it passes values on, as TopK does.
             is_exact = facts.gives_wholes or self._is_whole(name)
+            if before.is_rough and self._is_a_wide_quantity(node, name):
+                self._exposures[name] = before
+                continue
             self._exposures[name] = _exposure(rounded and not is_exact, before.decisions + decides, epsilon)
             if not is_exact and (is_blurred or (is_noisy and not spares_wholes)):
                 self._blurred.add(name)
+
+    def _devices_in_8_bits(self, node: pb.NodeProto) -> Sequence[EightBits]:
+        narrowing = self._narrowing
+        has_run_so = narrowing and (narrowing.quantised is None or node.name in narrowing.quantised)
+        return narrowing.eight_bits if narrowing and has_run_so else ()
+
+    def _replace_integer_product(self, node: pb.NodeProto, before: Exposure, narrow: float) -> None:
+        """A sum is then a rough quantity, as a float is. Rounding that to a byte is a decision."""
+        is_sum = walk.operator(node) == "MatMulInteger"
+        self._eight_bits.replace_integer_product(node)
+        decisions, epsilon = before.decisions + (not is_sum), max(before.epsilon, narrow)
+        self._exposures[node.output[0]] = Exposure(is_sum, decisions, epsilon, is_rough=is_sum)
+        self._blurred.add(node.output[0])
+
+    def _is_a_wide_quantity(self, node: pb.NodeProto, result: str) -> bool:
+        dtype, facts = self._dtype(result), walk.facts(node)
+        is_wide = dtype is not None and dtype.kind == "int" and dtype.bits >= 32
+        return is_wide and not facts.gives_integers and facts.action not in ("compares", "chooses")
 
     def _scales_exactly(self, node: pb.NodeProto) -> bool:
         """By a power of two. A tie is then a tie in any arithmetic, and ONNX says where it goes."""
@@ -291,6 +322,8 @@ class _Rewriter:
 
     def _round_operands(self, node: pb.NodeProto, narrow: float) -> None:
         """Each value once. Weights get noise too: their error is alike at every position, so no mean evens it out."""
+        is_of_singles = walk.facts(node).span == "products" and self._dtype(node.input[0]) == dtypes.FLOAT32
+        has_weights = is_of_singles and walk.operand(node, 1) not in self._varying
         settings = arithmetic.settings_of(node)
         for slot, name in enumerate(node.input):
             if name in settings or not (dtype := self._float_type(name)):
@@ -300,6 +333,10 @@ class _Rewriter:
                 amount = amount._replace(may_be_a_mask=walk.facts(node).span != "products")
                 self._narrowed[name] = self.noise.add_to(name, amount)
             node.input[slot] = self._narrowed[name]
+        for device in self._devices_in_8_bits(node) if has_weights else ():
+            if device.asks_for and device.asks_for(node):
+                self._eight_bits.quantise_operands(node, device.is_symmetric)
+                self.is_quantised = True
 
     def _may_be_whole(self, name: str) -> bool:
         if name in self._varying:

@@ -80,7 +80,7 @@ class Screen:
         # One model that a compiler rejects would cost a whole batch, so a quick backend sees each one first.
         self._vetter = self.backend(choice.QUICK_EVALUATOR) if self.reference.has_builds else self.reference
         narrow = narrow_format(setup)
-        self._narrow_epsilon = narrow.epsilon if narrow else 0.0
+        self._narrow_epsilon = narrow.usual_epsilon if narrow else 0.0
         self._numbers = itertools.count()
 
     def backend(self, wanted: choice.Choice) -> Backend | None:

@@ -11,8 +11,10 @@ from checkmodel.nnpa.emulation.refusal import Refusal, one_of, require
 Dims = tuple[int, int, int, int]  # dim4 to dim1
 
 STICK = 64  # elements
-DLFLOAT16, BFLOAT16, FLOAT16, FLOAT32 = 0, 253, 254, 255
-FEATURES, KERNEL = 0, 1  # the two formats
+DLFLOAT16, BYTES = 0, 8  # NNPA's element types
+INT8, BFLOAT16, FLOAT16, FLOAT32 = 251, 253, 254, 255  # a model's own
+FEATURES, KERNEL, WEIGHTS = 0, 1, 2  # the formats
+_QUANTISED_FORMS = {0: (FEATURES, DLFLOAT16), 1: (FEATURES, BYTES), 2: (WEIGHTS, BYTES)}  # by zDNN's transform type
 _STRUCT = struct.Struct(">7I")
 SIZE = _STRUCT.size
 
@@ -36,6 +38,7 @@ class Layout(IntEnum):
 
 GATES: dict[int, int] = {Layout.ZRH: 3, Layout.BIDIR_ZRH: 3, Layout.FICO: 4, Layout.BIDIR_FICO: 4}
 AFTER_TWO_DIRECTIONS = (Layout.BIDIR_ZRH, Layout.BIDIR_FICO)
+QUANTISED_LAYOUTS = (Layout.D1, Layout.D2, Layout.D2S, Layout.D3, Layout.D3S, Layout.D4, Layout.NHWC)
 _RANKS: dict[int, int] = {
     Layout.D1: 1,
     **dict.fromkeys((Layout.D2, Layout.D2S), 2),
@@ -80,18 +83,29 @@ def given(layout: int, kind: int, sizes: tuple[int, ...]) -> Descriptor:
     return Descriptor(layout, FEATURES, kind, (first, second, third, fourth))
 
 
-def transformed(source: Descriptor) -> Descriptor:
-    one_of("element type", source.type, BFLOAT16, FLOAT16, FLOAT32)
+def dims_of(source: Descriptor) -> Dims:
+    """Those that NNPA works by, for a model's own data."""
     *_, a, b, c, d = (1, 1, 1, *source.shape)
-    if source.layout == Layout.HWCK:
-        return Descriptor(Layout.HWCK, KERNEL, DLFLOAT16, (a, b, c, d))
     special: dict[int, Dims] = {
         Layout.D2S: (c, 1, 1, d),
         Layout.D3S: (b, 1, c, d),
         Layout.D4S: (a, 1, c, d if b == 1 else b * padded(d)),
         Layout.NCHW: (a, c, d, b),
     }
-    return Descriptor(Layout.NHWC, FEATURES, DLFLOAT16, special.get(source.layout, (a, b, c, d)))
+    return special.get(source.layout, (a, b, c, d))
+
+
+def transformed(source: Descriptor) -> Descriptor:
+    one_of("element type", source.type, BFLOAT16, FLOAT16, FLOAT32)
+    layout, form = (Layout.HWCK, KERNEL) if source.layout == Layout.HWCK else (Layout.NHWC, FEATURES)
+    return Descriptor(layout, form, DLFLOAT16, dims_of(source))
+
+
+def quantised(source: Descriptor, transform: int) -> Descriptor:
+    one_of("layout", source.layout, *QUANTISED_LAYOUTS)
+    one_of("element type", source.type, INT8, BFLOAT16, FLOAT16, FLOAT32)
+    one_of("transform type", transform, *_QUANTISED_FORMS)
+    return Descriptor(Layout.NHWC, *_QUANTISED_FORMS[transform], dims_of(source))
 
 
 def concatenated(source: Descriptor, info: int) -> Descriptor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -51,8 +51,7 @@ def lstm(
 ) -> None:
     require_work_area(work)
     parameters = (weights, biases, hidden_weights, hidden_biases)
-    ends = _run(_Cell(4, _lstm_step), inputs, [hidden, cell], parameters, direction, result)
-    last_cell.store(_joined([states[1][None] for states in ends]))
+    _run(_Cell(4, _lstm_step), inputs, [hidden, cell], parameters, direction, result, last_cell)
 
 
 def gru(
@@ -71,33 +70,59 @@ def gru(
 
 
 def _run(
-    cell: _Cell, inputs: ZTensor, starts: list[ZTensor], parameters: Sequence[ZTensor], direction: int, result: ZTensor
-) -> list[States]:
-    """Stores the hidden states, and returns each direction's last states."""
+    cell: _Cell,
+    inputs: ZTensor,
+    starts: list[ZTensor],
+    parameters: Sequence[ZTensor],
+    direction: int,
+    *results: ZTensor,
+) -> None:
+    """`results` are the hidden states, and an LSTM's last cell. What an early end does not reach stays unwritten."""
     one_of("direction", direction, *_RUNS_BACKWARDS)
-    _require_shapes(cell, inputs, starts, parameters, len(_RUNS_BACKWARDS[direction]))
-    steps, size = inputs.dims[0], starts[0].dims[3]
-    one_of("result's number of steps", result.dims[0], 1, steps)
-    sequence = inputs.values()[:, 0]
-    first_states = [tensor.values()[:, 0] for tensor in starts]
-    weights, biases, hidden_weights, hidden_biases = (tensor.values()[:, 0] for tensor in parameters)
+    ways = _RUNS_BACKWARDS[direction]
+    _require_shapes(cell, inputs, starts, parameters, len(ways))
+    steps = inputs.dims[0]
+    one_of("result's number of steps", results[0].dims[0], 1, steps)
+    sequence, first_states = inputs.values()[:, 0], [tensor.values()[:, 0] for tensor in starts]
+    weights = [tensor.values()[:, 0] for tensor in parameters]
+    kept = [results[0].dims[0], 1][: len(results)]  # of the steps
+    values = [np.zeros((len(ways), count, *first_states[0].shape[1:]), np.float32) for count in kept]
+    reached = [np.zeros(own.shape, bool) for own in values]
+    for way, backwards in enumerate(ways):
+        order, done = range(steps)[:: -1 if backwards else 1], 0
+        run = _steps(cell, sequence[order], [state[way] for state in first_states], [own[way] for own in weights])
+        for done, states in enumerate(run, 1):
+            for state, own, marks in zip(states, values, reached, strict=True):
+                # An LSTM writes its only hidden state at every step. The others wait in the work area.
+                if own.shape[1] == steps or done == steps or (own is values[0] and len(results) > 1):
+                    at = order[done - 1] if own.shape[1] == steps else 0
+                    own[way, at], marks[way, at] = state, True
+        if done < steps or np.isnan(states).any():
+            inputs.call.leaves_the_range("result")
+            if done < steps or way < len(ways) - 1:
+                inputs.call.left_undone = "zDNN ends the layer early"
+            break
+    for result, own, marks in zip(results, values, reached, strict=True):
+        result.store(_joined(own), reached=None if marks.all() else _joined(marks))
+
+
+def _steps(cell: _Cell, sequence: Array, states: States, parameters: list[Array]) -> Iterator[States]:
+    """Of one direction. zDNN multiplies all of the inputs first, and stops at the first call that leaves the range."""
+    weights, biases, hidden_weights, hidden_biases = parameters
+    size = states[0].shape[-1]
 
     def by_gate(products: Array) -> Array:
-        return _rounded(products).reshape(len(products), cell.gates, -1)[..., :size].swapaxes(0, 1)
+        return products.reshape(len(products), cell.gates, -1)[..., :size].swapaxes(0, 1)
 
-    histories, ends = [], []
-    for way, backwards in enumerate(_RUNS_BACKWARDS[direction]):
-        states, history = [state[way] for state in first_states], []
-        for row in sequence[::-1] if backwards else sequence:
-            fresh = by_gate(row @ weights[way] + biases[way])
-            carried = by_gate(states[0] @ hidden_weights[way] + hidden_biases[way])
-            states = list(map(_rounded, cell.step(fresh, carried, states)))
-            history.append(states[0])
-        wanted = history[-result.dims[0] :]
-        histories.append(np.stack(wanted[::-1] if backwards else wanted))
-        ends.append(states)
-    result.store(_joined(histories))
-    return ends
+    if np.isnan(from_inputs := dlfloat16.rounded(sequence @ weights + biases)).any():
+        return
+    for fresh in from_inputs:
+        if np.isnan(carried := dlfloat16.rounded(states[0] @ hidden_weights + hidden_biases)).any():
+            return
+        states = list(map(dlfloat16.rounded, cell.step(by_gate(fresh), by_gate(carried), states)))
+        yield states
+        if np.isnan(states).any():
+            return
 
 
 def _require_shapes(
@@ -115,10 +140,6 @@ def _require_shapes(
         tensor.require_fit()
 
 
-def _rounded(values: Array) -> Array:
-    return dlfloat16.decode(dlfloat16.encode(values, saturate=False))
-
-
-def _joined(directions: list[Array]) -> Array:
+def _joined(directions: Array) -> Array:
     parts = [steps[:, None] for steps in directions]
     return side_by_side(parts) if len(parts) > 1 else parts[0]

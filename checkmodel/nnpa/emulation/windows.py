@@ -11,7 +11,7 @@ import numpy as np
 
 from checkmodel.nnpa import limits
 from checkmodel.nnpa.emulation import descriptors
-from checkmodel.nnpa.emulation.arithmetic import store_clipped
+from checkmodel.nnpa.emulation.arithmetic import clipped
 from checkmodel.nnpa.emulation.refusal import at_most, one_of, require
 from checkmodel.nnpa.emulation.ztensor import ZTensor
 from checkmodel.tensors.dtypes import Array
@@ -74,7 +74,7 @@ def conv2d(
     total, cells = bias.values(), kernel.values(descriptors.KERNEL).reshape(-1, channels, features)
     for view, weights in zip(window.views(image.values(), 0), cells, strict=True):
         total = total + np.tensordot(view, weights, 1)
-    store_clipped(np.maximum(total, 0) if relu else total, clip if relu else 0, result)
+    result.store(clipped(np.maximum(total, 0), clip, result) if relu else total)
 
 
 def _pool_window(image: ZTensor, padding: int, kernel: Pair, strides: Pair) -> _Window:

@@ -7,83 +7,94 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from checkmodel.nnpa.emulation import arithmetic, recurrent, transforms, windows
+from checkmodel.nnpa.emulation import arithmetic, products, quantised, recurrent, transforms, windows
 from checkmodel.nnpa.emulation.arithmetic import binary, unary
-from checkmodel.nnpa.emulation.refusal import Refusal, require
-from checkmodel.nnpa.emulation.ztensor import Machine, ZTensor
+from checkmodel.nnpa.emulation.calls import Call, Memory, Wrapper
+from checkmodel.nnpa.emulation.refusal import require
+from checkmodel.nnpa.emulation.ztensor import ZTensor
 from checkmodel.values.errors import StageFailure
 
-_OK = 0
+_OK, _RANGE_VIOLATION, _CONVERT_FAILURE = 0, 0x20001, 0x100001
 
 
-class _Call(NamedTuple):
+class _Entry(NamedTuple):
     function: Callable[..., int | None]
-    parameters: str  # t: a tensor, i: a 32-bit integer, p: an address, f: the float, m: the machine
+    parameters: str  # t: a tensor, i: 32 bits, b: a signed byte, ?: a bool, p: an address, f: the float, c: the call
     level: int = 16
+    out_of_range: int = _RANGE_VIOLATION  # its status then
 
 
-_CALLS = {
-    "init_pre_transformed_desc": _Call(transforms.init_pre_transformed_desc, "miipiiii"),
-    "generate_transformed_desc": _Call(transforms.generate_transformed_desc, "mpp"),
-    "generate_transformed_desc_concatenated": _Call(transforms.generate_transformed_desc_concatenated, "mpip"),
-    "getsize_ztensor": _Call(transforms.getsize_ztensor, "mp"),
-    "transform_ztensor": _Call(transforms.transform_ztensor, "tpppp"),
-    "transform_ztensor_with_saturation": _Call(transforms.transform_ztensor_with_saturation, "tp"),
-    "transform_origtensor": _Call(transforms.transform_origtensor, "tp"),
-    "add": _Call(binary(np.add), "ttt"),
-    "sub": _Call(binary(np.subtract), "ttt"),
-    "mul": _Call(binary(np.multiply), "ttt"),
-    "div": _Call(binary(np.divide), "ttt"),
-    "min": _Call(binary(np.minimum), "ttt"),
-    "max": _Call(binary(np.maximum), "ttt"),
-    "exp": _Call(unary(np.exp), "tt"),
-    "log": _Call(unary(np.log), "tt"),
-    "tanh": _Call(unary(np.tanh), "tt"),
-    "sigmoid": _Call(unary(arithmetic.sigmoid), "tt"),
-    "relu": _Call(arithmetic.relu, "tpt"),
-    "softmax": _Call(arithmetic.softmax, "tpit"),
-    "batchnorm": _Call(arithmetic.batchnorm, "tttt"),
-    "matmul_op": _Call(arithmetic.matmul_op, "tttit"),
-    "matmul_bcast_op": _Call(arithmetic.matmul_bcast_op, "tttit"),
-    "conv2d": _Call(windows.conv2d, "tttiiiipt"),
-    "avgpool2d": _Call(windows.avgpool2d, "tiiiiit"),
-    "maxpool2d": _Call(windows.maxpool2d, "tiiiiit"),
-    "meanreduce2d": _Call(windows.meanreduce2d, "tt"),
-    "lstm": _Call(recurrent.lstm, "tttttttiptt"),
-    "gru": _Call(recurrent.gru, "ttttttipt"),
-    "gelu": _Call(unary(arithmetic.gelu), "tt", 17),
-    "sqrt": _Call(unary(np.sqrt), "tt", 17),
-    "invsqrt": _Call(arithmetic.invsqrt, "tft", 17),
-    "leaky_relu": _Call(arithmetic.leaky_relu, "tpft", 17),
-    "reduce": _Call(arithmetic.reduce, "tpit", 17),
-    "matmul_transpose_op": _Call(arithmetic.matmul_transpose_op, "tttiiit", 17),
+_CONVERSIONS = {
+    "init_pre_transformed_desc": _Entry(transforms.init_pre_transformed_desc, "ciipiiii"),
+    "generate_transformed_desc": _Entry(transforms.generate_transformed_desc, "cpp"),
+    "generate_transformed_desc_concatenated": _Entry(transforms.generate_transformed_desc_concatenated, "cpip"),
+    "getsize_ztensor": _Entry(transforms.getsize_ztensor, "cp"),
+    "transform_ztensor": _Entry(transforms.transform_ztensor, "tpppp", out_of_range=_CONVERT_FAILURE),
+    "transform_ztensor_with_saturation": _Entry(transforms.transform_ztensor_with_saturation, "tp"),
+    "transform_origtensor": _Entry(transforms.transform_origtensor, "tp", out_of_range=_CONVERT_FAILURE),
+    "generate_quantized_transformed_desc": _Entry(quantised.generate_transformed_desc, "cpip"),
+    "transform_quantized_ztensor": _Entry(quantised.transform_ztensor, "t?bbp", 17),
 }
-# onnx-mlir reaches many through wrappers of its own, which its releases up to v0.5.0 spell with a suffix.
-_BY_SYMBOL = {form.format(name): _CALLS[name] for name in _CALLS for form in ("zdnn_{}", "zdnnx_{}", "zdnn_{}_ext")}
+_OPERATORS = {
+    "add": _Entry(binary(np.add), "ttt"),
+    "sub": _Entry(binary(np.subtract), "ttt"),
+    "mul": _Entry(binary(np.multiply), "ttt"),
+    "div": _Entry(binary(np.divide), "ttt"),
+    "min": _Entry(binary(np.minimum), "ttt"),
+    "max": _Entry(binary(np.maximum), "ttt"),
+    "exp": _Entry(unary(np.exp), "tt"),
+    "log": _Entry(unary(np.log), "tt"),
+    "tanh": _Entry(unary(np.tanh), "tt"),
+    "sigmoid": _Entry(unary(arithmetic.sigmoid), "tt"),
+    "relu": _Entry(arithmetic.relu, "tpt"),
+    "softmax": _Entry(arithmetic.softmax, "tpit"),
+    "batchnorm": _Entry(arithmetic.batchnorm, "tttt"),
+    "matmul_op": _Entry(products.matmul_op, "tttit"),
+    "matmul_bcast_op": _Entry(products.matmul_bcast_op, "tttit"),
+    "conv2d": _Entry(windows.conv2d, "tttiiiipt"),
+    "avgpool2d": _Entry(windows.avgpool2d, "tiiiiit"),
+    "maxpool2d": _Entry(windows.maxpool2d, "tiiiiit"),
+    "meanreduce2d": _Entry(windows.meanreduce2d, "tt"),
+    "lstm": _Entry(recurrent.lstm, "tttttttiptt"),
+    "gru": _Entry(recurrent.gru, "ttttttipt"),
+    "gelu": _Entry(unary(arithmetic.gelu), "tt", 17),
+    "sqrt": _Entry(unary(np.sqrt), "tt", 17),
+    "invsqrt": _Entry(arithmetic.invsqrt, "tft", 17),
+    "leaky_relu": _Entry(arithmetic.leaky_relu, "tpft", 17),
+    "reduce": _Entry(arithmetic.reduce, "tpit", 17),
+    "matmul_transpose_op": _Entry(products.matmul_transpose_op, "tttiiit", 17),
+    "quantized_matmul_op": _Entry(quantised.matmul_op, "tttibb???pt", 17),
+}
+_CALLS = _CONVERSIONS | _OPERATORS
+_SPELLINGS: dict[Wrapper, str] = {"none": "zdnn_{}", "current": "zdnnx_{}", "older": "zdnn_{}_ext"}
+_BY_SYMBOL = {form.format(name): (name, wrapper) for name in _CALLS for wrapper, form in _SPELLINGS.items()}
 SYMBOLS = tuple(_BY_SYMBOL)
 
 
-def computes(symbol: str) -> bool:
-    """Whether the call is an operator, and does not only describe or convert a tensor."""
-    return _BY_SYMBOL[symbol].function.__module__ != transforms.__name__
+def operator_of(symbol: str) -> str | None:
+    """The call's own name, unless it only describes or converts a tensor."""
+    name, _ = _BY_SYMBOL[symbol]
+    return name if name in _OPERATORS else None
 
 
-def call(machine: Machine, symbol: str, words: Sequence[int], number: float = 0.0) -> int:
-    """`words` are the integer arguments and `number` the float, which has a register of its own."""
-    entry, unread = _BY_SYMBOL[symbol], iter(words)
+def call(memory: Memory, level: int, symbol: str, words: Sequence[int], number: float = 0.0) -> Call:
+    """`words` are the integer arguments and `number` the float, which has a register of its own. Raises Refusal."""
+    name, wrapper = _BY_SYMBOL[symbol]
+    entry, made, unread = _CALLS[name], Call(memory, level, wrapper), iter(words)
     readers: dict[str, Callable[[], Any]] = {
-        "t": lambda: ZTensor(machine, next(unread)),
+        "t": lambda: ZTensor(made, next(unread)),
         "i": lambda: next(unread) & 0xFFFFFFFF,
+        "b": lambda: (next(unread) + 128) % 256 - 128,
+        "?": lambda: bool(next(unread) & 0xFF),
         "p": lambda: next(unread),
         "f": lambda: number,
-        "m": lambda: machine,
+        "c": lambda: made,
     }
     try:
-        require(machine.level >= entry.level, f"it needs a z{entry.level}, and the code is for z{machine.level}")
+        require(level >= entry.level, f"it needs a z{entry.level}, and the code is for z{level}")
         with np.errstate(all="ignore"):
-            return entry.function(*(readers[letter]() for letter in entry.parameters)) or _OK
-    except Refusal as refusal:
-        advice = "The compiled code ignores that status, so on an IBM Z the call's result would be undefined."
-        raise StageFailure(f"zDNN would refuse the call {symbol}: {refusal}\n{advice}") from None
+            size = entry.function(*(readers[letter]() for letter in entry.parameters))
     except NotImplementedError as variant:
         raise StageFailure(f"{symbol} is not emulated {variant}", unsupported=True) from None
+    made.returned = entry.out_of_range if made.out_of_range else size or _OK
+    return made

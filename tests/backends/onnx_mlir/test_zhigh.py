@@ -35,7 +35,7 @@ module {
 
 def placed(text, model=MODEL):
     Path("model.mlir").write_text(text)
-    return read_placement(Path("model.mlir"), model)
+    return read_placement(Path("model.mlir"), model).accelerator
 
 
 @pytest.mark.parametrize(

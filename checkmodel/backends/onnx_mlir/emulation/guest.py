@@ -14,8 +14,8 @@ from typing import Any, Literal, NamedTuple, NoReturn
 import numpy as np
 
 from checkmodel.backends import guards
+from checkmodel.backends.onnx_mlir.emulation.call_log import CallLog
 from checkmodel.nnpa.emulation import zdnn
-from checkmodel.nnpa.emulation.ztensor import Machine
 from checkmodel.system.host import describe_exit
 from checkmodel.tensors.dtypes import Array
 from checkmodel.values.errors import StageFailure
@@ -56,7 +56,7 @@ class Guest:
         self._calls = {self._functions[name]: name for name in zdnn.SYMBOLS if name in self._functions}
         self._lent: list[int] = []
         self._serving = ""
-        self.errno, self.has_used_nnpa = 0, False
+        self.errno, self.call_log = 0, CallLog(image.nnpa_level)
         (its_commands, commands), (replies, its_replies) = os.pipe(), os.pipe()
         self._commands, self._replies = FileIO(commands, "w"), FileIO(replies)
         variables, descriptors = guards.surroundings(watch)
@@ -128,8 +128,8 @@ class Guest:
     def _answer(self, symbol: str, float_bits: int, arguments: list[int]) -> None:
         (number,) = struct.unpack("<f", struct.pack("<I", float_bits & 0xFFFFFFFF))
         self._serving = f" in {symbol}"
-        self._command(_RESUME, zdnn.call(Machine(self, self._image.nnpa_level), symbol, arguments, number) % 2**64)
-        self._serving, self.has_used_nnpa = "", self.has_used_nnpa or zdnn.computes(symbol)
+        self._command(_RESUME, self.call_log.answer(self, symbol, arguments, number) % 2**64)
+        self._serving = ""
 
     def _unpack(self, data: bytearray) -> tuple[int, ...]:
         return struct.unpack(f"{self._image.byte_order}{len(data) // 8}Q", data)

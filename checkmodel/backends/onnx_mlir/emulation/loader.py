@@ -7,15 +7,18 @@ from typing import Any
 
 from checkmodel.backends.guards import GuardedRuns, Touch, Watch
 from checkmodel.backends.onnx_mlir.abi import Library
+from checkmodel.backends.onnx_mlir.emulation.call_log import CallLog
 from checkmodel.backends.onnx_mlir.emulation.guest import Guest, Image
-from checkmodel.backends.program import Loaded
+from checkmodel.backends.program import Loaded, Remark
 from checkmodel.tensors.tensor import Tensor, Values
 
 
 class _Model:
-    def __init__(self, options: dict[str, Any], on_nnpa: Callable[[], None], watch: Watch | None = None) -> None:
+    def __init__(
+        self, options: dict[str, Any], after_run: Callable[[CallLog], None], watch: Watch | None = None
+    ) -> None:
         self._image, self._outputs = Image(**options["image"]), options["outputs"]
-        self._on_nnpa, self._watch = on_nnpa, watch
+        self._sites, self._after_run, self._watch = options.get("sites"), after_run, watch
         self._inputs: list[str] = []
         self._start()
 
@@ -27,14 +30,14 @@ class _Model:
         if not self._guest.stop.alive:  # the last input set failed
             self._start()
         self._inputs = list(inputs)
+        self._guest.call_log = CallLog(self._image.nnpa_level, self._sites)
         try:
             return self._library.run(inputs, self._outputs)
         except BaseException:
             self._guest.stop()
             raise
         finally:
-            if self._guest.has_used_nnpa:
-                self._on_nnpa()
+            self._after_run(self._guest.call_log)
 
     def name_of(self, touch: Touch) -> str | None:
         if touch.is_input:
@@ -49,14 +52,20 @@ def describe(options: dict[str, Any]) -> dict[str, Any]:
 
 def load(options: dict[str, Any]) -> Loaded:
     # What the compiler placed counts only once NNPA has had a call: it may all be in a branch that is not taken.
-    device, placed, others = options.get("placement") or ("", [], [])
+    device, placed, others, in_8_bits = options.get("placement") or ("", [], [], [])
     nodes_on: list[str] = []
     nodes_off = [*placed, *others]
+    quantised: list[str] = []
+    remarks: list[Remark] = []
 
-    def on_nnpa() -> None:
-        nodes_on[:], nodes_off[:] = placed, others
+    def after_run(log: CallLog) -> None:
+        remarks.extend(log.remarks)
+        if log.has_used_nnpa:
+            nodes_on[:], nodes_off[:] = placed, others
+        if log.has_used_8_bits:
+            quantised[:] = in_8_bits
 
-    if "guards" not in options:
-        return Loaded(_Model(options, on_nnpa).run, device, nodes_on, nodes_off)
-    runs = GuardedRuns(options["guards"], lambda watch: _Model(options, on_nnpa, watch))
-    return Loaded(runs.run, device, nodes_on, nodes_off, runs.unguarded)
+    if "guards" in options:
+        run = GuardedRuns(options["guards"], lambda watch: _Model(options, after_run, watch), remarks).run
+        return Loaded(run, device, nodes_on, nodes_off, quantised, remarks)
+    return Loaded(_Model(options, after_run).run, device, nodes_on, nodes_off, quantised, remarks)

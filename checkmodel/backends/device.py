@@ -29,6 +29,11 @@ class NumberFormat(NamedTuple):
     smallest: float = 0.0
     saturates: bool = False  # whether an operand that is too large is clamped
     rounds_once: bool = False  # whether each call is known to compute in a wider format, and round only its result
+    quantises: bool = False  # whether the flags also have it round some products' operands to 8 bits
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} with 8-bit products" if self.quantises else self.name
 
 
 def _with_epsilon(given: NumberFormat) -> NumberFormat:

@@ -12,7 +12,7 @@ from checkmodel.diagnose.experiments.questions import Unanswered
 from checkmodel.diagnose.experiments.rechecks import passes_all_steps, passes_on_all_samples, recheck
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
-from checkmodel.diagnose.narrow.keep_on_cpu import keeping_off, lasting_flags
+from checkmodel.diagnose.narrow import device_flags
 from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.problem import Problem
 from checkmodel.values.case import Flags
@@ -28,18 +28,24 @@ def find_workaround(experiments: Experiments, findings: Findings) -> None:
         if backend and _check_passes(experiments, problem, backend):
             findings.workaround = shlex.join(added)
             return
-    _keep_culprits_off_the_device(experiments, findings)
+    _exempt_the_culprits(experiments, findings)
 
 
-def _keep_culprits_off_the_device(experiments: Experiments, findings: Findings) -> None:
+def _exempt_the_culprits(experiments: Experiments, findings: Findings) -> None:
+    """From 8 bits, or else from the device."""
     problem = findings.problem
     device, placed = problem.suspect.describe_device(), problem.outcome.accelerator
     on_device = set(placed.nodes_on) if placed else set()
     nodes = [node for finding in findings.found for site in finding.sites for node in site if node.name in on_device]
-    backend = keeping_off(experiments, problem.suspect, problem.plan.test_model, nodes) if nodes else None
-    if device and backend and _check_passes(experiments, problem, backend):
-        findings.keep_on_cpu = [node.name for node in nodes]
-        findings.workaround = lasting_flags(problem.plan, device, nodes)
+    for how, chosen, names in (
+        (device_flags.unquantised, device_flags.quantised_among(problem, nodes), findings.keep_in_float),
+        (device_flags.on_the_cpu, nodes, findings.keep_on_cpu),
+    ):
+        backend = device_flags.treating(experiments, problem.suspect, how, chosen) if chosen else None
+        if device and backend and _check_passes(experiments, problem, backend):
+            names[:] = [node.name for node in chosen]
+            findings.workaround = device_flags.lasting_flags(problem.plan, device, how, chosen)
+            return
 
 
 def _proposals(experiments: Experiments, findings: Findings) -> Iterator[Flags]:

@@ -9,9 +9,9 @@ from checkmodel.graph.rewrite.eight_bits import INTEGER_PRODUCTS, EightBits
 from checkmodel.nnpa.config import Config, Rule
 from checkmodel.tensors.protos import pb
 from checkmodel.values.results import Accelerator, Doubt, Notice
+from checkmodel.values.terms import NOT_QUANTISED
 from checkmodel.values.text import listing
 
-CODE = "not-quantised"
 _DYNAMIC, _TYPES = "nnpa-quant-dynamic", "nnpa-quant-op-types"
 _OF_FLOATS, _OF_INTEGERS = (_DYNAMIC, _TYPES), ("nnpa-cpu-dql", "nnpa-cpu-dql-scale")
 FLAGS = (*_OF_FLOATS, *_OF_INTEGERS)
@@ -70,8 +70,8 @@ def unsimulated_products(model: pb.ModelProto, config: Config, cause: str) -> li
     nodes = (node for node in walk.all_nodes(model) if walk.operator(node) in INTEGER_PRODUCTS)
     rules = ((node, config.rule_for(node.op_type, [node.name])) for node in nodes)
     names = [node.name or node.op_type for node, rule in rules if not rule or rule.device != "cpu"]
-    return [Doubt(CODE, f"{listing(names, 3)} stayed on the CPU, unlike on a z17: {cause}")] if names else []
+    return [Doubt(NOT_QUANTISED, f"{listing(names, 3)} stayed on the CPU, unlike on a z17: {cause}")] if names else []
 
 
 def _doubts(flags: Sequence[str], cause: str) -> list[Notice]:
-    return [Doubt(CODE, f"{' and '.join(flags)} quantised nothing: {cause}")] if flags else []
+    return [Doubt(NOT_QUANTISED, f"{' and '.join(flags)} quantised nothing: {cause}")] if flags else []

@@ -151,13 +151,15 @@ def set_rows(result: Result) -> list[list[str]]:
             figures = [
                 "FAIL" if not worst.passed else "vacuous" if all(o.vacuous for o in by_trial[trial]) else "pass",
                 number(worst.max_abs),
-                "exact" if worst.exact else _set_tolerance(worst),
+                _set_tolerance(worst),
             ]
         rows.append([str(trial), about.name or "-", about.sizes or "-", about.values, *figures])
     return rows
 
 
 def _set_tolerance(output: OutputResult) -> str:
+    if output.exact:
+        return "rounding" if output.excused else "exact"
     if output.by_measures and output.step is not None:
         return "-"
     return number(output.atol) if output.rule == "rounding" else _rule(output) or "-"
@@ -295,6 +297,8 @@ def _within(result: Result) -> str:
     inexact = [output for output in result.outputs if not output.exact]
     if inexact and all(output.atol_source == "measured" and output.rule == "rounding" for output in inexact):
         return " within the measured tolerance"
+    if not inexact and any(output.excused for output in result.outputs):
+        return " but for what rounding explains"
     rules = {_rule(output) for output in inexact if output.rule != "given-or-rounding"}
     return f" within {rule}" if len(rules) == 1 and (rule := rules.pop()) else ""
 

@@ -61,6 +61,7 @@ KIND_MEANINGS: dict[Kind, str] = {
     "undetermined": "the sides differ, but the evidence does not show which one is wrong",
 }
 
+NOT_QUANTISED = "not-quantised"
 WARNING_CODES = (
     "backend-assumed",
     "beyond-limits",
@@ -77,7 +78,7 @@ WARNING_CODES = (
     "nan",
     "no-simd",
     "not-guarded",
-    "not-quantised",
+    NOT_QUANTISED,
     "not-saved",
     "option-unused",
     "out-of-range",

@@ -20,6 +20,7 @@ from checkmodel.values.case import Flags
 from checkmodel.values.results import Accelerator, Notice
 
 _SIMULATED_FLAGS = ("maccel", "march", "mcpu", "shapeInformation", config.NO_SATURATION, config.FLAG)
+_WORST_SHARE_OF_8_BITS = 0.25
 
 
 class CompiledNnpa(Nnpa):
@@ -29,6 +30,8 @@ class CompiledNnpa(Nnpa):
         self._binary, self._flags = binary, flags
         self._quantisation = quantisation_of(flags, settings)
         self.eight_bits = self._quantisation.eight_bits if has_8_bits(flags) else None
+        if self.number_format and self.eight_bits and self.eight_bits.asks_for:
+            self.number_format = self.number_format._replace(worst_share=_WORST_SHARE_OF_8_BITS, quantises=True)
 
     def keep_unquantised(self, nodes: Sequence[pb.NodeProto], model: Model, save: SaveFile) -> Flags:
         return self._configured(nodes, model, save, config.UNQUANTISED)

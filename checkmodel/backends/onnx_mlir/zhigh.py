@@ -25,7 +25,8 @@ _MOVES_DATA = re.compile(
 )
 # What is fused into the call before it, and may leave no trace of its own.
 _FUSES = ("Relu", "Add", "Log", "BatchNormalization", "Mul", "Div", "Erf")
-_QUANTISED, _BESIDE_A_PRODUCT = "QuantizedMatMul", ("Add", "Mul", "Cast")
+_QUANTISED, _BESIDE_A_PRODUCT, _LONGEST_PATTERN = "QuantizedMatMul", ("Add", "Mul", "Cast"), 8
+_NOT_FOR_SCALES = ("MatMul", "Gemm", "Conv", "Conv2D", "DynamicQuantizeLinear", *INTEGER_PRODUCTS)
 
 
 def _unescape(text: str) -> str:
@@ -74,10 +75,9 @@ def read_placement(path: Path, model: pb.ModelProto | None) -> Placement:
         return Placement(Accelerator("NNPA", numbered, sorted(off), in_8_bits), {})
     nodes = [node for node in walk.all_nodes(model) if node.op_type != "Constant"]
     off |= {part for name in off for part in re.sub(r"_[0-9]+$", "", name).split("-")} - on
-    sources = _Sources(nodes, off)
+    sources = _Sources(nodes, operations)
     made_from = [sources.of_quantised(own) if own.operator == _QUANTISED else sources.named_by(own) for own in calls]
     quantised = [own for call, own in zip(calls, made_from, strict=True) if call.operator == _QUANTISED]
-    # The compiler gives a quantised node's name also to what it works out on the CPU, such as the scales.
     placed = {node.name for own in quantised for node in own if not _MOVES_DATA.fullmatch(node.op_type)}
     results: set[str] = set()
     for node in nodes if calls else ():
@@ -103,27 +103,31 @@ def _is_product(node: pb.NodeProto) -> bool:
 class _Sources:
     """The model's nodes whose work an operation does."""
 
-    def __init__(self, nodes: list[pb.NodeProto], on_the_cpu: set[str]) -> None:
-        self._by_name, self._on_the_cpu = {node.name: (place, node) for place, node in enumerate(nodes)}, on_the_cpu
+    def __init__(self, nodes: list[pb.NodeProto], operations: list[_Operation]) -> None:
+        self._by_name = {node.name: (place, node) for place, node in enumerate(nodes)}
         self._producers = {name: node for node in nodes for name in node.output}
+        # A quantised node's name is also on what the CPU works out for it, such as its scales.
+        others = (own for own in operations if own.operator in _NOT_FOR_SCALES)
+        self._done_elsewhere = {name for own in others for name in own.names}
 
     def named_by(self, operation: _Operation) -> list[pb.NodeProto]:
         found = (self._by_name[name] for name in operation.names if name in self._by_name)
         return [node for _, node in sorted(found, key=lambda entry: entry[0])]
 
     def of_quantised(self, operation: _Operation) -> list[pb.NodeProto]:
-        """It may be named only after the Add or the Mul that ends its pattern."""
-        found = self.named_by(operation)
-        for node in found:  # which grows
-            if any(map(_is_product, found)):
-                break
-            found += [own for own in self._before(node) if own.op_type in _BESIDE_A_PRODUCT or _is_product(own)]
-        before = (own for node in found if _is_product(node) for own in self._before(node))
-        return [*found, *(own for own in before if own.op_type == "DynamicQuantizeLinear")]
+        """It may be named only after the Add or the Mul that ends its pattern. Its product is then the nearest."""
+        named = self.named_by(operation)
+        paths = [named] if any(map(_is_product, named)) else [[*named, node] for node in named]
+        for path in paths:  # which grows
+            if products := list(filter(_is_product, path)):
+                return [*path, *(own for own in self._before(products[0]) if own.op_type == "DynamicQuantizeLinear")]
+            before = (own for own in self._before(path[-1]) if own.op_type in _BESIDE_A_PRODUCT or _is_product(own))
+            paths += [[*path, own] for own in before if len(path) < _LONGEST_PATTERN]
+        return named
 
     def _before(self, node: pb.NodeProto) -> list[pb.NodeProto]:
         producers = (self._producers[name] for name in dict.fromkeys(node.input) if name in self._producers)
-        return [own for own in producers if own.name not in self._on_the_cpu]
+        return [own for own in producers if own.name not in self._done_elsewhere]
 
 
 def _sites(calls: list[_Operation], made_from: list[list[pb.NodeProto]], has_bodies: bool) -> dict[str, list[str]]:

@@ -16,6 +16,7 @@ from checkmodel.checking.trials import Batch, Trial
 from checkmodel.execution import digests
 from checkmodel.execution.requests import LaterRun, Outcome, Pace, Runs
 from checkmodel.execution.session import BuildSession, Progress
+from checkmodel.graph.model import Model
 from checkmodel.system.background import Background
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.results import Accelerator, Notice, SideSummary, fullest
@@ -84,10 +85,7 @@ class CompiledSide(Side):
         return replace(summarise(self._backend, self._so_far, self._plan.cache), guards=self._guards)
 
     def notices(self) -> list[Notice]:
-        device, placed = self._backend.describe_device(), self._so_far.accelerator
-        if device is None or placed is None or self._so_far.failure:
-            return super().notices()
-        return [*super().notices(), *device.review(placed, self._session.request.model)]
+        return [*super().notices(), *device_review(self._backend, self._session.request.model, self._so_far)]
 
     def _try(self, sets: list[Values]) -> Outcome:
         if (loaded := self._loaded()).failure:
@@ -145,6 +143,11 @@ def device_to_use(backend: Backend) -> str | None:
     """The name of the one that has to get a node."""
     device = backend.describe_device()
     return device.name if device and device.needs_work else None
+
+
+def device_review(backend: Backend, model: Model, outcome: Outcome) -> list[Notice]:
+    device, placed = backend.describe_device(), outcome.accelerator
+    return list(device.review(placed, model)) if device and placed and not outcome.failure else []
 
 
 def as_fault(setup: Setup, test: Outcome) -> Outcome:

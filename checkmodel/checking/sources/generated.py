@@ -108,10 +108,12 @@ class GeneratedSource(Source):
         """An added set that can prove nothing must not make the whole check inconclusive."""
         remarks = (*ran.reference.remarks, *ran.test.remarks)
         causes = {own.trial: own.message for own in remarks if own.is_doubt and own.code not in self._plan.case.allow}
-        if all(at < len(self._sets) and self._sets[at].trial.is_added for at in causes):
-            for at in sorted(causes, reverse=True):
-                name = f"the input set {self.input_sets[at].name}"
-                self.not_reached.append(f"{self._drop(at) or name} ({causes[at].partition('. ')[0]})")
+        if causes and all(at < len(self._sets) and self._sets[at].trial.is_added for at in causes):
+            names = ", ".join(self.input_sets[at].name for at in sorted(causes))
+            traits = [trait for at in sorted(causes, reverse=True) if (trait := self._drop(at))]
+            cause = causes[min(causes)].partition(". ")[0]
+            self.not_reached += [f"{trait} (its set was left out)" for trait in traits]
+            self.not_reached.append(f"the input set{'s' * (len(causes) > 1)} {names} ({cause})")
 
     def _drop(self, place: int) -> str:
         """The others then run again. Returns the set's trait, if no other reaches that."""

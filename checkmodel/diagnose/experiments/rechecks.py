@@ -9,7 +9,7 @@ from dataclasses import replace
 from checkmodel.checking.checker import reference_of
 from checkmodel.checking.loop import Evidence, run_check
 from checkmodel.checking.plan.plan import Plan
-from checkmodel.checking.sides.compiled import CompiledSide, device_to_use
+from checkmodel.checking.sides.compiled import CompiledSide, device_review, device_to_use
 from checkmodel.checking.sides.other_model import inputs_for_test, paired_outputs
 from checkmodel.checking.sides.side import Side
 from checkmodel.checking.sides.stored import StoredSide
@@ -24,7 +24,7 @@ from checkmodel.diagnose.problem import Problem
 from checkmodel.execution.requests import Outcome
 from checkmodel.tensors.tensor import Values
 from checkmodel.tolerance.rules import Rules
-from checkmodel.values.results import SideSummary
+from checkmodel.values.results import Notice, SideSummary
 from checkmodel.values.terms import Role
 
 _MOST_EXCERPTED = 4
@@ -40,6 +40,9 @@ class _ChangedSide(Side):
 
     def paired(self, expected: Values, outputs: Values) -> Values:
         return paired_outputs(self._plan, expected, outputs)
+
+    def notices(self) -> list[Notice]:
+        return [*super().notices(), *device_review(self._plan.backends.test, self._plan.test_model, self._outcome)]
 
     def summary(self) -> SideSummary:
         return SideSummary(self._plan.backends.test.name, accelerator=self._outcome.accelerator)
@@ -63,7 +66,9 @@ def recheck(
     yardstick = problem.evidence.yardstick
     if is_proof:
         yardstick = Yardstick(yardstick.rules, replace(plan, runner=experiments.plan.runner))
-    evidence = run_check(source, reference, _ChangedSide(experiments, plan), yardstick.settled())
+    evidence = run_check(
+        source, reference, _ChangedSide(experiments, plan), yardstick.settled(), Context(allow=plan.case.allow)
+    )
     experiments.budget.require_time()  # a measurement that was cut short proves nothing
     return evidence
 
@@ -84,7 +89,8 @@ def passes_all_steps(experiments: Experiments, problem: Problem, plan: Plan) -> 
 
 def _passes(experiments: Experiments, plan: Plan, source: Source, like: Evidence) -> bool:
     experiments.budget.count_run()
-    result = check_again(replace(plan, runner=experiments.plan.runner), source, like).result
+    context = Context(allow=plan.case.allow)
+    result = check_again(replace(plan, runner=experiments.plan.runner), source, like, context=context).result
     experiments.budget.require_own_timeout(result.failure)
     return result.passed
 

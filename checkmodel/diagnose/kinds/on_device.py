@@ -25,16 +25,16 @@ def classify(experiments: Experiments, problem: Problem, recording: Recording, f
     if worst is None:
         placed = problem.outcome.accelerator
         if not experiments.judge.exceeds_rounding(finding.candidate, seen, placed):
-            return Judgement("precision-loss", f"the error is within the reach of {narrow.name}")
+            return Judgement("precision-loss", f"the error is within the reach of {narrow.title}")
         # The format's rules pass over what leaves its range, and the measured ones do not.
         measured = experiments.judge.rounding_of(finding.candidate, placed)
         finding = replace(finding, observation=replace(seen, explained=measured))
     if name := out_of_range.value_to_blame(experiments, recording, finding, narrow):
         return Judgement("precision-loss", f"{name} leaves the range of {narrow.name}")
     if worst is None:
-        return Judgement("undetermined", f"the error is a little beyond what the rounding of {narrow.name} explains")
+        return Judgement("undetermined", f"the error is a little beyond what the rounding of {narrow.title} explains")
     if worst.reason == "values":
-        evidence = excess_in_words(worst, narrow.name)
+        evidence = excess_in_words(worst, narrow.title)
     else:
         evidence = f"In {worst.name}, {worst.detail or worst.reason}, which no number format explains."
     kind, witness = _who_is_wrong(experiments, problem, recording, finding)

@@ -212,6 +212,7 @@ def find_nodes_to_exempt(
     likely: Nodes,
     exempting: Exempting,
     simulating: Exempting | None = None,
+    may_be_all: bool = False,
 ) -> Exempt | None:
     """`ranked` are the narrow nodes, the largest own error first. The `likely` ones among them are measured."""
     if (sets := gather(experiments, problem, trusted)) is None:
@@ -223,6 +224,7 @@ def find_nodes_to_exempt(
             yield from search.predicted(measured)
         # The errors may not add up, as with an overflow, or many nodes must be exempt.
         yield from search.ever_larger(search.by_error_alone(ranked, measured) if is_quick else ranked, is_quick)
+        yield from [ranked] if may_be_all else ()
 
     def verified(nodes: Nodes, tried: int) -> Exempt | None:
         plan = exempting(nodes)
@@ -230,6 +232,8 @@ def find_nodes_to_exempt(
         return Exempt(nodes, proof) if proof else None
 
     search = _Search(experiments, problem, exempting, sets)
+    if may_be_all and not search.attempt(ranked, sets.own, is_proof=True).passes_well:
+        return None
     if simulating:
         simulated = _Search(experiments, problem, simulating, sets)
         for nodes in itertools.islice(

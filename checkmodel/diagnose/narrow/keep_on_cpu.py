@@ -2,26 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-import shlex
-from collections.abc import Sequence
-from pathlib import Path
-
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
-from checkmodel.checking.case_files import privacy_of
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.yardstick.formats import only_simulates
 from checkmodel.diagnose.experiments.questions import placement_of
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
+from checkmodel.diagnose.narrow import device_flags
+from checkmodel.diagnose.narrow.device_flags import Nodes, on_the_cpu
 from checkmodel.diagnose.narrow.exempt_nodes import Exempt, find_nodes_to_exempt
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reduce.recording import Recording
-from checkmodel.diagnose.reproducer.writer import free_paths
 from checkmodel.graph import walk
-from checkmodel.graph.model import Model
-from checkmodel.system.files import write_text
 from checkmodel.tensors.protos import pb
 from checkmodel.values.text import listing
 
@@ -50,18 +43,7 @@ def advise(
     findings.overall.nodes, findings.overall.minimal = found.nodes, True
     findings.keep_on_cpu = [node.name for node in found.nodes]
     findings.notes.append(f"with those nodes on the CPU, {found.proof}")
-    findings.workaround = lasting_flags(plan, device, found.nodes)
-
-
-def keeping_off(
-    experiments: Experiments, backend: Backend, model: Model, nodes: Sequence[pb.NodeProto]
-) -> Backend | None:
-    """The same side with these nodes on the CPU. None if it has no way to keep them there."""
-    if not nodes:
-        return backend
-    device = backend.describe_device()
-    added = device.keep_off(nodes, model, experiments.files.save_file) if device else None
-    return experiments.variant(backend, (*backend.given_flags, *added)) if added else None
+    findings.workaround = device_flags.lasting_flags(plan, device, on_the_cpu, found.nodes)
 
 
 def _immovable(
@@ -71,7 +53,7 @@ def _immovable(
     if not device.simulation():
         return []
     model = problem.plan.test_model
-    backend = keeping_off(experiments, problem.suspect, model, nodes)
+    backend = device_flags.treating(experiments, problem.suspect, on_the_cpu, nodes)
     placed = placement_of(experiments, backend, model) if backend else None
     return [node for node in nodes if placed and node.name in placed.nodes_on]
 
@@ -80,28 +62,17 @@ def _find_nodes_to_keep_off(
     experiments: Experiments, problem: Problem, device: Device, trusted: Backend, ranked: list[pb.NodeProto]
 ) -> Exempt | None:
     """`ranked` are the placed nodes, the largest own error first."""
-    plan = problem.plan
-
-    def exempting(side: Backend, nodes: Sequence[pb.NodeProto]) -> Plan | None:
-        backend = keeping_off(experiments, side, plan.test_model, nodes)
-        return plan.with_test_backend(backend) if backend else None
-
     simulator = experiments.backend(*named) if (named := device.simulation()) else None
-    real = functools.partial(exempting, problem.suspect)
-    simulated = functools.partial(exempting, simulator) if simulator else None
+
+    def real(nodes: Nodes) -> Plan | None:
+        backend = device_flags.treating(experiments, problem.suspect, on_the_cpu, nodes)
+        return problem.plan.with_test_backend(backend) if backend else None
+
+    def simulated(nodes: Nodes) -> Plan | None:
+        backend = device_flags.treating(experiments, simulator, on_the_cpu, nodes) if simulator else None
+        return device_flags.simulating(experiments, problem, backend, nodes) if backend else None
+
     heavy = [node for node in ranked if walk.facts(node).span in ("products", "recurrence")]
-    return find_nodes_to_exempt(experiments, problem, trusted, ranked, heavy or ranked, real, simulated)
-
-
-def lasting_flags(plan: Plan, device: Device, nodes: Sequence[pb.NodeProto]) -> str | None:
-    """Flags that keep the nodes off the device, by a file that outlives the diagnosis, if one may be written."""
-
-    def save(name: str, text: str) -> Path:
-        folder = plan.case.reproducer or plan.cache.keepsakes("device-configs")
-        paths = free_paths(folder, Path(name).stem, Path(name).suffix)
-        path = next(path for path in paths if not path.exists() or path.read_bytes() == text.encode())
-        write_text(path, text, privacy_of(plan.case))
-        return path
-
-    may_write = plan.case.reproducer or not plan.case.no_cache
-    return shlex.join(device.keep_off(nodes, plan.test_model, save) or ()) if may_write else None
+    return find_nodes_to_exempt(
+        experiments, problem, trusted, ranked, heavy or ranked, real, simulated if simulator else None
+    )

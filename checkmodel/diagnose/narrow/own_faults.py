@@ -135,7 +135,7 @@ def _own_fault(
     """A node can be wrong although little of that reaches the outputs."""
     candidate, suspect = recording.candidate([unit]), findings.problem.suspect
     seen = experiments.observe(candidate, suspect)
-    evidence = f"its own error is {error:.2g} of its output's size, more than {narrow.name} explains"
+    evidence = f"its own error is {error:.2g} of its output's size, more than {narrow.title} explains"
     finding = Finding(
         candidate,
         seen,

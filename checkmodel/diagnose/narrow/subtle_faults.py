@@ -57,13 +57,13 @@ def _excess(
     experiments: Experiments, findings: Findings, recording: Recording, unit: Unit, narrow: NumberFormat
 ) -> Finding | None:
     problem, candidate = findings.problem, recording.candidate([unit])
-    if (rules := experiments.judge.rounding_of(candidate)) is None:
+    if (rules := experiments.judge.rounding_of(candidate, problem.outcome.accelerator)) is None:
         return None
     candidate = replace(candidate, key=(candidate.key, "measured"), rules=rules)
     seen = experiments.observe(candidate, problem.suspect)
     if (worst := next((result for result in seen.loose if not result.passed), None)) is None:
         return None
-    evidence = f"{excess_in_words(worst, narrow.name)} That is the node's own error, on correct inputs."
+    evidence = f"{excess_in_words(worst, narrow.title)} That is the node's own error, on correct inputs."
     judgement = Judgement("reference-wrong" if problem.swapped else "wrong-code", evidence)
     nodes = nodes_to_blame(recording, unit)
     return Finding(candidate, seen, findings.overall.guilt, judgement, nodes, fails=mismatches, minimal=True)

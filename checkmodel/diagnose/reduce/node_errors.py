@@ -49,7 +49,10 @@ def shares(candidate: Candidate, results: Sequence[OutputResult], units: Iterabl
 
 
 def _is_inexact(recording: Recording, unit: Unit) -> bool:
-    return any(tensor.dtype.inexact for name in unit.outputs for tensor in tensors_in(recording.values[name]))
+    """A device may round a product of integers too."""
+    return any(node.op_type == "MatMulInteger" for node in recording.nodes_of([unit])) or any(
+        tensor.dtype.inexact for name in unit.outputs for tensor in tensors_in(recording.values[name])
+    )
 
 
 def own_errors(

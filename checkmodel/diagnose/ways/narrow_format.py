@@ -12,7 +12,7 @@ from checkmodel.diagnose.findings import Findings, Way, find_flags_of_the_whole
 from checkmodel.diagnose.kinds import out_of_range
 from checkmodel.diagnose.kinds.classify import Judgement
 from checkmodel.diagnose.model_formats import HALVES, narrower_format
-from checkmodel.diagnose.narrow import keep_in_float, keep_on_cpu, own_faults, subtle_faults
+from checkmodel.diagnose.narrow import keep_in_float, keep_on_cpu, keep_unquantised, own_faults, subtle_faults
 from checkmodel.diagnose.narrow.half_model import blame_an_overflow
 from checkmodel.diagnose.narrow.mixed_model import Mixer
 from checkmodel.diagnose.problem import narrow_device_of
@@ -55,7 +55,7 @@ def follow(experiments: Experiments, findings: Findings) -> Way | None:
                     return None
             elif _keep_only_faults(findings):
                 return "wrong-code"
-        overall.judgement = Judgement("precision-loss", f"{narrow.name} explains the outputs' error")
+        overall.judgement = Judgement("precision-loss", f"{narrow.title} explains the outputs' error")
     if converted and own_faults.lacks_nodes(experiments, findings, recording):
         return "wrong-code"
     return _rank_nodes(experiments, findings, recording, narrow, device, converted)
@@ -98,11 +98,12 @@ def _rank_nodes(
     if telling := [error for unit, error in own.items() if unit not in harmless] or erring:
         overall.judgement = _precision_loss(telling, narrow, any(own.excused for own in overall.observation.tight))
     if not is_explained:
-        evidence = f"the error is beyond what the rounding of {narrow.name} explains, but no node's own error is"
+        evidence = f"the error is beyond what the rounding of {narrow.title} explains, but no node's own error is"
         overall.judgement, overall.nodes = Judgement("undetermined", evidence), []
     if device and not problem.swapped:
         ranked = [node_errors.main_node(recording, unit) for unit in own]
-        keep_on_cpu.advise(experiments, findings, recording, device, ranked)
+        if not keep_unquantised.advise(experiments, findings, recording, device, ranked):
+            keep_on_cpu.advise(experiments, findings, recording, device, ranked)
     elif mixer and own and is_explained and not problem.swapped:
         keep_in_float.advise(experiments, findings, recording, mixer, list(own))
     return None
@@ -120,10 +121,10 @@ def _precision_loss(own: list[float], narrow: NumberFormat, is_excused: bool) ->
     largest = max(own)
     worst = f"the largest own error among {count(len(own), 'node')} is {largest:.2g} of its output"
     if largest > narrow.worst_share:
-        return Judgement("precision-loss", f"{worst}; that comes from the range or the precision of {narrow.name}")
+        return Judgement("precision-loss", f"{worst}; that comes from the range or the precision of {narrow.title}")
     if is_excused:
         return Judgement("precision-loss", f"values leave the range of {narrow.name}. Apart from those, {worst}")
-    return Judgement("precision-loss", f"{worst}; that is within the reach of {narrow.name}")
+    return Judgement("precision-loss", f"{worst}; that is within the reach of {narrow.title}")
 
 
 def _own_errors(

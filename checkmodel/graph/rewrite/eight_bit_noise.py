@@ -38,6 +38,12 @@ class EightBitNoise:
             error = emit("Add", error, emit("Mul", middle, share))
         return emit("Add", value, emit("Mul", error, self._noise.strength()))
 
+    def requantise(self, quantiser: pb.NodeProto, results: list[str]) -> None:
+        """The device rounds the scale before it uses it, which tips even values that its format holds exactly."""
+        quantiser.output[0] = self._build.fresh()
+        self._build.emit("QuantizeLinear", quantiser.input[0], *results[1:])
+        self._build.nodes[-1].output[0] = results[0]
+
     def replace_integer_product(self, node: pb.NodeProto) -> None:
         """The float format holds whole numbers exactly only while they are small."""
         build, emit, constant = self._build, self._build.emit, self._build.constant

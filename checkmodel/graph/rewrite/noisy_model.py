@@ -177,6 +177,8 @@ class _Rewriter:
             self._add_noise(node, narrow, rounds, spares_wholes)
         else:
             self._build.nodes.append(node)
+        if narrow and self._narrowing and self._narrowing.eight_bits and node.op_type == "DynamicQuantizeLinear":
+            self._eight_bits.requantise(node, outputs)
         rounded = before.rounded or is_noisy
         decides = (chooses and rounded) or is_undefined or (has_floats and arithmetic.computes_a_choice(node))
         types = filter(None, map(self._float_type, (*operands, *outputs)) if is_noisy else ())

@@ -1,0 +1,52 @@
+"""Keeping products out of 8 bits, where a compiler has quantised them for its device."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from checkmodel.backends.device import Device
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.diagnose.experiments.runs import Experiments
+from checkmodel.diagnose.findings import Findings
+from checkmodel.diagnose.narrow import device_flags
+from checkmodel.diagnose.narrow.device_flags import Nodes, unquantised
+from checkmodel.diagnose.narrow.exempt_nodes import find_nodes_to_exempt
+from checkmodel.diagnose.reduce.recording import Recording
+from checkmodel.values.terms import NOT_QUANTISED
+
+
+def advise(experiments: Experiments, findings: Findings, recording: Recording, device: Device, ranked: Nodes) -> bool:
+    """`ranked` are the placed nodes, the largest own error first. False if 8 bits are not all that is too coarse."""
+    problem, case = findings.problem, findings.problem.plan.case
+    if not (products := device_flags.quantised_among(problem, ranked)):
+        return False
+    lenient = replace(problem.plan, case=replace(case, allow=(*case.allow, NOT_QUANTISED)))
+    simulator = experiments.backend(*named) if (named := device.simulation()) else None
+
+    def real(nodes: Nodes) -> Plan | None:
+        backend = device_flags.treating(experiments, problem.suspect, unquantised, nodes)
+        return lenient.with_test_backend(backend) if backend else None
+
+    def simulated(nodes: Nodes) -> Plan | None:
+        return device_flags.simulating(experiments, problem, simulator, nodes) if simulator else None
+
+    found = find_nodes_to_exempt(
+        experiments,
+        problem,
+        recording.recorder,
+        products,
+        products,
+        real,
+        simulated if simulator else None,
+        may_be_all=True,
+    )
+    if found is None:
+        findings.notes.append("keeping products out of 8 bits is not enough")
+        return False
+    findings.overall.nodes, findings.overall.minimal = found.nodes, True
+    findings.keep_in_float = [node.name for node in found.nodes]
+    findings.workaround = device_flags.lasting_flags(problem.plan, device, unquantised, found.nodes)
+    findings.notes.append(f"with those {len(found.nodes)} of {len(products)} products out of 8 bits, {found.proof}")
+    if len(found.nodes) == len(products):
+        findings.notes.append(f"that quantises nothing, so leave out the flag for it, or add --allow {NOT_QUANTISED}")
+    return True

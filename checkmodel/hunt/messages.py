@@ -25,6 +25,8 @@ class Survey:
     warnings: list[Notice]
     is_slow: bool  # whether a side builds files
     has_device: bool
+    has_8_bits: bool
+    quantises: bool  # whether the flags ask for float products in 8 bits
 
 
 @dataclass(frozen=True)
@@ -82,3 +84,4 @@ class Examination:
     model: str = ""  # the case itself, as text
     was_compared: bool = False
     was_on_device: bool = False
+    was_quantised: bool = False

@@ -29,11 +29,13 @@ from checkmodel.values.case import Case
 from checkmodel.values.endings import Ending
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.records import HuntTotals, Label, Record, Run, Summary
-from checkmodel.values.results import from_plain, to_plain
+from checkmodel.values.results import Notice, from_plain, to_plain
+from checkmodel.values.terms import NOT_QUANTISED
 
 _REPORT_SECONDS = 30
 _SECONDS_TO_REPORT, _SECONDS_TO_ANSWER = 0.3, 0.5  # at the end of the budget: for this process, and for a worker
 _MOST_LOSSES_IN_A_ROW = 10
+_NONE_QUANTISED = Notice(NOT_QUANTISED, "the flags ask for 8 bits, but no model had a product in them")
 _COUNTED = ("models", "compared", "unsupported", "rejected", "invalid")
 
 Step = Lead | Search
@@ -99,6 +101,7 @@ class HuntRun:
         except StageFailure as error:
             raise UsageError(f"case {index} cannot be replayed: {first_line(error.message)}") from None
         self._counts.update(models=1, compared=int(found.was_compared), on_device=int(found.was_on_device))
+        self._counts["quantised"] += found.was_quantised
         self._obstacle = found.dismissal
         if found.is_out_of_time:
             raise UsageError(f"the budget ran out before case {index} was settled; --budget raises it")
@@ -192,6 +195,7 @@ class HuntRun:
             seconds=round(time.monotonic() - self._started, 1),
             finished=is_finished,
             on_device=self._counts["on_device"] if self.survey.has_device else None,
+            quantised=self._counts["quantised"] if self.survey.has_8_bits else None,
             first_finding=self._first_finding,
             dismissed=dict(self._dismissed.most_common()),
             unsettled=[lead.index for lead in self._planner.unsettled if not self._is_known(lead)],
@@ -199,7 +203,10 @@ class HuntRun:
             obstacle="" if self._counts["compared"] else self._obstacle,
             reference=self.survey.reference,
             test=self.survey.test,
-            warnings=self.survey.warnings,
+            warnings=[
+                *self.survey.warnings,
+                *[_NONE_QUANTISED] * (self.survey.quantises and not self._counts["quantised"]),
+            ],
             **counts,
         )
 

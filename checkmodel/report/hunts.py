@@ -56,6 +56,7 @@ def facts(hunt: HuntTotals) -> list[tuple[str, str]]:
     left = {"unsupported": hunt.unsupported, "not run by the reference": hunt.rejected}
     models = [f"{hunt.compared:,} of {hunt.models:,} compared in {hunt.seconds:.0f} s"]
     models += [] if hunt.on_device is None else [f"{hunt.on_device:,} with a node on the accelerator"]
+    models += [] if hunt.quantised is None else [f"{hunt.quantised:,} with a product in 8 bits"]
     models += [f"{number:,} {why}" for why, number in left.items() if number]
     rows = [("models", "; ".join(models)), ("avoided", listing(hunt.avoided, 8))]
     rows += [("dismissed", f"{count(number, 'alarm')}: {cause}") for cause, number in hunt.dismissed.items()]

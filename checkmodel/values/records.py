@@ -58,6 +58,7 @@ class HuntTotals:
     models: int = 0  # valid ones, which went to the backends
     compared: int = 0
     on_device: int | None = None  # of those compared; None if no side asks for an accelerator
+    quantised: int | None = None  # of those, with a product in 8 bits; None if the accelerator has none
     unsupported: int = 0
     rejected: int = 0  # by the reference
     invalid: int = 0  # so never run

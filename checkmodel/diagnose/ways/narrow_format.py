@@ -96,7 +96,9 @@ def _rank_nodes(
     erring = [error for unit, error in own.items() if error and unit not in harmless]  # also by rounded inputs
     own = {unit: error for unit, error in own.items() if mixer is None or unit in mixer.narrow}
     if telling := [error for unit, error in own.items() if unit not in harmless] or erring:
-        overall.judgement = _precision_loss(telling, narrow, any(own.excused for own in overall.observation.tight))
+        is_excused = any(own.excused for own in overall.observation.tight)
+        leaves_the_range = is_excused and out_of_range.first_too_large(recording, narrow) is not None
+        overall.judgement = _precision_loss(telling, narrow, leaves_the_range)
     if not is_explained:
         evidence = f"the error is beyond what the rounding of {narrow.title} explains, but no node's own error is"
         overall.judgement, overall.nodes = Judgement("undetermined", evidence), []
@@ -117,12 +119,12 @@ def _leave_unranked(findings: Findings, names: list[str], narrow: NumberFormat) 
     )
 
 
-def _precision_loss(own: list[float], narrow: NumberFormat, is_excused: bool) -> Judgement:
+def _precision_loss(own: list[float], narrow: NumberFormat, leaves_the_range: bool) -> Judgement:
     largest = max(own)
     worst = f"the largest own error among {count(len(own), 'node')} is {largest:.2g} of its output"
     if largest > narrow.worst_share:
         return Judgement("precision-loss", f"{worst}; that comes from the range or the precision of {narrow.title}")
-    if is_excused:
+    if leaves_the_range:
         return Judgement("precision-loss", f"values leave the range of {narrow.name}. Apart from those, {worst}")
     return Judgement("precision-loss", f"{worst}; that is within the reach of {narrow.title}")
 

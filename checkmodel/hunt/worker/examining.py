@@ -55,7 +55,13 @@ def examine(screen: Screen, corpus: Corpus, index: int, lookalikes: Mapping[str,
             if (seen := screen.one(draft)).ending != "agrees":
                 break
         model = native.to_text(seen.built.proto)
-        about = replace(about, model=model, was_compared=seen.was_compared, was_on_device=seen.is_on_device)
+        about = replace(
+            about,
+            model=model,
+            was_compared=seen.was_compared,
+            was_on_device=seen.is_on_device,
+            was_quantised=seen.is_quantised,
+        )
         if seen.ending != "alarm":
             raise Dismissed(_ENDINGS[seen.ending], seen.failure.message if seen.failure else "", is_open=True)
         screen.is_guarded &= bool(seen.memory)  # or a memory fault would spoil its sound neighbours

@@ -31,11 +31,12 @@ from checkmodel.system.cleanup import scratch_folder
 from checkmodel.values import options
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import from_plain, to_plain
+from checkmodel.values.terms import NOT_QUANTISED
 
 _PLAIN_MODEL = "plain (float[4,4] x, float[4,4] w) => (y) { y = Add(x, w) }"
 _RENEWAL_SECONDS = 300
 _QUICK_TIMEOUT, _SLOW_TIMEOUT = 10.0, 120.0
-_OF_THE_MODEL = ("beyond-rounding", "compiler-warning", "nan", "not-saved", "simulated", "vacuous")
+_OF_THE_MODEL = ("beyond-rounding", "compiler-warning", "nan", NOT_QUANTISED, "not-saved", "simulated", "vacuous")
 
 
 class _Resources:
@@ -107,5 +108,16 @@ def _survey(screen: Screen) -> Survey:
         for side in (result.reference, result.test)
     )
     warnings = [*screen.setup.backends.warnings, *(item for item in result.warnings if item.code not in _OF_THE_MODEL)]
+    warnings += [
+        item for side in (screen.reference, screen.test) for item in side.warnings if item.code == NOT_QUANTISED
+    ]
     warnings += [*side_warnings("reference", reference), *side_warnings("test", test)]
-    return Survey(reference, test, list(dict.fromkeys(warnings)), screen.is_slow, screen.has_device)
+    return Survey(
+        reference,
+        test,
+        list(dict.fromkeys(warnings)),
+        screen.is_slow,
+        screen.has_device,
+        screen.has_8_bits,
+        screen.quantises,
+    )

@@ -53,6 +53,7 @@ class Screened:
     actual: Values = field(default_factory=dict)
     error: float = 0.0  # the largest, as a share of its output's size
     is_on_device: bool = False
+    is_quantised: bool = False  # whether the device ran a product of it in 8 bits
 
     @property
     def was_compared(self) -> bool:
@@ -79,8 +80,8 @@ class Screen:
         self.splits = 0  # of batches whose failure named no graph
         # One model that a compiler rejects would cost a whole batch, so a quick backend sees each one first.
         self._vetter = self.backend(choice.QUICK_EVALUATOR) if self.reference.has_builds else self.reference
-        narrow = narrow_format(setup)
-        self._narrow_epsilon = narrow.usual_epsilon if narrow else 0.0
+        self._narrow = narrow = narrow_format(setup)
+        self.has_8_bits, self.quantises = bool(narrow and narrow.eight_bits), bool(narrow and narrow.quantises)
         self._numbers = itertools.count()
 
     def backend(self, wanted: choice.Choice) -> Backend | None:
@@ -204,7 +205,9 @@ class Screen:
             return Screened(draft, built, ending, failure, expected)
         is_on_device = any(side.accelerator and side.accelerator.nodes_on for side in (reference, test))
         ending = _ENDINGS.get(result.status, "agrees")
-        return Screened(draft, built, ending, None, expected, test.outputs[0], error, is_on_device)
+        return Screened(
+            draft, built, ending, None, expected, test.outputs[0], error, is_on_device, _is_quantised(reference, test)
+        )
 
     def differ(self, built: Built, expected: Values, actual: Values, slack: float) -> bool:
         return self._check(built, Outcome([expected]), Outcome([actual]), slack)[0].status == "mismatch"
@@ -213,14 +216,19 @@ class Screen:
         """By what rounding usually does. With the largest error as a share of its output's size, and at most 1."""
         if not (reference.failure or test.failure) and values_digest(reference.outputs) == values_digest(test.outputs):
             return Result("pass"), 0.0  # as most are, and this takes a fraction of the time
-        usual = {}
+        usual, narrow = {}, self._narrow
+        epsilon = 0.0 if narrow is None else narrow.usual_epsilon if _is_quantised(reference, test) else narrow.epsilon
         for name, value in ({} if reference.failure else reference.outputs[0]).items():
-            own = Usual.of(value, self._narrow_epsilon)
+            own = Usual.of(value, epsilon)
             usual[name] = own._replace(size=max(own.size, _LEAST_SIZE), share=slack * own.share)
         result = replay(reference, test, usual_rules(usual, open_orders(built.proto.graph)))
         failing = (output for output in result.outputs if not output.passed)
         shares = ((own.max_abs or np.inf) / (usual[own.name].size if own.name in usual else 1) for own in failing)
         return result, min(1, max(shares, default=0))
+
+
+def _is_quantised(*sides: Outcome) -> bool:
+    return any(side.accelerator and side.accelerator.quantised for side in sides)
 
 
 def _has_nan(values: Values) -> bool:
@@ -237,6 +245,7 @@ def _named_in(failure: Failure, models: list[Built]) -> list[int]:
 
 def _part_of(whole: Outcome, prefix: str) -> Outcome:
     outputs = {name.removeprefix(prefix): value for name, value in whole.outputs[0].items() if name.startswith(prefix)}
-    placed = whole.accelerator
-    own = placed and Accelerator(placed.name, [name for name in placed.nodes_on if prefix in name], [])
-    return Outcome([outputs], accelerator=own)
+    if (placed := whole.accelerator) is None:
+        return Outcome([outputs])
+    on, quantised = ([name for name in names if prefix in name] for names in (placed.nodes_on, placed.quantised))
+    return Outcome([outputs], accelerator=Accelerator(placed.name, on, [], quantised))

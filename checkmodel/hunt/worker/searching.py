@@ -137,9 +137,9 @@ class Searcher:
 
     def _count(self, seen: Screened) -> None:
         self._counts.update(["models", "compared" if seen.was_compared else seen.ending])
-        self._counts["on_device"] += seen.is_on_device
+        self._counts.update(on_device=int(seen.is_on_device), quantised=int(seen.is_quantised))
         features = steering.of_case(seen.draft, seen.built)
-        is_idle = self._screen.has_device and not seen.is_on_device
+        is_idle = self._screen.has_device and not (seen.is_quantised if self._screen.quantises else seen.is_on_device)
         if seen.failure and not seen.was_compared:
             self._result.obstacles[:] = [f"the {seen.failure.side} side says: {first_line(seen.failure.message)}"]
             self._result.lacking.extend(features if seen.ending == "unsupported" else ())

@@ -15,6 +15,7 @@ from checkmodel.suite.results.known import Known, KnownFile
 from checkmodel.system import host
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import HuntTotals, Record, Run, Summary
+from checkmodel.values.terms import NOT_QUANTISED
 from checkmodel.values.text import count, listing
 
 
@@ -43,7 +44,9 @@ def _fruitless(name: str, hunt: HuntTotals, has_findings: bool) -> list[str]:
         return [f"{name} has the same build on both sides, so they can hardly differ; change -r or -t"]
     if not hunt.compared:
         return [f"{name} compared no model: {hunt.obstacle or 'there was no time for one'}"]
-    return [f"{name} asks for an accelerator, but no model had a node on it"] if hunt.on_device == 0 else []
+    if hunt.on_device == 0:
+        return [f"{name} asks for an accelerator, but no model had a node on it"]
+    return [f"in {name}, {notice.message}" for notice in hunt.warnings if notice.code == NOT_QUANTISED][:1]
 
 
 def _unsettled(run: Run) -> list[str]:

@@ -68,6 +68,12 @@ def cross_tools():
 
 
 @pytest.fixture
+def shared_cache(tmp_path_factory, monkeypatch):
+    """So that the emulation's guest and runtime are compiled once."""
+    monkeypatch.setenv("CHECKMODEL_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "emulation-cache"))
+
+
+@pytest.fixture
 def without_qemu(tmp_path, monkeypatch):
     """PATH, with all that it had but the emulators."""
     (folder := tmp_path / "path").mkdir()

@@ -31,7 +31,7 @@ def used_by(folder: Path) -> set[Path]:
         new = {file for name in names if (file := _PACKAGE / name).is_file()} - found
         found |= new
         pending += new
-    return found | {source for place in {path.parent for path in found} for source in place.glob("*.c")}
+    return found | {source for place in {path.parent for path in found} for source in place.glob("*.[ch]")}
 
 
 def _files_named_in(path: Path) -> Iterator[str]:

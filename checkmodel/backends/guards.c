@@ -49,6 +49,9 @@ static Block blocks[MOST_BLOCKS];
 static int is_guarding, block_count, table_lock;
 static struct sigaction earlier_handler;
 
+/* For a part of the program that wants to know which blocks of malloc's are in use. */
+void (*guard_on_malloc)(void *, size_t), (*guard_on_free)(void *);
+
 static void lock_table(void) {
     while (__sync_lock_test_and_set(&table_lock, 1)) sched_yield();
 }
@@ -141,7 +144,9 @@ static void *poisoned(void *memory, size_t size) { return memory ? memset(memory
 
 void *OURS(malloc)(size_t size) {
     void *memory = guarded(size, MALLOC_ALIGNMENT, NO_PORT, 0);
-    return memory ? memory : poisoned(REAL(malloc)(size), size);
+    if (!memory) memory = poisoned(REAL(malloc)(size), size);
+    if (memory && guard_on_malloc) guard_on_malloc(memory, size);
+    return memory;
 }
 
 void *OURS(calloc)(size_t count, size_t size) {
@@ -162,6 +167,7 @@ int OURS(posix_memalign)(void **memory, size_t alignment, size_t size) {
 
 void OURS(free)(void *memory) {
     Block *block = NULL;
+    if (memory && guard_on_free) guard_on_free(memory);
     if (is_guarding && memory) {
         lock_table();
         if ((block = block_at(memory))) {
@@ -183,6 +189,7 @@ void *OURS(realloc)(void *memory, size_t size) {
     block = block_at(memory);
     kept = block && block->size < size ? block->size : size;
     unlock_table();
+    if (!block && guard_on_free) guard_on_free(memory);
     if (!block) return REAL(realloc)(memory, size);
     if ((moved = CALL_OURS(malloc)(size))) memcpy(moved, memory, kept), CALL_OURS(free)(memory);
     return moved;

@@ -15,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-TYPE_NAMES = {1: "f32", 5: "i16", 10: "f16", 11: "f64", 7: "i64", 8: "string", 9: "i1"}
+TYPE_NAMES = {1: "f32", 2: "ui8", 3: "i8", 5: "i16", 6: "i32", 7: "i64", 8: "string", 9: "i1", 10: "f16", 11: "f64"}
 FORMULAS = {
     "Add": "a + b",
     "Mul": "a * b",
@@ -30,7 +30,7 @@ CONFIG_FLAG = "nnpa-load-device-placement-file" if IS_OLD else "config-file"
 KNOWN = (
     rf"O[0-3]|maccel|march|mcpu|mtriple|Emit(Lib|Obj|ZHighIR|MLIR)|{CONFIG_FLAG}|store-constants-to-file|standin-\w+"
     "|constants-to-file-total-threshold|preserveLLVMIR|do-not-emit-full-mlir-code|nnpa-disable-saturation"
-    r"|mlir-[\w-]+|disable-recompose|disable-simd"
+    r"|mlir-[\w-]+|disable-recompose|disable-simd|parallel|L\S+|l\w+"
 )
 SWITCHES = {"recompose-onnx": "disable-recompose", "convert-onnx-to-krnl": "disable-simd", "convert-krnl-to-llvm": None}
 HOME = Path(sys.argv[0]).parent.parent
@@ -194,6 +194,10 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
         "overread": "((volatile float *)input(in, 0)->data)[input(in, 0)->size];",
         "overwrite": "*(float *)input(in, 0)->data += 1;",
     }
+    own_graph = ""
+    if "standin-graph" in flags:  # a test's own C, whose `graph(in)` does the work of all nodes
+        own_graph, nodes = read(flags["standin-graph"]), []
+        lines = ["return graph(in);"]
     for operator, operands, output, _ in nodes:
         if operator == flags.get("standin-op", operator):
             lines.append(trouble.get(flags.get("standin-run"), ""))
@@ -215,7 +219,7 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
         else:
             print(f"failed to legalize operation 'onnx.{operator}'", file=sys.stderr)
             sys.exit(14)
-    results = ", ".join(f"view({names[name]})" for name, _, _ in outputs)
+    results = ", ".join(f"view({names[name]})" for name, _, _ in outputs if not own_graph)
     library = Path(sys.argv[0]).resolve().parent.parent / "lib"
     runtime = read(library / "libcruntime.c")
     if "EmitObj" in flags:
@@ -223,6 +227,7 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
         runtime = f"#define NNPA\n#define SATURATION {saturation}\n" * (flags.get("maccel") == "NNPA") + runtime
         runtime = f"#define OBJECT_FILE\n#define CONSTANT_BYTES {constant_bytes}\n{runtime}{read(library / 'object.c')}"
     return f"""{runtime}
+        {own_graph}
         const char *omInputSignature(const char *entry) {{ return {signature(inputs)}; }}
         const char *omOutputSignature(const char *entry) {{ return {signature(outputs)}; }}
         List *run_main_graph(List *in) {{

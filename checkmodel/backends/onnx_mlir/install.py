@@ -54,16 +54,6 @@ def has_nnpa(binary: Path) -> bool:
     return bool(re.search(r"=NNPA\b", probes.answer(str(binary), "--help")))
 
 
-def source_tree_of(binary: Path) -> Path | None:
-    """The checkout that it was built from: the one that its build folder names, or one around its home."""
-    home = binary.resolve().parent.parent
-    cmake_cache = home.parent / "CMakeCache.txt"
-    settings = cmake_cache.read_text(errors="replace") if os.access(cmake_cache, os.R_OK) else ""
-    named = map(Path, re.findall(r"^CMAKE_HOME_DIRECTORY:\w+=(.+)", settings, re.MULTILINE))
-    trees = [*named, home, *home.parents[:2]]
-    return next((tree for tree in trees if os.access(tree / "src/Runtime/OMTensor.c", os.R_OK)), None)
-
-
 def machine_of_file(path: Path) -> str | None:
     """Of an object file or a library."""
     with path.open("rb") as stream:

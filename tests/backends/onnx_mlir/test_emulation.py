@@ -35,12 +35,6 @@ TARGETS = {"s390x": "--march=z14", "ppc64le": "--mcpu=pwr9"}
 CHAIN = "(float[200] x) => (float[200] y) { a = Neg(x) b = Add(a, w) c = Mul(b, w) d = Abs(c) y = Add(d, w) }"
 
 
-@pytest.fixture
-def shared_cache(tmp_path_factory, monkeypatch):
-    """So that the guest is compiled once."""
-    monkeypatch.setenv("CHECKMODEL_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "emulation-cache"))
-
-
 def chain():
     return save(CHAIN, weights={"w": floats(200)})
 
@@ -186,8 +180,7 @@ def test_fresh_memory_is_poisoned_even_if_it_was_just_freed():
     ("statements", "name"),
     [
         ("int zdnnx_layernorm(void); zdnnx_layernorm();", "no zdnnx_layernorm"),
-        ("int zdnnx_quantized_matmul_op(void); zdnnx_quantized_matmul_op();", "quantised calls are not emulated"),
-        ("int omTensorTopK(void); omTensorTopK();", "no omTensorTopK"),
+        ("int OMInstrumentPoint(void); OMInstrumentPoint();", "no OMInstrumentPoint, which the compiled model calls;"),
         ('__asm__("vcnf %v1,%v2,0,1");', "instruction vcnf"),
         ('__asm__("vcrnf %v1,%v2,%v3,0,3");', "instruction vcrnf"),
         ('__asm__(".short 0xe611, 0, 0x00ff");', "instruction e6110000"),
@@ -196,14 +189,6 @@ def test_fresh_memory_is_poisoned_even_if_it_was_just_freed():
 def test_what_is_not_emulated_is_unsupported_by_name(statements, name):
     failure = with_code(statements, backend="onnx-mlir").failure
     assert failure.unsupported and name in failure.message
-
-
-def test_the_runtimes_own_sources_are_used_where_the_install_has_them(standin):
-    (sources := standin / "src/Runtime").mkdir(parents=True)
-    (sources / "OMTensor.c").write_text("#error checkmodel has its own")
-    for value in (5, 6):
-        (sources / "OMTopK.c").write_text(f"int omTensorTopK(void) {{ return {value}; }}")
-        assert with_code("int omTensorTopK(void); x[0] = omTensorTopK();", floats(1), [value]).passed
 
 
 @pytest.mark.parametrize(

@@ -162,8 +162,7 @@ def test_code_for_other_architectures_agrees_with_onnx_runtime(trained, flags, c
         <int64[1] three = {3}> { y = Mul(x, w) top, at = TopK(k, three) c = Identity(d) }"""
     model = parse(text, weights={"w": floats(600).astype(np.float16), "d": np.arange(900, dtype=np.int16)})
     result = check(model, ref_backend="ort", test=flags, shape_info="n:3", rtol=0, atol=0, trials=1)
-    has_sources = install.source_tree_of(install.locate(None))
-    assert result.passed if has_sources else result.failure.unsupported and "omTensorTopK" in result.failure.message
+    assert result.passed
 
 
 @pytest.mark.parametrize(("name", "status"), [("tied-top-k", "reference-failed"), ("float16-product", "inconclusive")])

@@ -17,6 +17,7 @@ from checkmodel.backends.onnx_mlir.emulation import constants, linking
 from checkmodel.backends.program import Program
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.results import Notice
 
 _BYTE_ORDERS = {"s390x": "big", "ppc64le": "little"}
 _GUEST = "guest"
@@ -26,8 +27,8 @@ Compile = Callable[[Flags, Path], str]  # with flags added to the side's own, to
 
 
 class CrossBuild:
-    def __init__(self, toolchain: cross.Toolchain, binary: Path, flags: ParsedFlags) -> None:
-        self.toolchain, self._flags, self._source_tree = toolchain, flags, install.source_tree_of(binary)
+    def __init__(self, toolchain: cross.Toolchain, flags: ParsedFlags) -> None:
+        self.toolchain, self._flags = toolchain, flags
         self._libraries = dialect.link_flags(flags)
 
     @property
@@ -37,11 +38,10 @@ class CrossBuild:
 
     def fingerprint(self, job: Job) -> object:
         names = [word[2:] for word in self._libraries if word.startswith("-l")]
-        parts = cross.parts_digest(job, self.toolchain.compiler, self.toolchain.emulator, names)
-        return [parts, linking.sources_digest(job, self._source_tree)]
+        return cross.parts_digest(job, self.toolchain.compiler, self.toolchain.emulator, names)
 
-    def build(self, job: Job, compile_to: Compile, folder: Path) -> tuple[str, dict[str, int]]:
-        """Returns what the compiler printed, and the guest's functions."""
+    def build(self, job: Job, compile_to: Compile, folder: Path) -> tuple[str, dict[str, Any]]:
+        """Returns what the compiler printed, and the JSON that `program` needs."""
         arch, base = self.toolchain.arch, folder / "model"
         must_swap = _BYTE_ORDERS[arch] != sys.byteorder
         given = {flag.name for flag in self._flags}
@@ -58,21 +58,22 @@ class CrossBuild:
 
         if must_swap:
             constants.swap(base, emit_declarations)
-        linker = linking.Linker(job, self.toolchain, self._source_tree, self._has_nnpa)
-        functions = linker.link(model, self._libraries, folder / _GUEST)
+        linked = linking.Linker(job, self.toolchain, self._has_nnpa).link(model, self._libraries, folder / _GUEST)
         for leftover in (model, base.with_suffix(".ll")):
             leftover.unlink(missing_ok=True)
-        return output, functions
+        return output, linked._asdict()
 
     @property
     def _has_nnpa(self) -> bool:
         return wants_nnpa(self._flags) and self.toolchain.arch == "s390x"
 
-    def program(self, job: Job, folder: Path, functions: dict[str, int], outputs: list[str]) -> Program:
+    def program(self, job: Job, folder: Path, guest: dict[str, Any], outputs: list[str]) -> Program:
+        linked = linking.Linked(**guest)
+        job.warnings += [Notice("emulated", note) for note in linked.notes]
         image: dict[str, Any] = {
             "command": self.toolchain.command(folder / _GUEST),
             "byte_order": ">" if _BYTE_ORDERS[self.toolchain.arch] == "big" else "<",
-            "functions": functions,
+            "functions": linked.functions,
             "nnpa_level": level_of(self._flags),
             "disassembler": cross.helper_of(self.toolchain.compiler, "objdump"),
         }

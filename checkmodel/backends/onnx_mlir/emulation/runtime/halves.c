@@ -1,6 +1,7 @@
 /* Conversions of float16. LLVM's code calls them, and gcc 12 has none for these architectures. */
 #include <math.h>
-#include <stdint.h>
+
+#include "runtime.h"
 
 typedef union { float number; uint32_t bits; } Single;
 
@@ -31,11 +32,11 @@ static Half passed(uint16_t half) { return half; }
 static uint16_t received(Half half) { return half; }
 #endif
 
-float __extendhfsf2(Half half) { return from_half(received(half)); }
-double __extendhfdf2(Half half) { return from_half(received(half)); }
-Half __truncsfhf2(float number) { return passed(to_half(number)); }
-Half __truncdfhf2(double number) { return passed(to_half(number)); }
+REPLACEABLE float __extendhfsf2(Half half) { return from_half(received(half)); }
+REPLACEABLE double __extendhfdf2(Half half) { return from_half(received(half)); }
+REPLACEABLE Half __truncsfhf2(float number) { return passed(to_half(number)); }
+REPLACEABLE Half __truncdfhf2(double number) { return passed(to_half(number)); }
 
 /* Older LLVM has other names, and always passes an integer. */
-float __gnu_h2f_ieee(uint16_t half) { return from_half(half); }
-uint16_t __gnu_f2h_ieee(float number) { return to_half(number); }
+REPLACEABLE float __gnu_h2f_ieee(uint16_t half) { return from_half(half); }
+REPLACEABLE uint16_t __gnu_f2h_ieee(float number) { return to_half(number); }

@@ -1,11 +1,7 @@
-/* The part of onnx-mlir's runtime that every model needs. Its tensors and lists are opaque, so any struct will do. */
-#include <fcntl.h>
+/* Tensors and lists. onnx-mlir's are opaque, so any struct will do, as long as no other file looks inside. */
 #include <stdint.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 typedef struct { void *owned, *data; int64_t type, rank, sizes[]; /* the shape, and then the strides */ } Tensor;
 typedef struct { int64_t size; Tensor *items[]; } List;
@@ -64,26 +60,3 @@ void omTensorListDestroy(List *list) {
 Tensor **omTensorListGetOmtArray(List *list) { return list->items; }
 Tensor *omTensorListGetOmtByIndex(List *list, int64_t index) { return list->items[index]; }
 int64_t omTensorListGetSize(List *list) { return list->size; }
-
-/* The file already has this machine's byte order, whatever the compiler noted. Vector code reads a little past the
-   end of a tensor. That does no harm where the constants are part of a library, so here readable memory follows. */
-_Bool omMMapBinaryFile(void **base, const char *name, int64_t size, int64_t is_little_endian) {
-    if (*base) return 1;
-    int folder = open(getenv("OM_CONSTANT_PATH"), O_RDONLY), file = openat(folder, name, O_RDONLY);
-    int is_whole = file >= 0 && lseek(file, 0, SEEK_END) >= size;
-    void *room = mmap(NULL, size + (1 << 17), PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (!is_whole || (*base = mmap(room, size, PROT_READ, MAP_PRIVATE | MAP_FIXED, file, 0)) == MAP_FAILED) {
-        fprintf(stderr, "cannot load %lld bytes of constants from %s\n", (long long)size, name);
-        _exit(1); /* newer releases load from a constructor, and would go on without them */
-    }
-    close(file), close(folder);
-    return 1;
-}
-
-void omGetExternalConstantAddr(void **constant, void **base, int64_t offset) { *constant = (char *)*base + offset; }
-int64_t OMInitCompatibleAccelNNPA(uint64_t version) { return 1; }
-
-/* The names of releases after March 2026. */
-_Bool omLoadConstantData(void **, const char *, int64_t, int64_t) __attribute__((alias("omMMapBinaryFile")));
-_Bool omUnloadConstantData(void **base, int64_t size) { return 1; }
-void *OMHugePageMalloc(size_t size) { return malloc(size); }

@@ -119,7 +119,7 @@ class OnnxMlirBackend(Backend):
         if machine is None:
             return
         try:
-            self._cross = building.CrossBuild(cross.find_tools(machine), self._binary, self._effective)
+            self._cross = building.CrossBuild(cross.find_tools(machine), self._effective)
         except UsageError as error:
             self._missing_tools = str(error)
             return
@@ -187,7 +187,7 @@ class OnnxMlirBackend(Backend):
         if job.accelerator and any(messages.NO_NNPA_CODE in line for line in built["warnings"]):
             job.accelerator = Accelerator("NNPA", [], job.accelerator.nodes_on + job.accelerator.nodes_off)
         if self._cross:
-            program = self._cross.program(job, folder, built["functions"], _output_names(job.model))
+            program = self._cross.program(job, folder, built["guest"], _output_names(job.model))
             settings = json.dumps(variables.matching(self._run_variables))
             return replace(program, options={**program.options, "sites": sites}, process_settings=settings)
         if ignored := built["ignored_processor"]:
@@ -255,8 +255,8 @@ class OnnxMlirBackend(Backend):
         def compile_to(added: Flags, base: Path) -> str:
             return self._run(job, job.model, self._without_emit(flags) + added, base)
 
-        output, functions = self._cross.build(job, compile_to, folder)
-        return {"warnings": tools.warnings_in(output), "functions": functions}
+        output, guest = self._cross.build(job, compile_to, folder)
+        return {"warnings": tools.warnings_in(output), "guest": guest}
 
     def _build_library(self, job: Job, flags: Flags, folder: Path) -> str:
         try:

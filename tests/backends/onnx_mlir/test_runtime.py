@@ -162,7 +162,7 @@ def test_categories_hash_as_in_the_compiler_seeds_draw_as_in_a_native_build_and_
         for (int at = 0; at < 2; ++at) found[3 + at] = find_index_i64(at ? 12345 : INT64_MIN, buckets, slots, {size});
         run_uniform_random(view(give(fresh(1, &six, 1))), -1, 3, 7);
         get_random_normal_value_f32(give(fresh(1, &six, 1))->data, 6, 10, 2, 5);
-        unique(input(in, 0), -1, 1, 0);"""
+        unique(input(in, 0), -1, 1, 1), result_count -= 3;"""
     radius, angle = draws(5, 12).reshape(6, 2).T
     normal = 10 + 2 * np.sqrt(-2 * np.log(radius)) * np.cos(2 * 3.14159 * angle)
     golden = [1000 + np.int64(slots), np.float32(4 * draws(7, 6) - 1), np.float32(normal), np.float32([-1, 2, np.nan])]
@@ -179,9 +179,11 @@ def test_what_onnx_mlirs_runtime_could_not_do_does_not_pass():
         void *ones = view(weight((float[]){1, 1, 1, 1}, 4)), *small = view(fresh(1, (int64_t[]){1, 1, 1, 1}, 4));
         if (x->size == 1) Resize_Scales(view(x), view(x), ones, "linear", "floor");
         if (x->size == 2) Resize_Scales(small, small, ones, ones, "linear");
+        if (x->size == 4) unique(x, -1, 1, 0);
         Resize_Scales(small, view(create(x->data, (int64_t[]){1, 1, 1, 3}, 4, 1)), ones, "linear", "floor");""")
     model = parse("(float[n] x) => (float[n] y) { y = Identity(x) }")
-    for size, words in enumerate(("no Resize for rank 1", "no Resize with a roi", "made room for 1"), 1):
+    complaints = ("no Resize for rank 1", "no Resize with a roi", "made room for 1", "Unique got an empty buffer")
+    for size, words in enumerate(complaints, 1):
         result = check(model, test=f"{Z} {flag}", inputs=[floats(size)], golden=[floats(size)])
         assert result.status == "test-failed" and words in result.failure.message
 

@@ -60,9 +60,11 @@ static void copy_slices(const Slices *slices, const Group *groups, int64_t count
             memcpy(to, slices->elements.data + (row + groups[at].first) * bytes, bytes);
 }
 
-/* A result that the node does not have arrives as an empty tensor. */
+/* Only NULL means that a result is not wanted. To skip an empty tensor too would hide a fault of the compiler. */
 static int64_t *optional(Tensor *result, int64_t count) {
-    return result && omTensorGetNumElems(result) ? room_in(result, count, "Unique") : NULL;
+    if (result && count && !omTensorGetNumElems(result))
+        FAIL("Unique got an empty buffer for an output that the node omits, and onnx-mlir's runtime writes past it");
+    return result ? room_in(result, count, "Unique") : NULL;
 }
 
 static void unique(Tensor *total, Tensor *values, Tensor *indices, Tensor *inverse, Tensor *counts, Tensor *input,

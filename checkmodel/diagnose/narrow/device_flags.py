@@ -11,10 +11,12 @@ from checkmodel.backends.device import Device, SaveFile
 from checkmodel.checking.case_files import privacy_of
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.diagnose.experiments.runs import Experiments
+from checkmodel.diagnose.narrow.exempt_nodes import Exempting
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reproducer.writer import free_paths
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
+from checkmodel.graph.names import named_copy
 from checkmodel.graph.rewrite.eight_bits import INTEGER_PRODUCTS, with_quantised_products
 from checkmodel.system.files import write_text
 from checkmodel.tensors.protos import pb
@@ -61,12 +63,28 @@ def quantised_among(problem: Problem, nodes: Nodes) -> list[pb.NodeProto]:
     return [node for node in nodes if node.name in names and walk.operator(node) not in INTEGER_PRODUCTS]
 
 
-def simulating(experiments: Experiments, problem: Problem, simulator: Backend, exempt: Nodes) -> Plan:
-    """A simulation has no 8 bits, so it gets a model that rounds to them, apart from the `exempt` nodes."""
-    plan, device = problem.plan.with_test_backend(simulator), problem.narrow_device
-    if not (device and device.eight_bits and (placed := problem.outcome.accelerator) and placed.quantised):
-        return plan
-    proto = experiments.files.adopt(plan.test_model)
-    names = {node.name for node in quantised_among(problem, list(walk.all_nodes(proto)))}
-    proto = with_quantised_products(proto, names - {node.name for node in exempt}, device.eight_bits.is_symmetric)
-    return plan.with_test_model(experiments.files.write(proto, plan.test_model)())
+def on_the_device(experiments: Experiments, problem: Problem, plan: Plan, how: Treatment) -> Exempting:
+    def exempting(nodes: Nodes) -> Plan | None:
+        backend = treating(experiments, problem.suspect, how, nodes)
+        return plan.with_test_backend(backend) if backend else None
+
+    return exempting
+
+
+def in_a_simulation(experiments: Experiments, problem: Problem, device: Device, how: Treatment) -> Exempting | None:
+    """A simulation has no 8 bits, so it gets a model that rounds to them in the nodes that are not exempt."""
+    if (named := device.simulation()) is None or (simulator := experiments.backend(*named)) is None:
+        return None
+    plan, nodes = problem.plan, list(walk.all_nodes(named_copy(problem.plan.test_model.proto)))
+    products = {node.name for node in quantised_among(problem, nodes)}
+    proto = experiments.files.adopt(plan.test_model) if products else None
+
+    def exempting(exempt: Nodes) -> Plan | None:
+        backend = treating(experiments, simulator, how, exempt) if how is on_the_cpu else simulator
+        if backend is None or proto is None or device.eight_bits is None:
+            return plan.with_test_backend(backend) if backend else None
+        left = products - {node.name for node in exempt}
+        rounding = with_quantised_products(proto, left, device.eight_bits.is_symmetric)
+        return plan.with_test_backend(backend).with_test_model(experiments.files.write(rounding, plan.test_model)())
+
+    return exempting

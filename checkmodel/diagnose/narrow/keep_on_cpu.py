@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
-from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.yardstick.formats import only_simulates
 from checkmodel.diagnose.experiments.questions import placement_of
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.narrow import device_flags
-from checkmodel.diagnose.narrow.device_flags import Nodes, on_the_cpu
+from checkmodel.diagnose.narrow.device_flags import on_the_cpu
 from checkmodel.diagnose.narrow.exempt_nodes import Exempt, find_nodes_to_exempt
 from checkmodel.diagnose.problem import Problem
 from checkmodel.diagnose.reduce.recording import Recording
@@ -62,17 +61,7 @@ def _find_nodes_to_keep_off(
     experiments: Experiments, problem: Problem, device: Device, trusted: Backend, ranked: list[pb.NodeProto]
 ) -> Exempt | None:
     """`ranked` are the placed nodes, the largest own error first."""
-    simulator = experiments.backend(*named) if (named := device.simulation()) else None
-
-    def real(nodes: Nodes) -> Plan | None:
-        backend = device_flags.treating(experiments, problem.suspect, on_the_cpu, nodes)
-        return problem.plan.with_test_backend(backend) if backend else None
-
-    def simulated(nodes: Nodes) -> Plan | None:
-        backend = device_flags.treating(experiments, simulator, on_the_cpu, nodes) if simulator else None
-        return device_flags.simulating(experiments, problem, backend, nodes) if backend else None
-
+    real = device_flags.on_the_device(experiments, problem, problem.plan, on_the_cpu)
+    simulated = device_flags.in_a_simulation(experiments, problem, device, on_the_cpu)
     heavy = [node for node in ranked if walk.facts(node).span in ("products", "recurrence")]
-    return find_nodes_to_exempt(
-        experiments, problem, trusted, ranked, heavy or ranked, real, simulated if simulator else None
-    )
+    return find_nodes_to_exempt(experiments, problem, trusted, ranked, heavy or ranked, real, simulated)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 from checkmodel.backends.device import Device
-from checkmodel.checking.plan.plan import Plan
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.narrow import device_flags
@@ -21,24 +20,10 @@ def advise(experiments: Experiments, findings: Findings, recording: Recording, d
     if not (products := device_flags.quantised_among(problem, ranked)):
         return False
     lenient = replace(problem.plan, case=replace(case, allow=(*case.allow, NOT_QUANTISED)))
-    simulator = experiments.backend(*named) if (named := device.simulation()) else None
-
-    def real(nodes: Nodes) -> Plan | None:
-        backend = device_flags.treating(experiments, problem.suspect, unquantised, nodes)
-        return lenient.with_test_backend(backend) if backend else None
-
-    def simulated(nodes: Nodes) -> Plan | None:
-        return device_flags.simulating(experiments, problem, simulator, nodes) if simulator else None
-
+    real = device_flags.on_the_device(experiments, problem, lenient, unquantised)
+    simulated = device_flags.in_a_simulation(experiments, problem, device, unquantised)
     found = find_nodes_to_exempt(
-        experiments,
-        problem,
-        recording.recorder,
-        products,
-        products,
-        real,
-        simulated if simulator else None,
-        may_be_all=True,
+        experiments, problem, recording.recorder, products, products, real, simulated, may_be_all=True
     )
     if found is None:
         findings.notes.append("keeping products out of 8 bits is not enough")

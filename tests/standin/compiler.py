@@ -1,7 +1,7 @@
 """A stand-in for onnx-mlir: its command line and C ABI, for a few element-wise operators. It is not the compiler.
 
 For another architecture it writes a real object file, whose large weights are little-endian. With NNPA that has the
-conversion instructions and zDNN's calls for Add and Mul.
+conversion instructions and zDNN's calls for Add, Mul and products of matrices, in 8 bits too.
 
 Its --standin-* flags make it misbehave on purpose. With STANDIN_RELEASE=0.4.3 it has the NNPA flags of that release.
 A file `planted` in its home, such as "recompose-onnx wrong", gives one of its passes a fault that strikes every Neg.
@@ -30,7 +30,7 @@ CONFIG_FLAG = "nnpa-load-device-placement-file" if IS_OLD else "config-file"
 KNOWN = (
     rf"O[0-3]|maccel|march|mcpu|mtriple|Emit(Lib|Obj|ZHighIR|MLIR)|{CONFIG_FLAG}|store-constants-to-file|standin-\w+"
     "|constants-to-file-total-threshold|preserveLLVMIR|do-not-emit-full-mlir-code|nnpa-disable-saturation"
-    r"|mlir-[\w-]+|disable-recompose|disable-simd|parallel|L\S+|l\w+"
+    r"|mlir-[\w-]+|disable-recompose|disable-simd|nnpa-quant-dynamic|parallel|L\S+|l\w+"
 )
 SWITCHES = {"recompose-onnx": "disable-recompose", "convert-onnx-to-krnl": "disable-simd", "convert-krnl-to-llvm": None}
 HOME = Path(sys.argv[0]).parent.parent
@@ -131,16 +131,30 @@ def run_passes(model, inputs, nodes, flags):
     return nodes
 
 
-def nodes_on_nnpa(nodes, flags):
+def named_by_rules(flags, setting):
+    """Tells whether a rule of the config that has this setting matches a node's name."""
     config = json.loads(Path(flags[CONFIG_FLAG]).read_text()) if CONFIG_FLAG in flags else {}
-    newer = [rule["pattern"]["match"] for rule in config.get("nnpa_ops_config", [])]
-    rules = config.get("device_placement", newer)
-    is_used = flags.get("maccel") == "NNPA" and flags.get("mcpu" if IS_OLD else "march") in ("z16", "z17")
-    return [
-        output
-        for operator, _, output, name in nodes
-        if is_used and operator in ("Add", "Mul") and not any(re.fullmatch(r["onnx_node_name"], name) for r in rules)
-    ]
+    newer = [rule["pattern"]["match"] | rule["pattern"]["rewrite"] for rule in config.get("nnpa_ops_config", [])]
+    rules = [rule for rule in config.get("device_placement", newer) if setting in rule.items()]
+    return lambda name: any(re.fullmatch(rule["onnx_node_name"], name) for rule in rules)
+
+
+def nodes_on_nnpa(nodes, flags):
+    level, is_on_cpu = flags.get("mcpu" if IS_OLD else "march"), named_by_rules(flags, ("device", "cpu"))
+    operators = ("Add", "Mul", "MatMul", *["MatMulInteger"] * (level == "z17"))
+    is_used = flags.get("maccel") == "NNPA" and level in ("z16", "z17")
+    return [output for operator, _, output, name in nodes if is_used and operator in operators and not is_on_cpu(name)]
+
+
+def nodes_in_8_bits(nodes, flags):
+    placed, is_excluded = nodes_on_nnpa(nodes, flags), named_by_rules(flags, ("quantize", False))
+    is_asked = "nnpa-quant-dynamic" in flags and flags.get("march") == "z17"
+
+    def is_quantised(operator, name):
+        is_dynamic = (is_asked and not is_excluded(name)) or name == flags.get("standin-quantise")
+        return operator == "MatMulInteger" or (operator == "MatMul" and is_dynamic)
+
+    return [output for operator, _, output, name in nodes if output in placed and is_quantised(operator, name)]
 
 
 def type_of(values):
@@ -154,7 +168,7 @@ def weight_lines(weights, flags, base, names):
     for number, (name, values) in enumerate(weights.items()):
         names[name], data = f"weight{number}", values.astype(values.dtype.newbyteorder("<")).tobytes()
         code = next(code for code, kind in TYPE_NAMES.items() if kind == type_of(values))
-        is_raw = len(data) > LARGEST_TYPED_BYTES
+        is_raw = len(data) > LARGEST_TYPED_BYTES or values.itemsize == 1
         if to_file and (is_raw or "EmitObj" not in flags):
             stored += bytes(-len(stored) % 64)
             value = f"stored_weight({len(stored)}, {values.size}, {code})"
@@ -198,15 +212,21 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
     if "standin-graph" in flags:  # a test's own C, whose `graph(in)` does the work of all nodes
         own_graph, nodes = read(flags["standin-graph"]), []
         lines = ["return graph(in);"]
-    for operator, operands, output, _ in nodes:
+    for operator, operands, output, name in nodes:
         if operator == flags.get("standin-op", operator):
             lines.append(trouble.get(flags.get("standin-run"), ""))
         first, last = names[operands[0]], names[operands[-1]]
         names[output] = f"value{len(lines)}"
+        gain = flags.get("standin-gain", "1") if name == flags.get("standin-at") else "1"
         if operator == "Identity":
             lines.append(f"Tensor *{names[output]} = {first};")
         elif operator == "Not":
             lines.append(f"Tensor *{names[output]} = invert({first});")
+        elif output in on_nnpa and operator == "MatMulInteger":
+            lines.append(f"Tensor *{names[output]} = integer_product({first}, {last}, {gain});")
+        elif output in on_nnpa and operator == "MatMul":
+            function = "quantised_product" if output in nodes_in_8_bits(nodes, flags) else "product"
+            lines.append(f"Tensor *{names[output]} = {function}({first}, {last}, {gain});")
         elif output in on_nnpa:
             # The fault takes two nodes, as the compiler's own does with a bidirectional LSTM.
             page = 64 if "standin-chained" in flags and operands[0] in on_nnpa else 2048
@@ -265,9 +285,10 @@ def main(words):
         print("Warning: No NNPA code is generated")
     if "EmitZHighIR" in flags:
         dialects = ["zhigh" if node[2] in nodes_on_nnpa(nodes, flags) else "onnx" for node in nodes]
+        operators = ["QuantizedMatMul" if node[2] in nodes_in_8_bits(nodes, flags) else node[0] for node in nodes]
         lines = [
-            f'%0 = "{dialect}.{node[0]}"(%1) {{onnx_node_name = "{node[3]}"}}\n'
-            for dialect, node in zip(dialects, nodes, strict=True)
+            f'%0 = "{dialect}.{operator}"(%1) {{onnx_node_name = "{node[3]}"}}\n'
+            for dialect, operator, node in zip(dialects, operators, nodes, strict=True)
         ]
         Path(f"{base}.onnx.mlir").write_text("".join(lines))
         return 0

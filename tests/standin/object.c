@@ -31,9 +31,10 @@ static Tensor *stored_weight(long offset, int64_t size, int type) {
 }
 
 #ifdef NNPA
+#include <math.h>
 typedef float Singles __attribute__((vector_size(16)));
 typedef uint16_t Codes __attribute__((vector_size(16)));
-typedef struct { void *given, *transformed; uint64_t size; uint16_t *buffer; char is_transformed, rest[31]; uint32_t own[14]; } Z;
+typedef struct { void *given, *transformed; uint64_t size; uint16_t *buffer; char is_transformed; float scale, offset, rest[5]; uint32_t own[14]; } Z;
 void zdnn_init_pre_transformed_desc(int64_t, int64_t, void *, ...);
 int zdnn_generate_transformed_desc(void *, void *), zdnnx_add(Z *, Z *, Z *), zdnnx_mul(Z *, Z *, Z *);
 uint64_t zdnn_getsize_ztensor(void *);
@@ -73,5 +74,63 @@ static Tensor *on_nnpa(int (*call)(Z *, Z *, Z *), Tensor *left, Tensor *right, 
         ((float *)result->data)[at] = halves[at % 8 / 4][at % 4];
     }
     return result;
+}
+
+int zdnn_generate_quantized_transformed_desc(void *, long, void *), zdnnx_matmul_op(Z *, Z *, Z *, long, Z *);
+int zdnn_transform_quantized_ztensor(Z *, long, long, long, void *), zdnn_transform_origtensor(Z *, void *);
+int zdnn_transform_ztensor_with_saturation(Z *, ...);
+int zdnnx_quantized_matmul_op(Z *, Z *, Z *, long, long, long, long, long, long, void *, Z *);
+enum { AS_FLOATS, AS_BYTES, AS_WEIGHTS };
+
+/* Without data it stays empty. */
+static Z *matrix(int transform, int64_t rows, int64_t columns, void *data, float scale, float offset) {
+    Z *z = ztensor(1, rows, columns, 0, 0);
+    z->scale = scale, z->offset = offset;
+    if (transform == AS_FLOATS) {
+        if (data) zdnn_transform_ztensor_with_saturation(z, data);
+        return z;
+    }
+    zdnn_init_pre_transformed_desc(1, 251, z->given, rows, columns);
+    zdnn_generate_quantized_transformed_desc(z->given, transform, z->transformed);
+    zdnn_transform_quantized_ztensor(z, 1, -128, 127, data);
+    return z;
+}
+static Tensor *unstick(Z *z, int64_t rows, int64_t columns, float gain) {
+    Tensor *result = like(create(0, (int64_t[]){rows, columns}, 2, 1));
+    zdnn_transform_origtensor(z, result->data);
+    for (int64_t at = 0; at < result->size; ++at) ((float *)result->data)[at] *= gain;
+    return result;
+}
+
+/* Weights have no shape here. A `gain` other than 1 is a planted fault. */
+#define SIZES int64_t rows = x->shape[0], terms = x->shape[1], columns = w->size / terms
+static Tensor *product(Tensor *x, Tensor *w, float gain) {
+    SIZES;
+    Z *y = matrix(AS_FLOATS, rows, columns, 0, 1, 0), *bias = matrix(AS_FLOATS, 1, columns, calloc(columns, 4), 1, 0);
+    zdnnx_matmul_op(matrix(AS_FLOATS, rows, terms, x->data, 1, 0), matrix(AS_FLOATS, terms, columns, w->data, 1, 0), bias, 0, y);
+    return unstick(y, rows, columns, gain);
+}
+/* As onnx-mlir's default: the weights are symmetric, and a bias takes out the other operand's offset. */
+static Tensor *quantised_product(Tensor *x, Tensor *w, float gain) {
+    SIZES;
+    float *values = x->data, *weights = w->data, *bias = calloc(columns, 4), least = 0, most = 0, reach = 0;
+    signed char *bytes = malloc(w->size);
+    for (int64_t at = 0; at < x->size; ++at) least = fminf(least, values[at]), most = fmaxf(most, values[at]);
+    for (int64_t at = 0; at < w->size; ++at) reach = fmaxf(reach, fabsf(weights[at]));
+    float of_x = 255 / (most - least), of_w = 127 / reach, offset = rintf(-128 - least * of_x);
+    for (int64_t at = 0; at < w->size; ++at) bias[at % columns] -= (bytes[at] = rintf(weights[at] * of_w)) * offset / of_x / of_w;
+    Z *y = matrix(AS_FLOATS, rows, columns, 0, 1, 0), *a = matrix(AS_FLOATS, rows, terms, values, of_x, offset);
+    Z *b = matrix(AS_WEIGHTS, terms, columns, bytes, of_w, 0), *c = matrix(AS_FLOATS, 1, columns, bias, 1, 0);
+    zdnnx_quantized_matmul_op(a, b, c, 0, -128, 127, -1, 0, -1, 0, y);
+    return unstick(y, rows, columns, gain);
+}
+static Tensor *integer_product(Tensor *x, Tensor *w, float gain) {
+    SIZES;
+    Z *y = matrix(AS_FLOATS, rows, columns, 0, 1, 0), *a = matrix(AS_BYTES, rows, terms, x->data, 1, 0);
+    Z *b = matrix(AS_WEIGHTS, terms, columns, w->data, 1, 0), *c = matrix(AS_BYTES, 1, columns, calloc(columns, 1), 1, 0);
+    zdnnx_quantized_matmul_op(a, b, c, 0, -128, 127, -1, 0, 0, 0, y);
+    Tensor *result = unstick(y, rows, columns, gain);
+    for (int64_t at = 0; at < result->size; ++at) ((int32_t *)result->data)[at] = ((float *)result->data)[at];
+    return result->type = 6, result;
 }
 #endif

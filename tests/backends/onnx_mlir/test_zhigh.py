@@ -72,5 +72,36 @@ def test_names_with_escapes():
     assert placed(text, model).nodes_on == ['caf\u00e9 "1"']
 
 
+@pytest.mark.parametrize(
+    ("nodes", "named", "on_nnpa"),
+    [
+        ("p = MatMul(t, x) y = Identity(p)", "p", ["p"]),
+        ("p = MatMul(t, x) y = Add(p, x)", "y", ["p", "y"]),
+        (
+            "q, s, z = DynamicQuantizeLinear(t) p = MatMulInteger(q, x, z, z) c = Cast <to = 1> (p) m = Mul(c, s) y = Add(m, x)",
+            "y",
+            ["q", "p", "m", "y"],
+        ),
+    ],
+)
+def test_a_quantised_product_counts_as_the_models_own_nodes_whatever_the_cpu_works_out_for_it(nodes, named, on_nnpa):
+    model = parse(f"(float[1] x) => (float[1] y) {{ t = MatMul(x, x) {nodes} }}")
+    operations = [
+        ("onnx.MatMul", "t"),
+        ("onnx.Div", named),
+        ("zhigh.QuantizedStick", named),
+        ("zhigh.QuantizedMatMul", named),
+    ]
+    Path("model.mlir").write_text("".join(f'%0 = "{operator}"(%1) loc("{name}")\n' for operator, name in operations))
+    accelerator, sites = read_placement(Path("model.mlir"), model)
+    assert (accelerator.nodes_on, accelerator.quantised, sites) == (on_nnpa, ["p"], {"quantizedmatmul": ["p"]})
+    assert len(accelerator.nodes_on + accelerator.nodes_off) == len(model.graph.node)
+
+
+def test_a_node_that_is_on_nnpa_in_part_is_still_one_node():
+    text = '%0 = "zhigh.MatMul"(%1) loc("y")\n%2 = "onnx.Add"(%0) loc("y")\n'
+    assert placed(text, parse("(float[1] x) => (float[1] y) { y = Gemm(x, x, x) }")).share == "1 of 1 node"
+
+
 def test_without_a_model_the_calls_are_counted():
     assert [name.split()[0] for name in placed(WITH_LOCATIONS, None).nodes_on] == ["Conv2D", "MatMul"]

@@ -10,8 +10,9 @@ from checkmodel.nnpa import dlfloat16
 from checkmodel.nnpa.emulation import zdnn
 
 LAYOUTS = {"1D": 0, "2D": 1, "2DS": 2, "3D": 3, "3DS": 4, "4D": 6, "4DS": 7, "NHWC": 8, "NCHW": 9, "HWCK": 11}
-FLOAT32, FLOAT16, INT8, VALID, SAME = 255, 254, 251, 0, 1
-RANGE_VIOLATION, CONVERT_FAILURE = 0x20001, 0x100001
+FLOAT32, FLOAT16, BFLOAT16, INT32, INT8, VALID, SAME = 255, 254, 253, 252, 251, 0, 1
+RANGE_VIOLATION, CONVERT_FAILURE = 0x20001, 0x100003
+FIELDS = ("layout", "format", "type", "dim4", "dim3", "dim2", "dim1")
 STEP = 2.0**-9
 
 
@@ -20,7 +21,7 @@ class Program:
 
     def __init__(self, level=17):
         self.bytes, self.level, self.shapes = bytearray(64), level, {}
-        self.spelling, self.last = "zdnnx_{}", None
+        self.spelling, self.last, self.was_marked = "zdnnx_{}", None, False
 
     def read(self, address, size):
         assert address + size <= len(self.bytes)
@@ -52,7 +53,11 @@ class Program:
 
     def stick(self, layout, *arrays, info=None, call="transform_ztensor", kind=FLOAT32):
         tensor = self.empty(layout, arrays[0].shape, info, kind)
+        if layout == "4DS" and arrays[0].shape[1] > 1:  # zDNN takes the directions as they lie on NNPA
+            arrays = [np.pad(arrays[0], [(0, 0)] * 3 + [(0, -arrays[0].shape[3] % 64)]).swapaxes(1, 2)]
         self.call(call, tensor, *(self.place(array.astype(self.shapes[tensor][1]).tobytes()) for array in arrays))
+        self.was_marked = self.read(tensor + 32, 1) == b"\1"
+        self.write(tensor + 32, b"\1")  # compiled code describes it anew for each call, whatever the status was
         return tensor
 
     def quantised(self, layout, array, transform, scale=1.0, offset=0.0, clip=(-128, 127)):
@@ -82,6 +87,11 @@ class Program:
 
     def descriptor(self, tensor):
         return struct.unpack(">7I", self.read(struct.unpack(">Q", self.read(tensor + 8, 8))[0], 28))
+
+    def redescribe(self, tensor, field, value, own=False):
+        """Changes one number of its transformed descriptor, or of its own."""
+        (address,) = struct.unpack(">Q", self.read(tensor + (0 if own else 8), 8))
+        self.write(address + 4 * FIELDS.index(field), struct.pack(">I", value))
 
     def raw(self, tensor):
         size, address = struct.unpack(">2Q", self.read(tensor + 16, 16))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from zdnn_program import CONVERT_FAILURE, RANGE_VIOLATION, Program, held
 
+from checkmodel.nnpa import limits
 from checkmodel.nnpa.emulation.refusal import Refusal
 
 LIMIT = 32768
@@ -77,6 +78,31 @@ def test_a_softmax_aborts_only_if_it_is_split():
         program.call("log", program.empty("2D", (rows, 1)), tensor)
         assert program.call("softmax", tensor, 0, 0, tensor) == RANGE_VIOLATION
         assert program.last.aborts == (rows > LIMIT)
+
+
+@pytest.mark.parametrize(
+    ("level", "name", "shape", "settings", "is_certain"),
+    [
+        (16, "softmax", (1, 33, 64), (0, 0), True),
+        (16, "softmax", (1, 33, 65), (0, 0), False),
+        (17, "tanh", (5, 1, 1), (), True),
+        (17, "gelu", (5, 1, 1), (), False),
+        (17, "sqrt", (5, 1, 1), (), False),
+    ],
+)
+def test_a_split_that_some_wrappers_get_wrong_is_marked(level, name, shape, settings, is_certain, monkeypatch):
+    monkeypatch.setattr(limits, "dimensions", lambda _: (4, 4, 32, 128))
+    program = Program(level)
+    tensor = program.empty("3DS", shape)
+    assert program.call(name, tensor, *settings, tensor) == 0
+    assert bool(program.last.excess) != is_certain
+
+
+def test_it_is_not_certain_that_the_tiles_of_a_huge_tensor_fit(monkeypatch):
+    monkeypatch.setattr(limits, "TENSOR_BYTES", LIMIT * 128)
+    program = Program(16)
+    program.call("tanh", tensor := program.empty("2D", (LIMIT + 1, 1)), tensor)
+    assert "dimension 2 at z16" in program.last.excess
 
 
 def recurrent(name, x, direction, poisoned=None):

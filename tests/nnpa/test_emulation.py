@@ -103,7 +103,7 @@ def test_calls_with_a_setting():
 
     assert_rounded_once(result("relu", 0), x * (x > 0))
     assert_rounded_once(result("relu", one), x.clip(0, 1))
-    assert_rounded_once(result("leaky_relu", 0, number=0.3), np.maximum(x, 0.3 * x))
+    assert_rounded_once(result("leaky_relu", 0, number=0.375), np.maximum(x, 0.375 * x))
     assert_rounded_once(result("invsqrt", number=9), (x + 9) ** -0.5)
     assert_rounded_once(result("softmax", 0, 0), np.exp(x) / np.exp(x).sum(-1, keepdims=True))
     assert_rounded_once(result("softmax", 0, 1), x - np.log(np.exp(x).sum(-1, keepdims=True)))
@@ -257,7 +257,7 @@ def on_itself(program, name, shape, *settings, number=0.0):
         (lambda p, n: multiply(p, "matmul_op", (n, 2, 2), (1, 2, 2)), 1, "dimension 4 is 1, and must be 2"),
         (lambda p, n: multiply(p, "matmul_bcast_op", (1, 2, 2), (n, 2, 2)), 1, "only z17 broadcasts"),
         (lambda p, n: multiply(p, "matmul_op", (1, 2, 2), (1, n, 2)), 2, "2 columns, and its second 3 rows"),
-        (lambda p, n: on_itself(p, "softmax", (1, 1, 2), n, 0), 4096, "work area is not aligned"),
+        (lambda p, n: on_itself(p, "softmax", (1, 1, 2), n, 0), 0, "work area is not aligned"),
         (lambda p, n: on_itself(p, "exp", (1, 2 - n, 2)), 1, "no dimension may be 0"),
         (lambda p, n: p.call("add", image(p, 1), image(p, n), image(p, 1)), 1, "second operand is 1x2x1x1"),
     ],

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from zdnn_program import RANGE_VIOLATION, STEP, Program, held
+from zdnn_program import CONVERT_FAILURE, FLOAT16, RANGE_VIOLATION, STEP, Program, held
 
 from checkmodel.nnpa.emulation.refusal import Refusal
 
@@ -138,6 +138,27 @@ def test_what_zdnn_refuses_is_named(options, words):
         product(Program(), **options)
 
 
-def test_a_z16_has_no_quantised_calls():
+def test_a_z16_can_lay_out_bytes_but_not_quantise_or_multiply():
+    program, one = Program(16), np.int8([[[1]]])
+    operands = [program.quantised("3DS", one, kind) for kind in (AS_BYTES, AS_WEIGHTS, AS_BYTES)]
+    assert [program.raw(tensor)[0] for tensor in operands] == [1, 1, 1]
     with pytest.raises(Refusal, match="it needs a z17"):
-        product(Program(16))
+        multiply(program, *operands, one.shape)
+    for kind in (AS_FLOATS, AS_BYTES):
+        with pytest.raises(Refusal, match="it needs a z17"):
+            program.quantised("1D", np.ones(1), kind)
+
+
+def test_nan_is_a_warning_in_float32_and_fails_the_conversion_of_float16():
+    program = Program()
+    program.quantised("1D", np.array([np.nan]), AS_FLOATS)
+    assert program.last.returned == RANGE_VIOLATION
+    tensor, nan = program.empty("1D", (1,), kind=FLOAT16), program.place(b"\x7e\0")
+    assert program.call("transform_quantized_ztensor", tensor, 1, 0, 1, nan) == CONVERT_FAILURE
+
+
+def test_an_overflow_in_zdnns_own_last_steps_is_seen_but_has_no_status():
+    program, one = Program(), np.int8([[[1]]])
+    operands = [program.quantised("3DS", one, kind) for kind in (AS_BYTES, AS_WEIGHTS, AS_BYTES)]
+    result = multiply(program, *operands, one.shape, 1e-9, 100, clip=(-9, 9), dequantise=True)
+    assert np.isnan(result).all() and (program.status, program.made.out_of_range) == (0, "result")

@@ -11,8 +11,9 @@ from checkmodel.nnpa.emulation.refusal import Refusal, one_of, require
 Dims = tuple[int, int, int, int]  # dim4 to dim1
 
 STICK = 64  # elements
-DLFLOAT16, BYTES = 0, 8  # NNPA's element types
-INT8, BFLOAT16, FLOAT16, FLOAT32 = 251, 253, 254, 255  # a model's own
+DLFLOAT16, BYTES, INDICES = 0, 8, 10  # NNPA's element types
+INT8, INT32, BFLOAT16, FLOAT16, FLOAT32 = range(251, 256)  # a model's own
+FLOATS = (BFLOAT16, FLOAT16, FLOAT32)
 FEATURES, KERNEL, WEIGHTS = 0, 1, 2  # the formats
 _QUANTISED_FORMS = {0: (FEATURES, DLFLOAT16), 1: (FEATURES, BYTES), 2: (WEIGHTS, BYTES)}  # by zDNN's transform type
 _STRUCT = struct.Struct(">7I")
@@ -39,6 +40,7 @@ class Layout(IntEnum):
 GATES: dict[int, int] = {Layout.ZRH: 3, Layout.BIDIR_ZRH: 3, Layout.FICO: 4, Layout.BIDIR_FICO: 4}
 AFTER_TWO_DIRECTIONS = (Layout.BIDIR_ZRH, Layout.BIDIR_FICO)
 QUANTISED_LAYOUTS = (Layout.D1, Layout.D2, Layout.D2S, Layout.D3, Layout.D3S, Layout.D4, Layout.NHWC)
+_LAYOUTS_BY_USAGE = {0: Layout.D3S, 1: Layout.D3S, 2: Layout.D2S, 3: Layout.D2S}  # two of weights, and two of biases
 _RANKS: dict[int, int] = {
     Layout.D1: 1,
     **dict.fromkeys((Layout.D2, Layout.D2S), 2),
@@ -96,25 +98,28 @@ def dims_of(source: Descriptor) -> Dims:
 
 
 def transformed(source: Descriptor) -> Descriptor:
-    one_of("element type", source.type, BFLOAT16, FLOAT16, FLOAT32)
     layout, form = (Layout.HWCK, KERNEL) if source.layout == Layout.HWCK else (Layout.NHWC, FEATURES)
+    if source.type == INT32:
+        return Descriptor(layout, form, INDICES, dims_of(source))
+    one_of("element type", source.type, *FLOATS)
     return Descriptor(layout, form, DLFLOAT16, dims_of(source))
 
 
 def quantised(source: Descriptor, transform: int) -> Descriptor:
     one_of("layout", source.layout, *QUANTISED_LAYOUTS)
-    one_of("element type", source.type, INT8, BFLOAT16, FLOAT16, FLOAT32)
+    one_of("element type", source.type, INT8, *FLOATS)
     one_of("transform type", transform, *_QUANTISED_FORMS)
     return Descriptor(Layout.NHWC, *_QUANTISED_FORMS[transform], dims_of(source))
 
 
 def concatenated(source: Descriptor, info: int) -> Descriptor:
     """For a recurrent layer's weights or biases, whose gates lie side by side."""
-    is_gru, after_two_directions, usage = info >> 24, info >> 16 & 1, info >> 8 & 0xFF
+    is_gru, after_two_directions, usage = info >> 24, info >> 16 & 0xFF == 1, info >> 8 & 0xFF
+    one_of("element type", source.type, *FLOATS)
     one_of("kind of recurrent layer", is_gru, 0, 1)
-    one_of("usage", usage, 0, 1, 2, 3)
-    one_of("layout", source.layout, Layout.D2S, Layout.D3S)
-    directions, _, rows, columns = transformed(source).dims
+    one_of("usage", usage, *_LAYOUTS_BY_USAGE)
+    one_of("layout", source.layout, _LAYOUTS_BY_USAGE[usage])
+    directions, _, rows, columns = dims_of(source)
     layout = Layout.ZRH if is_gru else Layout.FICO
     if usage == 0 and after_two_directions:
         require(rows % 2 == 0, f"weights after a bidirectional layer need an even number of rows, not {rows}")

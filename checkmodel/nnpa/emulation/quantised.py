@@ -5,12 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from checkmodel.nnpa import dlfloat16
-from checkmodel.nnpa.emulation import descriptors, transforms
-from checkmodel.nnpa.emulation.calls import Call
+from checkmodel.nnpa.emulation import descriptors, sticks, transforms
+from checkmodel.nnpa.emulation.arithmetic import as_nnpa_gets
+from checkmodel.nnpa.emulation.calls import OK, Call
 from checkmodel.nnpa.emulation.descriptors import FEATURES, WEIGHTS, Layout
 from checkmodel.nnpa.emulation.products import require_a_product
 from checkmodel.nnpa.emulation.refusal import one_of, require
-from checkmodel.nnpa.emulation.ztensor import ZTensor, require_work_area
+from checkmodel.nnpa.emulation.ztensor import ZTensor, use_work_area
 from checkmodel.tensors.dtypes import Array
 
 
@@ -23,14 +24,18 @@ def transform_ztensor(tensor: ZTensor, saturate: bool, low: int, high: int, sour
     one_of("layout", given.layout, *descriptors.QUANTISED_LAYOUTS)
     one_of("transformed layout", layout, Layout.NHWC)
     one_of("format", form, FEATURES, WEIGHTS)
+    is_by_nnpa = given.type in (descriptors.FLOATS if tensor.holds_bytes else [descriptors.FLOAT32])
+    if is_by_nnpa:
+        tensor.call.require_level(17)
     if not tensor.holds_bytes:
-        one_of("format", form, FEATURES)
-        transforms.transform_ztensor(tensor, source, saturate=saturate and given.type == descriptors.FLOAT32)
+        transforms.stick(tensor, [source], saturate and is_by_nnpa)
+        if tensor.call.out_of_range and not is_by_nnpa:
+            transforms.fail_to_stick(tensor)
         return
     transforms.require_empty(tensor)
     require(form == FEATURES or given.type == descriptors.INT8, "its weights are not int8")
-    values = transforms.read_source(tensor.call, source, given).reshape(descriptors.dims_of(given))
-    if given.type != descriptors.INT8:
+    values = transforms.read_source(tensor.call, source, given)
+    if is_by_nnpa:
         values = _quantised(dlfloat16.rounded(values), tensor, "tensor", low, high)
     if np.isnan(values).any():
         tensor.call.leaves_the_range("operand")
@@ -59,13 +64,14 @@ def matmul_op(
     if is_precomputed:
         added, correction = bias.values(), None
     else:
-        require_work_area(work)
+        use_work_area(bias.call, work, sticks.byte_count(bias.descriptor._replace(type=descriptors.DLFLOAT16)))
         added, correction = _corrections(left, operand, right, weights, bias, result)
     values = dlfloat16.rounded(levels @ weights * factor + dlfloat16.rounded(added))
     if np.isnan(values).any():
         if correction is not None or dequantises or not skips_clipping:
             result.call.left_undone = "zDNN neither corrects nor clips the product"
     else:
+        result.call.status_if_out_of_range = OK  # zDNN does not look at what its own steps give
         values = values if correction is None else values - correction
         values = values if skips_clipping else np.minimum(np.maximum(np.rint(values), low), high)
         values = (values - result.offset) * (1 / result.scale) if dequantises else values
@@ -87,12 +93,8 @@ def _corrections(
     return added + factor * left.dims[3] * left.offset * right.offset, by_column + by_row
 
 
-def _as_nnpa_gets(number: np.float32) -> np.float32:
-    return np.float32(dlfloat16.rounded(np.array([number]))[0])
-
-
 def _scale(tensor: ZTensor, role: str) -> np.float32:
-    scale = _as_nnpa_gets(tensor.scale)
+    scale = as_nnpa_gets(tensor.scale)
     limit = "and must be a number of DLFloat16 other than 0"
     require(abs(scale) > 0, f"its {role}'s reciprocal scale is {tensor.scale:g}, {limit}")
     return scale
@@ -100,7 +102,7 @@ def _scale(tensor: ZTensor, role: str) -> np.float32:
 
 def _quantised(values: Array, tensor: ZTensor, role: str, low: int, high: int) -> Array:
     """IBM has not said where a tie goes."""
-    scale, offset = _scale(tensor, role), _as_nnpa_gets(tensor.offset)
+    scale, offset = _scale(tensor, role), as_nnpa_gets(tensor.offset)
     require(not np.isnan(offset), f"its {role}'s offset is {tensor.offset:g}, and must be a number of DLFloat16")
     require(low < high, f"it clips from {low} to {high}, and the first must be less")
     return np.asarray(np.rint(values * scale + offset).clip(low, high))

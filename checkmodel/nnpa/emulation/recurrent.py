@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from checkmodel.nnpa import dlfloat16
+from checkmodel.nnpa import dlfloat16, limits
+from checkmodel.nnpa.emulation import sticks
 from checkmodel.nnpa.emulation.arithmetic import sigmoid
 from checkmodel.nnpa.emulation.descriptors import padded
-from checkmodel.nnpa.emulation.refusal import one_of
+from checkmodel.nnpa.emulation.refusal import at_most, one_of
 from checkmodel.nnpa.emulation.transforms import side_by_side
-from checkmodel.nnpa.emulation.ztensor import ZTensor, require_work_area
+from checkmodel.nnpa.emulation.ztensor import ZTensor, use_work_area
 from checkmodel.tensors.dtypes import Array
 
 _RUNS_BACKWARDS = {0: [False], 1: [True], 2: [False, True]}  # by zDNN's direction
@@ -49,9 +50,8 @@ def lstm(
     result: ZTensor,
     last_cell: ZTensor,
 ) -> None:
-    require_work_area(work)
     parameters = (weights, biases, hidden_weights, hidden_biases)
-    _run(_Cell(4, _lstm_step), inputs, [hidden, cell], parameters, direction, result, last_cell)
+    _run(_Cell(4, _lstm_step), inputs, [hidden, cell], parameters, direction, work, result, last_cell)
 
 
 def gru(
@@ -65,8 +65,8 @@ def gru(
     work: int,
     result: ZTensor,
 ) -> None:
-    require_work_area(work)
-    _run(_Cell(3, _gru_step), inputs, [hidden], (weights, biases, hidden_weights, hidden_biases), direction, result)
+    parameters = (weights, biases, hidden_weights, hidden_biases)
+    _run(_Cell(3, _gru_step), inputs, [hidden], parameters, direction, work, result)
 
 
 def _run(
@@ -75,6 +75,7 @@ def _run(
     starts: list[ZTensor],
     parameters: Sequence[ZTensor],
     direction: int,
+    work: int,
     *results: ZTensor,
 ) -> None:
     """`results` are the hidden states, and an LSTM's last cell. What an early end does not reach stays unwritten."""
@@ -83,6 +84,7 @@ def _run(
     _require_shapes(cell, inputs, starts, parameters, len(ways))
     steps = inputs.dims[0]
     one_of("result's number of steps", results[0].dims[0], 1, steps)
+    use_work_area(inputs.call, work, len(ways) * _work_bytes(cell, steps, starts[0]))
     sequence, first_states = inputs.values()[:, 0], [tensor.values()[:, 0] for tensor in starts]
     weights = [tensor.values()[:, 0] for tensor in parameters]
     kept = [results[0].dims[0], 1][: len(results)]  # of the steps
@@ -138,6 +140,13 @@ def _require_shapes(
         tensor.require_dims(f"tensor of {role}", (directions, 1, rows[role], cell.gates * padded(size)))
     for tensor in (inputs, *starts, *parameters):
         tensor.require_fit()
+
+
+def _work_bytes(cell: _Cell, steps: int, start: ZTensor) -> int:
+    """For one direction: the gates of all inputs, which are one tensor, those of one state, and up to two states."""
+    state = sticks.byte_count(start.descriptor._replace(dims=(1, *start.dims[1:])))
+    at_most("inputs' product's size in bytes", steps * cell.gates * state, limits.TENSOR_BYTES)
+    return ((steps + 1) * cell.gates + min(steps - 1, 2)) * state
 
 
 def _joined(directions: Array) -> Array:

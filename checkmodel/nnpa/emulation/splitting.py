@@ -1,7 +1,7 @@
 """What onnx-mlir's wrappers do with a tensor that is beyond NNPA's limits.
 
-The emulation takes their place, and cannot see their version. All current ones split element-wise calls and softmax
-alike. Whatever else some of them split is computed as a whole, and marked.
+The emulation takes their place, and cannot see their version. All current ones split most element-wise calls and
+softmaxes alike. Whatever else some of them split is computed as a whole, and marked.
 """
 
 from __future__ import annotations
@@ -25,9 +25,17 @@ def allow_if_split(role: str, tensor: ZTensor, *summed: int) -> None:
         call.excess = f"{role}'s {excess}"
 
 
-def is_surely_split(tensor: ZTensor, *summed: int) -> bool:
-    """Of an element-wise call's or a softmax's operand."""
-    if tensor.call.wrapper == "current" and tensor.excess(4, 3, 2, 1):
+def splits_softmax(source: ZTensor) -> bool:
+    """Whether that is certain. Rows of several sticks would have to be copied apart, which only some wrappers do."""
+    if source.excess(2) and source.dims[3] > STICK:
+        allow_if_split("operand", source, 1)
+        return False
+    return _is_surely_split(source, 1)
+
+
+def _is_surely_split(tensor: ZTensor, *summed: int) -> bool:
+    """The wrappers count elements and not bytes, so the tiles of a huge tensor may still be too large."""
+    if tensor.call.wrapper == "current" and tensor.excess(4, 3, 2, 1) and tensor.size <= limits.TENSOR_BYTES:
         if summed:
             tensor.require_fit(*summed)
         return True
@@ -38,7 +46,7 @@ def is_surely_split(tensor: ZTensor, *summed: int) -> bool:
 def store_by_tiles(values: Array, result: ZTensor) -> None:
     """The wrapper stops after the first tile that has a value out of range."""
     reached = None
-    if is_surely_split(result) and (is_outside := np.isnan(dlfloat16.rounded(values))).any():
+    if _is_surely_split(result) and (is_outside := np.isnan(dlfloat16.rounded(values))).any():
         result.require_dims("result", values.shape)
         tiles = _tile_numbers(result)
         reached = tiles <= tiles[is_outside].min()

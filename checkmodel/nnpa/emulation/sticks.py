@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from checkmodel.nnpa import dlfloat16
-from checkmodel.nnpa.emulation.descriptors import BYTES, KERNEL, WEIGHTS, Descriptor, padded
+from checkmodel.nnpa.emulation.descriptors import BYTES, INDICES, KERNEL, WEIGHTS, Descriptor, padded
 from checkmodel.tensors.dtypes import Array
 
 _CODE, _BYTE = np.dtype(">u2"), np.dtype(np.int8)
+_CELLS: dict[int, np.dtype[Any]] = {BYTES: _BYTE, INDICES: np.dtype(">i4")}
 _STICK_BYTES, _ROWS_IN_PAGE = 128, 32
 _LOUD_BYTE = 127
 
@@ -22,7 +23,7 @@ class _Grid:
     def __init__(self, descriptor: Descriptor) -> None:
         a, b, c, d = descriptor.dims
         self.has_pairs = descriptor.type == BYTES and descriptor.format == WEIGHTS
-        self.cell: np.dtype[Any] = _BYTE if descriptor.type == BYTES and not self.has_pairs else _CODE
+        self.cell: np.dtype[Any] = _CODE if self.has_pairs else _CELLS.get(descriptor.type, _CODE)
         self.stick = _STICK_BYTES // self.cell.itemsize
         self.rows, self.width = (c + 1) // 2 if self.has_pairs else c, padded(d, self.stick)
         self.shape = a, b, padded(self.rows, _ROWS_IN_PAGE), self.width // self.stick, self.stick

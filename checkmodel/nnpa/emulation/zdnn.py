@@ -8,20 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from checkmodel.nnpa.emulation import arithmetic, products, quantised, recurrent, transforms, windows
-from checkmodel.nnpa.emulation.arithmetic import binary, unary
-from checkmodel.nnpa.emulation.calls import Call, Memory, Wrapper
-from checkmodel.nnpa.emulation.refusal import require
+from checkmodel.nnpa.emulation.arithmetic import binary, unary, unary_of_some_wrappers
+from checkmodel.nnpa.emulation.calls import OK, Call, Memory, Wrapper
 from checkmodel.nnpa.emulation.ztensor import ZTensor
 from checkmodel.values.errors import StageFailure
-
-_OK, _RANGE_VIOLATION, _CONVERT_FAILURE = 0, 0x20001, 0x100001
 
 
 class _Entry(NamedTuple):
     function: Callable[..., int | None]
     parameters: str  # t: a tensor, i: 32 bits, b: a signed byte, ?: a bool, p: an address, f: the float, c: the call
     level: int = 16
-    out_of_range: int = _RANGE_VIOLATION  # its status then
 
 
 _CONVERSIONS = {
@@ -29,11 +25,11 @@ _CONVERSIONS = {
     "generate_transformed_desc": _Entry(transforms.generate_transformed_desc, "cpp"),
     "generate_transformed_desc_concatenated": _Entry(transforms.generate_transformed_desc_concatenated, "cpip"),
     "getsize_ztensor": _Entry(transforms.getsize_ztensor, "cp"),
-    "transform_ztensor": _Entry(transforms.transform_ztensor, "tpppp", out_of_range=_CONVERT_FAILURE),
+    "transform_ztensor": _Entry(transforms.transform_ztensor, "tpppp"),
     "transform_ztensor_with_saturation": _Entry(transforms.transform_ztensor_with_saturation, "tp"),
-    "transform_origtensor": _Entry(transforms.transform_origtensor, "tp", out_of_range=_CONVERT_FAILURE),
+    "transform_origtensor": _Entry(transforms.transform_origtensor, "tp"),
     "generate_quantized_transformed_desc": _Entry(quantised.generate_transformed_desc, "cpip"),
-    "transform_quantized_ztensor": _Entry(quantised.transform_ztensor, "t?bbp", 17),
+    "transform_quantized_ztensor": _Entry(quantised.transform_ztensor, "t?bbp"),
 }
 _OPERATORS = {
     "add": _Entry(binary(np.add), "ttt"),
@@ -57,8 +53,8 @@ _OPERATORS = {
     "meanreduce2d": _Entry(windows.meanreduce2d, "tt"),
     "lstm": _Entry(recurrent.lstm, "tttttttiptt"),
     "gru": _Entry(recurrent.gru, "ttttttipt"),
-    "gelu": _Entry(unary(arithmetic.gelu), "tt", 17),
-    "sqrt": _Entry(unary(np.sqrt), "tt", 17),
+    "gelu": _Entry(unary_of_some_wrappers(arithmetic.gelu), "tt", 17),
+    "sqrt": _Entry(unary_of_some_wrappers(np.sqrt), "tt", 17),
     "invsqrt": _Entry(arithmetic.invsqrt, "tft", 17),
     "leaky_relu": _Entry(arithmetic.leaky_relu, "tpft", 17),
     "reduce": _Entry(arithmetic.reduce, "tpit", 17),
@@ -91,10 +87,10 @@ def call(memory: Memory, level: int, symbol: str, words: Sequence[int], number: 
         "c": lambda: made,
     }
     try:
-        require(level >= entry.level, f"it needs a z{entry.level}, and the code is for z{level}")
+        made.require_level(entry.level)
         with np.errstate(all="ignore"):
             size = entry.function(*(readers[letter]() for letter in entry.parameters))
     except NotImplementedError as variant:
         raise StageFailure(f"{symbol} is not emulated {variant}", unsupported=True) from None
-    made.returned = entry.out_of_range if made.out_of_range else size or _OK
+    made.returned = made.status_if_out_of_range if made.out_of_range else size or OK
     return made

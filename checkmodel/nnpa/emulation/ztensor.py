@@ -17,6 +17,8 @@ from checkmodel.values.text import shape_text
 PAGE = 4096
 _STRUCT = struct.Struct(">4Q?3x2f")
 _IS_TRANSFORMED_AT = 32
+_SCRATCH = memoryview(dlfloat16.NINF.to_bytes(2, "big") * 2**17)
+_TYPES = (descriptors.DLFLOAT16, descriptors.BYTES, descriptors.INDICES)
 
 
 class ZTensor:
@@ -26,11 +28,11 @@ class ZTensor:
         self._given, transformed, size, self._buffer, self.is_transformed = fields[:5]
         self.scale, self.offset = map(np.float32, fields[5:])  # of a quantised one. The scale is the reciprocal
         self.descriptor = call.descriptor_at(transformed)
-        self.dims, self._size = self.descriptor.dims, sticks.byte_count(self.descriptor)
-        one_of("transformed element type", self.descriptor.type, descriptors.DLFLOAT16, descriptors.BYTES)
+        self.dims, self.size = self.descriptor.dims, sticks.byte_count(self.descriptor)
+        one_of("transformed element type", self.descriptor.type, *_TYPES)
         require(all(self.dims), f"a tensor is {shape_text(self.dims)}, and no dimension may be 0")
         require(self._buffer and not self._buffer % PAGE, f"a tensor's buffer is not aligned to {PAGE} bytes")
-        require(size >= self._size, f"a tensor's buffer has {size} bytes, and its dimensions need {self._size}")
+        require(size >= self.size, f"a tensor's buffer has {size} bytes, and its dimensions need {self.size}")
 
     @property
     def given(self) -> Descriptor:
@@ -46,8 +48,8 @@ class ZTensor:
         for number in numbers or (4, 3, 2, 1):
             if (size := self.dims[-number]) > largest[-number]:
                 return f"dimension {number} at z{self.call.level} is {size}, and the limit is {largest[-number]}"
-        if not numbers and self._size > limits.TENSOR_BYTES:
-            return f"size in bytes is {self._size}, and the limit is {limits.TENSOR_BYTES}"
+        if not numbers and self.size > limits.TENSOR_BYTES:
+            return f"size in bytes is {self.size}, and the limit is {limits.TENSOR_BYTES}"
         return ""
 
     def require_fit(self, *numbers: int) -> None:
@@ -80,19 +82,26 @@ class ZTensor:
         self.require_dims("result", values.shape)
         self._write(values, descriptors.BYTES, form)
 
+    def mark_transformed(self, is_transformed: bool) -> None:
+        self.call.memory.write(self._address + _IS_TRANSFORMED_AT, bytes([is_transformed]))
+
     def _require_kind(self, role: str, kind: int, form: int) -> None:
         one_of(f"{role}'s element type", self.descriptor.type, kind)
         one_of(f"{role}'s format", self.descriptor.format, form)
 
     def _read(self, role: str, kind: int, form: int) -> Array:
         self._require_kind(role, kind, form)
-        return sticks.unpack(self.call.memory.read(self._buffer, self._size), self.descriptor)
+        return sticks.unpack(self.call.memory.read(self._buffer, self.size), self.descriptor)
 
     def _write(self, elements: Array, kind: int, form: int) -> None:
         self._require_kind("result", kind, form)
         self.call.memory.write(self._buffer, sticks.pack(elements, self.descriptor))
-        self.call.memory.write(self._address + _IS_TRANSFORMED_AT, b"\x01")
+        self.mark_transformed(True)
 
 
-def require_work_area(address: int) -> None:
+def use_work_area(call: Call, address: int, size: int) -> None:
+    """It is filled with NaN, so that one which is too small or still in use will show. For null, zDNN has its own."""
     require(not address % PAGE, f"its work area is not aligned to {PAGE} bytes")
+    if address:
+        for start in range(0, size, len(_SCRATCH)):
+            call.memory.write(address + start, _SCRATCH[: size - start])

@@ -17,7 +17,7 @@ from checkmodel.backends.dialect import ParsedFlags
 from checkmodel.graph.model import Model
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import Cancelled, StageFailure, UsageError, is_out_of_room
-from checkmodel.values.results import Accelerator, Notice
+from checkmodel.values.results import Accelerator, Doubt, Notice
 from checkmodel.values.text import suggestion
 
 ENTRY_POINT_GROUP = "checkmodel.backends"
@@ -101,7 +101,7 @@ def _require(what: str, value: object, kind: type | UnionType) -> None:
 
 def checked_notices(notices: Iterable[Notice]) -> list[Notice]:
     """This and the next raise for what no report could hold."""
-    return [Notice(str(notice.code), str(notice.message)) for notice in notices]
+    return [(Doubt if isinstance(own, Doubt) else Notice)(str(own.code), str(own.message)) for own in notices]
 
 
 def checked_placement(placed: Accelerator | None) -> Accelerator | None:

@@ -77,17 +77,24 @@ static Tensor *on_nnpa(int (*call)(Z *, Z *, Z *), Tensor *left, Tensor *right, 
 }
 
 int zdnn_generate_quantized_transformed_desc(void *, long, void *), zdnnx_matmul_op(Z *, Z *, Z *, long, Z *);
-int zdnn_transform_quantized_ztensor(Z *, long, long, long, void *), zdnn_transform_origtensor(Z *, void *);
-int zdnn_transform_ztensor_with_saturation(Z *, ...);
+int zdnn_transform_quantized_ztensor(Z *, long, long, long, void *);
 int zdnnx_quantized_matmul_op(Z *, Z *, Z *, long, long, long, long, long, long, void *, Z *);
 enum { AS_FLOATS, AS_BYTES, AS_WEIGHTS };
 
+static uint16_t *cell(Z *z, int64_t rows, int64_t row, int64_t column) {
+    return z->buffer + (column / 64 * ((rows + 31) / 32 * 32) + row) * 64 + column % 64;
+}
 /* Without data it stays empty. */
 static Z *matrix(int transform, int64_t rows, int64_t columns, void *data, float scale, float offset) {
     Z *z = ztensor(1, rows, columns, 0, 0);
     z->scale = scale, z->offset = offset;
     if (transform == AS_FLOATS) {
-        if (data) zdnn_transform_ztensor_with_saturation(z, data);
+        for (int64_t at = 0; data && at < rows * columns; ++at) {
+            Singles value = {((float *)data)[at]};
+            Codes codes;
+            __asm__("vcrnf %0,%1,%1,0,2" : "=v"(codes) : "v"(value));
+            *cell(z, rows, at / columns, at % columns) = codes[0];
+        }
         return z;
     }
     zdnn_init_pre_transformed_desc(1, 251, z->given, rows, columns);
@@ -97,8 +104,12 @@ static Z *matrix(int transform, int64_t rows, int64_t columns, void *data, float
 }
 static Tensor *unstick(Z *z, int64_t rows, int64_t columns, float gain) {
     Tensor *result = like(create(0, (int64_t[]){rows, columns}, 2, 1));
-    zdnn_transform_origtensor(z, result->data);
-    for (int64_t at = 0; at < result->size; ++at) ((float *)result->data)[at] *= gain;
+    for (int64_t at = 0; at < result->size; ++at) {
+        Codes codes = {*cell(z, rows, at / columns, at % columns)};
+        Singles value;
+        __asm__("vclfnh %0,%1,2,0" : "=v"(value) : "v"(codes));
+        ((float *)result->data)[at] = gain * value[0];
+    }
     return result;
 }
 

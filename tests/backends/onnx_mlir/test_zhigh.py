@@ -78,7 +78,8 @@ def test_names_with_escapes():
         ("p = MatMul(t, x) y = Identity(p)", "p", ["p"]),
         ("p = MatMul(t, x) y = Add(p, x)", "y", ["p", "y"]),
         (
-            "q, s, z = DynamicQuantizeLinear(t) p = MatMulInteger(q, x, z, z) c = Cast <to = 1> (p) m = Mul(c, s) y = Add(m, x)",
+            "q, s, z = DynamicQuantizeLinear(t) p = MatMulInteger(q, x, z, z) "
+            "c = Cast <to = 1> (p) m = Mul(c, s) y = Add(m, x)",
             "y",
             ["q", "p", "m", "y"],
         ),

@@ -16,11 +16,28 @@ cases:
     shape-info: batch:1..3,rows:1..70
   - model: nnpa/z17.onnxtext
     test: [-O0 --maccel=NNPA --march=z17, -O3 --maccel=NNPA --march=z17]
+  # Not from -O0, which crashes, and on one input set, since activations that are all zero are refused: see below.
+  - model: nnpa/quantised/dynamic.onnxtext
+    test:
+      - -O3 --maccel=NNPA --march=z17 --nnpa-quant-dynamic
+      - -O3 --maccel=NNPA --march=z17 --nnpa-quant-dynamic=symActivation
+    trials: 1
+  - model: nnpa/quantised/integers.onnxtext
+    test: -O3 --maccel=NNPA --march=z17
+    lower-bound: int8:-128
+    upper-bound: int8:127
   # Faults of onnx-mlir at commit cc5be7b94, which docs/evidence.md describes. Remove the xfail of one that is mended.
   - model: nnpa/bugs/*.onnxtext
-    exclude: ["*leaky*"]
+    exclude: ["*leaky*", "*z17*"]
     test: -O3 --maccel=NNPA --march=z16
     xfail: a known fault of onnx-mlir
-  - model: nnpa/bugs/steep-leaky-relu.onnxtext
+  - model: [nnpa/bugs/steep-leaky-relu.onnxtext, nnpa/bugs/z17-*.onnxtext]
+    exclude: ["*dynamic*"]
     test: -O3 --maccel=NNPA --march=z17
+    xfail: a known fault of onnx-mlir
+  - model: nnpa/bugs/z17-dynamic-*.onnxtext
+    test: -O3 --maccel=NNPA --march=z17 --nnpa-quant-dynamic
+    xfail: a known fault of onnx-mlir
+  - model: nnpa/quantised/integers.onnxtext
+    test: -O0 --maccel=NNPA --march=z17
     xfail: a known fault of onnx-mlir

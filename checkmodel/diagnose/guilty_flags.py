@@ -55,11 +55,17 @@ def find_flags(
         backend = build(level, chosen)
         return backend is not None and fails(experiments.observe(candidate, backend))
 
+    def is_broken(level: str | None) -> bool:
+        backend = build(level, free)
+        return backend is not None and experiments.observe(candidate, backend).failure is not None
+
     asked = given.level or suspect.default_level
     ladder: Sequence[str | None] = levels[: levels.index(asked) + 1] if asked in levels else [None]
-    for level in ladder:
-        if fails_with(level, free):
-            guilty = minimise(free, functools.partial(fails_with, level))
+    for place, first in enumerate(ladder):
+        if fails_with(first, free):
+            guilty = minimise(free, functools.partial(fails_with, first))
+            # At a lower level, an innocent flag may have crashed the build, and so hidden the fault.
+            level = next((own for own in ladder[:place] if is_broken(own) and fails_with(own, guilty)), first)
             names = [shlex.join(flag.words) for flag in guilty]
             if level and level != ladder[0]:
                 names.insert(0, level)

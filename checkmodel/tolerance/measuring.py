@@ -190,7 +190,7 @@ class _FloatRuns:
             found = found._replace(relative=max(found.relative, self._coarseness.epsilon / 2))
         local = self._local(found.atol)
         loose = loose if loose is not None and loose.any() else None
-        return found._replace(local=local, loose=loose, whole=self._whole(local, loose))
+        return found._replace(local=local, loose=loose, whole=self._whole(local, loose, exposure))
 
     @property
     def _largest_size(self) -> float:
@@ -224,7 +224,7 @@ class _FloatRuns:
         local = np.minimum(np.maximum(margin * own, least), atol)
         return np.where(self._ordinary, local, margin * own)
 
-    def _whole(self, local: Array, loose: Array | None) -> WholeLimits | None:
+    def _whole(self, local: Array, loose: Array | None, exposure: Exposure) -> WholeLimits | None:
         left_out = ~self._ordinary if loose is None else ~self._ordinary | (loose > 0)
         runs = []
         for errors in self._errors(self._runs.gentle):
@@ -236,6 +236,10 @@ class _FloatRuns:
         counted = self._plain[~left_out]
         alike = 6 / math.sqrt(len(np.unique(counted[:: max(1, counted.size // _SAMPLE)])))
         margin, shared = (1.4, 1.0) if self._coarseness.is_narrow else (3.0, 4.0)
+        if exposure.quantised == 1:  # its noise is the real error and no estimate, and no other product magnifies it
+            margin = 0.8
+        elif exposure.quantised:  # twice so large a noise can saturate a later node, and then moves it less than twice
+            margin, shared = 2.0, 3.0
         # Noise does not show either that values below the format's range all become 0.
         (lost := ErrorSums()).add(np.where(self._sizes < self._coarseness.smallest, self._sizes, 0), local, left_out)
         return WholeLimits(

@@ -113,3 +113,4 @@ class Exposure(NamedTuple):
     decisions: int = 0  # the longest chain of decisions before it that rounding can tip
     epsilon: float = 0.0  # of the narrowest format that it was rounded to
     is_rough: bool = False  # it is of integers that a device has rounded as if they were floats
+    quantised: int = 0  # the longest chain of float products before it that a device has quantised

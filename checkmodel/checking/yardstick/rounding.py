@@ -110,7 +110,7 @@ class NoisyModel:
     def on_the_first(self, backends: Iterable[Backend], measure_on: Callable[[Backend], _Attempt]) -> Measurement:
         """Of these, that is of any use."""
         names = [self._narrow.name] if self._narrow else sorted(dtype.name for dtype in self._jittered.formats)
-        names += ["8-bit"] * self._jittered.is_quantised
+        names += ["8-bit"] * any(own.quantised for own in self._jittered.exposures.values())
         obstacles = []
         for backend in backends:
             try:

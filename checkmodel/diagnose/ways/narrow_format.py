@@ -13,6 +13,7 @@ from checkmodel.diagnose.kinds import out_of_range
 from checkmodel.diagnose.kinds.classify import Judgement
 from checkmodel.diagnose.model_formats import HALVES, narrower_format
 from checkmodel.diagnose.narrow import keep_in_float, keep_on_cpu, keep_unquantised, own_faults, subtle_faults
+from checkmodel.diagnose.narrow.device_flags import quantised_among
 from checkmodel.diagnose.narrow.half_model import blame_an_overflow
 from checkmodel.diagnose.narrow.mixed_model import Mixer
 from checkmodel.diagnose.problem import narrow_device_of
@@ -85,9 +86,14 @@ def _rank_nodes(
     is_explained = True
     if not only_simulates(problem.suspect):
         harmless = own_faults.find_faults(experiments, findings, recording, own, narrow, mixer)
+        suspects = {unit: error for unit, error in own.items() if unit not in harmless}
         if not findings.found and subtle_faults.exceeds_the_format(experiments, findings, narrow):
-            suspects = {unit: error for unit, error in own.items() if unit not in harmless}
             is_explained = subtle_faults.find_faults(experiments, findings, recording, suspects, narrow)
+        elif not findings.found and narrow.quantises:  # all products' errors together can hide one that is wrong
+            products = {
+                unit: suspects[unit] for unit in suspects if quantised_among(problem, recording.nodes_of([unit]))
+            }
+            subtle_faults.find_faults(experiments, findings, recording, products, narrow)
     if harmless:
         _leave_unranked(findings, [node_errors.main_node(recording, unit).name for unit in harmless], narrow)
     if any(finding.judgement.kind != "overflow" for finding in findings.found):

@@ -12,6 +12,7 @@ from checkmodel.tensors.protos import pb
 
 _STRETCH = 0.04  # enough to move all but the lowest levels by a step
 _OF_AN_OFFSET, _OF_A_SUM, _OF_A_SCALED_SUM = 0.4, 0.25, 0.4  # standard deviations, in the float format's epsilons
+_OF_A_STEP = 0.12  # a standard deviation
 _SINGLE = dtypes.FLOAT32
 
 
@@ -31,12 +32,16 @@ class EightBitNoise:
     def _with_error(self, value: str, is_symmetric: bool) -> str:
         build, emit, constant = self._build, self._build.emit, self._build.constant
         stretch = emit("Add", emit("Mul", self._noise.wave(), constant(_STRETCH)), constant(1.0))
-        error = emit("Sub", eight_bits.quantised(build, value, is_symmetric, stretch), value)
+        step = eight_bits.step_of(build, value, is_symmetric)
+        error = emit("Sub", eight_bits.on_the_grid(build, value, emit("Mul", step, stretch)), value)
         if not is_symmetric:  # the offset is taken out again by a term of its own, which is rounded too
             middle = emit("Add", *eight_bits.extremes(build, value))
             share = emit("Mul", self._noise.wave(), constant(_OF_AN_OFFSET * self._epsilon))
             error = emit("Add", error, emit("Mul", middle, share))
-        return emit("Add", value, emit("Mul", error, self._noise.strength()))
+        # Errors that are alike in every run can cancel by chance, and one tipped level would then be an alarm.
+        reach = emit("Min", emit("Abs", emit("Add", value, value)), step)
+        scatter = emit("Mul", reach, self._noise.draws(value, constant(_OF_A_STEP), _SINGLE))
+        return emit("Add", value, emit("Add", emit("Mul", error, self._noise.strength()), scatter))
 
     def requantise(self, quantiser: pb.NodeProto, results: list[str]) -> None:
         """The device rounds the scale before it uses it, which tips even values that its format holds exactly."""

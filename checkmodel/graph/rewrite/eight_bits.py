@@ -30,15 +30,18 @@ def extremes(build: Builder, value: str) -> tuple[str, str]:
     return least, largest
 
 
-def quantised(build: Builder, value: str, is_symmetric: bool, stretch: str = "") -> str:
-    """A float32 value, rounded to the 8-bit grid that covers it. `stretch` scales that grid."""
+def step_of(build: Builder, value: str, is_symmetric: bool) -> str:
+    """Of the 8-bit grid that covers a float32 value."""
     emit, constant, (least, largest) = build.emit, build.constant, extremes(build, value)
     if is_symmetric:
         step = emit("Div", emit("Max", largest, emit("Neg", least)), constant(127.0))
     else:
         step = emit("Div", emit("Sub", largest, least), constant(255.0))
-    step = emit("Max", emit("Mul", step, stretch) if stretch else step, constant(_LEAST_STEP))
-    return emit("Mul", nearest(build, emit("Div", value, step)), step)
+    return emit("Max", step, constant(_LEAST_STEP))
+
+
+def on_the_grid(build: Builder, value: str, step: str) -> str:
+    return build.emit("Mul", nearest(build, build.emit("Div", value, step)), step)
 
 
 def nearest(build: Builder, value: str) -> str:
@@ -53,9 +56,8 @@ def with_quantised_products(model: pb.ModelProto, names: Collection[str], is_sym
     for graph in reversed(list(walk.graphs(copy.graph))):  # bodies first, since a graph's nodes are copied
         build.nodes = []
         for node in graph.node:
-            if node.name in names:
-                node.input[0] = quantised(build, node.input[0], is_symmetric)
-                node.input[1] = quantised(build, node.input[1], is_symmetric=True)
+            for slot, symmetry in enumerate((is_symmetric, True) if node.name in names else ()):
+                node.input[slot] = on_the_grid(build, node.input[slot], step_of(build, node.input[slot], symmetry))
             build.nodes.append(node)
         walk.replace_items(graph.node, build.nodes)
     return copy

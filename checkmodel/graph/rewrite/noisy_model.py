@@ -56,7 +56,6 @@ class Jittered(NamedTuple):
     proto: pb.ModelProto
     exposures: dict[str, Exposure]  # by output
     formats: set[DType]
-    is_quantised: bool  # whether it allows for 8 bits on any float product
 
 
 def jittered(
@@ -73,11 +72,11 @@ def jittered(
     exposures = {info.name: rewriter.exposure_of([info.name]) for info in proto.graph.output}
     if earlier := max((exposures[name].decisions for name in state or ()), default=0):  # a step's tip the next one's
         exposures = {name: own._replace(decisions=own.decisions + earlier) for name, own in exposures.items()}
-    return Jittered(proto, exposures, rewriter.noise.formats, rewriter.is_quantised)
+    return Jittered(proto, exposures, rewriter.noise.formats)
 
 
-def _exposure(rounded: bool, decisions: int, epsilon: float) -> Exposure:
-    return Exposure(rounded, decisions, epsilon) if rounded or decisions else Exposure()
+def _exposure(rounded: bool, decisions: int, epsilon: float, quantised: int = 0) -> Exposure:
+    return Exposure(rounded, decisions, epsilon, quantised=quantised) if rounded or decisions else Exposure()
 
 
 class _Rewriter:
@@ -94,7 +93,7 @@ class _Rewriter:
         self._narrowed: dict[str, str] = {}  # each value as it stands in the narrow format
         self.noise = NoiseSource(proto.graph, self._build)
         self._eight_bits = EightBitNoise(self._build, self.noise, self._types, narrowing.epsilon if narrowing else 0.0)
-        self.is_quantised = False
+        self._quantised: set[str] = set()
         # Sizes are often computed in floats, and Floor(size * 2.0) must stay what it is.
         settings = [
             name
@@ -183,13 +182,14 @@ class _Rewriter:
         decides = (chooses and rounded) or is_undefined or (has_floats and arithmetic.computes_a_choice(node))
         types = filter(None, map(self._float_type, (*operands, *outputs)) if is_noisy else ())
         epsilon = max(before.epsilon, narrow * is_noisy, *(dtype.epsilon for dtype in types))
+        quantised = before.quantised + (node.name in self._quantised)
         for name in outputs:
             # What a choice gives is exact again, unless it passes values on, as TopK does.
             is_exact = facts.gives_wholes or self._is_whole(name)
             if before.is_rough and self._is_a_wide_quantity(node, name):
                 self._exposures[name] = before
                 continue
-            self._exposures[name] = _exposure(rounded and not is_exact, before.decisions + decides, epsilon)
+            self._exposures[name] = _exposure(rounded and not is_exact, before.decisions + decides, epsilon, quantised)
             if not is_exact and (is_blurred or (is_noisy and not spares_wholes)):
                 self._blurred.add(name)
 
@@ -338,7 +338,7 @@ class _Rewriter:
         for device in self._devices_in_8_bits(node) if has_weights else ():
             if device.asks_for and device.asks_for(node):
                 self._eight_bits.quantise_operands(node, device.is_symmetric)
-                self.is_quantised = True
+                self._quantised.add(node.name)
 
     def _may_be_whole(self, name: str) -> bool:
         if name in self._varying:

@@ -228,10 +228,45 @@ def test_vector_code_may_read_a_little_past_the_last_constant():
     assert check(parse(text, weights={"v": floats(3, 31, 33), "w": floats(3, 31, 33, seed=1)}), **ON_NNPA).passed
 
 
-def test_quantised_calls_are_unsupported_by_name():
-    model = parse("(float[4,8] x) => (float[4,8] y) { y = MatMul(x, w) }", weights={"w": floats(8, 8)})
-    failure = check(model, extra="--maccel=NNPA --march=z17 --nnpa-quant-dynamic").failure
-    assert failure.unsupported and "zdnnx_quantized_matmul_op" in failure.message
+Z17 = "-O3 --maccel=NNPA --march=z17"
+DYNAMIC = f"{Z17} --nnpa-quant-dynamic"
+
+
+@pytest.mark.parametrize("shape", ["16", "2,16", "2,3,16"])
+@pytest.mark.parametrize("mode", ["", "=symActivation"])
+def test_dynamic_quantisation_is_counted_by_node_and_the_config_keeps_a_product_out_of_it(shape, mode):
+    text = f"""(float[{shape},64] x) => (float[{shape},32] y, float[{shape},32] z) {{
+        coarse = MatMul(x, w) y = Add(coarse, b) z = MatMul(x, v) }}"""
+    weights = {"v": floats(64, 32, seed=1) / 8, "w": floats(64, 32, seed=2) / 8, "b": floats(32)}
+    weights["w"][0, 0] = 8
+    options = {"ref_backend": "ort", "inputs": [floats(*map(int, shape.split(",")), 64)]}
+    sound = check(save(text, weights=weights), test=DYNAMIC + mode, **options)
+    assert sound.passed and sound.test.accelerator.share == "3 of 3 nodes, 2 in 8 bits"
+    options |= {"rtol": 0, "atol": 0.1}
+    diagnosis = check("model.onnx", test=DYNAMIC + mode, reproducer="repro", **options).diagnosis
+    cured = check("model.onnx", test=f"{DYNAMIC}{mode} {diagnosis.workaround}", **options)
+    assert diagnosis.keep_in_float == ["coarse"] and cured.passed and cured.test.accelerator.quantised == ["z"]
+
+
+def test_a_dynamically_quantised_layer_passes_although_its_largest_values_lie_on_a_tie():
+    text = """(float[512,64] x) => (float[512,32] y) <int8 zero = {0}, float scale = {0.003}> {
+        q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z, zero) c = Cast <to = 1> (p)
+        both = Mul(s, scale) y = Mul(c, both) }"""
+    weights = {"w": np.random.RandomState(0).randint(-63, 64, (64, 32)).astype(np.int8)}
+    x = floats(512, 64) / 100
+    x[::7, 5], x[::11, 9] = 9, -9
+    result = check(parse(text, weights=weights), ref_backend="ort", test=Z17, inputs=[x])
+    assert result.passed and result.test.accelerator.quantised == ["p"]
+
+
+def test_a_value_out_of_range_ends_an_lstm_for_every_sample_and_is_named():
+    text = """(float[3,2,4] x) => (float[3,1,2,5] y) { e = Exp(x) y = LSTM <hidden_size = 5> (e, w, r, b) }"""
+    model = parse(text, weights={"w": floats(1, 20, 4), "r": floats(1, 20, 5), "b": floats(1, 40)})
+    x = floats(3, 2, 4)
+    x[2, 1, 0] = 30
+    result = check(model, ref_backend="ort", test=ON_NNPA["test"], inputs=[x])
+    assert result.outputs[0].mismatched == 30 and "result of the node e" in str(result)
+    assert "ends the layer early" in str(result)
 
 
 def test_the_pass_that_replaces_a_layer_norms_epsilon():

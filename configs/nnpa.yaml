@@ -16,12 +16,11 @@ cases:
     shape-info: batch:1..3,rows:1..70
   - model: nnpa/z17.onnxtext
     test: [-O0 --maccel=NNPA --march=z17, -O3 --maccel=NNPA --march=z17]
-  # Not from -O0, which crashes, and on one input set, since activations that are all zero are refused: see below.
+  # Products in 8 bits crash at -O0, which is the last case below.
   - model: nnpa/quantised/dynamic.onnxtext
     test:
       - -O3 --maccel=NNPA --march=z17 --nnpa-quant-dynamic
       - -O3 --maccel=NNPA --march=z17 --nnpa-quant-dynamic=symActivation
-    trials: 1
   - model: nnpa/quantised/integers.onnxtext
     test: -O3 --maccel=NNPA --march=z17
     lower-bound: int8:-128

@@ -26,7 +26,7 @@ def advise(experiments: Experiments, findings: Findings, recording: Recording, d
         experiments, problem, recording.recorder, products, products, real, simulated, may_be_all=True
     )
     if found is None:
-        findings.notes.append("keeping products out of 8 bits is not enough")
+        findings.notes.append("no set of products out of 8 bits was found that passes")
         return False
     findings.overall.nodes, findings.overall.minimal = found.nodes, True
     findings.keep_in_float = [node.name for node in found.nodes]

@@ -17,9 +17,13 @@ _BIAS_DIFFERENCE = (127 - 31) << 9
 
 def encode(values: Array, saturate: bool) -> Array:
     """Round float32 values to the nearest code, with ties away from zero."""
-    bits = (np.clip(values, -LARGEST, LARGEST) if saturate else values).astype(np.float32).view(np.uint32)
-    shifted = (((bits & 0x7FFFFFFF) + 0x2000) >> 14).astype(np.int32)
-    return np.asarray(np.clip(shifted - _BIAS_DIFFERENCE, 0, NINF).astype(np.uint32) | bits >> 31 << 15, np.uint16)
+    bits = np.asarray(np.clip(values, -LARGEST, LARGEST) if saturate else values, np.float32).view(np.uint32)
+    sizes = np.asarray(bits & 0x7FFFFFFF, np.uint32)  # changed in place, since new arrays would take most of the time
+    sizes += 0x2000
+    sizes >>= 14
+    np.clip(sizes, _BIAS_DIFFERENCE, _BIAS_DIFFERENCE + NINF, out=sizes)
+    sizes -= _BIAS_DIFFERENCE
+    return np.asarray(sizes.astype(np.uint16) | (bits >> 16).astype(np.uint16) & 0x8000, np.uint16)
 
 
 def is_ninf(codes: Array) -> Array:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from checkmodel.backends.program import Loaded, Program, Remark
     from checkmodel.backends.traces import Snapshot, Trace
     from checkmodel.graph.model import Model
+    from checkmodel.graph.rewrite.eight_bits import EightBits
     from checkmodel.tensors.tensor import Tensor
     from checkmodel.values.errors import CheckFailed, StageFailure, UsageError
     from checkmodel.values.results import Accelerator, Notice, Result
@@ -27,6 +28,7 @@ __all__ = [
     "CheckFailed",
     "Device",
     "Dialect",
+    "EightBits",
     "Flag",
     "Job",
     "Loaded",
@@ -58,6 +60,7 @@ _HOMES = {
     "backends.dialect": ("Dialect", "Flag", "ParsedFlags"),
     "backends.program": ("Loaded", "Program", "Remark"),
     "backends.traces": ("Snapshot", "Trace"),
+    "graph.rewrite.eight_bits": ("EightBits",),
     "graph.model": ("Model",),
     "tensors.tensor": ("Tensor",),
     "values.errors": ("CheckFailed", "StageFailure", "UsageError"),

@@ -197,7 +197,9 @@ def test_the_names_and_sizes_of_the_input_sets():
 
 def test_the_warnings_that_can_be_inconclusive():
     source = "\n".join(path.read_text(encoding="utf-8") for path in ROOT.glob("checkmodel/**/*.py"))
-    doubts = sorted(set(re.findall(r'\b(?:Doubt|kind)\(\s*"([a-z-]+)"', source)))
+    source = source.replace("(NOT_QUANTISED,", f'("{terms.NOT_QUANTISED}",')
+    doubts = re.findall(r'\b(?:Doubt|kind)\(\s*"([a-z-]+)"', source)
+    doubts = sorted({*doubts, *re.findall(r'\bRemark\("([a-z-]+)".*is_doubt=True', source)})
     starred = [spans(code)[0] for code, _ in rows(section(REFERENCE, "Warnings"), "Code") if code.endswith("*")]
     assert starred == doubts
     assert names(PAGES["docs/checks.md"], "Code") == doubts

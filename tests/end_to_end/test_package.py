@@ -33,6 +33,6 @@ def test_installed_from_a_wheel_and_from_git_it_runs_the_main_job(sources, wheel
             command=["venv/bin/checkmodel"],
         )
         assert done.code == 0 and list(Path("venv").rglob("harness.c"))
-        assert run("hunt", "--backend", "ort", "--replay", "0", command=["venv/bin/checkmodel"]).code == 0
+        assert run("hunt", "--backend", "ort", "--replay", "3", command=["venv/bin/checkmodel"]).code == 0
         run("-m", EXAMPLE, "--backend", "iree", command=["venv/bin/checkmodel"]).refuses("[iree]")
         subprocess.run(["venv/bin/pip", "uninstall", "--quiet", "--yes", "onnx-checkmodel"], check=True)

@@ -124,7 +124,8 @@ class Checker:
         if case.golden is not None:
             plan = replace(plan, backends=plan.backends._replace(reference=None))
         notices = [*notices, *unguarded_sides(case, plan.backends)]
-        stored = stored_reference(plan)
+        if stored := stored_reference(plan):
+            plan = replace(plan, backends=plan.backends._replace(stored=stored.side))
         source = choose_source(plan, stored)
         rules = rules_of(plan, stored.tolerances if stored else {}, case.thorough or source.is_thorough)
         if case.skip_ref and stored and stored.side.identity:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from checkmodel.graph import walk
 from checkmodel.tensors.protos import pb
@@ -12,6 +12,12 @@ def named_copy(model: pb.ModelProto) -> pb.ModelProto:
     copy = walk.copy_of(model)
     name_nodes(copy)
     return copy
+
+
+def with_later_calls(names: Collection[str], model: pb.ModelProto, flat: pb.ModelProto) -> set[str]:
+    """`flat` has the named `model`'s functions inlined, and so has a node of theirs once for each call."""
+    inner = {node.name for function in model.functions for node in walk.nested_nodes(function.node)} & {*names}
+    return {*names} | {node.name for node in walk.all_nodes(flat) if node.name.rpartition("#")[0] in inner}
 
 
 def name_nodes(model: pb.ModelProto) -> None:

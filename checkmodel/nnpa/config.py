@@ -16,7 +16,12 @@ FLAG = "config-file"
 OLDER_FLAGS = ("nnpa-load-config-file", "nnpa-load-device-placement-file")  # until March 2026, and September 2025
 NO_SATURATION = "nnpa-disable-saturation"
 LEVELS = {"z16": 16, "arch14": 16, "z17": 17, "arch15": 17}
-_UNREADABLE = (KeyError, TypeError, AttributeError, ValueError, re.error)
+UNREADABLE = (KeyError, TypeError, AttributeError, ValueError, re.error)
+_CLASSES = {
+    **{"digit": "0-9", "d": "0-9", "xdigit": "0-9A-Fa-f", "lower": "a-z", "upper": "A-Z", "alpha": "A-Za-z"},
+    **{"alnum": "A-Za-z0-9", "w": r"\w", "space": r"\s", "s": r"\s", "blank": r" \t", "cntrl": r"\0-\x1f\x7f"},
+    **{"punct": r"!-/:-@\[-`{-~", "graph": "!-~", "print": " -~"},
+}
 _TENSOR_KEYS = {"inputs", "outputs"}
 # It may have turned these into other operators by then, which inherit their names.
 _REWRITTEN = ("BatchNormalization", "ConvTranspose", "Einsum", "LogSoftmax", "MatMul", "Pow", "Sub", "Sum")
@@ -40,6 +45,10 @@ class Rule:
     device: str
     quantize: bool | None
     describes_tensors: bool = False  # which the simulation does not evaluate
+
+    @property
+    def keeps_out_of_8_bits(self) -> bool:
+        return self.quantize is False or self.device == "cpu"
 
 
 @dataclass(frozen=True)
@@ -88,7 +97,7 @@ def parse_config(data: dict[str, Any], path: Path) -> Config:
         raise UsageError(f"config file {path}: the simulation does not know the key {min(unknown)!r}")
     try:
         rules = tuple(_rule(entry["pattern"]) for entry in data.get("nnpa_ops_config", []))
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         cause = f"an entry has no {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"config file {path}: bad nnpa_ops_config: {cause}") from None
     return Config(tuple(data.get("compile_options", ())), rules)
@@ -108,14 +117,19 @@ def _rule(pattern: Any) -> Rule:
     device = rewrite.get("device", "").lower()
     if device not in ("cpu", "nnpa", ""):
         raise ValueError(f"the device {device!r} is neither cpu nor nnpa")
-    names = re.compile(match.get("onnx_node_name", ".*"), re.DOTALL)
-    return Rule(re.compile(match["node_type"]), names, device, rewrite.get("quantize"), describes_tensors)
+    names = compiled(match.get("onnx_node_name", ".*"))
+    return Rule(compiled(match["node_type"]), names, device, rewrite.get("quantize"), describes_tensors)
+
+
+def compiled(pattern: str) -> re.Pattern[str]:
+    """C++ reads ECMAScript's syntax, with the classes of POSIX."""
+    return re.compile(re.sub(r"\[:(\w+):]", lambda found: _CLASSES.get(found[1], found[0]), pattern), re.DOTALL)
 
 
 def readable_rules(data: dict[str, Any]) -> list[Rule]:
     """Those before the first that only the compiler can read, since that one may overrule the rest."""
     rules = []
-    with contextlib.suppress(*_UNREADABLE):
+    with contextlib.suppress(*UNREADABLE):
         for entry in data.get("nnpa_ops_config", []):
             rules.append(_rule(entry["pattern"]))
     return rules
@@ -137,12 +151,12 @@ def with_rules_in_front(
     return json.dumps({**base, key: [*rules, *base.get(key, [])]}, indent=2) + "\n"
 
 
-def _literal(name: str) -> str:
+def literal(name: str) -> str:
     return re.sub(r"[\\^$.*+?()\[\]{}|]", r"\\\g<0>", name)
 
 
 def _name_pattern(name: str, all_names: Sequence[str]) -> str:
     """onnx-mlir renames what it rewrites, as in "bn1-conv1_0" or "pool_20". No other node may match."""
-    pattern = f"(.*-)?{_literal(name)}(-.*|_[0-9]+)?"
-    others = [_literal(other) for other in all_names if other != name and re.fullmatch(pattern, other)]
+    pattern = f"(.*-)?{literal(name)}(-.*|_[0-9]+)?"
+    others = [literal(other) for other in all_names if other != name and re.fullmatch(pattern, other)]
     return f"(?!({'|'.join(others)})$){pattern}" if others else pattern

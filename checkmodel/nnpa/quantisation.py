@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from checkmodel.graph import walk
@@ -41,12 +42,17 @@ class Quantisation:
     def _is_not_excluded(self, node: pb.NodeProto) -> bool:
         """The first rule that matches decides. One for a Gemm may mean a MatMul that the compiler has fused."""
         for rule in self._rules:
-            if rule.node_type.fullmatch(f"onnx.{node.op_type}") and rule.node_name.fullmatch(node.name):
-                return rule.quantize is not False
-            if rule.node_type.fullmatch("onnx.Gemm") and rule.quantize is not False:
-                is_named = node.name in rule.node_name.pattern.replace("\\", "")
-                if is_named or rule.node_name.fullmatch(f"add-{node.name}_0"):
-                    return True
+            is_of_its_type, spelt = rule.node_type.fullmatch(f"onnx.{node.op_type}"), rule.node_name.pattern
+            if is_of_its_type and rule.node_name.fullmatch(node.name):
+                return not rule.keeps_out_of_8_bits
+            if rule.keeps_out_of_8_bits:
+                continue
+            spelt, is_of_gemms = spelt.replace("\\", ""), rule.node_type.fullmatch("onnx.Gemm")
+            if is_of_gemms and (node.name in spelt or rule.node_name.fullmatch(f"add-{node.name}_0")):
+                return True
+            # Only the compiler knows which unnamed node it has called onnx.MatMul_1.
+            if (is_of_its_type or is_of_gemms) and "onnx." in spelt and re.search(rf"{node.op_type}_\d+$", node.name):
+                return True
         return True
 
     def doubts(self, cause: str) -> list[Notice]:
@@ -59,8 +65,7 @@ class Quantisation:
         if not floats:
             idle = self._for_floats if placed.quantised else [*self._for_floats, *self._for_integers]
             yield from _doubts(idle, "no float product with constant weights ran in 8 bits")
-        asks_for = self.eight_bits.asks_for
-        if unasked := [node.name for node in nodes if node.name in floats and not (asks_for and asks_for(node))]:
+        if unasked := [node.name for node in nodes if node.name in floats and not self.eight_bits.is_asked(node)]:
             what = f"the compiler has quantised {listing(unasked, 3)}, although the flags do not ask for that"
             yield Notice("precision-narrowed", f"{what}, so the tolerance does not allow for it")
 

@@ -9,7 +9,7 @@ import types
 import typing
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from checkmodel.values.errors import CheckFailed
 from checkmodel.values.memory import Guards, MemoryFault
@@ -19,6 +19,7 @@ from checkmodel.values.terms import (
     INTERNAL_ERROR,
     BisectVerdict,
     Kind,
+    NarrowArithmetic,
     Reason,
     Role,
     Rule,
@@ -93,6 +94,18 @@ class Speedup:
 
 
 @dataclass(frozen=True)
+class DeviceFormat:
+    """What a side's device computes in, where that is narrower than the model's types."""
+
+    device: str
+    name: str
+    epsilon: float
+    smallest: float
+    arithmetic: NarrowArithmetic
+    float_products: Literal["", "symmetric", "asymmetric"] = ""  # how activations are quantised, if flags ask for it
+
+
+@dataclass(frozen=True)
 class SideSummary:
     backend: str
     version: str = ""
@@ -111,6 +124,7 @@ class SideSummary:
     timing: Timing | None = None
     precision: dict[str, str] = field(default_factory=dict)  # the model's types, and what each was computed in
     guards: Guards | None = None  # what lay between guard pages
+    device_format: DeviceFormat | None = None
 
     @property
     def realism(self) -> str:

@@ -215,3 +215,19 @@ def test_a_small_fault_is_diagnosed_and_reproduced_by_the_measured_tolerance():
     faulty = layer("t = Tanh(m) s = Mul(t, f) y = Sin(s)", constants=", float f = {1.50005}")
     [culprit] = check(sound, test_model=faulty, diagnose=True, reproducer="repro", **AUTO).diagnosis.culprits
     assert culprit.nodes == ["s"] and subprocess.run(f"{culprit.reproducer}/run.sh").returncode == 1
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_an_interpolation_may_let_in_a_trace_of_neighbours_whose_weight_is_zero(mode):
+    def resized(scale):
+        constants = f"<float[4] scales = {{1, 1, 1, {scale}}}>"
+        return parse(
+            f'(float[9,2,5,7] x) => (float[9,2,5,4] y) {constants} {{ y = Resize <mode = "{mode}"> (x, , scales) }}'
+        )
+
+    x = floats(9, 2, 5, 7)
+    x[..., 2] = 0  # on which the second column falls
+    options = {"inputs": [x], "backend": "ort"}
+    rounded = check(resized(0.6), test_model=resized(np.nextafter(np.float32(0.6), np.float32(1))), **options)
+    assert rounded.passed and rounded.outputs[0].max_abs > 0
+    assert check(resized(0.6), test_model=resized(0.6001), **options).status == "mismatch"

@@ -182,3 +182,22 @@ def test_a_config_that_a_newer_compiler_saved_goes_by_its_names():
 def test_a_node_that_no_output_needs_is_no_work_for_the_accelerator():
     model = parse("(float[4,4] x) => (float[4,4] y) { dead = MatMul(x, x) y = Neg(x) }")
     assert check(model, extra="--maccel=NNPA").status == "inconclusive"
+
+
+def test_every_call_of_a_function_gets_the_tolerance_of_the_device():
+    text = "(float[8,64] x) => (float[8,32] y, float[8,32] z) { y = local.Layer(x, v) z = local.Layer(x, w) }"
+    layer = '<domain: "local", opset_import: ["": 17]> Layer(a, b) => (c) { p = MatMul(a, b) c = Tanh(p) }'
+    model = parse(text, weights={"v": floats(64, 32) / 8, "w": floats(64, 32, seed=1) / 8}, functions=layer)
+    result = check(model, backend="ort", test="--maccel=NNPA", inputs=[floats(8, 64)])
+    assert result.passed and all(output.max_abs > 1e-4 for output in result.outputs)
+
+
+def test_a_rule_may_use_the_character_classes_of_posix():
+    rule = {
+        "match": {"node_type": "onnx.Add", "onnx_node_name": "[[:lower:]][[:digit:]]"},
+        "rewrite": {"device": "cpu"},
+    }
+    Path("rules.json").write_text(json.dumps({"nnpa_ops_config": [{"pattern": rule}]}))
+    model = parse("(float[4] x) => (float[4] y) { n1 = Add(x, x) y = Add(n1, x) }")
+    result = check(model, backend="ort", test="--maccel=NNPA --config-file=rules.json", trials=1)
+    assert result.test.accelerator.nodes_off == ["n1"]

@@ -20,6 +20,7 @@ from checkmodel.backends.onnx_mlir import (
     messages,
     native_guest,
     onnx_dialect,
+    renaming,
     switches,
     tracing,
     zhigh,
@@ -53,6 +54,10 @@ _SIMD_ADVICE = {
 
 def _output_names(model: Model) -> list[str]:
     return [] if model.outline is None else [port.name for port in signature_of(model.outline.graph).outputs]
+
+
+def _ir_at(base: Path) -> Path | None:
+    return next(filter(Path.is_file, (base.with_suffix(".tmp"), base.with_suffix(".onnx.mlir"))), None)
 
 
 def _native_program(folder: Path, model: Model) -> Program:
@@ -138,7 +143,8 @@ class OnnxMlirBackend(Backend):
 
     def _read_config(self, flags: Flags, model: Model) -> None:
         parsed = self.flags_in_dialect(flags)
-        named = next(filter(None, map(parsed.value_of, self.flag_dialect.settings_flags)), None)
+        self._config_flag = next(filter(parsed.value_of, self.flag_dialect.settings_flags), config.FLAG)
+        named = parsed.value_of(self._config_flag)
         beside = model.origin.with_name(dialect.IMPLICIT_CONFIG)
         self._implicit_config: Path | None = None
         if not parsed.value_of(config.FLAG) and beside.is_file():
@@ -241,7 +247,8 @@ class OnnxMlirBackend(Backend):
             # Newer releases refuse links, and all go by the extension.
             copy = job.folder / f"copy-{base.name}" / "model.onnx"
             model = write_copy(walk.copy_of(model.outline), model, copy, embed=True)
-        if self._implicit_config and model.path.parent != self._implicit_config.parent:
+        is_elsewhere = self._implicit_config and model.path.parent != self._implicit_config.parent
+        if is_elsewhere and not self.flags_in_dialect(flags).value_of(config.FLAG):
             flags = (f"--{config.FLAG}={self._implicit_config}", *flags)
         flags += self._cross.target_flags if self._cross else ()
         # The first word without a dash is taken for the model, so that goes first.
@@ -285,16 +292,33 @@ class OnnxMlirBackend(Backend):
 
     def _placement(self, job: Job) -> dict[str, Any]:
         """From the ZHigh IR, which is the last word: a saved config can overstate."""
-        model, base = job.model, job.folder / "placement"
+        model, base, rules = job.model, job.folder / "placement", tuple[str, ...]()
         if model.outline is not None and (named := named_copy(model.outline)) != model.outline:
             model = write_copy(named, model, job.folder / "named" / "model.onnx", embed=True)
-        output = self._emit_zhigh(job, model, self.flags, base)
+            rules = self._rules_for_the_copy(job, model)
+        output = self._emit(job, model, self._with(rules, self.flags), "--EmitZHighIR", base)
         needs_mcpu = messages.NO_NNPA_CODE in output and (self._assumed_level or "").partition("=")[2] in config.LEVELS
         if needs_mcpu:
-            self._emit_zhigh(job, model, self._flags_with_mcpu(), base)
-        text = next(filter(Path.is_file, (base.with_suffix(".tmp"), base.with_suffix(".onnx.mlir"))), None)
-        placed, sites = zhigh.read_placement(text, model.outline) if text else (None, {})
+            self._emit(job, model, self._with(rules, self._flags_with_mcpu()), "--EmitZHighIR", base)
+        placed, sites = zhigh.read_placement(text, model.outline) if (text := _ir_at(base)) else (None, {})
         return {"placed": to_plain(placed), "sites": sites, "needs_mcpu": needs_mcpu}
+
+    def _rules_for_the_copy(self, job: Job, copy: Model) -> Flags:
+        """A rule may go by the name that the compiler gives an unnamed node."""
+        if not self._config.keys() - {"compile_options"}:
+            return ()
+        names = []
+        for model, base in ((job.model, job.folder / "own-names"), (copy, job.folder / "given-names")):
+            self._emit(job, model, self.flags, "--EmitONNXIR", base)
+            names.append(renaming.names_in(text) if (text := _ir_at(base)) else [])
+        if len(names[0]) != len(names[1]):
+            return ()
+        (path := job.folder / "renamed.json").write_text(json.dumps(renaming.for_the_copy(self._config, *names)))
+        return (f"--{self._config_flag}={path}",)
+
+    def _with(self, rules: Flags, flags: Flags) -> Flags:
+        """Older releases take a flag only once."""
+        return self.flags_in_dialect(flags).words(lambda flag: not rules or flag.name != self._config_flag) + rules
 
     def _flags_with_mcpu(self) -> Flags:
         """With the level that was assumed spelt as v0.4.3.0 and older releases read it."""
@@ -304,8 +328,8 @@ class OnnxMlirBackend(Backend):
         """Older releases take only one target, and IBM's documented command has --EmitLib."""
         return self.flags_in_dialect(flags).words(lambda flag: not dialect.is_emit(flag))
 
-    def _emit_zhigh(self, job: Job, model: Model, flags: Flags, base: Path) -> str:
-        flags = (*self._without_emit(flags), "--EmitZHighIR")
+    def _emit(self, job: Job, model: Model, flags: Flags, target: str, base: Path) -> str:
+        flags = (*self._without_emit(flags), target)
         try:
             return self._run(job, model, (*flags, "--preserveLocations", "--do-not-emit-full-mlir-code"), base)
         except StageFailure as failure:  # older releases lack those two

@@ -10,12 +10,13 @@ from checkmodel.backends import mlir
 from checkmodel.backends.onnx_mlir.emulation.call_log import kind_of
 from checkmodel.graph import walk
 from checkmodel.graph.rewrite.eight_bits import INTEGER_PRODUCTS
+from checkmodel.graph.rewrite.inline import function_of
 from checkmodel.tensors.protos import pb
 from checkmodel.values.results import Accelerator
 
 _OPERATION = re.compile(r'= "?(zhigh|onnx)\.(\w+)')
-_STRING = r'"((?:[^"\\]|\\.)*)"'
-_NAME = re.compile(rf"(?:onnx_node_name = |loc\(|[\[ ](?=\"[^\"]*\"[],])){_STRING}")
+STRING = r'"((?:[^"\\]|\\.)*)"'
+_NAME = re.compile(rf"(?:onnx_node_name = |loc\(|[\[ ](?=\"[^\"]*\"[],])){STRING}")
 _ALIAS = re.compile(r"#loc[0-9]*")
 # Operations that only move data. The compiler wraps them around a placed node, and gives them its location.
 _MOVES_DATA = re.compile(
@@ -29,7 +30,7 @@ _QUANTISED, _BESIDE_A_PRODUCT, _LONGEST_PATTERN = "QuantizedMatMul", ("Add", "Mu
 _NOT_FOR_SCALES = ("MatMul", "Gemm", "Conv", "Conv2D", "DynamicQuantizeLinear", *INTEGER_PRODUCTS)
 
 
-def _unescape(text: str) -> str:
+def unescape(text: str) -> str:
     raw = re.sub(
         rb"\\([0-9A-F]{2}|.)", lambda m: bytes.fromhex(m[1].decode()) if len(m[1]) == 2 else m[1], text.encode()
     )
@@ -59,7 +60,7 @@ def _read_operations(path: Path) -> list[_Operation]:
 
     def names(text: str, depth: int = 0) -> set[str]:
         inner = (names(aliases.get(alias, ""), depth + 1) for alias in _ALIAS.findall(text) if depth < 8)
-        return set(map(_unescape, _NAME.findall(text))).union(*inner)
+        return set(map(unescape, _NAME.findall(text))).union(*inner)
 
     return [_Operation(dialect == "zhigh", operator, names(line)) for dialect, operator, line in lines]
 
@@ -73,7 +74,7 @@ def read_placement(path: Path, model: pb.ModelProto | None) -> Placement:
     if model is None:
         in_8_bits = [name for name in numbered if name.startswith(_QUANTISED)]
         return Placement(Accelerator("NNPA", numbered, sorted(off), in_8_bits), {})
-    nodes = [node for node in walk.all_nodes(model) if node.op_type != "Constant"]
+    nodes = [node for node in walk.all_nodes(model) if node.op_type != "Constant" and not function_of(node, model)]
     off |= {part for name in off for part in re.sub(r"_[0-9]+$", "", name).split("-")} - on
     sources = _Sources(nodes, operations)
     made_from = [sources.of_quantised(own) if own.operator == _QUANTISED else sources.named_by(own) for own in calls]

@@ -12,9 +12,10 @@ from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache
 from checkmodel.execution.requests import Outcome
 from checkmodel.graph.model import Model
+from checkmodel.tolerance.unmeasured import smallest_of
 from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import StageFailure
-from checkmodel.values.results import Doubt, Failure, Notice, SideSummary
+from checkmodel.values.results import DeviceFormat, Doubt, Failure, Notice, SideSummary
 from checkmodel.values.terms import Role
 
 
@@ -23,6 +24,7 @@ class Backends(NamedTuple):
     test: Backend
     warnings: list[Notice]
     simulation: Case | None = None  # what to check instead, if `auto` chose a compiler that does not support the model
+    stored: SideSummary | None = None  # the side that made the stored outputs
 
     def by_role(self) -> dict[Role, Backend]:
         return {"reference": self.reference, "test": self.test} if self.reference else {"test": self.test}
@@ -110,4 +112,15 @@ def summarise(backend: Backend, outcome: Outcome, cache: Cache) -> SideSummary:
         identity=outcome.identity,
         timing=outcome.timing,
         precision=outcome.precision,
+        device_format=device_format_of(backend),
     )
+
+
+def device_format_of(backend: Backend) -> DeviceFormat | None:
+    if not ((device := backend.describe_device()) and (own := device.number_format)):
+        return None
+    arithmetic = "by-call" if own.rounds_once else backend.narrow_arithmetic
+    found = DeviceFormat(device.name, own.name, own.epsilon, own.smallest or smallest_of(own.name), arithmetic)
+    if device.eight_bits and device.eight_bits.asks_for:
+        return replace(found, float_products="symmetric" if device.eight_bits.is_symmetric else "asymmetric")
+    return found

@@ -20,7 +20,8 @@ class StoredSide(Side):
         return self._summary
 
     def _run(self, batch: Batch, tried: Outcome | None) -> Outcome:
-        return Outcome([trial.stored[self.role] for trial in batch.trials])
+        placed = self._summary.accelerator if self._summary.device_format else None
+        return Outcome([trial.stored[self.role] for trial in batch.trials], accelerator=placed)
 
 
 class ReplayedSide(StoredSide):

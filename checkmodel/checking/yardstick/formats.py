@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, get_args
 
 from checkmodel.backends.api import Backend
+from checkmodel.checking.plan.backends import device_format_of
 from checkmodel.checking.plan.setup import Setup
 from checkmodel.checking.sides.function import weight_types
 from checkmodel.graph.model import Model
@@ -12,6 +13,7 @@ from checkmodel.graph.read.computed_types import mentioned_types
 from checkmodel.graph.rewrite.eight_bits import EightBits
 from checkmodel.tensors import dtypes
 from checkmodel.tolerance.unmeasured import smallest_of
+from checkmodel.values.results import SideSummary
 from checkmodel.values.terms import NarrowArithmetic
 
 _STEP_OF_A_BYTE = 2.0**-7
@@ -43,18 +45,23 @@ def only_simulates(backend: Backend | None) -> bool:
 
 
 def narrow_format(setup: Setup) -> NarrowFormat | None:
-    found = []
-    for backend in setup.backends.by_role().values():
-        if (device := backend.describe_device()) and (own := device.number_format):
-            arithmetic = "by-call" if own.rounds_once else backend.narrow_arithmetic
-            smallest = own.smallest or smallest_of(own.name)
-            found.append(NarrowFormat(own.name, own.epsilon, smallest, arithmetic, device.name))
+    stored = setup.backends.stored
+    formats = [*map(device_format_of, setup.backends.by_role().values()), stored.device_format if stored else None]
+    found = [NarrowFormat(own.name, own.epsilon, own.smallest, own.arithmetic, own.device) for own in formats if own]
     if converted := _converted(setup) or _of_golden(setup):
         both = [narrow._replace(device="", outputs=None, arithmetic="stepwise") for narrow in (*found, converted)]
         found = both if found else [converted]
     devices = (backend.describe_device() for backend in setup.backends.by_role().values())
     eight_bits = tuple(device.eight_bits for device in devices if device and device.eight_bits)
+    eight_bits = (*_stored_eight_bits(stored), *eight_bits)
     return max(found, key=lambda narrow: narrow.epsilon)._replace(eight_bits=eight_bits) if found else None
+
+
+def _stored_eight_bits(side: SideSummary | None) -> list[EightBits]:
+    if not (side and side.device_format and side.accelerator and (names := set(side.accelerator.quantised))):
+        return []
+    kind = side.device_format.float_products
+    return [EightBits(lambda node: node.name in names, kind == "symmetric") if kind else EightBits()]
 
 
 def half_arithmetic(setup: Setup) -> NarrowArithmetic:

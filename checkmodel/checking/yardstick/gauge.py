@@ -51,9 +51,9 @@ class Gauge:
         return key_of(narrow and narrow.name, self._rules)
 
     def _asked_of(self, device: EightBits) -> list[str]:
-        outline, asks_for = self.plan.model.outline, device.asks_for
+        outline = self.plan.model.outline
         nodes = () if outline is None else walk.all_nodes(named_copy(outline))
-        return [node.name for node in nodes if walk.facts(node).span == "products" and asks_for and asks_for(node)]
+        return [node.name for node in nodes if walk.facts(node).span == "products" and device.is_asked(node)]
 
     def measured(self, trial: Trial) -> Allowances | None:
         return self._measured.get(id(trial.inputs), (None, None))[1]

@@ -164,7 +164,7 @@ def excess_in_words(result: OutputResult, cause: str) -> str:
         return f"In {result.name}, {result.detail or result.reason}."
     if math.isinf(error):
         return f"In {result.name}, one side has NaN or an infinity where the other has not."
-    if error > (result.atol or 0):
+    if float(f"{error:.2g}") > float(f"{result.atol or 0:.2g}"):
         return f"{result.name} is off by {error:.2g}, and {cause} explains at most {result.atol or 0:.2g}."
     return (
         f"In {result.name}, {result.mismatched:,} of {result.total:,} elements are further off than {cause} moves them."

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from checkmodel.graph import walk
+from checkmodel.graph.names import named_copy, with_later_calls
 from checkmodel.graph.rewrite.new_nodes import Builder, copy_to_rewrite
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.protos import pb
@@ -21,6 +22,9 @@ class EightBits(NamedTuple):
 
     asks_for: Callable[[pb.NodeProto], bool] | None = None  # the float products that the flags have it quantise
     is_symmetric: bool = False  # how it quantises their first operand. The weights always are
+
+    def is_asked(self, node: pb.NodeProto) -> bool:
+        return self.asks_for is not None and self.asks_for(node)
 
 
 def extremes(build: Builder, value: str) -> tuple[str, str]:
@@ -52,7 +56,10 @@ def nearest(build: Builder, value: str) -> str:
 def with_quantised_products(model: pb.ModelProto, names: Collection[str], is_symmetric: bool) -> pb.ModelProto:
     """A copy in which these products read their operands as 8 bits hold them."""
     copy = copy_to_rewrite(model)
-    build = Builder(copy, "quantised")
+    build, names = (
+        Builder(copy, "quantised"),
+        with_later_calls(names, named_copy(model), copy) if model.functions else names,
+    )
     for graph in reversed(list(walk.graphs(copy.graph))):  # bodies first, since a graph's nodes are copied
         build.nodes = []
         for node in graph.node:

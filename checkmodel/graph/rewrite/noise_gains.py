@@ -30,7 +30,17 @@ class Gains:
         is_dequantising = facts.is_quantised and facts.is_conversion and not facts.gives_integers
         if is_dequantising and walk.operand(node, 2) and self._types.dims(node.input[1]) == ():
             return emit("Mul", *(emit("Cast", name, to=_SINGLE) for name in node.input[1:3]))
+        if walk.operator(node) in ("Resize", "Upsample") and arithmetic.rounds(node, None, None):
+            return self._neighbours(node)
         return node.input[0] if walk.operator(node) == "LogSoftmax" else ""
+
+    def _neighbours(self, node: pb.NodeProto) -> str:
+        """A coordinate that is a little off lets in neighbours whose weight should be 0."""
+        emit, axes = self._build.emit, len(self._types.dims(node.output[0]) or ()) - 2
+        if not 1 <= axes <= 3:
+            return ""
+        sizes = emit("Abs", emit("Cast", node.input[0], to=_SINGLE))
+        return self._build.twin(node, {0: emit("MaxPool", sizes, kernel_shape=[5] * axes, pads=[2] * 2 * axes)})
 
     def cancellation(self, node: pb.NodeProto) -> str:
         """By how much a variance that is a difference of two means magnifies their error."""

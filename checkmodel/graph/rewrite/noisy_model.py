@@ -16,6 +16,7 @@ import numpy as np
 from checkmodel.graph import arithmetic, walk
 from checkmodel.graph.arithmetic import Terms
 from checkmodel.graph.index import Index
+from checkmodel.graph.names import named_copy, with_later_calls
 from checkmodel.graph.read.ties import tied_values
 from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite.eight_bit_noise import EightBitNoise
@@ -66,6 +67,10 @@ def jittered(
 ) -> Jittered:
     """`halves` says how the model's own 16-bit nodes are computed. `state` has the outputs that come back as inputs."""
     proto = copy_to_rewrite(model)
+    if narrowing and model.functions:
+        named, chosen = named_copy(model), (narrowing.nodes, narrowing.quantised)
+        nodes, quantised = (names and with_later_calls(names, named, proto) for names in chosen)
+        narrowing = narrowing._replace(nodes=nodes, quantised=quantised)
     rewriter = _Rewriter(proto, narrowing, halves)
     rewriter.take_as_rounded((state or {}).values())
     rewriter.rewrite(proto.graph)
@@ -336,7 +341,7 @@ class _Rewriter:
                 self._narrowed[name] = self.noise.add_to(name, amount)
             node.input[slot] = self._narrowed[name]
         for device in self._devices_in_8_bits(node) if has_weights else ():
-            if device.asks_for and device.asks_for(node):
+            if device.is_asked(node):
                 self._eight_bits.quantise_operands(node, device.is_symmetric)
                 self._quantised.add(node.name)
 

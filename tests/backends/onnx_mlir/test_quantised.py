@@ -1,11 +1,12 @@
 """Products in 8 bits, and beyond NNPA's limits. The stand-in compiler makes zDNN's calls; test_real.py has the real."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import blamed, call, codes, floats, save
+from helpers import blamed, call, codes, floats, save, script
 
 from checkmodel import check
 
@@ -49,6 +50,24 @@ def test_the_tolerance_allows_for_8_bits_on_the_nodes_that_the_flags_ask_for_and
         unasked = check("model.onnx", test=f"{flags} --standin-quantise=fine", **reference, **SIDES)
         assert [output.passed for output in unasked.outputs] == [False, True]
         assert "has quantised fine" in warning(unasked, "precision-narrowed")
+
+
+def test_a_product_that_the_config_keeps_on_the_cpu_gets_no_tolerance_for_8_bits():
+    compiler = Path(os.environ["ONNX_MLIR_HOME"], "bin/onnx-mlir")
+    script("deaf", f"""exec "{compiler}" $(echo "$@" | sed 's/--config-file=[^ ]*//')""")
+    flags = f"{DYNAMIC} {config('fine', device='cpu')}"
+    result = check(two_products(), test=flags, test_compiler="./deaf", inputs=X, **SIDES)
+    assert [output.passed for output in result.outputs] == [False, True]
+    assert "has quantised fine" in warning(result, "precision-narrowed")
+
+
+@pytest.mark.parametrize("flags", [Z17, DYNAMIC])
+def test_a_saved_reference_keeps_the_number_format_that_it_was_computed_in(flags):
+    sides = {"test_backend": "ort", "save_ref": "saved"}
+    first = check(two_products(), ref=flags, ref_backend="onnx-mlir", inputs=X, **sides)
+    again = check("model.onnx", skip_ref=True, **sides)
+    assert first.passed and again.passed and again.outputs[0].atol == first.outputs[0].atol
+    assert again.outputs[0].max_abs > 1e-3 and again.reference.device_format.name == "DLFloat16"
 
 
 def test_small_values_that_all_round_to_zero_are_no_alarm():

@@ -14,7 +14,7 @@ from checkmodel import check
 from checkmodel.backends import choice, registry
 from checkmodel.backends.onnx_mlir import install, switches
 from checkmodel.graph import model as model_file
-from checkmodel.nnpa.config import keep_on_cpu_json
+from checkmodel.nnpa.config import FLAG, ON_THE_CPU, with_rules_in_front
 from checkmodel.system import host
 from checkmodel.values.memory import MemoryFault
 
@@ -94,7 +94,7 @@ def test_the_simulation_places_what_the_compiler_places(trained, flags):
 
 def test_the_compiler_obeys_a_cpu_set_as_the_simulation_does():
     kept = [("Conv", "conv1"), ("Conv", "layer2.0.conv2"), ("ReduceMeanV13", "pool"), ("Gemm", "logits")]
-    Path("nnpa.json").write_text(keep_on_cpu_json(kept, [], {}))
+    Path("nnpa.json").write_text(with_rules_in_front({}, kept, [], ON_THE_CPU, FLAG))
     assert len(json.loads(Path("nnpa.json").read_text())["nnpa_ops_config"]) == 4
     real, simulated = (placement(EXAMPLE, backend, "--config-file=nnpa.json") for backend in ("onnx-mlir", "ort"))
     assert real == simulated == {"layer1.0.conv1", "layer1.0.conv2", "layer2.0.conv1"}
@@ -246,6 +246,40 @@ def test_dynamic_quantisation_is_counted_by_node_and_the_config_keeps_a_product_
     diagnosis = check("model.onnx", test=DYNAMIC + mode, reproducer="repro", **options).diagnosis
     cured = check("model.onnx", test=f"{DYNAMIC}{mode} {diagnosis.workaround}", **options)
     assert diagnosis.keep_in_float == ["coarse"] and cured.passed and cured.test.accelerator.quantised == ["z"]
+
+
+def with_rules(*rules):
+    entries = [{"match": {"node_type": "onnx.*", "onnx_node_name": name}, "rewrite": own} for name, own in rules]
+    Path("rules.json").write_text(json.dumps({"nnpa_ops_config": [{"pattern": entry} for entry in entries]}))
+    return {"ref_backend": "ort", "test": f"{DYNAMIC} --config-file=rules.json", "inputs": [floats(16, 64)]}
+
+
+TWO_WEIGHTS = {"v": floats(64, 32, seed=1) / 8, "w": floats(64, 32, seed=2) / 8}
+
+
+@pytest.mark.parametrize(
+    ("rules", "share"),
+    [
+        ([("onnx.MatMul_1", {"quantize": False})], "2 of 2 nodes, 1 in 8 bits"),
+        ([("onnx.MatMul_1", {"device": "cpu"})], "1 of 2 nodes, 1 in 8 bits"),
+        ([("onnx.MatMul_0", {"quantize": True}), (".*", {"quantize": False})], "2 of 2 nodes, 1 in 8 bits"),
+    ],
+)
+def test_rules_may_go_by_the_names_that_the_compiler_gives_unnamed_nodes(rules, share):
+    text = "(float[16,64] x) => (float[16,32] y, float[16,32] z) { y = MatMul(x, w) z = MatMul(x, v) }"
+    model = parse(text, weights=TWO_WEIGHTS)
+    for node in model.graph.node:
+        node.ClearField("name")
+    result = check(model, **with_rules(*rules))
+    assert result.passed and result.test.accelerator.share == share
+    assert result.outputs[1].atol < result.outputs[0].atol / 5
+
+
+def test_a_product_that_is_fused_past_its_rule_is_blamed_alone():
+    text = "(float[16,64] x) => (float[16,32] y, float[16,32] z) { p = MatMul(x, w) y = Add(p, b) z = MatMul(x, v) }"
+    model = save(text, weights=TWO_WEIGHTS | {"b": floats(32)})
+    result = check(model, diagnose=True, **with_rules(("p", {"quantize": False})))
+    assert result.status == "mismatch" and result.diagnosis.keep_in_float == ["p"]
 
 
 def test_a_dynamically_quantised_layer_passes_although_its_largest_values_lie_on_a_tie():

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from helpers import parse
 
+from checkmodel.backends.onnx_mlir import renaming
 from checkmodel.backends.onnx_mlir.zhigh import read_placement
 
 MODEL = parse("""(float[1] x) => (float[1] y) {
@@ -106,3 +107,17 @@ def test_a_node_that_is_on_nnpa_in_part_is_still_one_node():
 
 def test_without_a_model_the_calls_are_counted():
     assert [name.split()[0] for name in placed(WITH_LOCATIONS, None).nodes_on] == ["Conv2D", "MatMul"]
+
+
+def test_rules_on_the_compilers_own_names_match_the_same_nodes_in_a_named_copy():
+    def rule(name):
+        return {"pattern": {"match": {"node_type": "onnx.*", "onnx_node_name": name}, "rewrite": {"device": "cpu"}}}
+
+    def older(name):
+        return {"device": "cpu", "node_type": "onnx.*", "onnx_node_name": name}
+
+    own, copys = ["head", "onnx.Add_0", "onnx.Add_1"], ["head", "Add_1", "a.b"]
+    for key, entry in (("nnpa_ops_config", rule), ("device_placement", older)):
+        settings = {"compile_options": ["-O3"], key: list(map(entry, ["head", "Add_1", "onnx.Add_.", ".*"]))}
+        expected = {"compile_options": ["-O3"], key: list(map(entry, ["head", "Add_1", r"a\.b", ".*"]))}
+        assert renaming.for_the_copy(settings, own, copys) == expected

@@ -49,12 +49,17 @@ class EightBitNoise:
         self._build.emit("QuantizeLinear", quantiser.input[0], *results[1:])
         self._build.nodes[-1].output[0] = results[0]
 
-    def replace_integer_product(self, node: pb.NodeProto) -> None:
-        """The float format holds whole numbers exactly only while they are small."""
+    def replace_integer_product(self, node: pb.NodeProto, is_dynamic: bool) -> None:
+        """The float format holds whole numbers exactly only while they are small.
+
+        Where the zero point `is_dynamic`, the device applies the scale before it rounds, so no sum is whole.
+        """
         build, emit, constant = self._build, self._build.emit, self._build.constant
         is_scaled = walk.operator(node) == "QLinearMatMul"
         exact, size = eight_bits.integer_product(build, node, self._is_unsigned)
-        if not is_scaled:
+        if not is_scaled and is_dynamic:
+            size = emit("Add", size, constant(_OF_A_STEP / (_OF_A_SUM * self._epsilon)))  # less is rounded away
+        elif not is_scaled:
             size = emit("Mul", size, emit("Cast", emit("Greater", size, constant(2 / self._epsilon)), to=_SINGLE.code))
         share = constant((_OF_A_SCALED_SUM if is_scaled else _OF_A_SUM) * self._epsilon)
         noisy = emit("Add", exact, emit("Mul", size, self._noise.draws(exact, share, _SINGLE)))

@@ -206,7 +206,7 @@ class _Rewriter:
     def _replace_integer_product(self, node: pb.NodeProto, before: Exposure, narrow: float) -> None:
         """A sum is then a rough quantity, as a float is. Rounding that to a byte is a decision."""
         is_sum = walk.operator(node) == "MatMulInteger"
-        self._eight_bits.replace_integer_product(node)
+        self._eight_bits.replace_integer_product(node, is_dynamic=walk.operand(node, 2) in self._varying)
         decisions, epsilon = before.decisions + (not is_sum), max(before.epsilon, narrow)
         self._exposures[node.output[0]] = Exposure(is_sum, decisions, epsilon, is_rough=is_sum)
         self._blurred.add(node.output[0])

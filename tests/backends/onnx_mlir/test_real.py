@@ -245,7 +245,10 @@ def test_dynamic_quantisation_is_counted_by_node_and_the_config_keeps_a_product_
     options |= {"rtol": 0, "atol": 0.1}
     diagnosis = check("model.onnx", test=DYNAMIC + mode, reproducer="repro", **options).diagnosis
     cured = check("model.onnx", test=f"{DYNAMIC}{mode} {diagnosis.workaround}", **options)
-    assert diagnosis.keep_in_float == ["coarse"] and cured.passed and cured.test.accelerator.quantised == ["z"]
+    # At rank 4, the compiler rewrites the product and forgets its rule, so only the CPU helps.
+    kept = ([], ["coarse"]) if shape == "2,3,16" else (["coarse"], [])
+    assert (diagnosis.keep_in_float, diagnosis.keep_on_cpu) == kept
+    assert cured.passed and cured.test.accelerator.quantised == ["z"]
 
 
 def with_rules(*rules):

@@ -52,13 +52,15 @@ class EightBitNoise:
     def replace_integer_product(self, node: pb.NodeProto, is_dynamic: bool) -> None:
         """The float format holds whole numbers exactly only while they are small.
 
-        Where the zero point `is_dynamic`, the device applies the scale before it rounds, so no sum is whole.
+        After a dynamic quantisation, the device applies the scale before it rounds, so no sum is whole.
         """
         build, emit, constant = self._build, self._build.emit, self._build.constant
         is_scaled = walk.operator(node) == "QLinearMatMul"
         exact, size = eight_bits.integer_product(build, node, self._is_unsigned)
         if not is_scaled and is_dynamic:
-            size = emit("Add", size, constant(_OF_A_STEP / (_OF_A_SUM * self._epsilon)))  # less is rounded away
+            # Any one level may also tip, which moves a sum by its weight.
+            weight = emit("ReduceMax", emit("Abs", emit("Cast", node.input[1], to=_SINGLE.code)), keepdims=0)
+            size = emit("Add", size, emit("Mul", weight, constant(_OF_A_STEP / (_OF_A_SUM * self._epsilon))))
         elif not is_scaled:
             size = emit("Mul", size, emit("Cast", emit("Greater", size, constant(2 / self._epsilon)), to=_SINGLE.code))
         share = constant((_OF_A_SCALED_SUM if is_scaled else _OF_A_SUM) * self._epsilon)

@@ -99,6 +99,7 @@ class _Rewriter:
         self.noise = NoiseSource(proto.graph, self._build)
         self._eight_bits = EightBitNoise(self._build, self.noise, self._types, narrowing.epsilon if narrowing else 0.0)
         self._quantised: set[str] = set()
+        self._made_bytes = {node.output[0] for node in index.nodes if node.op_type == "DynamicQuantizeLinear"}
         # Sizes are often computed in floats, and Floor(size * 2.0) must stay what it is.
         settings = [
             name
@@ -206,7 +207,7 @@ class _Rewriter:
     def _replace_integer_product(self, node: pb.NodeProto, before: Exposure, narrow: float) -> None:
         """A sum is then a rough quantity, as a float is. Rounding that to a byte is a decision."""
         is_sum = walk.operator(node) == "MatMulInteger"
-        self._eight_bits.replace_integer_product(node, is_dynamic=walk.operand(node, 2) in self._varying)
+        self._eight_bits.replace_integer_product(node, is_dynamic=node.input[0] in self._made_bytes)
         decisions, epsilon = before.decisions + (not is_sum), max(before.epsilon, narrow)
         self._exposures[node.output[0]] = Exposure(is_sum, decisions, epsilon, is_rough=is_sum)
         self._blurred.add(node.output[0])

@@ -285,13 +285,14 @@ def test_a_product_that_is_fused_past_its_rule_is_blamed_alone():
     assert result.status == "mismatch" and result.diagnosis.keep_in_float == ["p"]
 
 
-def test_a_dynamically_quantised_layer_passes_although_its_largest_values_lie_on_a_tie():
+@pytest.mark.parametrize(("seed", "spread", "offset", "least"), [(0, 100, 0, -9), (7, 3, 0.01, -4.1)])
+def test_a_dynamically_quantised_layer_passes_although_values_lie_on_a_tie(seed, spread, offset, least):
     text = """(float[512,64] x) => (float[512,32] y) <int8 zero = {0}, float scale = {0.003}> {
         q, s, z = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, z, zero) c = Cast <to = 1> (p)
         both = Mul(s, scale) y = Mul(c, both) }"""
     weights = {"w": np.random.RandomState(0).randint(-63, 64, (64, 32)).astype(np.int8)}
-    x = floats(512, 64) / 100
-    x[::7, 5], x[::11, 9] = 9, -9
+    x = floats(512, 64, seed=seed) / spread + offset
+    x[::7, 5], x[::11, 9] = 9, least
     result = check(parse(text, weights=weights), ref_backend="ort", test=Z17, inputs=[x])
     assert result.passed and result.test.accelerator.quantised == ["p"]
 

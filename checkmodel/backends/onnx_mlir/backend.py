@@ -292,14 +292,15 @@ class OnnxMlirBackend(Backend):
 
     def _placement(self, job: Job) -> dict[str, Any]:
         """From the ZHigh IR, which is the last word: a saved config can overstate."""
-        model, base, rules = job.model, job.folder / "placement", tuple[str, ...]()
+        model, base = job.model, job.folder / "placement"
+        rules: Flags = ()
         if model.outline is not None and (named := named_copy(model.outline)) != model.outline:
             model = write_copy(named, model, job.folder / "named" / "model.onnx", embed=True)
             rules = self._rules_for_the_copy(job, model)
-        output = self._emit(job, model, self._with(rules, self.flags), "--EmitZHighIR", base)
+        output = self._emit(job, model, self._with_config(rules, self.flags), "--EmitZHighIR", base)
         needs_mcpu = messages.NO_NNPA_CODE in output and (self._assumed_level or "").partition("=")[2] in config.LEVELS
         if needs_mcpu:
-            self._emit(job, model, self._with(rules, self._flags_with_mcpu()), "--EmitZHighIR", base)
+            self._emit(job, model, self._with_config(rules, self._flags_with_mcpu()), "--EmitZHighIR", base)
         placed, sites = zhigh.read_placement(text, model.outline) if (text := _ir_at(base)) else (None, {})
         return {"placed": to_plain(placed), "sites": sites, "needs_mcpu": needs_mcpu}
 
@@ -316,7 +317,7 @@ class OnnxMlirBackend(Backend):
         (path := job.folder / "renamed.json").write_text(json.dumps(renaming.for_the_copy(self._config, *names)))
         return (f"--{self._config_flag}={path}",)
 
-    def _with(self, rules: Flags, flags: Flags) -> Flags:
+    def _with_config(self, rules: Flags, flags: Flags) -> Flags:
         """Older releases take a flag only once."""
         return self.flags_in_dialect(flags).words(lambda flag: not rules or flag.name != self._config_flag) + rules
 

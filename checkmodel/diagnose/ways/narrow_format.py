@@ -109,9 +109,9 @@ def _rank_nodes(
         evidence = f"the error is beyond what the rounding of {narrow.title} explains, but no node's own error is"
         overall.judgement, overall.nodes = Judgement("undetermined", evidence), []
     if device and not problem.swapped:
-        ranked = [node_errors.main_node(recording, unit) for unit in own]
         if not is_explained and keep_unquantised.blame_the_unasked(experiments, findings, recording, device):
             return None
+        ranked = [node_errors.main_node(recording, unit) for unit in own]
         if not keep_unquantised.advise(experiments, findings, recording, device, ranked):
             keep_on_cpu.advise(experiments, findings, recording, device, ranked)
     elif mixer and own and is_explained and not problem.swapped:

@@ -56,10 +56,9 @@ def nearest(build: Builder, value: str) -> str:
 def with_quantised_products(model: pb.ModelProto, names: Collection[str], is_symmetric: bool) -> pb.ModelProto:
     """A copy in which these products read their operands as 8 bits hold them."""
     copy = copy_to_rewrite(model)
-    build, names = (
-        Builder(copy, "quantised"),
-        with_later_calls(names, named_copy(model), copy) if model.functions else names,
-    )
+    build = Builder(copy, "quantised")
+    if model.functions:
+        names = with_later_calls(names, named_copy(model), copy)
     for graph in reversed(list(walk.graphs(copy.graph))):  # bodies first, since a graph's nodes are copied
         build.nodes = []
         for node in graph.node:

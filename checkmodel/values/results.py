@@ -125,6 +125,8 @@ class SideSummary:
     precision: dict[str, str] = field(default_factory=dict)  # the model's types, and what each was computed in
     guards: Guards | None = None  # what lay between guard pages
     device_format: DeviceFormat | None = None
+    host: str | None = None  # the other machine that built and ran it
+    device: str | None = None  # as its driver names it, such as a GPU or a software renderer
 
     @property
     def realism(self) -> str:

@@ -14,7 +14,7 @@ from checkmodel.suite.reading.yaml_file import Item
 from checkmodel.suite.tasks import Xfail
 from checkmodel.system import host
 from checkmodel.tolerance.requirements import require_possible
-from checkmodel.values import options
+from checkmodel.values import options, script_options
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import UsageError
 from checkmodel.values.terms import Stage, Symptom
@@ -167,6 +167,8 @@ def _layer(item: Item, folder: Path, what: str) -> Layer:
                 ).values
         elif key in _CASE_KEYS:
             layer.values[name] = _case_value(key, entry)
+        elif refusal := script_options.refusal([spelling], "suite"):
+            raise entry.error(refusal)
         else:
             raise _unknown(spelling, entry, [*options.BY_KEY, *_CASE_KEYS])
     return layer

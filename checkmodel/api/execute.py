@@ -18,7 +18,7 @@ from checkmodel.report.writing import reports_of
 from checkmodel.system.cleanup import scratch_place
 from checkmodel.system.outputs import Output, require_writable
 from checkmodel.tensors import saved
-from checkmodel.values import options
+from checkmodel.values import options, stamps
 from checkmodel.values.case import DEFAULT_REPRODUCER_FOLDER, Case, label_of
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Doubt, Result
@@ -41,7 +41,7 @@ def execute(
     `save_in` is the default of --save-ref, and `checker` has the case's builds if they are loaded already.
     `is_public` says that checkmodel drew the model and its inputs.
     """
-    started = time.monotonic()
+    started, stamp = time.monotonic(), stamps.now()
     require_writable(outputs_of(case), case.paths_read)
     sought = _sought(case) if case.bisect_for else None
     with scratch_place() as scratch:
@@ -55,12 +55,16 @@ def execute(
             inspect(checked)
         result = replace(checked.result, command=_command(case, checked.result))
         if (case.diagnose or case.reproducer) and result.status in _DIAGNOSED:
+            from checkmodel.api.surroundings import with_neighbourhoods
             from checkmodel.diagnose.run import diagnose
 
             scratch.mkdir(exist_ok=True)
-            result = replace(result, diagnosis=diagnose(checked, scratch, is_public))
+            diagnosis = diagnose(checked, scratch, is_public)
+            if checked.plan:
+                diagnosis = with_neighbourhoods(diagnosis, checked.plan, result.status == "reference-failed")
+            result = replace(result, diagnosis=diagnosis)
     bisect = None if sought is None else bisect_verdict(result, sought)
-    return replace(result, bisect=bisect, seconds=round(time.monotonic() - started, 3))
+    return stamps.stamped(replace(result, bisect=bisect, seconds=round(time.monotonic() - started, 3)), stamp)
 
 
 def outputs_of(case: Case) -> list[Output]:

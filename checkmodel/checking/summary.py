@@ -99,6 +99,8 @@ def sum_up(
         outputs=figures.outputs,
         measures=figures.measures,
         samples=figures.samples,
+        margins=figures.margins,
+        tolerance_used=max((margin.used for margin in figures.margins), default=None),
         failure=ran.failure,
         warnings=list(dict.fromkeys(warnings)),
         saved_reference=saved.folder,

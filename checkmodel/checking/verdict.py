@@ -55,7 +55,8 @@ def _with_doubt_of_chance(result: Result, names: Sequence[str]) -> Result:
     """Its words are the last line even of a pass, since the outputs do not agree."""
     message = f"the difference in {listing(dict.fromkeys(names), 3)} may be chance: the sides draw other random numbers"
     others = [notice for notice in result.warnings if notice.code != "random-operators"]
-    return replace(result, message=message, warnings=[*others, Doubt("random-operators", message)])
+    warnings = [*others, Doubt("random-operators", message)]
+    return replace(result, message=message, warnings=warnings, margins=[], tolerance_used=None)  # none decides
 
 
 def _idle_devices(result: Result, demands: Demands) -> Iterator[str]:

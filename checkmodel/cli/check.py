@@ -43,10 +43,11 @@ def compare(arguments: Sequence[str]) -> int:
 
     def work(case: Case) -> Result:
         from checkmodel.checking.stored_pairs import compare_files
+        from checkmodel.values.stamps import stamped
 
         with ProgressLine() as progress:
             progress("outputs", "compare")
-            result = compare_files(paths[0], paths[1], case)
+            result = stamped(compare_files(paths[0], paths[1], case))
         return replace(
             result,
             command=shlex.join(["checkmodel", "compare", *map(str, paths), *(options.to_arguments(case) or ())]),

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from checkmodel.values import options
+from checkmodel.values import options, script_options
 from checkmodel.values.case import DEFAULT_RESULTS_FOLDER
 from checkmodel.values.errors import UsageError
 from checkmodel.values.text import suggestion
@@ -109,6 +109,8 @@ class Parser(argparse.ArgumentParser):
                 word = f"{max(action.option_strings, key=len)}={value}"
             joined.append(word)
         namespace, unknown = self.parse_known_args(joined)
+        if self.prog == "checkmodel" and (refusal := script_options.refusal(unknown, "command")):
+            raise UsageError(refusal)
         if unknown and unknown[0].startswith("-"):
             name = unknown[0].split("=")[0]
             raise UsageError(f"unknown option {name}{suggestion(name, known) or '; compiler flags go in -r, -t or -a'}")

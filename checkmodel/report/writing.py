@@ -20,6 +20,7 @@ from checkmodel.values.case import PAGE, STYLESHEET, Case, label_of
 from checkmodel.values.errors import UsageError, describe_error
 from checkmodel.values.records import Record, Summary
 from checkmodel.values.results import Result
+from checkmodel.values.stamps import stamped
 
 UNFINISHED = "the command that writes this report has not finished"
 _EARLIER = ".checkmodel-earlier"  # comes last in the name, so that no pattern for reports matches it
@@ -31,8 +32,9 @@ def error_result(error: BaseException, model: Any = None) -> Result:
     """What went wrong outside any backend, as a result."""
     label = "" if model is None else label_of(model)
     if (message := describe_error(error)) is not None:
-        return Result("error", label, message=message)
-    return Result("error", label, message=f"a bug in checkmodel: {type(error).__name__}: {error}", internal_error=True)
+        return stamped(Result("error", label, message=message))
+    message = f"a bug in checkmodel: {type(error).__name__}: {error}"
+    return stamped(Result("error", label, message=message, internal_error=True))
 
 
 class Report(NamedTuple):

@@ -37,6 +37,7 @@ from checkmodel.values.case import RESULTS
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Record, Run, Summary
 from checkmodel.values.results import Result
+from checkmodel.values.stamps import stamped
 from checkmodel.values.text import listing
 
 _RETRIES, _MOST_RETRIED = 5, 20
@@ -73,7 +74,7 @@ class SuiteRun:
             run = replace(
                 run, gone=self._known.absent(run, lambda name: name not in names and tasks.belongs_to(name, run))
             )
-        self._run, self._selected = run, selected
+        self._run, self._selected = stamped(run), selected
         self._reports, self._privacy = command.folder.reports, PUBLIC
         self.tasks = [task for task in selected if tasks.in_shard(task.label.name, *command.shard)]
         self._wavering: list[str] = []

@@ -36,6 +36,10 @@ class ErrorSums:
     def bias(self) -> float:
         return abs(self.total) / max(self.count, 1)
 
+    def share_of(self, limits: WholeLimits) -> float:
+        pairs = ((self.bias, limits.bias), (self.rms, limits.rms))
+        return max(error / limit if limit else math.inf if error else 0.0 for error, limit in pairs)
+
     def complaint(self, limits: WholeLimits) -> str | None:
         start = "no element is beyond its tolerance, but"
         if self.bias > limits.bias:

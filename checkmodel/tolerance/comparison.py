@@ -17,7 +17,7 @@ from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.shifted import may_be_shifted
 from checkmodel.values.case import Requirement
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import OutputResult
+from checkmodel.values.results import UNBOUNDED_SHARE, OutputResult
 from checkmodel.values.terms import Reason
 from checkmodel.values.text import listing, round_up
 
@@ -145,9 +145,10 @@ def _compare(
         if with_picture and tally.mismatched and drawn is None:
             drawn = error_picture.draw(left, right, Limits(tolerance, left, tally.total - left.size))
     is_shifted = bool(tally.mismatched and lengths and lengths.is_restless and may_be_shifted(reference, test, lengths))
-    if is_shifted or tally.has_only_strays:
+    if is_shifted:
         tally.excuse_all()
-        drawn = None
+    elif tally.has_only_strays:
+        tally.excuse_strays()
     limits = None if tally.mismatched or is_shifted else tolerance.allowance.whole
     complaint = tally.errors.complaint(limits) if limits else None
     # The margin covers the rounding of atol + rtol * |reference|.
@@ -175,12 +176,19 @@ def _compare(
         excused=tally.excused,
         softmax_skipped=softmax_skipped,
         worst=[element for _, element in tally.worst],
-        picture=drawn,
+        picture=drawn if tally.mismatched else None,
+        tolerance_used=None if is_shifted else _share_used(tally, not (tally.mismatched or complaint)),
     )
     compared = _measured(result, Pair(tensors, tally.mismatched, tally.products), rules, wanted, tally)
     constants = (-math.inf, math.inf) if is_shifted or vacuity in ("empty", "infinite") else tally.passing_constants
     is_by_type = tally.inexact and tolerance.allowance.source == "unmeasured"
     return compared._replace(constants=constants, is_by_type=is_by_type)
+
+
+def _share_used(tally: Tally, passed: bool) -> float:
+    whole = tally.tolerance.allowance.whole
+    share = max(tally.passing_share, tally.failing_share, tally.errors.share_of(whole) if whole else 0.0)
+    return min(requirements.agreeing_with(passed, share), UNBOUNDED_SHARE)
 
 
 def _stating(tolerance: Tolerance, has_atol: bool, result: OutputResult) -> OutputResult:
@@ -213,7 +221,7 @@ def _measured(result: OutputResult, pair: Pair, rules: Rules, wanted: Sequence[R
     is_sound = result.passed
     if rules.gives_way(result.name, measured, result.exact):
         is_sound = not tally.has_unmatched
-        result = replace(result, by_measures=True, detail=None)
+        result = replace(result, by_measures=True, detail=None, tolerance_used=None)
         if is_sound and not any(MEASURES[own.measure].counts_elements for own in measured):
             # These are about a tolerance that plays no part.
             vacuity = result.vacuity if not (tally.has_nonzero or result.exact) else None

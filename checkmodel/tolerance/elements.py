@@ -58,6 +58,8 @@ class Tally:
     max_abs: float = 0.0
     max_rel: float = 0.0
     needed_atol: float = 0.0
+    passing_share: float = 0.0  # the largest error as a share of its limit, among the elements that pass
+    failing_share: float = 0.0  # and among those that fail
     nans: int = 0
     infinities: int = 0
     zeros_would_pass: bool = True
@@ -90,7 +92,16 @@ class Tally:
             return False
         return 0 < self.mismatched <= allowance.strays and self.max_abs <= allowance.loose.max()
 
+    def excuse_strays(self) -> None:
+        """Their limits are how many there may be, and how far one may move."""
+        allowance = self.tolerance.allowance
+        assert allowance.loose is not None
+        shares = self.mismatched / allowance.strays, self.max_abs / float(allowance.loose.max())
+        self.passing_share = max(self.passing_share, *filter(math.isfinite, shares))
+        self.excuse_all()
+
     def excuse_all(self) -> None:
+        self.failing_share = 0.0
         self.excused, self.mismatched, self.worst = self.excused + self.mismatched, 0, []
 
     def _narrow_constants(self, low: float, high: float) -> None:
@@ -151,15 +162,15 @@ class Tally:
         if largest_gap:
             self._note_relative(np.divide(gap, magnitude, out=spare), magnitude)
         is_within = not largest_gap or needed < self.tolerance.atol
-        if is_within and not (self.zeros_would_pass or self.passing_constants or self.tolerance.allowance.whole):
+        if not (largest_gap or self.zeros_would_pass or self.passing_constants or self.tolerance.allowance.whole):
             return None
         chunk, loose = limits.of(start, magnitude, spare), limits.loose(start, len(left), magnitude)
-        self._note_flatness(
-            left, magnitude, chunk.allowed if loose is None else np.maximum(chunk.allowed, loose), is_finite
-        )
+        limit = chunk.allowed if loose is None else np.maximum(chunk.allowed, loose)
+        self._note_flatness(left, magnitude, limit, is_finite)
         if self.tolerance.allowance.whole:
             self._note_errors(np.copysign(gap, right - left) if is_real else gap, chunk, loose)
         if is_within:
+            self._note_shares(np.divide(gap, limit, out=gap))
             return None
         failed = gap > chunk.allowed
         if is_unmatched is not None:  # a gap may also be too large for a float64, and then its limit may be as well
@@ -174,9 +185,21 @@ class Tally:
         if loose is not None:
             self._excuse(failed, gap <= loose)
         if not failed.any():
+            self._note_shares(np.divide(gap, limit, out=gap))
             return None
+        self._note_shares(gap / limit, failed)
         is_scaled = bool(chunk.allowed.all()) and bool(self.tolerance.atol or self.tolerance.rule != "given")
         return self._failures(failed, np.fmax(np.divide(gap, chunk.allowed if is_scaled else 1), 5e-324))
+
+    def _note_shares(self, shares: Array, failed: Array | None = None) -> None:
+        """Each error over its limit. One that passes without a finite share was excused, or is 0 where 0 is allowed."""
+        if failed is not None and failed.any():
+            worst = float(shares[failed].max())
+            self.failing_share = max(self.failing_share, math.inf if math.isnan(worst) else worst)
+            shares = shares[~failed]
+        if not math.isfinite(largest := float(shares.max(initial=0.0))):
+            largest = float(shares[np.isfinite(shares)].max(initial=0.0))
+        self.passing_share = max(self.passing_share, min(largest, 1.0))
 
     def _note_flatness(self, values: Array, magnitude: Array, allowed: Array, is_finite: bool) -> None:
         self.zeros_would_pass = self.zeros_would_pass and is_finite and bool((magnitude <= allowed).all())
@@ -206,6 +229,7 @@ class Tally:
         failed = gap > steps
         if loose is not None:
             self._excuse(failed, gap <= loose)
+        self._note_shares(gap / np.maximum(float(steps), 0.0 if loose is None else loose), failed)
         return self._failures(failed, gap.astype(np.float64))
 
     def _strings(self, left: Array, right: Array, loose: Array | None) -> Array | None:
@@ -216,6 +240,7 @@ class Tally:
         failed = np.asarray(left != right, bool)
         if loose is not None:
             self._excuse(failed, loose > 0)
+        self._note_shares(np.where(failed, np.inf, 0.0), failed)
         return self._failures(failed, np.ones(len(left)))
 
     def _excuse(self, failed: Array, tipped: Array) -> None:

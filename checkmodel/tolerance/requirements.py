@@ -110,4 +110,9 @@ def strain(result: MeasureResult) -> float:
     """The loss as a share of what the requirement allows. Above 1 it fails."""
     loss, allowed = result.loss, MEASURES[result.name].loss(result.required)
     share = loss / allowed if allowed > 0 else loss * 1e9
-    return min(share, 1.0) if result.passed else max(share, 1.0)
+    return agreeing_with(result.passed, share)
+
+
+def agreeing_with(passed: bool, share: float) -> float:
+    """A share of what is allowed, on the verdict's side of 1, whatever its own division has rounded."""
+    return min(max(share, 0.0), 1.0) if passed else max(share, math.nextafter(1.0, 2.0))

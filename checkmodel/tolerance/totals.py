@@ -14,11 +14,12 @@ import numpy as np
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tolerance import requirements
 from checkmodel.tolerance.comparison import Compared
+from checkmodel.tolerance.margins import Margins
 from checkmodel.tolerance.measures import MEASURES, shown_cosine, shown_top1
 from checkmodel.tolerance.rules import Rules
 from checkmodel.values.case import Requirement, names_matching
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import MOST_KEPT_SAMPLES, MeasureResult, Notice, OutputResult, Samples, Spread
+from checkmodel.values.results import MOST_KEPT_SAMPLES, Margin, MeasureResult, Notice, OutputResult, Samples, Spread
 from checkmodel.values.text import listing
 
 _MOST_NAMED, _BARS = 10, 10
@@ -28,6 +29,7 @@ class Figures(NamedTuple):
     outputs: list[OutputResult]
     measures: list[MeasureResult]
     samples: Samples | None
+    margins: list[Margin]
 
     @property
     def passed(self) -> bool:
@@ -142,6 +144,9 @@ def _merged(so_far: OutputResult | None, compared: Compared) -> OutputResult:
         vacuity=new.vacuity and so_far.vacuity,
         excused=so_far.excused + new.excused,
         rounding=_larger(so_far.rounding, new.rounding),
+        tolerance_used=_larger(so_far.tolerance_used, new.tolerance_used),
+        by_shortcut=max(so_far, new, key=lambda own: own.tolerance_used or 0).by_shortcut,
+        shortcut_used=_larger(so_far.shortcut_used, new.shortcut_used),
     )
 
 
@@ -161,6 +166,7 @@ class Totals:
         self._sets = self._failed = 0
         self._chain: int | None = None  # the trial of the latest step
         self._has_failed = False
+        self._margins = Margins(is_data_set=source is not None)
 
     def add(self, outputs: Sequence[Compared], is_drawn: bool = False) -> None:
         """Those of one input set, or of one of its steps."""
@@ -172,6 +178,7 @@ class Totals:
         for compared in outputs:
             output = self._outputs[compared.result.name]
             output.add(compared, is_drawn)
+            self._margins.add(compared)
             if (self._source is not None or chain is not None) and len(output.kept) > 2 * MOST_KEPT_SAMPLES:
                 output.prune()
 
@@ -230,10 +237,12 @@ class Totals:
             for name, output in self._outputs.items()
             for result in ((item.result for item in output.kept) if each_alone else output.results(meets[name]))
         ]
+        judged = [own for name in measures for own in measures[name]]
         return Figures(
             sorted(results, key=lambda result: result.trial),
-            [own for name in measures for own in measures[name]],
+            judged,
             self._samples(meets) if self._sets > 1 or (self._sets and self._source is not None) else None,
+            self._margins.results(judged),
         )
 
     def _samples(self, meets: dict[str, bool]) -> Samples:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from checkmodel.values import script_options
 from checkmodel.values.case import AUTO, Case, Flags, PerOutput, Requirement
 from checkmodel.values.errors import UsageError
 from checkmodel.values.terms import FORMS, WARNING_CODES
@@ -305,7 +306,8 @@ def find(key: str) -> Option:
     """The option that a suite key or a Python keyword names."""
     spelling = key.replace("_", "-")
     if spelling not in BY_KEY:
-        raise UsageError(f"unknown option {key!r}{suggestion(spelling, BY_KEY)}")
+        refusal = script_options.refusal([key], "python")
+        raise UsageError(refusal or f"unknown option {key!r}{suggestion(spelling, BY_KEY)}")
     return BY_KEY[spelling]
 
 

@@ -126,6 +126,8 @@ class Run:
     patterns: list[str] = field(default_factory=list)  # of -k
     gone: list[str] = field(default_factory=list)  # cases that the file of --known has, and the suite no longer
     hunt: HuntTotals | None = None
+    started: str | None = None  # as for a check
+    checkmodel_version: str | None = None
 
 
 @dataclass(frozen=True)

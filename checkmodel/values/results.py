@@ -32,7 +32,7 @@ from checkmodel.values.terms import (
 from checkmodel.values.text import count
 
 FORMAT = 1
-UNBOUNDED_SHARE = 1e9  # in a node's error, it stands for NaN and infinity, which JSON lacks
+UNBOUNDED_SHARE = 1e9  # in a node's error and in a margin, it stands for NaN and infinity, which JSON lacks
 
 _Record = TypeVar("_Record")
 
@@ -214,6 +214,21 @@ class OutputResult:
     step: int | None = None  # of a set of steps, the first that fails, or else the worst
     # If it fails, and its values were still at hand: how many elements the looser rules of 0.2 count as wrong.
     loosely_mismatched: int | None = field(default=None, compare=False)
+    tolerance_used: float | None = None  # by its elements, alone and together; None where no tolerance judged them
+    by_shortcut: bool = False  # what is surely rounding was enough, so a measured tolerance would be no smaller
+    shortcut_used: float | None = None  # the share of that, also where it was not enough
+
+
+@dataclass(frozen=True)
+class Margin:
+    """The largest share of its tolerance that an input set used, or that a requirement did. Above 1 it fails."""
+
+    output: str
+    used: float
+    trial: int | None = None  # None for a whole data set, and for a requirement
+    measure: str | None = None
+    by_shortcut: bool = False  # as for an output
+    shortcut_used: float | None = None
 
 
 @dataclass(frozen=True)
@@ -299,6 +314,24 @@ class Generation:
 
 
 @dataclass(frozen=True)
+class Neighbour:
+    name: str
+    operator: str  # empty for an input or an output
+    role: Literal["guilty", "node", "input", "output"]
+    reads: list[int]  # the places of earlier ones in its neighbourhood
+
+
+@dataclass(frozen=True)
+class Neighbourhood:
+    """The guilty nodes of one site among the nodes next to them, in the order of their graph."""
+
+    model: str
+    nodes: list[Neighbour]
+    more_guilty: int = 0  # how many there was no room for
+    more_neighbours: int = 0
+
+
+@dataclass(frozen=True)
 class Culprit:
     nodes: list[str]
     flags: list[str]
@@ -314,6 +347,7 @@ class Culprit:
     cures: list[str] = field(default_factory=list)  # flags with which the reduced model is right; each does alone
     sites: list[list[str]] = field(default_factory=list)  # `nodes`, place by place, if there are several
     private_data: list[str] = field(default_factory=list)  # what its reproducer holds of the user's
+    neighbourhoods: list[Neighbourhood] = field(default_factory=list)  # of its first few sites
 
 
 @dataclass(frozen=True)
@@ -379,6 +413,10 @@ class Result:
     state: dict[str, str] = field(default_factory=dict)  # the outputs that were fed back, each with its input
     first_other_token: OtherToken | None = None
     generations: list[Generation] = field(default_factory=list)
+    margins: list[Margin] = field(default_factory=list)
+    tolerance_used: float | None = None  # the largest of those
+    started: str | None = field(default=None, compare=False)  # in UTC, as ISO 8601 writes it
+    checkmodel_version: str | None = None
 
     @property
     def passed(self) -> bool:

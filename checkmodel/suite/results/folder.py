@@ -14,6 +14,7 @@ from checkmodel.system.outputs import Output, require_writable
 from checkmodel.values.case import PAGE, RESULTS
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Run, Summary
+from checkmodel.values.stamps import stamped
 from checkmodel.values.text import count, listing
 
 REPRODUCERS, _JUNIT = "reproducers", "junit.xml"
@@ -60,7 +61,7 @@ class ResultsFolder:
 
 
 def _notice(title: str, error: BaseException) -> Summary:
-    stop = Run(title, host.arch(), stopped=error_result(error).message or UNFINISHED)
+    stop = stamped(Run(title, host.arch(), stopped=error_result(error).message or UNFINISHED))
     return Summary([], [stop], unfinished(stop))
 
 

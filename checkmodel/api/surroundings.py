@@ -1,0 +1,27 @@
+"""Giving each culprit of a diagnosis its place in the user's model, since reports are made from results alone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from checkmodel.checking.plan.plan import Plan
+from checkmodel.graph.read.neighbourhoods import Surroundings
+from checkmodel.values.results import Culprit, Diagnosis
+
+_MOST_SITES = 3
+
+
+def with_neighbourhoods(diagnosis: Diagnosis, plan: Plan, reference_failed: bool) -> Diagnosis:
+    """Guilty nodes are the suspect model's, unless the fault is that it lacks one."""
+    if not any(culprit.nodes for culprit in diagnosis.culprits):
+        return diagnosis
+    models = dict.fromkeys((plan.model, plan.test_model) if reference_failed else (plan.test_model, plan.model))
+    graphs = [Surroundings(model.outline, model.label) for model in models if model.outline is not None]
+
+    def placed(culprit: Culprit) -> Culprit:
+        nodes = list(zip(culprit.nodes, culprit.operators, strict=False))
+        graph = max(graphs, key=lambda own: sum(own.has(*node) for node in nodes))
+        found = (graph.of(site, culprit.nodes) for site in culprit.sites[:_MOST_SITES] or [culprit.nodes])
+        return replace(culprit, neighbourhoods=list(filter(None, found)))
+
+    return replace(diagnosis, culprits=list(map(placed, diagnosis.culprits))) if graphs else diagnosis

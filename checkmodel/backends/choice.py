@@ -71,9 +71,7 @@ def flag_reader(name: str, flags: Flags) -> str:
         return name
     from checkmodel.backends.ort import dialect
 
-    return (
-        "ort" if any(flag.name == dialect.LIBRARY_FLAG for flag in dialect.OrtDialect().parse(flags)) else "onnx-mlir"
-    )
+    return "ort" if any(flag.name in dialect.FILE_FLAGS for flag in dialect.OrtDialect().parse(flags)) else "onnx-mlir"
 
 
 def likely_workers(case: Case) -> list[Program]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from checkmodel.graph.arithmetic import FunctionError
 from checkmodel.graph.model import Model
 from checkmodel.graph.rewrite.eight_bits import EightBits
 from checkmodel.tensors import dtypes
@@ -15,6 +16,7 @@ from checkmodel.tensors.protos import pb
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Accelerator, Notice
+from checkmodel.values.terms import NarrowArithmetic
 
 SaveFile = Callable[[str, str], Path]  # takes a file's name and text, and returns where it was saved
 
@@ -30,10 +32,17 @@ class NumberFormat(NamedTuple):
     saturates: bool = False  # whether an operand that is too large is clamped
     rounds_once: bool = False  # whether each call is known to compute in a wider format, and round only its result
     quantises: bool = False  # whether the flags also have it round some products' operands to 8 bits
+    arithmetic: NarrowArithmetic | None = (
+        None  # what is rounded to it, if not as the backend's `narrow_arithmetic` says
+    )
 
     @property
     def title(self) -> str:
         return f"{self.name} with 8-bit products" if self.quantises else self.name
+
+
+# NVIDIA's tensor cores multiply float32 values with the digits of float16, and sum the products in float32.
+TF32 = NumberFormat("TF32", 0.02, 2.0**-10, largest=3.4028235e38, smallest=2.0**-126, arithmetic="operands")
 
 
 def _with_epsilon(given: NumberFormat) -> NumberFormat:
@@ -56,6 +65,11 @@ class Device:
     # Its documented limits. checkmodel draws no input set that goes beyond them.
     takes_empty, largest_size = True, sys.maxsize
     eight_bits: EightBits | None = None  # if it has products of bytes
+    hardware: str | None = None  # what it turned out to be, as its driver names it
+    # How it computes in the model's own types: the 16-bit nodes, if not as its backend does, and each float32 operator
+    # that may be further off than on a processor.
+    half_arithmetic: NarrowArithmetic | None = None
+    function_errors: Mapping[str, FunctionError] = {}
 
     def __init__(self, name: str, number_format: NumberFormat | None = None) -> None:
         self.name, self.number_format = name, number_format

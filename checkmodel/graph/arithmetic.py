@@ -23,6 +23,15 @@ class Terms(NamedTuple):
     power: int = 0  # unless it is 0, the operand's longest axis counts instead, to this power
 
 
+class FunctionError(NamedTuple):
+    """The most by which a device's float32 function may be off."""
+
+    relative: float = 0.0
+    absolute: float = 0.0
+    per_exponent: float = 0.0  # the relative error grows by this with the size of the result's logarithm
+    follows_slope: bool = False  # the absolute error grows with the result's square, as a tangent's slope does
+
+
 def keeps_float_type(node: pb.NodeProto) -> bool:
     """Whether the result has the type of its float operands, as it has for nearly every operator."""
     facts = walk.facts(node)

@@ -16,8 +16,9 @@ Vacuity = Literal["empty", "infinite", "zeros", "constant", "unstable"]
 ToleranceSource = Literal["default", "given", "measured", "unmeasured"]
 Rule = Literal["rounding", "given", "given-plus-rounding", "given-or-rounding"]
 # How a side computes in a 16-bit format, from the most rounding to the least: it rounds every step, also inside a sum;
-# every step but those of a product's sums; each call's result; or only what its fused kernels store.
-NarrowArithmetic = Literal["stepwise", "wide-products", "by-call", "fused"]
+# every step but those of a product's sums; each call's result; only what its fused kernels store;
+# or only the operands of its float32 products.
+NarrowArithmetic = Literal["stepwise", "wide-products", "by-call", "fused", "operands"]
 Kind = Literal[
     "rounding",
     "wrong-code",

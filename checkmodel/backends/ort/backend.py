@@ -7,7 +7,6 @@ import json
 import os
 import re
 import shutil
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +23,11 @@ from checkmodel.backends.nnpa_device import (
     saturates,
     wants_nnpa,
 )
-from checkmodel.backends.ort import dialect, environment, messages, widening
+from checkmodel.backends.ort import dialect, environment, gpus, library, messages, widening
 from checkmodel.backends.program import Program
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
+from checkmodel.graph.names import named_copy
 from checkmodel.graph.read.computed_types import nodes_computing_in
 from checkmodel.graph.signature import pin_inputs, signature_of
 from checkmodel.graph.writing import write_copy
@@ -45,6 +45,7 @@ from checkmodel.values.results import Notice
 _FIND_PACKAGE = "import importlib.util as u; s = u.find_spec('onnxruntime'); print(s.origin if s else '')"
 _MISSING = "ONNX Runtime is not installed: pip install onnxruntime (it has no wheels for s390x or ppc64le)"
 _NO_8_BITS = "ONNX Runtime does not simulate NNPA's 8-bit products, which take the onnx-mlir backend"
+_PLUGIN_FILE = re.compile(r"onnxruntime_providers_(\w+?)(_plugin)?\.")
 # Disabling one of these often cures a fault only because it prepares the ground for the guilty pass.
 _PREPARING_PASS = re.compile(
     "ConstantFolding|ConstantSharing|CommonSubexpression|EliminateIdentity|EnsureUnique|FreeDimension|FuseFp16Init"
@@ -72,6 +73,16 @@ def _library(path: str) -> str:
     if not os.path.isfile(path):  # noqa: PTH113 - never raises
         raise UsageError(f"--{dialect.LIBRARY_FLAG}={path}: there is no such file")
     return str(Path(path).absolute())  # a bare name would be looked for among the system's libraries
+
+
+def _provider(flags: ParsedFlags) -> str:
+    """A plug-in's usual file name says which provider it has. The loader holds it to that."""
+    provider, plugin = flags.value_of("provider"), flags.value_of(dialect.PLUGIN_FLAG)
+    if plugin and not provider:
+        if not (named := _PLUGIN_FILE.search(Path(plugin).name)):
+            raise UsageError(f"--{dialect.PLUGIN_FLAG}={plugin} needs --provider=NAME, for the provider in it")
+        provider = named[1].replace("_", "")
+    return "CPU" if library.short_name(provider or "CPU") == "cpu" else str(provider)
 
 
 @functools.cache
@@ -110,6 +121,10 @@ class OrtBackend(Backend):
         for flag in flags:
             dialect.require_known(flag)
         self._options = self._session_options(flags)
+        self._provider = library.short_name(self._options["provider"])
+        self._gpu = gpus.gpu_of(self._provider, self._options["provider_options"])
+        self._found: dict[str, Any] | None = None
+        self.variables += tuple(self._device_variables())
         self.shape_information = flags.value_of("shapeInformation")
         self._nnpa = self._nnpa_settings(flags, config)
         self.simulated = self._nnpa is not None
@@ -133,13 +148,14 @@ class OrtBackend(Backend):
         return config
 
     def _session_options(self, flags: ParsedFlags) -> dict[str, Any]:
-        provider = flags.value_of("provider") or "CPU"
+        plugin = flags.value_of(dialect.PLUGIN_FLAG)
         libraries = dict.fromkeys(_library(flag.value or "") for flag in flags if flag.name == dialect.LIBRARY_FLAG)
         return {
             "level": self.levels.index(flags.level or self.default_level),
             "disable": flags.names_in("disable"),
             "config": flags.entries("config"),
-            "provider": "CPU" if provider.lower() in ("cpu", "cpuexecutionprovider") else provider,
+            "provider": _provider(flags),
+            "plugin": plugin and str(Path(plugin).absolute()),
             "provider_options": flags.entries("provider-option"),
             "libraries": list(libraries),
             "threads": int(flags.value_of("threads") or 0),
@@ -165,17 +181,37 @@ class OrtBackend(Backend):
     def describe_device(self) -> Device | None:
         if self._nnpa:
             return Nnpa(self._config, self._effective)
-        return None if self._options["provider"] == "CPU" else Device(f"the provider {self._options['provider']}")
+        if self._provider == "cpu":
+            return None
+        device = self._gpu or Device(f"the provider {self._options['provider']}")
+        device.hardware = self._found["hardware"] if self._found else None
+        return device
+
+    def _device_variables(self) -> dict[str, str]:
+        return variables.matching(gpus.VARIABLES) if self._gpu else {}
+
+    def _survey(self, job: Job) -> dict[str, Any]:
+        """The provider's library and device, as the process that runs the model finds them."""
+        if self._provider == "cpu" and not self._options["plugin"]:
+            return {}
+        if self._found is None:
+            self._found = job.describe(self._program(job, job.model, survey=True))
+            self.emulated = self._found["is_software"] and not self.simulated
+        return self._found
 
     def settings(self) -> object:
         # No pass runs at -O0, so disabling one changes nothing there.
         options = {**self._options, "disable": self._options["disable"] if self._options["level"] else []}
+        options["provider"] = self._provider
         return [self.name, str(self._package.resolve()), options, self.shape_information, repr(self._nnpa)]
 
     def fingerprint(self, job: Job) -> object:
+        found = self._survey(job)
+        if self._gpu and not found["driver"]:  # the vendor's libraries compute, and cannot be identified
+            return None
         libraries = [job.digest(path) for path in _libraries(self._package)]
         surroundings = [tools.surroundings(job, self.flags, ()), environment.possibly_read()]
-        return [self.version, libraries, self._custom_ops(job), self.flags, surroundings]
+        return [self.version, libraries, self._custom_ops(job), self.flags, surroundings, found]
 
     def _custom_ops(self, job: Job) -> list[tuple[str, str]]:
         return [(path, job.tool_digest(Path(path))) for path in self._options["libraries"]]
@@ -189,7 +225,8 @@ class OrtBackend(Backend):
         return dict(tools.remembered(self, job, "precision", find_out)) if has_halves else {}
 
     def read_failure(self, failure: StageFailure) -> Reading:
-        return messages.read(failure)
+        # The loader has recognised a device's refusal, which is no fault even where the CPU runs the model.
+        return Reading() if failure.unsupported else messages.read(failure)
 
     def list_passes(self, job: Job) -> list[str]:
         # A "RuleBased" pass only applies rewrite rules, which are listed by their own names.
@@ -199,8 +236,7 @@ class OrtBackend(Backend):
     def applied_passes(self, job: Job) -> list[str] | None:
         if self.describe_device():  # whose kernels differ, whatever the passes do
             return None
-        program = self._program(job, job.model)
-        return list(job.describe(replace(program, options={**program.options, "only_applied": True}))["passes"])
+        return list(job.describe(self._program(job, job.model, only_applied=True))["passes"])
 
     def family_of(self, name: str) -> str:
         return re.sub(r"(L[12]|_\w+ExecutionProvider)$", "", name)
@@ -209,13 +245,19 @@ class OrtBackend(Backend):
         if self.simulated:  # a simulation is checkmodel's own work
             return []
         shutil.copyfile(Path(__file__).with_name("standalone.py"), folder / "session.py")
-        settings = json.dumps({key: value for key, value in self._options.items() if key != "libraries"})
+        settings = {key: value for key, value in self._options.items() if key != "libraries"}
+        settings |= {"plugin": bool(settings["plugin"]), "shares": self._gpu is not None}
         # As they were spelt, since those are the words that a reproducer points at its own copies.
-        libraries = [flag.words[-1] for flag in self.flags_in_dialect(self.flags) if flag.name == dialect.LIBRARY_FLAG]
-        return [(self._python or "python3", "session.py", job.model.path.name, settings, *libraries)]
+        plugins, libraries = (
+            [flag.words[-1] for flag in self.flags_in_dialect(self.flags) if flag.name == name]
+            for name in (dialect.PLUGIN_FLAG, dialect.LIBRARY_FLAG)
+        )
+        command = (self._python or "python3", "session.py", job.model.path.name, json.dumps(settings))
+        return [(*command, *plugins[-1:], *libraries)]
 
     def compile(self, job: Job) -> Program:
         model, shapes = job.model, self._fixed_shapes(job.model)
+        self._survey(job)  # before the model is loaded, so that one worker does both
         if self._nnpa:
             from checkmodel.nnpa.simulation.simulate import simulate
 
@@ -223,24 +265,34 @@ class OrtBackend(Backend):
             for rule in idle_rules:
                 pattern = f"{rule.node_type.pattern} {rule.node_name.pattern}"
                 job.warnings.append(Notice("option-unused", f"the config file's rule for {pattern} matches no node"))
-        elif shapes or tools.has_data_elsewhere(model):
-            proto = walk.copy_of(model.proto)
+        elif shapes or tools.has_data_elsewhere(model) or self._lacks_names(model):
+            proto = walk.copy_of(model.proto) if self._provider == "cpu" else named_copy(model.proto)
             pin_inputs(proto.graph, shapes)
             model = write_copy(proto, model, job.folder / "model.onnx")
-        return self._program(job, model)
+        if self._provider == "cpu":
+            return self._program(job, model)
+        nodes = (node for node in walk.all_nodes(named_copy(model.proto)) if node.op_type != "Constant")
+        return self._program(job, model, nodes=[[node.name, walk.reads(node), list(node.output)] for node in nodes])
 
-    def _program(self, job: Job, model: Model) -> Program:
+    def _lacks_names(self, model: Model) -> bool:
+        """ONNX Runtime says by their names which nodes a provider took."""
+        return self._provider != "cpu" and not all(node.name for node in walk.all_nodes(model.proto))
+
+    def _program(self, job: Job, model: Model, **more: object) -> Program:
         options: dict[str, Any] = {
             **self._options,
             "model": str(model.path),
             "simulated": self.simulated,
-            "save": None,  # these two choose what `describe` does
+            "gpu": self._gpu and self._gpu.name,
+            "save": None,  # these three choose what `describe` does
             "only_applied": False,
+            "survey": False,
+            **more,
         }
         # Some settings act once in a process, such as session.set_denormal_as_zero. Which ones is not documented.
         lasting = [sorted(options["config"].items()), options["provider_options"], self._custom_ops(job)]
-        lasting.append(environment.possibly_read())
-        settings = json.dumps([options["provider"], *lasting]) if options["provider"] != "CPU" or any(lasting) else ""
+        lasting += [options["plugin"], environment.possibly_read(), self._device_variables()]
+        settings = json.dumps([self._provider, *lasting]) if self._provider != "cpu" or any(lasting) else ""
         loader = "checkmodel.backends.ort.loader"
         return Program(loader, options, self._python, fresh_process=False, process_settings=settings)
 

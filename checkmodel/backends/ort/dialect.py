@@ -13,11 +13,13 @@ from checkmodel.nnpa.config import LEVELS, NO_SATURATION
 from checkmodel.values.errors import UsageError
 from checkmodel.values.text import suggestion
 
-LIBRARY_FLAG = "custom-op-library"
+LIBRARY_FLAG, PLUGIN_FLAG = "custom-op-library", "provider-library"
+FILE_FLAGS = (LIBRARY_FLAG, PLUGIN_FLAG)
 _VALUES = {
     "disable": "[^,]+(,[^,]+)*",
     "provider": ".+",
     "provider-option": "[^=]+=.*",
+    PLUGIN_FLAG: ".+",
     LIBRARY_FLAG: ".+",
     "threads": "[0-9]{1,4}",
     "config": "[^=]+=.*",
@@ -36,7 +38,7 @@ class OrtDialect(Dialect):
     target_flag = None
 
     def paths_in(self, flag: Flag) -> tuple[str, ...]:
-        return (flag.value,) if flag.name == LIBRARY_FLAG and flag.value else ()
+        return (flag.value,) if flag.name in FILE_FLAGS and flag.value else ()
 
     def opposite_of(self, flag: Flag) -> str | None:
         if flag.name == "config" and (flag.value or "").endswith("=1"):
@@ -48,7 +50,7 @@ def is_own(flag: Flag) -> bool:
     """Whether onnx-mlir would not understand it. That knows inputs only by their positions."""
     if flag.name == "shapeInformation":
         return not re.fullmatch(r"([-0-9]+:[-0-9x]+(,|$))+", flag.value or "")
-    return flag.name in ("disable", "provider", "provider-option", LIBRARY_FLAG, "threads", "config")
+    return flag.name in ("disable", "provider", "provider-option", *FILE_FLAGS, "threads", "config")
 
 
 def only_for_a_compiler(sides: Sequence[ParsedFlags]) -> list[str]:

@@ -16,7 +16,7 @@ import numpy as np
 import onnxruntime
 
 from checkmodel.backends.ort import names as known_names
-from checkmodel.backends.ort import providers
+from checkmodel.backends.ort import placement, providers, refusals
 from checkmodel.backends.program import Loaded
 from checkmodel.system.files import is_utf8
 from checkmodel.tensors import dtypes
@@ -28,11 +28,12 @@ _CPU = providers.CPU
 _LEVELS = ("ORT_DISABLE_ALL", "ORT_ENABLE_BASIC", "ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL")
 _NO_FALLBACK = "session.disable_cpu_ep_fallback"
 _RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
+_TELLS_PLACEMENT = hasattr(onnxruntime.InferenceSession, "get_provider_graph_assignment_info")
 _NARROW = re.compile(r"tensor\((bfloat16|float[468]\w*|u?int[24])\)")
 
 
 @contextlib.contextmanager
-def _own_messages() -> Iterator[None]:
+def _own_messages(options: dict[str, Any]) -> Iterator[None]:
     try:
         yield
     except (UsageError, StageFailure, MemoryError):
@@ -41,19 +42,31 @@ def _own_messages() -> Iterator[None]:
         message = str(error).strip()
         if re.search("bad_alloc|Failed to allocate memory", message):
             message = f"out of memory: {message}"
-        raise StageFailure(message) from None
+        raise StageFailure(message, unsupported=bool(options["gpu"]) and refusals.is_refusal(message)) from None
 
 
 def describe(options: dict[str, Any]) -> dict[str, Any]:
+    if options["survey"]:
+        with _own_messages(options):
+            return providers.survey(_provider(options), options["provider_options"])
     if options["save"]:
-        with _own_messages():
-            _session(options, providers.find(options["provider"]))
+        with _own_messages(options):
+            _session(options, _provider(options))
         return {}
     if options["only_applied"]:
-        with _own_messages():
+        with _own_messages(options):
             logged = known_names.logged_passes(options["model"], _settings(options, _CPU), options["disable"])
         return {"passes": list(dict.fromkeys(name for name, has_changed in logged if has_changed))}
     return {"passes": known_names.passes(tuple(options["config"].items()))}
+
+
+def _provider(options: dict[str, Any]) -> providers.Provider:
+    return providers.find(options["provider"], options["plugin"])
+
+
+def _shares(options: dict[str, Any]) -> bool:
+    """Whether the CPU may have some nodes. Beside a GPU, ONNX Runtime keeps those that compute sizes there."""
+    return bool(options["config"].get(_NO_FALLBACK, "0" if options["gpu"] and _TELLS_PLACEMENT else "1") != "1")
 
 
 def _settings(options: dict[str, Any], provider: str) -> Any:
@@ -64,7 +77,7 @@ def _settings(options: dict[str, Any], provider: str) -> Any:
     # Both sides share the cores, and a spinning thread would take them from the other.
     defaults = {
         "session.intra_op.allow_spinning": "0",
-        **({} if provider == _CPU else {_NO_FALLBACK: "1", _RECORD_PLACEMENT: "1"}),
+        **({} if provider == _CPU else {_NO_FALLBACK: "0" if _shares(options) else "1", _RECORD_PLACEMENT: "1"}),
     }
     for key, value in {**defaults, **options["config"]}.items():
         settings.add_session_config_entry(key, value)
@@ -84,12 +97,12 @@ def _register(settings: Any, path: str) -> None:
         raise UsageError(f"--custom-op-library={path} does not load: {cause[:300]}") from None
 
 
-def _session(options: dict[str, Any], provider: str) -> Any:
+def _session(options: dict[str, Any], found: providers.Provider) -> Any:
+    provider = found.name
     if not is_utf8(options["model"]):
         raise UsageError(f"ONNX Runtime cannot open {options['model']}, which is not UTF-8; set another TMPDIR")
-    providers.require_read_entries(options["config"], provider, options["config"].get(_NO_FALLBACK) == "0")
-    providers.require_read_options(given := options["provider_options"], provider)
-    known_names.require_config_keys(options["config"])
+    providers.require_read_entries(options["config"], found, _shares(options))
+    providers.require_read_options(given := options["provider_options"], found)
     for name in options["disable"]:
         if name not in (known := known_names.passes(tuple(options["config"].items()))):
             version = onnxruntime.__version__
@@ -98,20 +111,14 @@ def _session(options: dict[str, Any], provider: str) -> Any:
     # The seed is otherwise fixed when the process starts, and a reused worker would hide that a model is random.
     onnxruntime.set_seed(int.from_bytes(os.urandom(3), "little"))
     try:
-        session = onnxruntime.InferenceSession(
-            options["model"],
-            settings,
-            [provider],
-            [given],
-            disabled_optimizers=set(options["disable"]),
-            enable_fallback=0,
-        )
+        session = found.session(options["model"], settings, given, options["disable"])
     except Exception as error:
         if provider != _CPU and re.search("fallback to CPU EP|disabled CPU EP fallback|disable fallback", str(error)):
-            raise UsageError(
+            message = (
                 f"--provider={provider} cannot take the whole model, which would fall back to the CPU; "
                 f"--config={_NO_FALLBACK}=0 lets the two share it"
-            ) from None
+            )
+            raise (StageFailure(message, unsupported=True) if options["gpu"] else UsageError(message)) from None
         raise
     session.disable_fallback()
     if session.get_providers()[0] != provider:
@@ -120,19 +127,23 @@ def _session(options: dict[str, Any], provider: str) -> Any:
 
 
 def _placement(session: Any, provider: str, options: dict[str, Any]) -> tuple[list[str], list[str]]:
-    """The optimised graph's nodes that the provider took, and the rest. `get_providers` does not say."""
-    if hasattr(session, "get_provider_graph_assignment_info"):
-        parts = session.get_provider_graph_assignment_info()
-        nodes = [(part.ep_name, node.name or node.op_type) for part in parts for node in part.get_nodes()]
-        return [name for on, name in nodes if on == provider], [name for on, name in nodes if on != provider]
-    if options["config"].get(_NO_FALLBACK, "1") == "1":
-        return ["the whole model"], []
+    """The model's nodes that the provider took, and the rest. `get_providers` does not say."""
+    nodes = [placement.Node(*node) for node in options["nodes"]]
+    if _TELLS_PLACEMENT:
+        assigned = [
+            placement.Assigned(node.name, node.op_type, part.ep_name == provider)
+            for part in session.get_provider_graph_assignment_info()
+            for node in part.get_nodes()
+        ]
+        return placement.of_own_nodes(nodes, assigned)
+    if not _shares(options):
+        return [node.name for node in nodes], []
     raise UsageError(f"ONNX Runtime {onnxruntime.__version__} cannot say which nodes {provider} took from the CPU")
 
 
 def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]] | Loaded:
-    with _own_messages():
-        provider = providers.find(options["provider"])
+    with _own_messages(options):
+        provider = _provider(options)
         session = _session(options, provider)
     names = [port.name for port in session.get_outputs()]
     narrow = any(_NARROW.search(port.type) for port in (*session.get_inputs(), *session.get_outputs()))
@@ -140,18 +151,18 @@ def load(options: dict[str, Any]) -> Callable[[Values], dict[str, Any]] | Loaded
     def run(inputs: Values) -> dict[str, Any]:
         if not names:
             return {}
-        with _own_messages():
+        with _own_messages(options):
             if narrow:
                 results = session.run_with_ort_values(names, {name: _to_ort(value) for name, value in inputs.items()})
                 return dict(zip(names, map(_from_ort, results), strict=True))
             feeds = {name: _plain(value) for name, value in inputs.items()}
             return dict(zip(names, map(_single_precision, session.run(names, feeds)), strict=True))
 
-    if provider == _CPU:
+    if provider.name == _CPU:
         return run
-    taken, left = _placement(session, provider, options)
+    taken, left = _placement(session, provider.name, options)
     # A simulation has its own placement to report, unless the provider under it is idle.
-    return run if taken and options["simulated"] else Loaded(run, provider, taken, left)
+    return run if taken and options["simulated"] else Loaded(run, options["gpu"] or provider.name, taken, left)
 
 
 def _plain(value: Value) -> Any:

@@ -13,7 +13,6 @@ from typing import Any
 import onnxruntime
 
 from checkmodel.backends.ort import library
-from checkmodel.values.errors import UsageError
 
 # Rewrite rules can be disabled by name, but the log does not list them.
 REWRITE_RULES = """
@@ -60,9 +59,3 @@ def passes(config: tuple[tuple[str, str], ...]) -> list[str]:
 @functools.cache
 def library_mentions(key: str) -> bool:
     return library.mentions(Path(onnxruntime.__file__).parent, key)
-
-
-def require_config_keys(keys: Iterable[str]) -> None:
-    for key in keys:
-        if not (re.match(r"(session|optimization|mlas|ep)\.\w", key) and library_mentions(key)):
-            raise UsageError(f"--config={key}: ONNX Runtime {onnxruntime.__version__} has no such key")

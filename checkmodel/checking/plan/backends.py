@@ -95,7 +95,7 @@ def _create(role: Role, kind: type[Backend], flags: Flags, compiler: str | None,
 
 
 def summarise(backend: Backend, outcome: Outcome, cache: Cache) -> SideSummary:
-    file = backend.compiler_file
+    file, device = backend.compiler_file, backend.describe_device()
     return SideSummary(
         backend=backend.name,
         version=backend.version,
@@ -113,13 +113,14 @@ def summarise(backend: Backend, outcome: Outcome, cache: Cache) -> SideSummary:
         timing=outcome.timing,
         precision=outcome.precision,
         device_format=device_format_of(backend),
+        device=device.hardware if device else None,
     )
 
 
 def device_format_of(backend: Backend) -> DeviceFormat | None:
     if not ((device := backend.describe_device()) and (own := device.number_format)):
         return None
-    arithmetic = "by-call" if own.rounds_once else backend.narrow_arithmetic
+    arithmetic = "by-call" if own.rounds_once else own.arithmetic or backend.narrow_arithmetic
     found = DeviceFormat(device.name, own.name, own.epsilon, own.smallest or smallest_of(own.name), arithmetic)
     if device.eight_bits and device.eight_bits.asks_for:
         return replace(found, float_products="symmetric" if device.eight_bits.is_symmetric else "asymmetric")

@@ -1,0 +1,72 @@
+"""How each of ONNX Runtime's providers for GPUs computes, by its options."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from checkmodel.backends.device import TF32, Device, NumberFormat
+from checkmodel.graph.arithmetic import FunctionError
+from checkmodel.values.terms import NarrowArithmetic
+
+_FLOAT16 = NumberFormat("float16", 0.05, largest=65504, smallest=2.0**-24, arithmetic="stepwise")
+_BFLOAT16 = NumberFormat("bfloat16", 0.25, largest=3.3895314e38, smallest=2.0**-126, arithmetic="stepwise")
+_STEP = 2.0**-23
+# WGSL's bounds for its functions of float32, and what follows from them for the operators that are made of those.
+_OF_WGSL = {
+    operator: error
+    for operators, error in {
+        "Sin Cos": FunctionError(absolute=2.0**-11),
+        "Tan": FunctionError(2.0**-11, 2.0**-11, follows_slope=True),
+        "Asin Acos": FunctionError(absolute=6.81e-5),
+        "Atan": FunctionError(4096 * _STEP),
+        "Tanh": FunctionError(absolute=1e-5),
+        "Log Asinh Acosh Atanh Softplus": FunctionError(3 * _STEP, 2.0**-21),
+        "Exp Sinh Cosh Pow": FunctionError(3 * _STEP, per_exponent=2 * _STEP),
+        "Div Reciprocal Sqrt": FunctionError(2.5 * _STEP),
+    }.items()
+    for operator in operators.split()
+}
+
+
+class _Gpu(NamedTuple):
+    title: str
+    halves: NarrowArithmetic  # how it computes the model's own 16-bit nodes
+    has_tf32: bool = False
+    formats: Mapping[str, NumberFormat] = {}  # by the option that lets it compute float32 nodes so
+    functions: Mapping[str, FunctionError] = {}
+
+
+_GPUS = {
+    "webgpu": _Gpu("WebGPU", "stepwise", functions=_OF_WGSL),
+    "cuda": _Gpu("CUDA", "wide-products", has_tf32=True),
+    "tensorrt": _Gpu("TensorRT", "stepwise", True, {"trt_bf16_enable": _BFLOAT16, "trt_fp16_enable": _FLOAT16}),
+    "nvtensorrtrtx": _Gpu("TensorRT RTX", "stepwise", has_tf32=True),
+    "rocm": _Gpu("ROCm", "wide-products"),
+    "migraphx": _Gpu(
+        "MIGraphX", "stepwise", formats={"migraphx_bf16_enable": _BFLOAT16, "migraphx_fp16_enable": _FLOAT16}
+    ),
+}
+# These choose the device or its driver.
+VARIABLES = r"VK_(ADD_)?DRIVER_FILES|VK_ICD_FILENAMES|VK_LOADER_DRIVERS_\w+|(CUDA|HIP|ROCR)_VISIBLE_DEVICES"
+
+
+def _is_on(value: str) -> bool:
+    return value.lower() not in ("", "0", "false")
+
+
+def gpu_of(provider: str, options: Mapping[str, str]) -> Device | None:
+    """`provider` is its short name."""
+    if (gpu := _GPUS.get(provider)) is None:
+        return None
+    # TensorRT also reads each option from a variable.
+    given = {name: os.environ.get(f"ORT_TENSORRT_{name[4:].upper()}", "") for name in gpu.formats if "trt_" in name}
+    given |= options
+    narrow = next((own for name, own in gpu.formats.items() if _is_on(given.get(name, ""))), None)
+    uses_tf32 = gpu.has_tf32 and _is_on(given.get("use_tf32", "1")) and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
+    device = Device(gpu.title, narrow or (TF32 if uses_tf32 else None))
+    device.half_arithmetic, device.function_errors = gpu.halves, gpu.functions
+    if _is_on(given.get("enableMatmulFp32Accumulation", "")):
+        device.half_arithmetic = "wide-products"
+    return device

@@ -66,7 +66,7 @@ class Device:
     takes_empty, largest_size = True, sys.maxsize
     eight_bits: EightBits | None = None  # if it has products of bytes
     hardware: str | None = None  # what it turned out to be, as its driver names it
-    # How it computes in the model's own types: the 16-bit nodes, if not as its backend does, and each float32 operator
+    # How it computes in the model's own types: the 16-bit nodes, if not as its backend does, and each operator
     # that may be further off than on a processor.
     half_arithmetic: NarrowArithmetic | None = None
     function_errors: Mapping[str, FunctionError] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from checkmodel.graph import walk
 from checkmodel.graph.read.value_types import Types
@@ -24,12 +24,21 @@ class Terms(NamedTuple):
 
 
 class FunctionError(NamedTuple):
-    """The most by which a device's float32 function may be off."""
+    """The most by which a device's function may be off."""
 
-    relative: float = 0.0
+    steps: float = 0.0  # of the result's last digit
     absolute: float = 0.0
-    per_exponent: float = 0.0  # the relative error grows by this with the size of the result's logarithm
-    follows_slope: bool = False  # the absolute error grows with the result's square, as a tangent's slope does
+    absolute_in_halves: float = 0.0
+    # What magnifies that: a tangent's slope, the exponent of a power, or the sum in log(x + sqrt(x * x + 1)).
+    growth: Literal["slope", "exponent", "cancellation"] | None = None
+    may_lose_nan: bool = False  # outside its domain, it may give any number
+
+
+def multiplies_matrices(node: pb.NodeProto) -> bool:
+    """Or may, since nothing is known of it."""
+    facts = walk.facts(node)
+    is_named = walk.operator(node) in ("Einsum", "Attention")
+    return is_named or (facts.span in ("products", "recurrence", "unknown") and not facts.is_tree)
 
 
 def keeps_float_type(node: pb.NodeProto) -> bool:

@@ -25,6 +25,7 @@ from checkmodel.suite.results.known import Known
 from checkmodel.suite.results.merge import concluded, nothing_checked
 from checkmodel.system.child import POLL_SECONDS
 from checkmodel.system.outputs import Output, require_writable
+from checkmodel.values import stamps
 from checkmodel.values.case import Case
 from checkmodel.values.endings import Ending
 from checkmodel.values.errors import StageFailure, UsageError
@@ -46,6 +47,7 @@ class HuntRun:
 
     def __init__(self, command: HuntCommand, workers: HuntWorkers, started: float) -> None:
         self._command, self._workers, self._started = command, workers, started
+        self._stamp = stamps.now()
         self._known = Known(command.known) if command.known else None
         require_writable([Output("--out", command.out / REPRODUCERS)])
         self._privacy = privacy_of(Case(model=command.near, **command.sides), more=command.idioms, with_settings=True)
@@ -214,7 +216,7 @@ class HuntRun:
         for signature, hits in self._planner.take_hits().items():
             self._findings.count(signature, hits)
         records, totals = list(map(self._judged, self._findings.records())), self.totals(is_finished)
-        run, notes = Run(self._name, self._workers.arch, hunt=totals), list(self.notes)
+        run, notes = stamps.stamped(Run(self._name, self._workers.arch, hunt=totals), self._stamp), list(self.notes)
         if totals.unsettled:
             notes.append(f"the first alarm that is not settled: {self._command.replaying(totals.unsettled[0])}")
         summary = Summary(records, [run], unfinished(run) + nothing_checked(run, records), notes=notes)

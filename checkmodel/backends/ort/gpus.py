@@ -12,21 +12,19 @@ from checkmodel.values.terms import NarrowArithmetic
 
 _FLOAT16 = NumberFormat("float16", 0.05, largest=65504, smallest=2.0**-24, arithmetic="stepwise")
 _BFLOAT16 = NumberFormat("bfloat16", 0.25, largest=3.3895314e38, smallest=2.0**-126, arithmetic="stepwise")
-_STEP = 2.0**-23
-# WGSL's bounds for its functions of float32, and what follows from them for the operators that are made of those.
+# WGSL's bounds, where they are beyond a processor's, and what follows for the functions that it defines by others.
+_SINE = FunctionError(0, 2.0**-11, 2.0**-7)
+_ARCSINE = FunctionError(0, 6.81e-5, 3.91e-3, may_lose_nan=True)
+_LOGARITHM = FunctionError(3, 2.0**-21, 2.0**-7, may_lose_nan=True)
 _OF_WGSL = {
-    operator: error
-    for operators, error in {
-        "Sin Cos": FunctionError(absolute=2.0**-11),
-        "Tan": FunctionError(2.0**-11, 2.0**-11, follows_slope=True),
-        "Asin Acos": FunctionError(absolute=6.81e-5),
-        "Atan": FunctionError(4096 * _STEP),
-        "Tanh": FunctionError(absolute=1e-5),
-        "Log Asinh Acosh Atanh Softplus": FunctionError(3 * _STEP, 2.0**-21),
-        "Exp Sinh Cosh Pow": FunctionError(3 * _STEP, per_exponent=2 * _STEP),
-        "Div Reciprocal Sqrt": FunctionError(2.5 * _STEP),
-    }.items()
-    for operator in operators.split()
+    **dict.fromkeys(("Sin", "Cos"), _SINE),
+    "Tan": _SINE._replace(growth="slope"),
+    **dict.fromkeys(("Asin", "Acos"), _ARCSINE),
+    "Atan": FunctionError(4096),
+    **dict.fromkeys(("Log", "ReduceLogSum", "Acosh", "Atanh"), _LOGARITHM),
+    "Asinh": _LOGARITHM._replace(growth="cancellation", may_lose_nan=False),
+    "Pow": FunctionError(3, growth="exponent", may_lose_nan=True),
+    "Sqrt": FunctionError(may_lose_nan=True),
 }
 
 

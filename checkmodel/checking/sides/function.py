@@ -8,8 +8,11 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
+from checkmodel.backends.device import TF32
+from checkmodel.checking.sides import torch_device
 from checkmodel.checking.sides.causal_model import is_causal_model, with_flat_cache
 from checkmodel.checking.steps.layout import Layout
 from checkmodel.execution.requests import Outcome
@@ -17,7 +20,7 @@ from checkmodel.tensors import datasets, frameworks
 from checkmodel.tensors.tensor import Tensor, Value, Values, to_python
 from checkmodel.values.errors import UsageError
 from checkmodel.values.ports import Signature
-from checkmodel.values.results import Failure, Notice, SideSummary
+from checkmodel.values.results import DeviceFormat, Failure, Notice, SideSummary
 
 
 class _Raised(Exception):
@@ -34,7 +37,11 @@ class Framework:
         self._modules = list(_modules_of(function))
         self._keywords = _keywords_for(function, [port.name for port in signature.inputs])
         name = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
-        self.side = SideSummary("golden", version=f"the callable {name}")
+        self._device = device = torch_device.device_of(self._modules)
+        self.side = SideSummary("golden", version=f"the callable {name}", device=torch_device.gpu_name(device))
+        if torch_device.operators_in_tf32(device):  # for whoever loads it as a saved reference
+            in_tf32 = DeviceFormat("CUDA", TF32.name, TF32.epsilon, TF32.smallest, "operands")
+            self.side = replace(self.side, device_format=in_tf32)
         # A plain function does not say which arrays it takes, so its first successful call settles that.
         self._takes_torch = [True] if _is_module(function) else [False]
         if frameworks.loaded_torch() and not _is_module(function):
@@ -111,15 +118,20 @@ class Framework:
         if not takes_torch or value.dtype.kind == "string":
             return value.numpy().copy()
         tensor = frameworks.to_torch(value.dtype, value.stored())
-        if (weight := next((own for module in self._modules for own in module.parameters()), None)) is None:
-            return tensor
-        is_cast = self._cast and tensor.is_floating_point() and weight.is_floating_point()
-        return tensor.to(weight.device, weight.dtype if is_cast else tensor.dtype)
+        weight = next((own for module in self._modules for own in module.parameters()), None)
+        if self._cast and weight is not None and tensor.is_floating_point() and weight.is_floating_point():
+            tensor = tensor.to(weight.dtype)
+        return tensor if self._device is None else tensor.to(self._device)
 
 
 def weight_types(function: Any) -> set[str]:
     """Of the PyTorch modules that it is or calls, by name."""
     return {str(own.dtype).removeprefix("torch.") for module in _modules_of(function) for own in module.parameters()}
+
+
+def tf32_operators(function: Any) -> frozenset[str]:
+    """Those that its modules multiply in TF32, where they live on a GPU."""
+    return torch_device.operators_in_tf32(torch_device.device_of(list(_modules_of(function))))
 
 
 def _unfused() -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.trials import Ran, Trial
 from checkmodel.checking.yardstick import rounding
+from checkmodel.checking.yardstick.formats import devices_with_liberties
 from checkmodel.checking.yardstick.noisy_runs import SMALL_BYTES
 from checkmodel.checking.yardstick.noisy_steps import NoisySteps
 from checkmodel.checking.yardstick.rounding import Measurement, Subject
@@ -45,10 +46,10 @@ class Gauge:
     def key_for(self, ran: Ran) -> str:
         """Allowances for 8 bits hold only for the very nodes that they were measured on."""
         narrow, quantised = self.plan.narrow_format, sorted(name for own in ran.placements for name in own.quantised)
+        parts = [narrow.name, *sorted(narrow.operators or ())] if narrow else []
         if narrow and quantised:
-            asked = [(own.is_symmetric, self._asked_of(own)) for own in narrow.eight_bits]
-            return key_of(f"{narrow.name} {quantised} {asked}", self._rules)
-        return key_of(narrow and narrow.name, self._rules)
+            parts.append(f"{quantised} {[(own.is_symmetric, self._asked_of(own)) for own in narrow.eight_bits]}")
+        return key_of(" ".join([*parts, *devices_with_liberties(self.plan)]) or None, self._rules)
 
     def _asked_of(self, device: EightBits) -> list[str]:
         outline = self.plan.model.outline

@@ -12,10 +12,10 @@ from typing import NamedTuple
 from checkmodel.backends.api import Backend
 from checkmodel.checking.evaluators import evaluate, evaluators
 from checkmodel.checking.plan.plan import Plan
-from checkmodel.checking.yardstick.formats import NarrowFormat, half_arithmetic
+from checkmodel.checking.yardstick.formats import NarrowFormat, own_arithmetic
 from checkmodel.checking.yardstick.noisy_runs import LARGEST_OUTPUTS, NoisyRuns, SetRuns, Unmeasurable
 from checkmodel.checking.yardstick.open_runs import with_open_results
-from checkmodel.graph import walk
+from checkmodel.graph import arithmetic, walk
 from checkmodel.graph.index import needed_nodes
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import named_copy
@@ -24,6 +24,7 @@ from checkmodel.graph.rewrite import noisy_model
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors import dtypes
+from checkmodel.tensors.dtypes import DType
 from checkmodel.tensors.tensor import Tensor, Values, tensors_in
 from checkmodel.tolerance.allowances import Allowance
 from checkmodel.tolerance.comparison import aligned, as_compared
@@ -86,7 +87,7 @@ class NoisyModel:
     ) -> None:
         self._narrow, self._origins, self._like = plan.narrow_format, OutputOrigins(model.proto), model
         narrowing = _narrowing(self._narrow, model, placed)
-        self._jittered = noisy_model.jittered(model.proto, narrowing, half_arithmetic(plan), state)
+        self._jittered = noisy_model.jittered(model.proto, narrowing, own_arithmetic(plan), state)
         exposures = self._jittered.exposures.values()
         self.is_exact = all(exposure == Exposure() for exposure in exposures)
         self.strong = strong_noise(max((exposure.epsilon for exposure in exposures), default=0))
@@ -102,7 +103,7 @@ class NoisyModel:
         found, exposures = {}, self._jittered.exposures
         for name, own in _by_output(expected, outputs, rules, exposures):
             exposure, least = exposures[name], sure(self._origins, {name: expected[name]})[name]
-            coarseness = _coarseness(exposure.epsilon, self._narrow, self.strong)
+            coarseness = _coarseness(exposure.epsilon, self._narrow, self._jittered.formats, self.strong)
             if allowance := allowance_of(own, exposure, coarseness, least):
                 found[name] = allowance
         return found
@@ -144,9 +145,10 @@ def _rounding(plan: Plan, subject: Subject, placed: Sequence[Accelerator], only_
         return noisy.on_the_first(evaluators(plan, only_quick), measure_on)
 
 
-def _coarseness(epsilon: float, narrow: NarrowFormat | None, strong: float) -> Coarseness:
-    if narrow and narrow.epsilon == epsilon:
-        return Coarseness(epsilon, narrow.smallest, strong)
+def _coarseness(epsilon: float, narrow: NarrowFormat | None, types: Iterable[DType], strong: float) -> Coarseness:
+    if narrow and narrow.epsilon == epsilon:  # TF32 has the digits of float16, and a wider range
+        alike = (smallest_of(dtype.name) for dtype in types if dtype.epsilon == epsilon)
+        return Coarseness(epsilon, max([narrow.smallest, *alike]), strong)
     name = next((dtype.name for dtype in dtypes.ALL if dtype.kind == "float" and dtype.epsilon == epsilon), "")
     return Coarseness(epsilon, smallest_of(name), strong)
 
@@ -161,7 +163,10 @@ def _narrowing(
     # That some other device is idle says nothing of this one.
     placed = [accelerator for accelerator in placed if accelerator.nodes_on or accelerator.name == narrow.device]
     on_device = {name for accelerator in placed for name in accelerator.nodes_on}
-    if narrow.device and placed and on_device <= known:
+    if narrow.arithmetic == "operands":
+        products = filter(arithmetic.multiplies_matrices, walk.all_nodes(named))
+        nodes = {node.name for node in products if narrow.operators is None or node.op_type in narrow.operators}
+    elif narrow.device and placed and on_device <= known:
         # A fused kernel may multiply in the narrow format without saying so.
         summing = (node.name for node in walk.all_nodes(named) if walk.facts(node).span in _MULTIPLYING)
         nodes = on_device.union(summing if narrow.arithmetic == "fused" else ())

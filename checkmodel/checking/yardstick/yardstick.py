@@ -23,6 +23,7 @@ from checkmodel.tensors.magnitudes import is_finite
 from checkmodel.tensors.tensor import Values, tensors_in
 from checkmodel.tolerance.comparison import Compared, compare_set
 from checkmodel.tolerance.limits import Broken
+from checkmodel.tolerance.margins import with_shortcut
 from checkmodel.tolerance.rules import Rules
 from checkmodel.tolerance.saved_allowances import SavedAllowances
 from checkmodel.tolerance.totals import Totals
@@ -100,6 +101,7 @@ class Yardstick:
         if self.gauge:
             self.gauge.begin(ran)
         compared = [self._compare_runs(ran, test, at, rules_at(at)) for at in range(len(batch.trials))]
+        by_shortcut = [self.gauge is not None and self.gauge.measured(trial) is None for trial in batch.trials]
         shows_all = self.rules.atol.has_auto or self.rules.rtol.has_auto  # whoever asks for it wants to see it
         doubtful = [
             at
@@ -116,6 +118,8 @@ class Yardstick:
                 outputs = self._compare_runs(ran, test, at, rules_at(at))
             if self._pictures and not is_a_repeat and any(map(totals.is_worst_failure, outputs)):  # only those get one
                 outputs = self._compare_runs(ran, test, at, rules_at(at), _PICTURES)
+            if by_shortcut[at]:
+                outputs = with_shortcut(outputs, compared[at], is_final=at not in doubtful)
             if view:
                 outputs = self.steps.add(whole, list(map(view.in_whole_terms, outputs)))
             compared[at] = [own.renamed(trial=batch.start + at) for own in outputs] if batch.start + at else outputs

@@ -22,7 +22,7 @@ _PERIOD = 4099  # a prime, so that the noise does not line up with a tensor's ro
 _BESIDE_ONE = 2.0  # for a function that is accurate beside 1
 _GRIDS = ((4.0, 4), (1024.0, 256))  # steps in 1, and by what factor their count must stay below the format's
 _SINE_PEAK = 3.0  # a sine has no tails, so its peak stands in for them
-_STRONG, _LEAST_STRONG_DRAW = 4.0, 0.4
+STRONG, _LEAST_STRONG_DRAW = 4.0, 0.4
 _FIRST_OPSET_THAT_SLICES = 10
 # Beyond these a value is a mask's. Noise would push it over its type's edge, and 0 times infinity is NaN.
 _LARGEST_NOISY = {"float16": 60000.0, "bfloat16": 1e38, "float32": 1e38}
@@ -33,7 +33,7 @@ _SINGLE = dtypes.FLOAT32.code
 def noise_inputs(seed: int, strength: float) -> Values:
     """The jittered model's own inputs. A strength of 1 is honest rounding, and its sign flips all the noise."""
     draws = np.random.RandomState(seed).standard_normal(_PERIOD)
-    if abs(strength) > _STRONG:  # weak noise is often rounded away, so this has to move every element
+    if abs(strength) > STRONG:  # weak noise is often rounded away, so this has to move every element
         draws = np.copysign(np.maximum(np.abs(draws), _LEAST_STRONG_DRAW), draws)
     draws = draws * strength + 0.0  # no zero has a sign
     phase = np.array([1e4 + 997 * seed, _SINE_PEAK * strength])

@@ -14,13 +14,14 @@ from typing import NamedTuple
 import numpy as np
 
 from checkmodel.graph import arithmetic, walk
-from checkmodel.graph.arithmetic import Terms
+from checkmodel.graph.arithmetic import FunctionError, Terms
 from checkmodel.graph.index import Index
 from checkmodel.graph.names import named_copy, with_later_calls
 from checkmodel.graph.read.ties import tied_values
 from checkmodel.graph.read.value_types import Types
 from checkmodel.graph.rewrite.eight_bit_noise import EightBitNoise
 from checkmodel.graph.rewrite.eight_bits import INTEGER_PRODUCTS, EightBits
+from checkmodel.graph.rewrite.function_noise import FunctionNoise
 from checkmodel.graph.rewrite.new_nodes import Builder, copy_to_rewrite
 from checkmodel.graph.rewrite.noise_gains import ONE_ROUNDING, PER_ROOT_TERM, Gains
 from checkmodel.graph.rewrite.noise_nodes import Amount, NoiseSource
@@ -53,6 +54,13 @@ class Narrowing(NamedTuple):
     quantised: Collection[str] | None = None  # the nodes that ran so. None: all that may have
 
 
+class OwnArithmetic(NamedTuple):
+    """How the sides compute in the model's own types."""
+
+    halves: NarrowArithmetic = "stepwise"  # the 16-bit nodes
+    functions: Mapping[str, FunctionError] = {}  # by operator, where a device is less exact than a processor
+
+
 class Jittered(NamedTuple):
     proto: pb.ModelProto
     exposures: dict[str, Exposure]  # by output
@@ -62,16 +70,16 @@ class Jittered(NamedTuple):
 def jittered(
     model: pb.ModelProto,
     narrowing: Narrowing | None = None,
-    halves: NarrowArithmetic = "stepwise",
+    own: OwnArithmetic | None = None,
     state: Mapping[str, str] | None = None,
 ) -> Jittered:
-    """`halves` says how the model's own 16-bit nodes are computed. `state` has the outputs that come back as inputs."""
+    """`state` has the outputs that come back as inputs."""
     proto = copy_to_rewrite(model)
     if narrowing and model.functions:
         named, chosen = named_copy(model), (narrowing.nodes, narrowing.quantised)
         nodes, quantised = (names and with_later_calls(names, named, proto) for names in chosen)
         narrowing = narrowing._replace(nodes=nodes, quantised=quantised)
-    rewriter = _Rewriter(proto, narrowing, halves)
+    rewriter = _Rewriter(proto, narrowing, own or OwnArithmetic())
     rewriter.take_as_rounded((state or {}).values())
     rewriter.rewrite(proto.graph)
     exposures = {info.name: rewriter.exposure_of([info.name]) for info in proto.graph.output}
@@ -85,8 +93,8 @@ def _exposure(rounded: bool, decisions: int, epsilon: float, quantised: int = 0)
 
 
 class _Rewriter:
-    def __init__(self, proto: pb.ModelProto, narrowing: Narrowing | None, halves: NarrowArithmetic) -> None:
-        self._types, self._narrowing, self._halves = Types(proto), narrowing, halves
+    def __init__(self, proto: pb.ModelProto, narrowing: Narrowing | None, own: OwnArithmetic) -> None:
+        self._types, self._narrowing, self._own = Types(proto), narrowing, own
         self._build = Builder(proto, "jitter")
         self._gains = Gains(self._build, self._types)
         index = Index(proto.graph, nested=True)
@@ -98,6 +106,7 @@ class _Rewriter:
         self._narrowed: dict[str, str] = {}  # each value as it stands in the narrow format
         self.noise = NoiseSource(proto.graph, self._build)
         self._eight_bits = EightBitNoise(self._build, self.noise, self._types, narrowing.epsilon if narrowing else 0.0)
+        self._functions = FunctionNoise(self._build, self.noise)
         self._quantised: set[str] = set()
         self._made_bytes = {node.output[0] for node in index.nodes if node.op_type == "DynamicQuantizeLinear"}
         # Sizes are often computed in floats, and Floor(size * 2.0) must stay what it is.
@@ -176,12 +185,16 @@ class _Rewriter:
         is_undefined = chooses and facts.action == "casts" and self._blur_undefined(node)
         if walk.operator(node) == "Equal" and before.rounded and self._float_type(node.input[0]):
             self._add_near_equality(node, before.epsilon)
-        elif is_noisy and self._arithmetic(node, narrow) in ("by-call", "fused"):
+        elif is_noisy and self._arithmetic(node, narrow) == "operands" and facts.span == "products":
+            self._round_operands(node, narrow, slots=2)  # a bias is added in float32
+            self._add_noise(node, 0.0, rounds, spares_wholes)
+        elif is_noisy and self._arithmetic(node, narrow) in ("by-call", "fused", "operands"):
             self._add_roundings(node, narrow, rounds, spares_wholes)
         elif is_noisy:
             self._add_noise(node, narrow, rounds, spares_wholes)
         else:
             self._build.nodes.append(node)
+        self._loosen(node, outputs[0])
         if narrow and self._narrowing and self._narrowing.eight_bits and node.op_type == "DynamicQuantizeLinear":
             self._eight_bits.requantise(node, outputs)
         rounded = before.rounded or is_noisy
@@ -198,6 +211,13 @@ class _Rewriter:
             self._exposures[name] = _exposure(rounded and not is_exact, before.decisions + decides, epsilon, quantised)
             if not is_exact and (is_blurred or (is_noisy and not spares_wholes)):
                 self._blurred.add(name)
+
+    def _loosen(self, node: pb.NodeProto, result: str) -> None:
+        """If a device's function may be further off. The latest node has made `result`."""
+        error, dtype = self._own.functions.get(walk.operator(node)), self._float_type(result)
+        if error and dtype and dtype.bits <= 32:
+            self._build.nodes[-1].output[0] = closer = self._build.fresh()
+            self._functions.add_to(closer, dtype, error, result)
 
     def _devices_in_8_bits(self, node: pb.NodeProto) -> Sequence[EightBits]:
         narrowing = self._narrowing
@@ -272,6 +292,8 @@ class _Rewriter:
 
     def _narrow_epsilon(self, node: pb.NodeProto) -> float:
         narrowing = self._narrowing
+        if narrowing and narrowing.arithmetic == "operands" and self._dtype(walk.operand(node, 0)) != dtypes.FLOAT32:
+            return 0.0
         return narrowing.epsilon if narrowing and (narrowing.nodes is None or node.name in narrowing.nodes) else 0.0
 
     def _add_noise(self, node: pb.NodeProto, narrow: float, rounds: bool, spares_wholes: bool) -> None:
@@ -311,12 +333,12 @@ class _Rewriter:
         if narrow and self._narrowing:
             return self._narrowing.arithmetic
         result = self._float_type(node.output[0])
-        return self._halves if result and result.bits == 16 else "stepwise"
+        return self._own.halves if result and result.bits == 16 else "stepwise"
 
     def _add_roundings(self, node: pb.NodeProto, narrow: float, rounds: bool, spares_wholes: bool) -> None:
         """A device may put several calls, or a near relation, in an operator's place."""
         self._round_operands(node, narrow)
-        facts, is_fused = walk.facts(node), self._arithmetic(node, narrow) == "fused"
+        facts, is_fused = walk.facts(node), self._arithmetic(node, narrow) != "by-call"
         if is_fused:
             times = 1.0 if facts.span in ("products", "recurrence") or facts.action == "casts" else _LEFT_BY_FUSION
         else:
@@ -328,12 +350,12 @@ class _Rewriter:
             absolute = _FUNCTION * dtypes.FLOAT32.epsilon / (_TO_NEAREST * _LEFT_BY_FUSION * (narrow or _HALF_EPSILON))
         self._add_with_results(node, narrow, _TO_NEAREST * times * rounds, spares_wholes, absolute)
 
-    def _round_operands(self, node: pb.NodeProto, narrow: float) -> None:
+    def _round_operands(self, node: pb.NodeProto, narrow: float, slots: int | None = None) -> None:
         """Each value once. Weights get noise too: their error is alike at every position, so no mean evens it out."""
         is_of_singles = walk.facts(node).span == "products" and self._dtype(node.input[0]) == dtypes.FLOAT32
         has_weights = is_of_singles and walk.operand(node, 1) not in self._varying
         settings = arithmetic.settings_of(node)
-        for slot, name in enumerate(node.input):
+        for slot, name in enumerate(node.input[:slots]):
             if name in settings or not (dtype := self._float_type(name)):
                 continue
             if name not in self._narrowed:

@@ -11,7 +11,7 @@ from checkmodel.checking.case_files import privacy_of
 from checkmodel.report import terminal
 from checkmodel.report.writing import error_result, reports_of
 from checkmodel.values import options
-from checkmodel.values.case import PATH_FIELDS, Case
+from checkmodel.values.case import PATH_FIELDS, REPORT_PATHS, Case
 from checkmodel.values.errors import Interrupted, UsageError, describe_os_error
 from checkmodel.values.results import Result
 
@@ -26,7 +26,7 @@ def case_of(settings: Mapping[str, Any]) -> Case:
 def run_and_report(settings: Mapping[str, Any], run: Callable[[Case], Result]) -> Result:
     """Write the reports that `settings` ask for, however `run` ends."""
     paths = Case()
-    for field in ("json", "junit", "html", "bisect_for", *PATH_FIELDS):
+    for field in (*REPORT_PATHS, "bisect_for", *PATH_FIELDS):
         with contextlib.suppress(UsageError):  # raised again below
             paths = replace(paths, **options.read_all({field: settings.get(field)}))
     reports = reports_of(paths)

@@ -14,7 +14,7 @@ from checkmodel.cli import interrupts, parser
 from checkmodel.cli.imports import quick_imports
 from checkmodel.cli.progress import ProgressLine
 from checkmodel.values import options
-from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, Case
+from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, REPORT_PATHS, Case
 from checkmodel.values.errors import Interrupted, UsageError
 from checkmodel.values.text import printable
 
@@ -70,8 +70,7 @@ def _report(
         from checkmodel.report.writing import error_result, reports_of
 
         paths: dict[str, Any] = {
-            field: parser.path_in(arguments, options.OPTIONS[field].long)
-            for field in ("json", "junit", "html", "bisect_for")
+            field: parser.path_in(arguments, options.OPTIONS[field].long) for field in (*REPORT_PATHS, "bisect_for")
         }
         reports_of(Case(**paths)).withdraw(error_result(error), everywhere=True)
         raise

@@ -35,11 +35,13 @@ _NUMBERS = {
 def hunt(arguments: Sequence[str]) -> int:
     started = time.monotonic()
     try:
-        command = _command(parser.hunt_parser().read(arguments))
+        command = _command(given := parser.hunt_parser().read(arguments))
     except UsageError as error:
         out = parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER
-        ResultsFolder(replay_folder(out) if parser.value_in(arguments, "--replay") else out).withdraw("hunt", error)
+        out = replay_folder(out) if parser.value_in(arguments, "--replay") else out
+        ResultsFolder(out, markdown=parser.path_in(arguments, "--markdown")).withdraw("hunt", error)
         raise
+    folder = ResultsFolder(command.out, [command.known.path] if command.known else [], markdown=given.summary)
     talkative = command.sides.get("log_level", "info") in ("debug", "info")
     with contextlib.ExitStack() as stack:
         progress = stack.enter_context(ProgressLine(talkative))
@@ -49,7 +51,7 @@ def hunt(arguments: Sequence[str]) -> int:
             for colour, text in lines:
                 progress.say(terminal.paint(colour, text, terminal.wants_colour(sys.stdout)), sys.stdout)
 
-        with ResultsFolder(command.out, [command.known.path] if command.known else []).withdrawn("hunt"):
+        with folder.withdrawn("hunt"):
             from checkmodel.hunt.dispatch import HuntWorkers
 
             workers = HuntWorkers(command, stack)  # the first one starts while the rest is imported
@@ -67,7 +69,7 @@ def hunt(arguments: Sequence[str]) -> int:
             progress("hunt", f"{found}, {max(started + command.budget - time.monotonic(), 0):.0f} s left")
 
         try:
-            summary = run.run(on_change)
+            summary = folder.summarised(lambda: run.run(on_change), run.summary)
         except KeyboardInterrupt:
             say(hunts.closing(run.summary(), command.out))
             raise

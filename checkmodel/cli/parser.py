@@ -30,7 +30,7 @@ other commands, each with its own --help:
   checkmodel compare REFERENCE TEST    compare stored tensors
   checkmodel suite CONFIG.yaml         run many checks
   checkmodel hunt                      find a compiler's bugs with no model
-  checkmodel report RESULT...          merge suites' results
+  checkmodel report RESULT...          merge results, also over time
   checkmodel backends                  show what is usable here
   checkmodel cache [--clear]           show or empty the cache
 
@@ -66,6 +66,7 @@ _COMPARE_FIELDS = (
     "json",
     "junit",
     "html",
+    "markdown",
 )
 _SUITE_FIELDS = (
     *("backend", "ref_backend", "test_backend", "ref_compiler", "test_compiler", "compiler_id"),
@@ -181,6 +182,7 @@ def suite_parser() -> Parser:
     )
     add("--list", action="store_true", help="print the cases' names, and run nothing")
     add("--rerun-failed", action="store_true", help="keep the good results in --out that still hold, and run the rest")
+    _add_markdown(parser)
     _add_cluster(parser)
     _add_known(parser)
     parser.add_options((options.OPTIONS[field] for field in _SUITE_FIELDS), "for every case, whatever the file says")
@@ -203,6 +205,7 @@ def hunt_parser() -> Parser:
     add("--models", metavar="N", help="stop after this many models, if the budget lasts")
     add("--replay", metavar="INDEX", help="run only this case of the seed, and say what becomes of it")
     add("--out", metavar="DIR", help="for the reports and reproducers (default check-results)")
+    _add_markdown(parser)
     _add_known(parser)
     _add_cluster(parser)
     sides = [options.OPTIONS[field] for field in SIDE_FIELDS]
@@ -217,19 +220,26 @@ def _add_cluster(parser: Parser) -> None:
     parser.add_argument("--worker-wait", metavar="SECONDS", default="30", help=wait)
 
 
+def _add_markdown(parser: Parser) -> None:
+    """Under another name than a check's, since it is of the whole and not of each case."""
+    option = options.OPTIONS["markdown"]
+    parser.add_argument(option.long, dest="summary", metavar=option.metavar, type=option.read, help=option.help)
+
+
 def _add_known(parser: Parser) -> None:
     parser.add_argument("--known", metavar="FILE", type=options.path, help="fail only for what FILE does not foresee")
     parser.add_argument("--update-known", action="store_true", help="record these results in that file")
 
 
 def report_parser() -> Parser:
-    parser = Parser("report", "Merge the results of shards and architectures into one report.")
+    parser = Parser("report", "Merge the results of shards, architectures and days into one report.")
     parser.add_argument("results", metavar="RESULT", nargs="+", type=options.path, help="a results.json, or its folder")
     parser.add_argument("--out", metavar="DIR", type=options.path, required=True, help="for the merged reports")
     parser.add_argument(
         "--baseline", metavar="RESULT", type=options.path, help="show what has changed since this result"
     )
     parser.add_argument("--require-arch", metavar="A[,B]", help="fail unless each of these architectures has results")
+    _add_markdown(parser)
     _add_known(parser)
     return parser
 

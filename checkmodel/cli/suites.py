@@ -6,29 +6,29 @@ import argparse
 import contextlib
 import itertools
 import sys
-from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from checkmodel.cli import parser
 from checkmodel.cli.progress import ProgressLine
-from checkmodel.report import json_file, terminal, words
+from checkmodel.report import json_file, suites, terminal
 from checkmodel.suite.command import SuiteCommand, parse_shard
 from checkmodel.suite.results import merge
 from checkmodel.suite.results.folder import ResultsFolder
 from checkmodel.suite.results.known import KnownFile
 from checkmodel.system.privacy import Privacy
 from checkmodel.values import options
-from checkmodel.values.case import DEFAULT_RESULTS_FOLDER, PAGE
+from checkmodel.values.case import DEFAULT_RESULTS_FOLDER
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Record, Summary
-from checkmodel.values.text import count, listing, printable
+from checkmodel.values.text import count, printable
 
 if TYPE_CHECKING:
     from checkmodel.suite.run import SuiteRun
 
-_BAR_WIDTH, _MOST_NOTES = 24, 20
+_BAR_WIDTH = 24
 
 
 def suite(arguments: Sequence[str]) -> int:
@@ -59,17 +59,17 @@ def suite(arguments: Sequence[str]) -> int:
             if not record.expected:
                 red += 1
             if not record.expected or (talkative and not sys.stdout.isatty()):
-                progress.say(_line(record), sys.stdout)
+                progress.say(_painted(suites.case_line(record)), sys.stdout)
             show(left)
 
         show(total)
-        summary = run.run(on_record)
+        summary = command.folder.summarised(lambda: run.run(on_record), run.summary)
         if summary.is_finished:
             command.folder.remove_other_splits()
         progress("suite", "")
         progress.say("", sys.stdout)
         for record in run.carried:
-            print(_line(record, ", in the earlier run"))
+            print(_painted(suites.case_line(record, ", in the earlier run")))
         if run.kept:
             print(f"Not run again, but kept from the earlier run: {count(run.kept, 'case')}")
         return _conclude(summary, command.out)
@@ -77,9 +77,10 @@ def suite(arguments: Sequence[str]) -> int:
 
 def _intended_folder(arguments: Sequence[str]) -> ResultsFolder:
     out = parser.path_in(arguments, "--out") or DEFAULT_RESULTS_FOLDER
+    folder = ResultsFolder(out, markdown=parser.path_in(arguments, "--markdown"))
     with contextlib.suppress(UsageError):
-        return ResultsFolder(out, shard=parse_shard(parser.value_in(arguments, "--shard") or ""))
-    return ResultsFolder(out)
+        return replace(folder, shard=parse_shard(parser.value_in(arguments, "--shard") or ""))
+    return folder
 
 
 def _suite_command(given: argparse.Namespace) -> SuiteCommand:
@@ -95,6 +96,7 @@ def _suite_command(given: argparse.Namespace) -> SuiteCommand:
         worker_wait=options.read(options.seconds, given.worker_wait, "--worker-wait"),
         overrides=parser.option_values(given),
         known=None if given.list else known_file(given),
+        markdown=given.summary,
     )
 
 
@@ -115,58 +117,34 @@ def report(arguments: Sequence[str]) -> int:
         given = parser.report_parser().read(arguments)
         known = known_file(given)
     except UsageError as error:
-        if out := parser.path_in(arguments, "--out"):
-            # Any other word may be a result that was to be merged.
-            others = (Path(word) for before, word in itertools.pairwise(["", *arguments]) if before != "--out")
-            ResultsFolder(out, list(map(json_file.results_file, others))).withdraw("report", error)
+        # Any other word may be a result that was to be merged.
+        pairs = itertools.pairwise(["", *arguments])
+        others = [json_file.results_file(Path(word)) for before, word in pairs if before not in ("--out", "--markdown")]
+        out, markdown = parser.path_in(arguments, "--out"), parser.path_in(arguments, "--markdown")
+        folder = ResultsFolder(out or Path(), others, markdown=markdown)
+        (folder.withdraw if out else folder.withdraw_summary)("report", error)
         raise
     sources = [json_file.results_file(path) for path in (*given.results, given.baseline) if path]
-    folder = ResultsFolder(given.out, [*sources, known.path] if known else sources)
+    folder = ResultsFolder(given.out, [*sources, known.path] if known else sources, markdown=given.summary)
     with folder.withdrawn("report"):
         summary = merge.merge(given.results, given.baseline, (given.require_arch or "").split(","), known)
-    folder.reports.write(summary, Privacy.of(sources))
-    for record in summary.records:
-        if not record.expected:
-            print(_line(record, f" on {record.label.arch}"))
+
+    def write() -> Summary:
+        folder.reports.write(summary, Privacy.of(sources))
+        return summary
+
+    folder.summarised(write, lambda: summary)
+    if suites.most_telling(summary.records, suites.MOST_REPEATED)[1]:  # or the last lines have them all
+        for record in (record for record in summary.records if not record.expected):
+            print(_painted(suites.case_line(record, f" on {record.label.arch}")))
     return _conclude(summary, given.out)
 
 
-def _line(record: Record, place: str = "") -> str:
-    culprits = record.result.diagnosis.culprits if record.result.diagnosis else []
-    blame = "".join(
-        f"; {' '.join(dict.fromkeys([item.kind, *item.flags, *item.passes]))}"
-        + (f" at {listing(item.nodes, most=3)}" if item.nodes else "")
-        for item in culprits
-    )
-    text = f"{words.record_status(record):<12} {record.label.name}{place}: {words.record_headline(record)}{blame}"
-    return terminal.paint("" if record.expected else "red", text, terminal.wants_colour(sys.stdout))
+def _painted(line: terminal.Line) -> str:
+    return terminal.paint(*line, terminal.wants_colour(sys.stdout))
 
 
 def _conclude(summary: Summary, out: Path) -> int:
-    for title, changes in words.comparisons(summary):
-        print(f"{title}:" if changes else f"{title}: nothing has changed")
-        for line in terminal.table([(item.kind, item.arch, item.name, item.detail) for item in changes], "  "):
-            print(line.rstrip())
-    outcomes: Counter[str] = Counter()
-    warnings: Counter[str] = Counter()
-    unread: dict[str, None] = {}
-    green = not summary.problems
-    for record in summary.records:
-        outcomes[words.tally_word(record)] += 1
-        warnings.update({notice.code for notice in record.result.warnings})
-        unread.update((notice.message, None) for notice in record.result.warnings if notice.code == "unread-files")
-        green &= record.expected
-    notes = [*summary.left_out, *unread]
-    lines = [("yellow", f"left out: {note}") for note in notes[:_MOST_NOTES]]
-    if len(notes) > _MOST_NOTES:
-        lines.append(("yellow", f"left out: {len(notes) - _MOST_NOTES:,} more, which results.json lists"))
-    lines += [("yellow", note) for note in summary.notes]
-    lines += [("red", problem) for problem in summary.problems]
-    if warnings:
-        lines.append(
-            ("yellow", "cases with warnings: " + ", ".join(f"{number:,} {code}" for code, number in warnings.items()))
-        )
-    lines.append(("green" if green else "red", f"{'OK' if green else 'FAILED'}: {words.totals(outcomes)}"))
-    for colour, text in [*lines, ("", f"Report: {out / PAGE}")]:
-        print(terminal.paint(colour, text, terminal.wants_colour(sys.stdout)))
-    return 0 if green else 1
+    for line in suites.closing(summary, out):
+        print(_painted(line))
+    return 0 if suites.is_green(summary) else 1

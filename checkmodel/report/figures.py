@@ -6,8 +6,9 @@ import html
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from checkmodel.report import samples
-from checkmodel.values.results import NodeError, Picture, Spread, StepResult
+from checkmodel.report import provenance, samples
+from checkmodel.report.margins import Course
+from checkmodel.values.results import UNBOUNDED_SHARE, NodeError, Picture, Spread, StepResult
 from checkmodel.values.text import printable
 
 _WIDTH, _HEIGHT = 520, 220
@@ -29,11 +30,13 @@ def _box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 
 def _svg(title: str, parts: Sequence[str]) -> str:
-    size = f'width="{_WIDTH}" height="{_HEIGHT}" viewBox="0 0 {_WIDTH} {_HEIGHT}"'
+    return _document(_WIDTH, _HEIGHT, [_text(8, 16, title, "start", size=13), *parts])
+
+
+def _document(width: int, height: int, parts: Sequence[str]) -> str:
+    size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif">'
-    return "\n".join(
-        [head, _box(0, 0, _WIDTH, _HEIGHT, "#fff"), _text(8, 16, title, "start", size=13), *parts, "</svg>\n"]
-    )
+    return "\n".join([head, _box(0, 0, width, height, "#fff"), *parts, "</svg>\n"])
 
 
 def histogram(picture: Picture) -> str:
@@ -184,3 +187,40 @@ def along_graph(errors: Sequence[NodeError], guilty: Collection[str]) -> str:
             _text(_LEFT + 16 + 110 * position, _HEIGHT - 8, label, "start"),
         ]
     return _svg("Error along the graph, as a share of each node's largest value", parts)
+
+
+def over_time(course: Course) -> str:
+    """Narrow, so that several fit in a row, and one on a phone. Runs lie at equal distances."""
+    width, height, left, right, top, foot = 340, 190, 46, 328, 12, 140
+    points, used = course.trend.points, [share.used for share in course.known if 0 < share.used < UNBOUNDED_SHARE]
+    low = max(min(math.floor(math.log10(min(used, default=1))), -1), -4)
+    high = min(max(math.log10(max(used, default=1)), 0) + 0.25, 2.25)
+
+    def level(share: float) -> float:
+        return foot - (foot - top) * (min(max(math.log10(share), low), high) - low) / (high - low) if share else foot
+
+    def place(at: float) -> float:
+        return left + (right - left) * (at + 0.5) / len(points)
+
+    parts = [_box(left, top, right - left, level(1) - top, _PINK)]
+    for power in range(low, math.floor(high) + 1):
+        label = f"{10**power}x" if power > 0 else f"{100 * 10.0**power:g}%"
+        y, colour = level(10.0**power), _FAINT if power else _RED
+        parts += [_box(left, y, right - left, 1, colour), _text(left - 5, y + 4, label, "end")]
+    for at in course.changes:
+        parts.append(f'<path d="M{place(at - 0.5):.1f} {top}V{foot}" stroke="{_INK}" stroke-dasharray="2 3"/>')
+    line = " ".join(f"{place(at):.1f},{level(share.used):.1f}" for at, share in enumerate(course.shares) if share)
+    parts.append(f'<polyline points="{line}" fill="none" stroke="{_BLUE}" stroke-width="2"/>')
+    for at, (point, share) in enumerate(zip(points, course.shares, strict=True)):
+        colour = _BLUE if point.status == "pass" else _RED
+        if share is None:
+            parts.append(_text(place(at), top + 9, "\N{MULTIPLICATION SIGN}", colour=colour, size=15))
+        else:
+            look = (
+                f'r="{3.5 if len(points) < 40 else 2}" stroke="{colour}" fill="{"#fff" if share.is_bound else colour}"'
+            )
+            parts.append(f'<circle cx="{place(at):.1f}" cy="{level(share.used):.1f}" {look} stroke-width="1.5"/>')
+    first, last = (provenance.time_text(point.started).removesuffix(" UTC") for point in (points[0], points[-1]))
+    parts += [_text(left, foot + 17, first, "start"), _text(right, foot + 17, last, "end")]
+    parts.append(_text((left + right) / 2, height - 12, f"tolerance used in {len(points)} runs"))
+    return _document(width, height, parts)

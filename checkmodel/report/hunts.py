@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from checkmodel.report import terminal, words
+from checkmodel.report import diagnoses, sides, terminal
 from checkmodel.report.terminal import Line
 from checkmodel.values.records import HuntTotals, Record, Summary
 from checkmodel.values.results import Culprit
@@ -15,6 +15,8 @@ from checkmodel.values.text import count, listing
 SILENT, LOSS = "silently wrong", "loss by design"
 SYMPTOMS = (SILENT, "memory", "crash", "hang", "error", LOSS)  # the worst first
 COLUMNS = ("symptom", "signature", "hits", "nodes", "what sets it off")
+_MOST_REPEATED = 3
+_COLOURS = {"FOUND": "red", "INCONCLUSIVE": "yellow", "OK": "green"}
 
 
 def culprit_of(record: Record) -> Culprit:
@@ -63,13 +65,17 @@ def facts(hunt: HuntTotals) -> list[tuple[str, str]]:
     return [row for row in rows if row[1]]
 
 
-def sides(hunt: HuntTotals) -> list[tuple[str, str]]:
+def setting(hunt: HuntTotals) -> list[tuple[str, str]]:
     both = (("reference", hunt.reference), ("test", hunt.test))
-    return [*((role, words.side_text(side)) for role, side in both if side), ("seed", str(hunt.seed))]
+    return [*((role, sides.text(side)) for role, side in both if side), ("seed", str(hunt.seed))]
+
+
+def all_facts(hunt: HuntTotals) -> list[tuple[str, str]]:
+    return [*setting(hunt), *facts(hunt), *(("warning", notice.message) for notice in hunt.warnings)]
 
 
 def opening(hunt: HuntTotals) -> list[Line]:
-    lines: list[Line] = [("", line) for line in terminal.table(sides(hunt))]
+    lines: list[Line] = [("", line) for line in terminal.table(setting(hunt))]
     return [*lines, *terminal.warning_lines(hunt.warnings), ("", "")]
 
 
@@ -78,29 +84,54 @@ def finding_line(record: Record, seconds: float) -> Line:
     return "" if record.expected else "red", f"[{seconds:.0f} s] {symptom}: {signature}"
 
 
+def verdict(summary: Summary) -> str:
+    records = list(summary.records)
+    word = "FOUND" if not all(own.expected for own in records) else "INCONCLUSIVE" if summary.problems else "OK"
+    both = [side for hunt in summary.hunts for side in (hunt.reference, hunt.test) if side]
+    realism = sorted({side.realism for side in both if not side.device} - {"hardware"})
+    caveats = [f"under {' and '.join(realism)}"] * bool(realism) + [*filter(None, map(sides.whereabouts, both))]
+    return f"{word}: {tally(records)}" + (f" ({'; '.join(dict.fromkeys(caveats))})" if caveats else "")
+
+
 def closing(summary: Summary, out: Path) -> list[Line]:
-    records, (hunt,) = list(summary.records), summary.hunts
-    is_red = not all(record.expected for record in records)
-    colour, word = ("red", "FOUND") if is_red else ("yellow", "INCONCLUSIVE") if summary.problems else ("green", "OK")
-    realism = {side.realism for side in (hunt.reference, hunt.test) if side} - {"hardware"}
-    verdict = f"{word}: {tally(records)}" + (f" (under {' and '.join(sorted(realism))})" if realism else "")
+    """The worst news and the verdict come last, for whoever sees only the end of a log."""
+    numbered, (hunt,), last_word = list(enumerate(summary.records, 1)), summary.hunts, verdict(summary)
+    are_few, news = len(numbered) <= _MOST_REPEATED, [entry for entry in numbered if not entry[1].expected]
     return [
-        *_findings(records),
+        *_findings([] if are_few else numbered),
         ("", ""),
         *(("", line) for line in terminal.table(facts(hunt))),
         *terminal.warning_lines(hunt.warnings),
         *(("yellow", note) for note in summary.notes),
+        *(_findings(numbered) if are_few else _worst(news)),
+        *[("", "")] * bool(numbered),
         *(("red", problem) for problem in summary.problems),
-        (colour, verdict),
+        (_COLOURS[last_word.partition(":")[0]], last_word),
         ("", f"Report: {out / 'index.html'}"),
     ]
 
 
-def _findings(records: list[Record]) -> Iterator[Line]:
-    for number, record in enumerate(records, 1):
-        symptom, signature, hits, operators, differences = row_of(record)
+def _title(number: int, record: Record) -> Line:
+    symptom, signature, *_ = row_of(record)
+    return "" if record.expected else "red", f"{number}. {symptom}: {signature}"
+
+
+def _findings(numbered: Sequence[tuple[int, Record]]) -> Iterator[Line]:
+    for number, record in numbered:
+        *_, hits, _, differences = row_of(record)
         yield "", ""
-        yield "" if record.expected else "red", f"{number}. {symptom}: {signature}"
-        rows = [("nodes", operators), ("set off by", differences), ("hits", hits)]
-        rows.append(("reproducer", f"{culprit_of(record).reproducer}/run.sh"))
+        yield _title(number, record)
+        rows = [("kind", culprit_of(record).kind), ("set off by", differences), ("hits", hits)]
+        rows += diagnoses.answer(culprit_of(record))
         yield from (("", line) for line in terminal.table([row for row in rows if row[1] not in ("", "-")], "   "))
+        yield from (("", f"   {title}: {text}") for title, text in diagnoses.remedies(record.result.diagnosis))
+
+
+def _worst(news: Sequence[tuple[int, Record]]) -> Iterator[Line]:
+    if news:
+        yield "", ""
+        yield "bold", f"The worst of {count(len(news), 'new finding')}:"
+    for number, record in news[:_MOST_REPEATED]:
+        yield _title(number, record)
+        yield "", f"   {diagnoses.in_one_line(culprit_of(record))}"
+        yield from (("", f"   {title}: {text}") for title, text in diagnoses.remedies(record.result.diagnosis))

@@ -10,7 +10,7 @@ from checkmodel.system.files import atomic_file
 from checkmodel.system.privacy import Privacy
 from checkmodel.values.case import RESULTS
 from checkmodel.values.errors import UsageError
-from checkmodel.values.records import Record, Run, Summary
+from checkmodel.values.records import Record, Run, Summary, Trend
 from checkmodel.values.results import FORMAT, Result, from_plain, to_plain
 
 
@@ -28,7 +28,8 @@ def write_summary(summary: Summary, path: Path, privacy: Privacy) -> None:
         stream.write(json.dumps(head)[:-1].encode() + b', "cases": [')
         for position, record in enumerate(summary.records):
             stream.write((b",\n" if position else b"\n") + json.dumps(record.to_json(), allow_nan=False).encode())
-        stream.write(b"\n]}\n")
+        stream.write(b'\n], "trends": [')
+        stream.write(",".join(f"\n{json.dumps(to_plain(trend))}" for trend in summary.trends).encode() + b"]}\n")
 
 
 def results_file(path: Path) -> Path:
@@ -36,6 +37,11 @@ def results_file(path: Path) -> Path:
 
 
 def read_summary(path: Path) -> tuple[list[Record], list[Run]]:
+    stored = read_whole(path)
+    return list(stored.records), stored.runs
+
+
+def read_whole(path: Path) -> Summary:
     """A suite's results.json, the folder that holds it, or a single check's JSON."""
     path = results_file(path)
     try:
@@ -43,7 +49,8 @@ def read_summary(path: Path) -> tuple[list[Record], list[Run]]:
         if data["format"] > FORMAT:
             raise ValueError(f"its format {data['format']} needs a newer checkmodel")
         runs = [from_plain(Run, run) for run in data.get("runs", [])]
-        return [_record(case) for case in data.get("cases", [data])], runs
+        trends = [from_plain(Trend, trend) for trend in data.get("trends", [])]
+        return Summary([_record(case) for case in data.get("cases", [data])], runs, trends=trends)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"{path} is not a result of checkmodel: {cause}") from None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from pathlib import Path
 
-NO_RESULTS = b"<!-- no results -->\n"  # ends a page or an XML file that only says why it has none
+NO_RESULTS = b"<!-- no results -->\n"  # ends a page, a summary or an XML file that only says why it has none
 
 _READ_BYTES = 2**20
 _TEXT = r'"(?:[^"\\]|\\.)*"'
@@ -25,7 +26,13 @@ _JSON_WITHOUT_RESULTS = (
 
 
 def is_report(path: Path) -> bool:
-    return _begins_like(_beginning(path), _BEGINNINGS)
+    data = _beginning(path)
+    return _begins_like(data, _BEGINNINGS) or data == signed(data.partition(b"\n")[2])
+
+
+def signed(markdown: bytes) -> bytes:
+    """People add their own words to a summary. Its digest then no longer fits, and it is theirs."""
+    return f"<!-- checkmodel summary {hashlib.sha256(markdown).hexdigest()[:16]} -->\n".encode() + markdown
 
 
 def holds_results(report: Path) -> bool:

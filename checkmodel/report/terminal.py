@@ -6,12 +6,13 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from checkmodel.report import samples, steps, words
+from checkmodel.report import diagnoses, margins, samples, sides, steps, words
 from checkmodel.values.results import Diagnosis, Notice, OutputResult, Result
 from checkmodel.values.text import count, listing, printable, printable_lines
 
 _COLOURS = {"red": "31", "green": "32", "yellow": "33", "dim": "2", "bold": "1"}
 _MOST_ROWS, _MOST_DETAILS, _MOST_RANKED, _MOST_STEPS = 20, 5, 8, 12
+_MOST_IN_FULL = 2  # culprits after the verdict; more get a line each
 
 Line = tuple[str, str]  # a colour, and text that is not yet made safe
 
@@ -36,17 +37,17 @@ def warning_lines(notices: Iterable[Notice]) -> list[Line]:
 
 
 def render(result: Result, colour: bool = False, brief: bool = False) -> str:
-    """`brief` leaves out what a pass would show, apart from its warnings."""
+    """`brief` leaves out what a pass would show, apart from its warnings. The verdict and the answer come last."""
     parts = []
     if not (brief and result.passed):
         parts = [_setting(result), _sets(result), _table(result), *_samples(result), *_steps(result), *_details(result)]
-    parts.insert(0, [("yellow", f"Private data: {text}") for text in words.private_data(result)])
+    parts.insert(0, [("yellow", f"Private data: {text}") for text in diagnoses.private_data(result)])
     parts.append([("", line) for line in table(words.timing_facts(result))])
     parts.append(warning_lines(result.warnings))
     if result.diagnosis:
-        parts.append(list(_diagnosis(result.diagnosis)))
+        parts.append(list(_grounds(result.diagnosis)))
     tone = "green" if result.passed else "yellow" if result.status == "inconclusive" else "red"
-    parts.append([(tone, f"{result.status.upper()}: {words.headline(result)}")])
+    parts.append([(tone, f"{result.status.upper()}: {words.headline(result)}"), *_answer(result)])
     if advice := words.rounding_advice(result):
         parts[-1].append(("yellow", advice))
     if result.command and not result.passed:
@@ -58,14 +59,14 @@ def render(result: Result, colour: bool = False, brief: bool = False) -> str:
 
 def _setting(result: Result) -> list[Line]:
     rows = [("model", result.model), ("test model", result.test_model or ""), ("form", result.form or "")]
-    for role, side in (("reference", result.reference), ("test", result.test)):
-        rows += [(role, words.side_text(side)), ("", words.compiler_text(side))] if side else []
+    for role, side in sides.both(result):
+        rows += [(role, sides.text(side)), ("", sides.compiler_text(side))]
     rows.append(("data set", words.data_set_text(result)))
     title, inputs = words.shown_inputs(result)
     rows += [(title, line) for line in table([(item.name, item.type, item.origin) for item in inputs[:_MOST_ROWS]])]
     if len(inputs) > _MOST_ROWS:
         rows.append((title, listing((item.name for item in inputs[_MOST_ROWS:]), 3)))
-    rows += [("tolerance", words.tolerance_text(result))]
+    rows += [("tolerance", words.tolerance_text(result)), ("used", margins.text(result))]
     rows += [("reached", listing(result.reached, 12)), ("not reached", listing(result.not_reached, 6))]
     rows.append(("ignored", listing(result.ignored_outputs, 8)))
     rows.append(("saved in", result.saved_reference or ""))
@@ -137,27 +138,48 @@ def _output_details(result: Result, output: OutputResult) -> list[Line]:
     return lines + [("", line) for line in table([("worst at", "reference", "test"), *rows], "  ") if rows]
 
 
-def _diagnosis(diagnosis: Diagnosis) -> Iterator[Line]:
+def _grounds(diagnosis: Diagnosis) -> Iterator[Line]:
     yield "bold", f"Diagnosis ({count(diagnosis.runs, 'run')} in {diagnosis.seconds:.1f} s)"
-    for position, culprit in enumerate(diagnosis.culprits, 1):
-        yield "red", f"  {position}. {culprit.kind}: {words.culprit_meaning(culprit)}"
-        yield from (("", line) for line in table(words.culprit_facts(culprit), "     "))
+    are_many = len(diagnosis.culprits) > _MOST_IN_FULL
+    for number, culprit in enumerate(diagnosis.culprits, 1):
+        if facts := [*(diagnoses.answer(culprit) if are_many else ()), *diagnoses.grounds(culprit)]:
+            yield "", f"  {number}. {culprit.kind}" + f": {diagnoses.meaning(culprit)}" * are_many
+            yield from (("", line) for line in table(facts, "     "))
     ranked = sorted((entry for entry in diagnosis.node_errors if entry.own), key=lambda entry: -(entry.own or 0))
     if ranked:
         yield "", "  The nodes with the largest errors:"
         rows = [
-            (entry.node, entry.operator, *map(words.node_error, (entry.own, entry.accumulated))) for entry in ranked
+            (
+                diagnoses.shortened(entry.node),
+                entry.operator,
+                *map(diagnoses.node_error, (entry.own, entry.accumulated)),
+            )
+            for entry in ranked[:_MOST_RANKED]
         ]
-        yield from (
-            ("", line) for line in table([("node", "operator", "own", "accumulated"), *rows[:_MOST_RANKED]], "     ")
-        )
-        yield from (("dim", f"     {sentence}") for sentence in words.NODE_ERRORS)
-    if diagnosis.keep_on_cpu:
-        yield "", f"  Keep on the CPU: {listing(diagnosis.keep_on_cpu, 12)}"
-    if diagnosis.keep_in_float:  # whole, and as Python takes it
-        yield "green", f"  Keep in float, verified: {diagnosis.keep_in_float!r}"
-    if diagnosis.justified_atol is not None:
-        yield "", f"  Rounding justifies --atol {diagnosis.justified_atol:g}"
-    if diagnosis.workaround:
-        yield "green", f"  Workaround, verified: add {diagnosis.workaround} to the test flags"
+        yield from (("", line) for line in table([("node", "operator", "own", "accumulated"), *rows], "     "))
+        yield from (("dim", f"     {sentence}") for sentence in diagnoses.NODE_ERRORS)
     yield from (("", f"  Note: {note}") for note in diagnosis.notes)
+
+
+def _answer(result: Result) -> Iterator[Line]:
+    if len(found := diagnoses.culprits(result)) > _MOST_IN_FULL:
+        yield from short_answer(result, "  ")
+        return
+    for number, culprit in enumerate(found, 1):
+        yield "red", f"  {number}. {culprit.kind}: {diagnoses.meaning(culprit)}"
+        yield from (("", line) for line in table(diagnoses.answer(culprit), "     "))
+    yield from _remedies(result, "  ")
+
+
+def short_answer(result: Result, indent: str) -> Iterator[Line]:
+    """A line for each culprit, and what to do about them."""
+    found = diagnoses.culprits(result)
+    for number, culprit in enumerate(found[:_MOST_DETAILS], 1):
+        yield "", f"{indent}{number}. {diagnoses.in_one_line(culprit)}"
+    if found[_MOST_DETAILS:]:
+        yield "", f"{indent}and {count(len(found) - _MOST_DETAILS, 'more culprit')}"
+    yield from _remedies(result, indent)
+
+
+def _remedies(result: Result, indent: str) -> list[Line]:
+    return [("green", f"{indent}{title}: {text}") for title, text in diagnoses.remedies(result.diagnosis)]

@@ -7,18 +7,14 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from checkmodel.report import samples, steps
+from checkmodel.report import margins, samples, sides, steps
 from checkmodel.values.records import OUTCOMES, Change, Record, Summary
-from checkmodel.values.results import UNBOUNDED_SHARE, Culprit, InputSummary, OutputResult, Result, SideSummary, Timing
-from checkmodel.values.terms import KIND_MEANINGS, BisectVerdict
+from checkmodel.values.results import InputSummary, OutputResult, Result, SideSummary, Timing
+from checkmodel.values.terms import BisectVerdict
 from checkmodel.values.text import count, listing
 
 OUTPUT_COLUMNS = ("output", "type", "result", "mismatched", "max abs", "max rel", "cosine", "tightest atol")
-SET_COLUMNS = ("trial", "set", "sizes", "values", "result", "max abs", "tolerance")
-NODE_ERRORS = (
-    "A node's own error is what it makes of correct inputs, and the accumulated one includes all that came before.",
-    "Both are shares of the largest value in the node's output.",
-)
+SET_COLUMNS = ("trial", "set", "sizes", "values", "result", "max abs", "tolerance", "used")
 BISECT: dict[BisectVerdict, str] = {
     "good": "good",
     "bad": "bad, since it fails as in the given result",
@@ -26,48 +22,14 @@ BISECT: dict[BisectVerdict, str] = {
 }
 _KNOWN_FAILURE = "known-failure"
 _VERBS = {"error": "failed", "crash": "crashed", "timeout": "timed out", "memory": "misused memory"}
-_GUARDS = {None: "", "inputs": "inputs guarded", "all": "memory guarded"}
 
 
 def number(value: float | None) -> str:
     return "-" if value is None else f"{value:.3g}"
 
 
-def node_error(value: float | None) -> str:
-    return "inf" if value == UNBOUNDED_SHARE else number(value)
-
-
 def share(part: int, whole: int) -> str:
     return f"{part:,} of {whole:,}" + (f" ({100 * part / whole:.3g}%)" if part else "")
-
-
-def placement(side: SideSummary) -> str:
-    """For a side that ran."""
-    placed = side.accelerator
-    if placed is None:
-        return "simulation" if side.simulated and not side.emulated else ""
-    return f"{placed.name} {side.realism}: {placed.share}"
-
-
-def side_text(side: SideSummary) -> str:
-    if side.backend in ("golden", "file"):
-        return side.source or side.version or "the given outputs"
-    origin = f"saved in {side.source}" if side.source else "cached" if side.cached else ""
-    placed = side.accelerator  # code that could not be run here has one too, and is no hardware's
-    device = f"{placed.name}: {placed.share}" if placed and not side.simulated else placement(side)
-    formats = ", ".join(used if used == own else f"{own} as {used}" for own, used in side.precision.items())
-    notes = [side.arch + (", emulated" if side.emulated else ""), formats, device, _GUARDS.get(side.guards), origin]
-    parts = [
-        f"{side.backend} {side.version}".strip(),
-        shlex.join(side.flags),
-        f"({'; '.join(filter(None, notes))})",
-    ]
-    return "  ".join(filter(None, parts))
-
-
-def compiler_text(side: SideSummary) -> str:
-    """Which compiler it was: several releases of one can print the same version."""
-    return f"{side.compiler}  sha256 {(side.compiler_sha256 or 'unknown')[:12]}" if side.compiler else ""
 
 
 def worst_trials(outputs: Sequence[OutputResult]) -> list[OutputResult]:
@@ -153,7 +115,9 @@ def set_rows(result: Result) -> list[list[str]]:
                 number(worst.max_abs),
                 _set_tolerance(worst),
             ]
-        rows.append([str(trial), about.name or "-", about.sizes or "-", about.values, *figures])
+        rows.append(
+            [str(trial), about.name or "-", about.sizes or "-", about.values, *figures, margins.of_a_set(result, trial)]
+        )
     return rows
 
 
@@ -211,14 +175,14 @@ def rounding_advice(result: Result) -> str:
 
 
 def timing_facts(result: Result) -> list[tuple[str, str]]:
-    sides = {"reference": result.reference, "test": result.test} if result.timed else {}
-    facts = [(f"{role} time", _times(side, side.timing)) for role, side in sides.items() if side and side.timing]
+    timed = sides.both(result) if result.timed else []
+    facts = [(f"{role} time", _times(side, side.timing)) for role, side in timed if side.timing]
     if speedup := result.speedup:
         spread = (
             "from one run each" if speedup.low is None else f"{speedup.low:.3g} to {speedup.high:.3g} by the quartiles"
         )
         text = f"the test side is {speedup.median:.3g} times as fast as the reference ({spread})"
-        if any(side and side.realism != "hardware" for side in sides.values()):
+        if any(side.realism != "hardware" for _, side in timed):
             text += "; a side is emulated or simulated, so this says nothing about the hardware"
         facts.append(("speed-up", text))
     return facts
@@ -266,7 +230,7 @@ def headline(result: Result) -> str:
         return result.message
     if failure := result.failure:
         verb = "is not supported" if failure.unsupported else _VERBS.get(failure.symptom, "failed")
-        return f"the {failure.side} side {verb} at the {failure.stage} stage{_where(result)}"
+        return f"the {failure.side} side {verb} at the {failure.stage} stage{_where(result)}{_elsewhere(result)}"
     outputs = worst_trials(result.outputs)
     failed = [output.name for output in outputs if not output.passed]
     trials = result.samples.count if result.samples else len({output.trial for output in result.outputs})
@@ -283,10 +247,18 @@ def headline(result: Result) -> str:
         elif trials > 1:
             text += f" in {trials} trials"
     text += f"; {tally}" if (tally := samples.tally(result)) else ""
-    sides = [side for side in (result.reference, result.test) if side]
-    caveats = [placement(side) or f"{side.arch} emulated" for side in sides if placement(side) or side.emulated]
-    text += f" ({'; '.join(dict.fromkeys(caveats))})" if caveats else ""
+    text += f" ({'; '.join(caveats(result))})" if caveats(result) else ""
     return text if failed else text + _how_little(result, trials)
+
+
+def caveats(result: Result) -> list[str]:
+    return list(dict.fromkeys(text for _, side in sides.both(result) for text in sides.caveats(side)))
+
+
+def _elsewhere(result: Result) -> str:
+    """Where the side that failed was."""
+    side = dict(sides.both(result)).get(result.failure.side) if result.failure else None
+    return f" ({sides.whereabouts(side)})" if side and sides.whereabouts(side) else ""
 
 
 def _within(result: Result) -> str:
@@ -334,45 +306,6 @@ def _how_little(result: Result, trials: int) -> str:
     if result.measures and trials == 1:
         return "; only 1 sample was measured, and --inputs takes a folder of them"
     return f"; only 1 {'input set' if trials == 1 else 'shape'} was tried, and --trials N or --thorough tries more"
-
-
-def culprit_meaning(culprit: Culprit) -> str:
-    return KIND_MEANINGS.get(culprit.kind, "")
-
-
-def _site(nodes: list[str]) -> str:
-    return f"{nodes[0]} to {nodes[-1]}" if len(nodes) > 2 else " with ".join(nodes)
-
-
-def private_data(result: Result) -> list[str]:
-    culprits = result.diagnosis.culprits if result.diagnosis else []
-    return [f"{own.reproducer} holds {'; '.join(own.private_data)}" for own in culprits if own.private_data]
-
-
-def culprit_facts(culprit: Culprit) -> list[tuple[str, str]]:
-    operators = culprit.operators or [""] * len(culprit.nodes)
-    nodes = [
-        f"{name} ({operator})" if operator else name for name, operator in zip(culprit.nodes, operators, strict=False)
-    ]
-    level = f" (from {culprit.level} up)" if culprit.level not in (None, *culprit.flags) else ""
-    passes = "" if set(culprit.passes) <= set(culprit.flags) else ", ".join(culprit.passes)
-    first, *others = culprit.sites or [culprit.nodes]
-    facts = [
-        ("flags", " ".join(culprit.flags) + level if culprit.flags else ""),
-        ("pass", passes if culprit.passes or not culprit.pass_evidence else "not found"),
-        ("why", culprit.pass_evidence),
-        ("cured by", ", or by ".join(culprit.cures) if passes or len(culprit.cures) > 1 else ""),
-        ("nodes", listing(nodes[: len(first)], 12)),
-        (f"{len(culprit.sites)} sites", f"also {listing(map(_site, others), 12)}" if others else ""),
-        (
-            "not minimal",
-            "" if culprit.minimal else "this was not narrowed down to the end, so part of it may be innocent",
-        ),
-        ("inside", " > ".join(culprit.inside)),
-        ("evidence", culprit.evidence),
-        ("reproducer", f"{culprit.reproducer}/run.sh" if culprit.reproducer else ""),
-    ]
-    return [(title, text) for title, text in facts if text]
 
 
 def record_status(record: Record) -> str:

@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from checkmodel.report import json_file, recognition
-from checkmodel.system.files import write_text
+from checkmodel.report import json_file, recognition, step_summary
+from checkmodel.system.files import atomic_file, write_text
 from checkmodel.system.outputs import Output, is_stream, require_writable
 from checkmodel.system.privacy import PUBLIC, Privacy, give_mode
 from checkmodel.values.case import PAGE, STYLESHEET, Case, label_of
@@ -39,7 +39,7 @@ def error_result(error: BaseException, model: Any = None) -> Result:
 
 class Report(NamedTuple):
     option: str
-    kind: Literal["json", "junit", "html"]
+    kind: Literal["json", "junit", "html", "markdown"]
     path: Path
 
     @property
@@ -47,8 +47,17 @@ class Report(NamedTuple):
         return self.kind == "json" and str(self.path) == "-"
 
     @property
+    def is_appended(self) -> bool:
+        return self.kind == "markdown" and step_summary.is_named_by(self.path)
+
+    @property
+    def is_replaced(self) -> bool:
+        """Whether it is a file in which an earlier command's report may stand for this one's."""
+        return not (self.is_printed or self.is_appended) and self.path.is_file() and not is_stream(self.path)
+
+    @property
     def outputs(self) -> list[Output]:
-        if self.is_printed:
+        if self.is_printed or self.is_appended:
             return []
         paths = [self.path] if is_stream(self.path) else [self.path, earlier_of(self.path)]
         paths += [self.path.with_name(STYLESHEET)] if self.kind == "html" else []
@@ -65,12 +74,24 @@ class Report(NamedTuple):
             from checkmodel.report import html
 
             html.write(summary, self.path, privacy)
+        elif self.kind == "markdown":
+            self._write_markdown(content, summary.has_results, privacy)
         elif isinstance(content, Summary):
             json_file.write_summary(summary, self.path, privacy)
         elif self.is_printed:
             sys.stdout.write(json_file.dumps(content))
         else:
             write_text(self.path, json_file.dumps(content), privacy)
+
+    def _write_markdown(self, content: Content, has_results: bool, privacy: Privacy) -> None:
+        from checkmodel.report import markdown
+
+        if self.is_appended:
+            step_summary.append(self.path, lambda room: markdown.render(content, min(room, markdown.MOST_BYTES)))
+            return
+        text = markdown.render(content).encode() + (b"" if has_results else b"\n" + recognition.NO_RESULTS)
+        with atomic_file(self.path, privacy) as stream:
+            stream.write(recognition.signed(text))
 
 
 class Reports:
@@ -97,7 +118,7 @@ class Reports:
         for report in self._reports:
             with contextlib.suppress(UsageError, OSError):
                 require_writable([own for own in report.outputs if own.path.name != STYLESHEET], self._inputs)
-                is_there = not report.is_printed and report.path.is_file() and not is_stream(report.path)
+                is_there = report.is_replaced
                 if is_there and recognition.holds_results(report.path):
                     _set_aside(report.path)
                 if is_there or everywhere:
@@ -116,10 +137,15 @@ class Reports:
 
 
 def reports_of(case: Case, more_inputs: Iterable[Path] = ()) -> Reports:
-    """JSON comes last, so that it is never green beside a report that could not be written."""
+    """JSON comes last, so that it is never green beside a report that could not be written.
+
+    Only a step summary comes after it, since that cannot be taken back.
+    """
     reports = [Report("--junit", "junit", case.junit)] if case.junit else []
     reports += [Report("--html", "html", case.html / PAGE)] if case.html else []
+    reports += [Report("--markdown", "markdown", case.markdown)] if case.markdown else []
     reports += [Report("--json", "json", case.json)] if case.json else []
+    reports.sort(key=lambda report: report.is_appended)
     sought = [json_file.results_file(case.bisect_for)] if case.bisect_for else []
     return Reports(reports, [*case.paths_read, *sought, *more_inputs])
 

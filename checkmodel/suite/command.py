@@ -9,6 +9,8 @@ from typing import Any
 
 from checkmodel.suite.results.folder import ResultsFolder
 from checkmodel.suite.results.known import KnownFile
+from checkmodel.values import options
+from checkmodel.values.case import Case
 from checkmodel.values.errors import UsageError
 
 
@@ -25,11 +27,18 @@ class SuiteCommand:
     worker_wait: float
     overrides: dict[str, Any]  # options for every case
     known: KnownFile | None = None
+    markdown: Path | None = None
+
+    @property
+    def choice_of_sides(self) -> list[str]:
+        """Runs that differ in this are not the same suite at another time. A compiler's path may change each night."""
+        fields = (field for field in self.overrides if field.endswith(("backend", "_host")))
+        return options.to_arguments(Case(**{field: self.overrides[field] for field in fields})) or []
 
     @property
     def folder(self) -> ResultsFolder:
         inputs = [self.suite_file, self.known.path] if self.known else [self.suite_file]
-        return ResultsFolder(self.out, inputs, self.shard)
+        return ResultsFolder(self.out, inputs, self.shard, self.markdown)
 
 
 def parse_shard(text: str) -> tuple[int, int]:

@@ -70,6 +70,7 @@ class SuiteRun:
         names = {task.label.name for task in selected}
         selection, patterns = value_digest(sorted(names))[:16], list(command.patterns)
         run = Run(self._suite.name, self._arch, *command.shard, selection, left_out=left_out, patterns=patterns)
+        run = replace(run, options=command.choice_of_sides)
         if self._known:
             run = replace(
                 run, gone=self._known.absent(run, lambda name: name not in names and tasks.belongs_to(name, run))
@@ -104,7 +105,7 @@ class SuiteRun:
 
     def _require_writable(self) -> None:
         """For the cases of all shards, which may share a disk."""
-        outputs, inputs = list(self._reports.outputs), list(self._command.folder.inputs)
+        outputs, inputs = self._command.folder.outputs, list(self._command.folder.inputs)
         for task in (self._placed(task) for task in self._selected if not task.skip):
             outputs += [own._replace(option=f"{own.option[2:]} of {task.label.name}") for own in outputs_of(task.case)]
             inputs += task.case.paths_read
@@ -153,7 +154,7 @@ class SuiteRun:
             finish(task, task.skipped())
         # Those that may be kept come first, so that an interruption loses few of them.
         pending = sorted((self._placed(task) for task in self.tasks if not task.skip), key=lambda t: not t.unchanged_if)
-        self._reports.write(self._summary(), self._privacy)
+        self._reports.write(self.summary(), self._privacy)
         try:
             for done, (task, result) in enumerate(self._final_results(pending), 1):
                 reported = _reported(self._earlier[self._key(task)].result if result is None else result, task)
@@ -164,7 +165,7 @@ class SuiteRun:
                     on_record(record, len(pending) - done)
         finally:
             self._processes.close()
-            self._reports.write(summary := self._summary(), self._privacy)
+            self._reports.write(summary := self.summary(), self._privacy)
         if self._known and self._known.updating:  # last, so that a file which cannot be written loses no result
             self._reports.write(summary := concluded(summary, self._known), self._privacy)
         return summary
@@ -203,7 +204,7 @@ class SuiteRun:
         together = run_locally(others, runner, self._command.jobs or host.cores())
         return itertools.chain(together, run_locally(timed, runner, jobs=1))
 
-    def _summary(self) -> Summary:
+    def summary(self) -> Summary:
         run = replace(self._run, not_run=[*self._not_run])
         problems = unfinished(run) + (nothing_checked(run, self._spool) if run.shards == 1 else [])
         notes = [f"these known failures end differently from run to run: {listing(self._wavering)}"]

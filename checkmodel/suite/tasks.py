@@ -91,7 +91,7 @@ class Task:
             outcome, reason = "failed", f"{reason}, with {misfit}"
         else:
             outcome = "expected-failure" if self.xfail and result.status in ("mismatch", "test-failed") else "failed"
-        arch = result.test.arch if result.test and result.test.emulated else self.label.arch
+        arch = result.test.arch if result.test and (result.test.emulated or result.test.host) else self.label.arch
         return Record(replace(self.label, outcome=outcome, reason=reason, arch=arch), result)
 
     def skipped(self) -> Record:

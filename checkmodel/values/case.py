@@ -13,6 +13,7 @@ from checkmodel.values.memory import Guards
 Flags = tuple[str, ...]
 _DATA_FIELDS = ("inputs", "golden", "load_ref", "load_ref_from_numpy", "prompts", "tokenizer")
 PATH_FIELDS = ("model", "test_model", *_DATA_FIELDS)
+REPORT_PATHS = ("json", "junit", "html", "markdown")
 AUTO = -1.0  # stands for `auto` in a PerOutput; no real tolerance is negative
 
 
@@ -124,6 +125,7 @@ class Case:
     json: Path | None = None
     junit: Path | None = None
     html: Path | None = None
+    markdown: Path | None = None
     print_input: bool = False
     print_output: bool = False
     log_level: str = "info"
@@ -151,7 +153,7 @@ class Case:
 
     @property
     def has_reports(self) -> bool:
-        return bool(self.json or self.junit or self.html)
+        return any(getattr(self, name) for name in REPORT_PATHS)
 
     @property
     def data_paths(self) -> list[Path]:

@@ -276,6 +276,7 @@ SECTIONS = {
         _option("--json", path, "PATH", "write the result as JSON; - is standard output"),
         _option("--junit", path, "PATH", "write JUnit XML"),
         _option("--html", path, "DIR", "write an HTML report"),
+        _option("--markdown", path, "PATH", "write a summary for a pull request; $GITHUB_STEP_SUMMARY is appended to"),
         _option("--print-input", switch, "", "print the inputs"),
         _option("--print-output", switch, "", "print both sides' outputs"),
         _option("-l --log-level", one_of(*LOG_LEVELS), "LEVEL", "debug shows children's output; warning prints less"),

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from checkmodel.values.results import Notice, Result, SideSummary, from_plain, to_plain
-from checkmodel.values.terms import CaseOutcome, ChangeKind
+from checkmodel.values.results import Margin, Notice, Result, SideSummary, from_plain, to_plain
+from checkmodel.values.terms import CaseOutcome, ChangeKind, Status
 
 # How a case ended, worst first, and whether that was as expected.
 OUTCOMES: dict[CaseOutcome, bool] = {
@@ -128,6 +128,7 @@ class Run:
     hunt: HuntTotals | None = None
     started: str | None = None  # as for a check
     checkmodel_version: str | None = None
+    options: list[str] = field(default_factory=list)  # of the command, that choose other sides than the suite's file
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,33 @@ class Change:
 
 
 @dataclass(frozen=True)
+class Point:
+    """One run of a case."""
+
+    started: str
+    status: Status
+    expected: bool
+    versions: str  # of its compilers and runtimes
+    margins: list[Margin]
+
+
+@dataclass(frozen=True)
+class Trend:
+    """A case over several runs. Two are equal if they are of the same case."""
+
+    suite: str
+    host_arch: str
+    name: str
+    column: str
+    command: str | None  # of a check on its own
+    points: list[Point] = field(default_factory=list, compare=False)  # the oldest first
+
+    @property
+    def key(self) -> tuple[str, str, str]:
+        return self.suite, self.host_arch, self.name
+
+
+@dataclass(frozen=True)
 class Summary:
     records: Iterable[Record]  # may be read several times
     runs: list[Run] = field(default_factory=list)
@@ -146,6 +174,7 @@ class Summary:
     changes: list[Change] | None = None  # against --baseline
     known_changes: list[Change] | None = None
     notes: list[str] = field(default_factory=list)
+    trends: list[Trend] = field(default_factory=list)
 
     @property
     def has_results(self) -> bool:

@@ -22,6 +22,12 @@ def printable_lines(text: str) -> list[str]:
     return [printable(line) for line in plain.rstrip().split("\n")]
 
 
+def code_span(text: str) -> str:
+    """Users' text as Markdown code, whatever backticks it holds."""
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {printable(text)} {fence}" if "`" in text else f"`{printable(text)}`"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 

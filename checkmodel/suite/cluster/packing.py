@@ -19,14 +19,12 @@ from checkmodel.system.files import atomic_file, write_text
 from checkmodel.system.privacy import PUBLIC, Privacy
 from checkmodel.tensors import layout, saved
 from checkmodel.values import options
-from checkmodel.values.case import PATH_FIELDS, Case
+from checkmodel.values.case import PATH_FIELDS, REPORT_PATHS, Case
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Result, from_plain
 
 _WRITTEN = ("reproducer", "save_ref")
-_THIS_MACHINE_ONLY: dict[str, Any] = dict.fromkeys(
-    ("cache_dir", "cache_ref_model", "cache_test_model", "json", "junit", "html")
-)
+_THIS_MACHINE_ONLY: dict[str, Any] = dict.fromkeys(("cache_dir", "cache_ref_model", "cache_test_model", *REPORT_PATHS))
 
 _THERE = "\0"  # in a flag, which can hold no such character, it stands for the other machine's folder
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from checkmodel.report import recognition
 from checkmodel.report.writing import UNFINISHED, Report, Reports, earlier_of, error_result
 from checkmodel.system import host
 from checkmodel.system.outputs import Output, require_writable
+from checkmodel.system.privacy import Privacy
 from checkmodel.values.case import PAGE, RESULTS
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Run, Summary
@@ -25,6 +26,7 @@ class ResultsFolder:
     path: Path
     inputs: Sequence[Path] = ()  # of the command
     shard: tuple[int, int] = (1, 1)
+    markdown: Path | None = None  # the command's summary, which may lie elsewhere
 
     @property
     def _results(self) -> list[Path]:
@@ -40,6 +42,15 @@ class ResultsFolder:
         reports += [Report("--out", "junit", self.path / _JUNIT), Report("--out", "html", self.path / PAGE)]
         return Reports(reports, self.inputs)
 
+    @property
+    def _summary(self) -> Reports:
+        """Unlike the others it is written only once, because a step summary can only grow."""
+        return Reports([Report("--markdown", "markdown", self.markdown)] if self.markdown else [], self.inputs)
+
+    @property
+    def outputs(self) -> list[Output]:
+        return [*self.reports.outputs, *self._summary.outputs]
+
     def last_results(self) -> Path | None:
         """The file of the last command that had any, which a later one may have set aside."""
         files = (file for current in self._results for file in (current, earlier_of(current)))
@@ -53,11 +64,39 @@ class ResultsFolder:
                     require_writable([Output("--out", file, recognition.is_report)], self.inputs)
                     file.unlink()
 
-    def withdrawn(self, title: str) -> contextlib.AbstractContextManager[None]:
-        return self.reports.withdrawn(lambda error: _notice(title, error))
+    @contextlib.contextmanager
+    def withdrawn(self, title: str) -> Iterator[None]:
+        try:
+            self._summary.withdraw(_notice(title, UsageError(UNFINISHED)))
+            with self.reports.withdrawn(lambda error: _notice(title, error)):
+                require_writable(self.outputs, self.inputs)
+                yield
+        except (Exception, KeyboardInterrupt) as error:
+            self.withdraw_summary(title, error)
+            raise
 
     def withdraw(self, title: str, error: BaseException) -> None:
         self.reports.withdraw(_notice(title, error))
+        self.withdraw_summary(title, error)
+
+    def withdraw_summary(self, title: str, error: BaseException) -> None:
+        self._summary.withdraw(_notice(title, error), everywhere=True)
+
+    def summarised(self, work: Callable[[], Summary], so_far: Callable[[], Summary]) -> Summary:
+        """Do the work that writes the reports, and then write the summary, however that ends."""
+        try:
+            summary = work()
+        except (Exception, KeyboardInterrupt) as error:
+            with contextlib.suppress(UsageError, OSError):  # the command's own error is the one to show
+                summary, cause = so_far(), f"the command stopped: {error_result(error).message}"
+                self._write_summary(replace(summary, problems=[cause, *summary.problems]))
+            raise
+        self._write_summary(summary)
+        return summary
+
+    def _write_summary(self, summary: Summary) -> None:
+        if self.markdown:  # it is no more readable than the results that it is made from
+            self._summary.write(summary, Privacy.of([self.path / RESULTS]))
 
 
 def _notice(title: str, error: BaseException) -> Summary:

@@ -1,4 +1,4 @@
-"""Merging the results of shards and architectures, and comparing them with a baseline."""
+"""Merging the results of shards, architectures and days, and comparing them with a baseline."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from checkmodel.report import json_file
 from checkmodel.suite import tasks
 from checkmodel.suite.results import changes
 from checkmodel.suite.results.folder import lost_cases, unfinished
+from checkmodel.suite.results.history import History
 from checkmodel.suite.results.known import Known, KnownFile
 from checkmodel.system import host
 from checkmodel.values.errors import UsageError
@@ -116,15 +117,15 @@ def _problems(runs: Sequence[Run], records: Sequence[Record]) -> Iterator[str]:
 def merge(
     paths: Sequence[Path], baseline: Path | None, architectures: Sequence[str], known_file: KnownFile | None
 ) -> Summary:
-    records: list[Record] = []
-    runs: list[Run] = []
-    for path in paths:
-        more_records, more_runs = json_file.read_summary(path)
-        records, runs = records + more_records, runs + more_runs
+    parts = [json_file.read_whole(path) for path in paths]
     if known := Known(known_file) if known_file else None:
-        records, runs = list(map(known.judged, records)), [_with_gone(run, known, records) for run in runs]
+        parts = [replace(part, records=list(map(known.judged, part.records))) for part in parts]
+    history = History(parts)
+    records = history.records
+    runs = [_with_gone(run, known, records) for run in history.runs] if known else history.runs
     problems = list(_problems(runs, records))
-    checked = {record.label.arch for record in records if record.was_checked}
+    stale = {(run.suite, run.host_arch) for run in history.left_behind}
+    checked = {record.label.arch for record in records if record.was_checked and record.key[:2] not in stale}
     checked |= {run.hunt.test.arch for run in runs if run.hunt and run.hunt.test and run.hunt.compared}
     required = (host.canonical_arch(name.strip()) for name in architectures if name.strip())
     problems += [f"there is no result from {arch}" for arch in required if arch not in checked]
@@ -132,4 +133,5 @@ def merge(
         raise UsageError("the results hold no cases")
     before = None if baseline is None else json_file.read_summary(baseline)[0]
     changed = None if before is None else list(changes.against_baseline(before, records, runs))
-    return concluded(Summary(records, runs, problems, changed), known, every_section=True)
+    summary = Summary(records, runs, problems, changed, notes=list(history.notes()), trends=history.trends())
+    return concluded(summary, known, every_section=True)

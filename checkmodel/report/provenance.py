@@ -1,0 +1,60 @@
+"""When results were made, and with which versions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from checkmodel.report import sides
+from checkmodel.values.records import Summary
+from checkmodel.values.results import Result, SideSummary
+from checkmodel.values.stamps import moment
+from checkmodel.values.text import listing
+
+_MOST_VERSIONS = 12
+
+
+def time_text(stamp: str | None) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC" if (time := moment(stamp)) else "a time that was not recorded"
+
+
+def compilers(results: Iterable[Result]) -> str:
+    found = (sides.version_text(side) for result in results for _, side in sides.both(result))
+    return listing(dict.fromkeys(filter(None, found)), _MOST_VERSIONS)
+
+
+def facts(summary: Summary) -> list[tuple[str, str]]:
+    """In one pass, since a suite's records are on disk."""
+    stamps = {run.started for run in summary.runs}
+    releases = {run.checkmodel_version: None for run in summary.runs}
+    versions: dict[str, None] = {}
+    places: dict[str, None] = {}
+
+    def note(side: SideSummary | None) -> None:
+        if side:
+            versions[sides.version_text(side)] = None
+            places[f"{sides.whereabouts(side)} ({side.arch})" if side.host else sides.whereabouts(side)] = None
+
+    for hunt in summary.hunts:
+        note(hunt.reference)
+        note(hunt.test)
+    for result in (record.result for record in summary.records):
+        note(result.reference)
+        note(result.test)
+        if result.started or not summary.runs:
+            stamps.add(result.started)
+            releases[result.checkmodel_version] = None
+    ours = [f"checkmodel {release or '0.3.0 or earlier'}" for release in releases]
+    rows = [
+        ("ran at", _span(stamps)),
+        ("versions", listing(filter(None, [*ours, *versions]), _MOST_VERSIONS)),
+        ("ran on", listing(filter(None, places), _MOST_VERSIONS)),
+    ]
+    return [row for row in rows if row[1]]
+
+
+def _span(stamps: set[str | None]) -> str:
+    times = sorted(time_text(stamp) for stamp in stamps if moment(stamp))
+    if not times:
+        return time_text(None)
+    text = times[0] if times[0] == times[-1] else f"{times[0].removesuffix(' UTC')} to {times[-1]}"
+    return text if len(times) == len(stamps) else f"{text}, and some at {time_text(None)}"

@@ -1,0 +1,113 @@
+"""Several runs of the same cases: the latest decide the verdict, and all of them make each case's trend."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from checkmodel.report import provenance
+from checkmodel.suite.results.generations import Generations
+from checkmodel.suite.tasks import belongs_to, in_shard
+from checkmodel.values.records import Point, Record, Run, Summary, Trend
+from checkmodel.values.stamps import moment
+from checkmodel.values.text import count, listing
+
+_MOST_POINTS = 100
+
+
+class _Entry(NamedTuple):
+    record: Record
+    run: Run | None  # None for a check on its own
+
+    @property
+    def case(self) -> Trend:
+        """Without points. Checks on their own are the same case only if the same command made them."""
+        label = self.record.label
+        return Trend(*self.record.key, label.column, None if self.run else self.record.result.command)
+
+    @property
+    def time(self) -> float | None:
+        """None if it cannot be placed among the others."""
+        found = moment(self.record.result.started) or moment(self.run.started if self.run else None)
+        return found.timestamp() if found and (self.run or self.record.result.command) else None
+
+
+class History:
+    def __init__(self, parts: Sequence[Summary]) -> None:
+        """`parts` are the files that are merged."""
+        every_run = [run for part in parts for run in part.runs]
+        generations = Generations(every_run)
+        self._earlier = {id(run) for run in every_run if generations.is_earlier(run)}
+        self.runs = [run for run in every_run if id(run) not in self._earlier]
+        self.left_behind = generations.left_behind()
+        self._stored = [trend for part in parts for trend in part.trends]
+        self._entries = [_Entry(record, _run_of(record, part.runs)) for part in parts for record in part.records]
+        self._last_checked: dict[Trend, float] = {}
+        for entry in self._entries:
+            if entry.time is not None and entry.record.label.outcome != "skipped":
+                self._last_checked[entry.case] = max(entry.time, self._last_checked.get(entry.case, entry.time))
+        earlier = [entry for entry in self._entries if self._is_earlier(entry)]
+        self._still_red = [entry for entry in earlier if not (entry.record.expected or self._is_settled(entry))]
+        self._once_red = [entry for entry in earlier if not entry.record.expected and self._is_settled(entry)]
+        self._undated = sum(entry.time is None for entry in earlier)
+        dropped = set(map(id, earlier)) - set(map(id, self._still_red))
+        self.records = [entry.record for entry in self._entries if id(entry) not in dropped]
+
+    def _is_earlier(self, entry: _Entry) -> bool:
+        return id(entry.run) in self._earlier if entry.run else self._has_run_again(entry)
+
+    def _has_run_again(self, entry: _Entry) -> bool:
+        return entry.time is not None and self._last_checked.get(entry.case, entry.time) > entry.time
+
+    def _is_covered(self, case: Trend) -> bool:
+        """Whether the latest runs would have it, if it were still in its suite."""
+        return any((run.suite, run.host_arch) == case.key[:2] and belongs_to(case.name, run) for run in self.runs)
+
+    def _is_settled(self, entry: _Entry) -> bool:
+        """A failure counts until something that is known to be later has the last word on its case."""
+        return entry.time is not None and (self._has_run_again(entry) or self._is_covered(entry.case))
+
+    def trends(self) -> list[Trend]:
+        points: dict[Trend, dict[float, Point]] = defaultdict(dict)
+        dated = [(trend, point) for trend in self._stored for point in trend.points]
+        dated += [
+            (entry.case, _point(entry.record)) for entry in self._entries if entry.time and not entry.record.sighting
+        ]
+        for case, point in dated:
+            if time := moment(point.started):
+                points[case][time.timestamp()] = point
+        present = {entry.case for entry in self._entries if not self._is_earlier(entry)}
+        return [
+            replace(case, points=[own[time] for time in sorted(own)[-_MOST_POINTS:]])
+            for case, own in points.items()
+            if len(own) > 1 and (case in present or not self._is_covered(case))
+        ]
+
+    def notes(self) -> Iterator[str]:
+        if names := _names(self._once_red):
+            yield f"the latest run decides, so earlier failures do not count: {names}"
+        if names := _names([entry for entry in self._still_red if entry.time is not None]):
+            yield f"these failed in an earlier run, and have not run since: {names}"
+        if self._undated:
+            yield f"not drawn, and a failure among them still counts: {count(self._undated, 'result')} without a time"
+        for title in dict.fromkeys(
+            f"{run.suite} on {run.host_arch} has not run since {provenance.time_text(run.started)}"
+            for run in self.left_behind[::-1]
+        ):
+            yield f"{title}, and the others have"
+
+
+def _run_of(record: Record, runs: Sequence[Run]) -> Run | None:
+    own = [run for run in runs if (run.suite, run.host_arch) == record.key[:2] and not run.stopped]
+    return next((run for run in own if in_shard(record.label.name, run.shard, run.shards)), next(iter(own), None))
+
+
+def _point(record: Record) -> Point:
+    result = record.result
+    return Point(result.started or "", result.status, record.expected, provenance.compilers([result]), result.margins)
+
+
+def _names(entries: Sequence[_Entry]) -> str:
+    return listing(dict.fromkeys(entry.record.label.name for entry in entries), 4)

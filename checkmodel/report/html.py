@@ -8,7 +8,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 
@@ -124,7 +124,7 @@ def _figure_name(svg: str) -> str:
     return f"{value_digest(svg)[:20]}.svg"
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: object) -> object:
     """What a macro has made is a page's own markup already."""
     if hasattr(value, "__html__"):
         return value

@@ -125,11 +125,16 @@ class Reports:
                     report.write(notice, PUBLIC)
 
     @contextlib.contextmanager
-    def withdrawn(self, notice_of: Callable[[BaseException], Content], everywhere: bool = False) -> Iterator[None]:
-        """Red at once, in case the command is killed, and with the cause if the block fails."""
+    def withdrawn(
+        self, notice_of: Callable[[BaseException], Content], everywhere: bool = False, beside: Iterable[Output] = ()
+    ) -> Iterator[None]:
+        """Red at once, in case the command is killed, and with the cause if the block fails.
+
+        `beside` is what else the command will write.
+        """
         try:
             self.withdraw(notice_of(UsageError(UNFINISHED)))
-            require_writable(self.outputs, self._inputs)
+            require_writable([*self.outputs, *beside], self._inputs)
             yield
         except (Exception, KeyboardInterrupt) as error:
             self.withdraw(notice_of(error), everywhere)

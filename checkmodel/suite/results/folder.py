@@ -68,8 +68,7 @@ class ResultsFolder:
     def withdrawn(self, title: str) -> Iterator[None]:
         try:
             self._summary.withdraw(_notice(title, UsageError(UNFINISHED)))
-            with self.reports.withdrawn(lambda error: _notice(title, error)):
-                require_writable(self.outputs, self.inputs)
+            with self.reports.withdrawn(lambda error: _notice(title, error), beside=self._summary.outputs):
                 yield
         except (Exception, KeyboardInterrupt) as error:
             self.withdraw_summary(title, error)

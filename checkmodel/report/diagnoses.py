@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from checkmodel.values.results import UNBOUNDED_SHARE, Culprit, Diagnosis, Result
 from checkmodel.values.terms import KIND_MEANINGS
-from checkmodel.values.text import listing
+from checkmodel.values.text import listing, shortened
 
 NODE_ERRORS = (
     "A node's own error is what it makes of correct inputs, and the accumulated one includes all that came before.",
     "Both are shares of the largest value in the node's output.",
 )
-_LONGEST_NAME = 120
 
 Facts = list[tuple[str, str]]
 
@@ -25,11 +24,6 @@ def node_error(value: float | None) -> str:
 
 def meaning(culprit: Culprit) -> str:
     return KIND_MEANINGS.get(culprit.kind, "")
-
-
-def shortened(name: str, most: int = _LONGEST_NAME) -> str:
-    """Names that exporters make differ at their ends."""
-    return name if len(name) <= most else f"{name[: most // 4]}…{name[most // 4 + 1 - most :]}"
 
 
 def _nodes(culprit: Culprit) -> list[str]:

@@ -9,9 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from checkmodel.report.diagnoses import shortened
 from checkmodel.values.results import Neighbour, Neighbourhood
-from checkmodel.values.text import count, printable
+from checkmodel.values.text import count, printable, shortened
 
 BOX_WIDTH, BOX_HEIGHT = 264, 36
 _ROW, _LANE, _MOST_LANES, _MARGIN, _MOST_LETTERS = 54, 9, 6, 3, 34
@@ -50,10 +49,11 @@ def of(neighbourhood: Neighbourhood) -> Drawing:
     return Drawing(left + BOX_WIDTH + _MARGIN, height, left, [_box(*entry) for entry in enumerate(nodes)], edges)
 
 
-def caption(neighbourhood: Neighbourhood) -> str:
+def caption(neighbourhood: Neighbourhood, site: int, sites: int) -> str:
     more = {"more guilty node": neighbourhood.more_guilty, "more neighbour": neighbourhood.more_neighbours}
     hidden = " and ".join(count(number, noun) for noun, number in more.items() if number)
-    return f"In {shortened(neighbourhood.model)}." + (f" Not drawn: {hidden}." if hidden else "")
+    where = f"Site {site} of {sites}, in" if sites else "In"
+    return f"{where} {shortened(neighbourhood.model)}." + (f" Not drawn: {hidden}." if hidden else "")
 
 
 def _top(row: int) -> int:

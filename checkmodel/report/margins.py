@@ -12,10 +12,7 @@ from checkmodel.report import provenance
 from checkmodel.values.records import Point, Record, Trend
 from checkmodel.values.results import UNBOUNDED_SHARE, Margin, Result
 
-SHORTCUT = (
-    "A share with ≤ is of the error that is surely rounding. No more was needed, so the tolerance was not measured, "
-    "and the share of the measured one can only be smaller."
-)
+SHORTCUT = "A share with ≤ passed before any rounding had to be measured. Measuring could only widen its tolerance."
 TREND_COLUMNS = ("case", "runs", "first", "latest", "since")
 _GROWTH, _WORTH_A_WORD = 2.0, 0.05
 
@@ -26,7 +23,7 @@ class Share(NamedTuple):
 
     def __str__(self) -> str:
         if self.used >= UNBOUNDED_SHARE:
-            return "beyond any"
+            return "inf"
         if self.used >= 10:
             return f"{self.used:,.0f}x" if self.used < 1e6 else f"{self.used:.1e}x"
         if self.used < 0.001:
@@ -34,6 +31,11 @@ class Share(NamedTuple):
         # Upwards, so that a failure never reads as 100%, nor a bound as less than it is.
         percent = math.ceil(1000 * self.used) / 10 if self.used < 0.1 else math.ceil(100 * self.used)
         return f"{'≤' * self.is_bound}{max(percent, 101) if self.used > 1 else percent:g}%"
+
+    def of(self, what: str) -> str:
+        if self.used >= UNBOUNDED_SHARE:
+            return f"more than any multiple of {what}"
+        return f"{str(self).removesuffix('x')} times {what}" if self.used >= 10 else f"{self} of {what}"
 
 
 def _largest(margins: Iterable[Margin]) -> Margin | None:
@@ -55,12 +57,12 @@ def text(result: Result) -> str:
         return ""
     share = Share(top.used, top.by_shortcut)
     if top.measure:
-        return f"{share} of the loss that {top.measure} of {top.output} may have"
+        return share.of(f"the loss that {top.measure} of {top.output} may have")
     if not top.used:
-        return f"{share} of the tolerance"
+        return share.of("the tolerance")
     named = top.trial is not None and top.trial < len(result.input_sets)
     where = f" in trial {top.trial} ({result.input_sets[top.trial or 0].name})" if named else ""
-    return f"{share} {'tolerance' if top.used >= UNBOUNDED_SHARE else 'of the tolerance'}, by {top.output}{where}"
+    return f"{share.of('the tolerance')}, by {top.output}{where}"
 
 
 def nearest_to_failing(records: Iterable[Record], most: int) -> list[tuple[Share, Record]]:
@@ -122,7 +124,7 @@ class Course(NamedTuple):
     def rise(self) -> str:
         least = min(self.known)
         since = self.trend.points[max(at for at, share in enumerate(self.shares) if share == least)].started
-        return f"from {least} of its tolerance at {provenance.time_text(since)} to {self.shares[-1]}"
+        return f"from {least.of('its tolerance')} at {provenance.time_text(since)} to {self.shares[-1]}"
 
     @property
     def changes(self) -> list[int]:

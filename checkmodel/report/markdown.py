@@ -9,13 +9,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from checkmodel.report import diagnoses, hunts, margins, provenance, samples, sides, steps, suites, words
 from checkmodel.values.records import Record, Summary
 from checkmodel.values.results import Result
-from checkmodel.values.text import code_span, count, printable, printable_lines
+from checkmodel.values.text import code_span, count, printable, printable_lines, shortened
 
 MOST_BYTES = 60_000  # GitHub takes 65,536 characters in a comment
 _MOST_ROWS, _MOST_FAILURES, _MOST_CULPRITS, _MOST_LINES, _LONGEST_TEXT = 20, 10, 5, 20, 1500
 # Words and numbers, of which GitHub makes no markup, link, mention or emoji.
-_PLAIN_WORD = re.compile(r"\(?([A-Za-z]+(['-][A-Za-z]+)*|≤?[0-9]+([.,:-][0-9]+)*(e[-+][0-9]+)?[%x]?|-)\)?[,.;:]?")
-_LITERAL = ("flags", "pass", "nodes", "inside", "reproducer", "cured by", "signature")
+_PLAIN_WORD = re.compile(
+    r"\(?([A-Za-z]+(['-][A-Za-z]+)*|[A-Za-z]+[0-9]{1,3}[a-z]{0,2}|≤?[0-9]+([.,:-][0-9]+)*(e[-+][0-9]+)?[%x]?|[-=])\)?[,.;:]?"
+)
+_LITERAL = ("flags", "pass", "nodes", "inside", "reproducer", "cured by", "reference", "test", "test model")
 _CUT = "There is no room here for the rest."
 
 
@@ -32,24 +34,24 @@ def render(content: Result | Summary, most_bytes: int = MOST_BYTES) -> str:
 
 
 def _code(text: str) -> str:
-    return code_span(diagnoses.shortened(text, _LONGEST_TEXT)) if text else ""
+    return code_span(shortened(text, _LONGEST_TEXT)) if text else ""
 
 
 def _prose(text: str) -> str:
     """For the middle of a line."""
-    parts = printable(diagnoses.shortened(text, _LONGEST_TEXT)).split()
+    parts = printable(shortened(text, _LONGEST_TEXT)).split()
     runs = itertools.groupby(parts, key=lambda word: bool(_PLAIN_WORD.fullmatch(word)))
     return " ".join(" ".join(run) if is_plain else _set_off(" ".join(run)) for is_plain, run in runs)
 
 
 def _set_off(text: str) -> str:
     """Punctuation at its end belongs to the sentence."""
-    core = text.rstrip(",;") or text
+    core = text.rstrip(",;.") or text
     return code_span(core) + text[len(core) :]
 
 
 def _block(text: str) -> str:
-    lines = [diagnoses.shortened(line, 4 * _LONGEST_TEXT) for line in printable_lines(text)]
+    lines = [shortened(line, 4 * _LONGEST_TEXT) for line in printable_lines(text)]
     if len(lines) > _MOST_LINES:
         lines[_MOST_LINES // 2 : -_MOST_LINES // 2] = ["…"]
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", "\n".join(lines))), default=0))
@@ -94,7 +96,7 @@ def _answer(result: Result) -> Iterator[str]:
 
 def _of_a_check(result: Result) -> Iterator[str]:
     mark, model = _mark(result.passed, result.status == "inconclusive"), _code(result.model)
-    yield f"### {mark} checkmodel: {_prose(result.status.upper())}{model and f' for {model}'}\n\n" + _facts(
+    yield f"### {mark} checkmodel{model and f' ({model})'}: {_prose(result.status.upper())}\n\n" + _facts(
         [("Verdict", words.headline(result))]
     )
     yield from _answer(result)
@@ -124,11 +126,13 @@ def _of_many(summary: Summary) -> Iterator[str]:
     verdict = hunts.verdict(summary) if is_hunt else suites.verdict(summary)
     names = ", ".join(dict.fromkeys(run.suite for run in summary.runs))
     mark = _mark(suites.is_green(summary), verdict.startswith("INCONCLUSIVE"))
-    yield f"### {mark} checkmodel: {_prose(verdict)}{names and f' in {_code(names)}'}"
+    yield f"### {mark} checkmodel{names and f' ({_code(names)})'}: {_prose(verdict)}"
     yield _facts(("problem", problem) for problem in summary.problems[:_MOST_ROWS])
-    shown, more = suites.most_telling(summary.records, _MOST_FAILURES)
-    for record in shown:
+    shown, more = suites.most_telling(summary.records, _MOST_FAILURES + _MOST_ROWS)
+    for record in shown[:_MOST_FAILURES]:
         yield from _failure(record)
+    if others := [(own.label.name, own.label.arch, words.record_headline(own)) for own in shown[_MOST_FAILURES:]]:
+        yield f"#### Also not as expected\n\n{_table(('case', 'architecture', 'verdict'), others)}"
     yield f"And {more:,} more that did not end as expected; results.json has all." if more else ""
     for title, changes in words.comparisons(summary):
         rows = [(own.kind, own.name, own.arch, own.detail) for own in changes]
@@ -148,9 +152,7 @@ def _of_many(summary: Summary) -> Iterator[str]:
         (own.label.name, own.label.arch, str(share), "; ".join(words.caveats(own.result)) or "-")
         for share, own in margins.nearest_to_failing(summary.records, _MOST_ROWS)
     ]
-    yield _table(
-        ("case", "architecture", "tolerance used", "ran on"), nearest, "The passes that are nearest to failing"
-    )
+    yield _table(("case", "architecture", "tolerance used", "where"), nearest, "The passes that are nearest to failing")
     yield _table(margins.TREND_COLUMNS, [course.row for course in courses], "Tolerance used over time")
     if is_hunt:
         rows_of_findings = [hunts.row_of(record) for record in summary.records if record.expected]

@@ -43,11 +43,11 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
         if result.started or not summary.runs:
             stamps.add(result.started)
             releases[result.checkmodel_version] = None
-    ours = [f"checkmodel {release or '0.3.0 or earlier'}" for release in releases]
+    ours = [f"checkmodel {release}" if release else "an earlier checkmodel" for release in releases]
     rows = [
         ("ran at", _span(stamps)),
         ("versions", listing(filter(None, [*ours, *versions]), _MOST_VERSIONS)),
-        ("ran on", listing(filter(None, places), _MOST_VERSIONS)),
+        ("where", listing(filter(None, places), _MOST_VERSIONS)),
     ]
     return [row for row in rows if row[1]]
 

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from checkmodel.report import diagnoses, margins, samples, sides, steps, words
 from checkmodel.values.results import Diagnosis, Notice, OutputResult, Result
-from checkmodel.values.text import count, listing, printable, printable_lines
+from checkmodel.values.text import count, listing, printable, printable_lines, shortened
 
 _COLOURS = {"red": "31", "green": "32", "yellow": "33", "dim": "2", "bold": "1"}
 _MOST_ROWS, _MOST_DETAILS, _MOST_RANKED, _MOST_STEPS = 20, 5, 8, 12
@@ -150,7 +150,7 @@ def _grounds(diagnosis: Diagnosis) -> Iterator[Line]:
         yield "", "  The nodes with the largest errors:"
         rows = [
             (
-                diagnoses.shortened(entry.node),
+                shortened(entry.node),
                 entry.operator,
                 *map(diagnoses.node_error, (entry.own, entry.accumulated)),
             )

@@ -22,6 +22,11 @@ def printable_lines(text: str) -> list[str]:
     return [printable(line) for line in plain.rstrip().split("\n")]
 
 
+def shortened(name: str, most: int = 120) -> str:
+    """It loses its middle, since the names that exporters make differ at their ends."""
+    return name if len(name) <= most else f"{name[: most // 4]}…{name[most // 4 + 1 - most :]}"
+
+
 def code_span(text: str) -> str:
     """Users' text as Markdown code, whatever backticks it holds."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))

@@ -10,8 +10,9 @@ from checkmodel.graph import walk
 from checkmodel.graph.names import named_copy
 from checkmodel.tensors.protos import pb
 from checkmodel.values.results import Neighbour, Neighbourhood
+from checkmodel.values.text import shortened
 
-_MOST_GUILTY, _MOST_NEIGHBOURS, _MOST_EACH_WAY, _LONGEST_NAME = 8, 10, 3, 200
+_MOST_GUILTY, _MOST_NEIGHBOURS, _MOST_EACH_WAY = 12, 10, 3
 
 
 class _Scope(NamedTuple):
@@ -25,7 +26,6 @@ class _Scope(NamedTuple):
 def _scopes(model: pb.ModelProto) -> Iterator[_Scope]:
     graphs = list(walk.all_graphs(model))
     constants = {tensor.name for graph in graphs for tensor in graph.initializer}
-    constants |= {name for node in walk.all_nodes(model) if node.op_type == "Constant" for name in node.output}
     yield from (_Scope(graph.node, [info.name for info in graph.output], constants) for graph in graphs)
     yield from (_Scope(function.node, function.output, constants) for function in model.functions)
 
@@ -58,11 +58,11 @@ class Surroundings:
         names = {self._scopes[number].nodes[at].name for own, at in places if own == number}
         guilty = [at for at, part in enumerate(parts) if part.role == "guilty" and part.name in names]
         shown, around = guilty[:_MOST_GUILTY], _neighbours(parts, guilty[:_MOST_GUILTY])
-        shown = sorted({*shown, *_fairly_chosen(around)})
+        shown = _in_order(parts, {*shown, *_fairly_chosen(around)})
         nodes = [
             Neighbour(
-                parts[at].name[-_LONGEST_NAME:],
-                parts[at].operator[:_LONGEST_NAME],
+                shortened(parts[at].name),
+                shortened(parts[at].operator),
                 parts[at].role,
                 [shown.index(source) for source in parts[at].reads if source in shown],
             )
@@ -73,13 +73,18 @@ class Surroundings:
 
 
 def _parts(scope: _Scope, guilty: Collection[int]) -> list[Neighbour]:
-    """Its nodes in order, each after the inputs that it is first to read, and then its outputs."""
+    """Its nodes in order, each after the inputs that it is first to read, and then its outputs.
+
+    What only prepares a constant, such as a weight's DequantizeLinear, would crowd out the nodes that tell a place.
+    """
     parts: list[Neighbour] = []
     maker: dict[str, int] = {}
+    constants = set(scope.constants)
     for position, node in enumerate(scope.nodes):
-        if node.op_type == "Constant" and position not in guilty:
+        if constants.issuperset(walk.reads(node)) and not (position in guilty or walk.facts(node).is_random):
+            constants.update(node.output)
             continue
-        for name in (name for name in walk.reads(node) if name not in maker and name not in scope.constants):
+        for name in (name for name in walk.reads(node) if name not in maker and name not in constants):
             maker[name] = len(parts)
             parts.append(Neighbour(name, "", "input", []))
         reads = list(dict.fromkeys(maker[name] for name in walk.reads(node) if name in maker))
@@ -95,6 +100,16 @@ def _neighbours(parts: Sequence[Neighbour], guilty: Sequence[int]) -> list[list[
         readers = [other for other, part in enumerate(parts) if at in part.reads]
         groups += [[other for other in group if other not in guilty] for group in (parts[at].reads, readers)]
     return groups
+
+
+def _in_order(parts: Sequence[Neighbour], shown: Collection[int]) -> list[int]:
+    """As in the graph, but one that reads none of the others comes just before its first reader."""
+
+    def place(at: int) -> tuple[float, int]:
+        readers = [other - 0.5 for other in shown if at in parts[other].reads]
+        return at if any(source in shown for source in parts[at].reads) else min(readers, default=at), at
+
+    return sorted(shown, key=place)
 
 
 def _fairly_chosen(groups: Sequence[Sequence[int]]) -> list[int]:

@@ -50,10 +50,12 @@ class History:
                 self._last_checked[entry.case] = max(entry.time, self._last_checked.get(entry.case, entry.time))
         earlier = [entry for entry in self._entries if self._is_earlier(entry)]
         self._still_red = [entry for entry in earlier if not (entry.record.expected or self._is_settled(entry))]
-        self._once_red = [entry for entry in earlier if not entry.record.expected and self._is_settled(entry)]
         self._undated = sum(entry.time is None for entry in earlier)
         dropped = set(map(id, earlier)) - set(map(id, self._still_red))
-        self.records = [entry.record for entry in self._entries if id(entry) not in dropped]
+        kept = [entry for entry in self._entries if id(entry) not in dropped]
+        red = {entry.case for entry in kept if not entry.record.expected}
+        self._once_red = [entry for entry in earlier if not entry.record.expected and entry.case not in red]
+        self.records = [entry.record for entry in kept]
 
     def _is_earlier(self, entry: _Entry) -> bool:
         return id(entry.run) in self._earlier if entry.run else self._has_run_again(entry)

@@ -65,6 +65,9 @@ class Device:
     # Its documented limits. checkmodel draws no input set that goes beyond them.
     takes_empty, largest_size = True, sys.maxsize
     eight_bits: EightBits | None = None  # if it has products of bytes
+    # Flags with which it keeps what it compiled for earlier models. A hunt uses them, and confirms each alarm without.
+    warm_flags: Flags = ()
+    has_own_kernels = False  # a library of them, beside its runtime's for the CPU, as a GPU's provider has
     hardware: str | None = None  # what it turned out to be, as its driver names it
     # How it computes in the model's own types: the 16-bit nodes, if not as its backend does, and each operator
     # that may be further off than on a processor.

@@ -34,10 +34,11 @@ class _Gpu(NamedTuple):
     has_tf32: bool = False
     formats: Mapping[str, NumberFormat] = {}  # by the option that lets it compute float32 nodes so
     functions: Mapping[str, FunctionError] = {}
+    keeps_kernels: str = ""  # the option with which its compiled kernels outlast a session
 
 
 _GPUS = {
-    "webgpu": _Gpu("WebGPU", "stepwise", functions=_OF_WGSL),
+    "webgpu": _Gpu("WebGPU", "stepwise", functions=_OF_WGSL, keeps_kernels="preserveDevice"),
     "cuda": _Gpu("CUDA", "wide-products", has_tf32=True),
     "tensorrt": _Gpu("TensorRT", "stepwise", True, {"trt_bf16_enable": _BFLOAT16, "trt_fp16_enable": _FLOAT16}),
     "nvtensorrtrtx": _Gpu("TensorRT RTX", "stepwise", has_tf32=True),
@@ -64,7 +65,10 @@ def gpu_of(provider: str, options: Mapping[str, str]) -> Device | None:
     narrow = next((own for name, own in gpu.formats.items() if _is_on(given.get(name, ""))), None)
     uses_tf32 = gpu.has_tf32 and _is_on(given.get("use_tf32", "1")) and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0"
     device = Device(gpu.title, narrow or (TF32 if uses_tf32 else None))
+    device.has_own_kernels = True
     device.half_arithmetic, device.function_errors = gpu.halves, gpu.functions
     if _is_on(given.get("enableMatmulFp32Accumulation", "")):
         device.half_arithmetic = "wide-products"
+    if gpu.keeps_kernels and gpu.keeps_kernels not in options:
+        device.warm_flags = (f"--provider-option={gpu.keeps_kernels}=1",)
     return device

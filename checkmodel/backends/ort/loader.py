@@ -73,7 +73,7 @@ def _settings(options: dict[str, Any], provider: str) -> Any:
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[options["level"]])
     settings.intra_op_num_threads = options["threads"]
-    settings.log_severity_level = 2
+    settings.log_severity_level = 3 if options["gpu"] else 2  # beside a GPU, it warns of every node on the CPU
     # Both sides share the cores, and a spinning thread would take them from the other.
     defaults = {
         "session.intra_op.allow_spinning": "0",

@@ -8,7 +8,7 @@ from checkmodel.graph.rewrite.noise_nodes import STRONG, NoiseSource
 from checkmodel.tensors import dtypes
 from checkmodel.tensors.dtypes import DType
 
-_SHARE_OF_THE_BOUND = 1 / 6  # one standard deviation. An allowance is about ten of them
+_SHARE_OF_THE_BOUND = 1 / 6  # the least noise. An allowance is at least eight times the noise
 _FIRST_OPSET_WITH_WHERE = 9
 _TINY, _HUGE = 1e-30, 1e30
 _SINGLE = dtypes.FLOAT32
@@ -23,18 +23,26 @@ class FunctionNoise:
         emit, constant, noise = self._build.emit, self._build.constant, self._noise
         result = emit("Cast", value, to=_SINGLE.code)
         size = emit("Min", emit("Add", emit("Abs", result), constant(_TINY)), constant(_HUGE))
-        sign = emit("Div", emit("Max", emit("Min", result, size), emit("Neg", size)), size)
-        shared = emit("Mul", emit("Add", noise.wave(), emit("Mul", noise.wave(), sign)), noise.strength())
+        sign, strength = self._sign(result), noise.strength()
+        shared = emit("Mul", emit("Add", noise.wave(), emit("Mul", noise.wave(), sign)), strength)
         draws = emit("Add", noise.draws(result, constant(1.0), _SINGLE), shared)
+        # The real error may be the whole bound at every element, so none may be left out by chance.
+        draws = emit("Mul", self._sign(draws), emit("Max", emit("Abs", draws), emit("Abs", strength)))
         bound = emit("Min", self._bound(result, size, dtype, error), constant(_HUGE))
         result = emit("Add", result, emit("Mul", draws, emit("Mul", bound, constant(_SHARE_OF_THE_BOUND))))
         if error.may_lose_nan and self._build.opset >= _FIRST_OPSET_WITH_WHERE:
             # Only in the strong runs, which show what may break. In the gentle ones it would widen every allowance.
-            is_strong = emit("Greater", emit("Abs", noise.strength()), constant(STRONG))
+            is_strong = emit("Greater", emit("Abs", strength), constant(STRONG))
             anything = noise.draws(result, constant(1.0), _SINGLE)
             result = emit("Where", emit("And", emit("IsNaN", result), is_strong), anything, result)
         emit("Cast", result, to=dtype.code)
         self._build.nodes[-1].output[0] = output
+
+    def _sign(self, value: str) -> str:
+        """1 or -1, in any opset."""
+        emit, constant = self._build.emit, self._build.constant
+        is_negative = emit("Cast", emit("Less", value, constant(0.0)), to=_SINGLE.code)
+        return emit("Sub", constant(1.0), emit("Add", is_negative, is_negative))
 
     def _bound(self, result: str, size: str, dtype: DType, error: FunctionError) -> str:
         emit, constant = self._build.emit, self._build.constant

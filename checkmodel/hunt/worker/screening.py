@@ -80,12 +80,19 @@ class Screen:
         self.splits = 0  # of batches whose failure named no graph
         # One model that a compiler rejects would cost a whole batch, so a quick backend sees each one first.
         self._vetter = self.backend(choice.QUICK_EVALUATOR) if self.reference.has_builds else self.reference
+        self._warm_test = self._warm(self.test) or self.test
         self._narrow = narrow = narrow_format(setup)
         self.has_8_bits, self.quantises = bool(narrow and narrow.eight_bits), bool(narrow and narrow.quantises)
         self._numbers = itertools.count()
 
     def backend(self, wanted: choice.Choice) -> Backend | None:
         return registry.create_if_usable(*wanted, None, self.setup.model)
+
+    def _warm(self, side: Backend) -> Backend | None:
+        if not ((device := side.describe_device()) and device.warm_flags):
+            return None
+        flags = side.given_flags + device.warm_flags
+        return registry.create_if_usable(side.name, flags, side.compiler, self.setup.model)
 
     def one(self, draft: Draft) -> Screened:
         """Raises Invalid."""
@@ -99,9 +106,9 @@ class Screen:
         if self._vetter is not self.reference:
             references = self._unless_failed(references, self.reference, models, [])
         builds: list[list[Built]] = []
-        tests = self._unless_failed(references, self.test, models, builds)
+        tests = self._unless_failed(references, self._warm_test, models, builds)
         screened = [
-            self._judged(draft, built, reference, test)
+            self._confirmed(self._judged(draft, built, reference, test), reference)
             for (draft, built, _), reference, test in zip(vetted, references, tests, strict=True)
         ]
         # Values come first, or one common memory fault would hide every wrong answer.
@@ -112,6 +119,12 @@ class Screen:
             else seen
             for seen in screened
         ]
+
+    def _confirmed(self, seen: Screened, reference: Outcome) -> Screened:
+        """What an earlier model left on a device must not be blamed on this one."""
+        if self._warm_test is self.test or seen.ending != "alarm":
+            return seen
+        return self._judged(seen.draft, seen.built, reference, self.run(self.test, seen.built.proto, seen.built.inputs))
 
     def _memory_faults(self, builds: list[list[Built]]) -> Iterator[tuple[Built, Failure]]:
         """One model for each new sort. The builds are in the cache, so only the search for that model compiles."""
@@ -185,8 +198,9 @@ class Screen:
 
     def _attempt(self, work: Callable[[Request], Outcome], backend: Backend, proto: pb.ModelProto) -> Outcome:
         path = self.setup.scratch / f"{next(self._numbers)}.onnx"
-        like = self.setup.request("test" if backend is self.test else "reference")
-        if backend is not self.test:  # a short --timeout is for hangs of the suspect, and not for a worker's start
+        is_test = backend in (self.test, self._warm_test)
+        like = self.setup.request("test" if is_test else "reference")
+        if not is_test:  # a short --timeout is for hangs of the suspect, and not for a worker's start
             like = replace(like, timeout=max(like.timeout, _LEAST_PATIENCE_SECONDS))
         try:
             outcome = work(replace(like, backend=backend, model=write_outline(proto, path, like.model)))

@@ -178,4 +178,5 @@ class Searcher:
             features = steering.of_case(alarm.draft, alarm.built)
         operators = [node.op_type for node in walk.all_nodes(alarm.built.proto)]
         is_silent, symptom = alarm.failure is None, signatures.symptom_of(alarm)
-        return Lead(alarm.draft.index, key, is_silent, symptom, signatures.is_telling(alarm), operators, features, cost)
+        is_telling = signatures.is_telling(alarm, self._screen.test)
+        return Lead(alarm.draft.index, key, is_silent, symptom, is_telling, operators, features, cost)

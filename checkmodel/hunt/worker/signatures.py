@@ -38,11 +38,31 @@ def _words(alarm: Screened) -> tuple[str, ...]:
     return failure_signature(replace(alarm.failure, symptom="error", message=message), names)[2:]
 
 
-def is_telling(alarm: Screened) -> bool:
-    """Whether a compiler has said what is wrong, as in an assertion, or a guard has. Any operator may lead to that."""
+def _kernels_of(backend: Backend) -> str | None:
+    """The name of its device, if that has kernels of its own."""
+    device = backend.describe_device()
+    return device.name if device and device.has_own_kernels else None
+
+
+def is_telling(alarm: Screened, backend: Backend) -> bool:
+    """Whether a compiler or a device has said what is wrong, as in an assertion, or a guard has.
+
+    Any operator may lead to that.
+    """
     if alarm.memory:
         return True
-    return alarm.failure is not None and alarm.failure.stage == "compile" and bool(_words(alarm))
+    if (failure := alarm.failure) is None:
+        return False
+    return bool((failure.stage == "compile" or (_kernels_of(backend) and failure.symptom == "error")) and _words(alarm))
+
+
+def _of_a_device(alarm: Screened, backend: Backend) -> str | None:
+    """For a fault that no pass commits, where its operators do not matter: a device's kernels share much code."""
+    if not (device := _kernels_of(backend)):
+        return None
+    if alarm.draft.sketch().enclosed:  # no kernel knows which graph it is in, so the fault is in how values get there
+        return f"{device}: inside an If"
+    return f"{device}: {symptom_of(alarm)}" if is_telling(alarm, backend) else None
 
 
 def symptom_of(alarm: Screened) -> str:
@@ -62,6 +82,8 @@ def before_diagnosis(alarm: Screened, backend: Backend, cure: Sequence[str] = ()
         return _in_pass(backend, cure, LOSS)
     if cure and edit:
         return _in_pass(backend, cure, edit.topic)
+    if not cure and (shared := _of_a_device(alarm, backend)):
+        return shared
     return _in_pass(backend, cure, f"{operators_of(alarm)}, {symptom}")
 
 
@@ -73,10 +95,14 @@ def after_diagnosis(alarm: Screened, backend: Backend, culprit: Culprit) -> str:
         return _in_pass(backend, culprit.passes, LOSS)
     if culprit.kind == "reference-wrong":
         return f"the reference: {operators}"
+    # A pass may only have led to a kernel that then fails, on this device alone.
+    is_the_kernels = alarm.failure and alarm.failure.stage == "run" and set(culprit.flags) - set(culprit.passes)
+    if (is_the_kernels or not culprit.passes) and (shared := _of_a_device(alarm, backend)):
+        return shared
     if culprit.passes and edit and not backend.has_builds:
         return _in_pass(backend, culprit.passes, edit.topic)
     symptom = symptom_of(alarm)
-    return _in_pass(backend, culprit.passes, symptom if is_telling(alarm) else f"{operators}, {symptom}")
+    return _in_pass(backend, culprit.passes, symptom if is_telling(alarm, backend) else f"{operators}, {symptom}")
 
 
 def _in_pass(backend: Backend, passes: Sequence[str], detail: str) -> str:

@@ -65,6 +65,15 @@ class Job(Protocol):
         """
 
 
+class Machine(Protocol):
+    """Another one than this."""
+
+    name: str
+
+    def create(self, kind: type[Backend], flags: Flags, compiler: str | None, model: Model) -> Backend:
+        """A backend that is configured there."""
+
+
 class Backend(abc.ABC):
     """One compiler with one set of flags. The constructor refuses what it cannot honour with a UsageError."""
 
@@ -80,6 +89,7 @@ class Backend(abc.ABC):
     builds_for_fixed_shapes: ClassVar[bool] = False  # if so, it compiles once for each `job.shapes`
     follows_seeds: ClassVar[bool] = False  # whether a random operator's seed gives the same numbers under any flags
     narrow_arithmetic: ClassVar[NarrowArithmetic] = "stepwise"
+    far_machine: Machine | None = None  # set by checkmodel, in its stand-in for a backend that runs there
 
     def __init__(self, flags: Flags, compiler: str | None, model: Model) -> None:
         if compiler and not self.takes_compiler:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from checkmodel.backends.program import Program
 from checkmodel.system import host, probes
+from checkmodel.system.packages import package_folder
 from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import UsageError
 from checkmodel.values.results import Doubt, Notice
@@ -74,16 +75,16 @@ def flag_reader(name: str, flags: Flags) -> str:
     return "ort" if any(flag.name in dialect.FILE_FLAGS for flag in dialect.OrtDialect().parse(flags)) else "onnx-mlir"
 
 
-def likely_workers(case: Case) -> list[Program]:
-    """The workers that the check will probably need at once, and that are worth starting early."""
+def likely_workers(case: Case, on_host: str | None = None) -> list[Program]:
+    """The workers that the check will probably need at once, here or on that host, and are worth starting early."""
     ref_name, test_name = names_for(case)
-    sides = [(test_name, case.test_compiler)]
-    if case.golden is None and not case.skip_ref:
+    sides = [(test_name, case.test_compiler)] if case.test_host == on_host else []
+    if case.golden is None and not case.skip_ref and case.ref_host == on_host:
         sides.append((ref_name, case.ref_compiler))
     on_ort = ("ort",) if "ONNX_MLIR_HOME" in os.environ else ("ort", AUTO)
     workers = [Program("checkmodel.backends.ort.loader") for name, own in sides if name in on_ort and not own]
     may_be_asked = case.golden is None and ORACLE.backend not in (ref_name, test_name) and _is_small_file(case.model)
-    return workers + [ORACLE_WORKER] * (may_be_asked and not case.is_timed)
+    return workers + [ORACLE_WORKER] * (may_be_asked and not case.is_timed and on_host is None)
 
 
 def _is_small_file(model: object) -> bool:
@@ -104,7 +105,7 @@ def choose_auto(sides: Sequence[tuple[str | None, Flags]] = (), is_onnx: bool = 
     if not is_onnx or any(compiler and _is_onnx_mlir(compiler) for compiler, _ in sides):
         return Auto("onnx-mlir")
     on_z, accelerated = host.arch() == "s390x", any(wants_nnpa(OnnxMlirDialect().parse(flags)) for _, flags in sides)
-    is_installed = bool(os.environ.get("ONNX_MLIR_HOME") or shutil.which("onnx-mlir"))
+    is_installed = _has_onnx_mlir()
     if accelerated and not on_z:
         if remedies := list(_needed_for_emulation(sides, is_installed)):
             advice = f"To run onnx-mlir's own code, {', and '.join(remedies)}"
@@ -114,7 +115,20 @@ def choose_auto(sides: Sequence[tuple[str | None, Flags]] = (), is_onnx: bool = 
         return Auto("onnx-mlir")
     if accelerated:
         raise UsageError("onnx-mlir was not found: set ONNX_MLIR_HOME. On an IBM Z, only --backend ort simulates NNPA")
+    if not (package_folder("onnxruntime") or any(compiler for compiler, _ in sides)):
+        raise UsageError("neither onnx-mlir nor ONNX Runtime was found: set ONNX_MLIR_HOME, or give --test-compiler")
     return Auto("ort", Notice("backend-assumed", "onnx-mlir was not found, so ONNX Runtime is used; --backend chooses"))
+
+
+def _has_onnx_mlir() -> bool:
+    return bool(os.environ.get("ONNX_MLIR_HOME") or shutil.which("onnx-mlir"))
+
+
+def as_said_of(other_host: str, notice: Notice) -> Notice:
+    """What `auto` says there. Whoever has onnx-mlir here takes the check for one of that compiler."""
+    advice = "A command over ssh reads no login profile, so --test-compiler or --ref-compiler may have to name it"
+    kind = Doubt if _has_onnx_mlir() else type(notice)
+    return kind(notice.code, f"on {other_host}, {notice.message}. {advice}")
 
 
 def simulating_unsupported(failure: str) -> Notice:

@@ -11,12 +11,12 @@ from pathlib import Path
 from types import UnionType
 
 from checkmodel.backends import choice
-from checkmodel.backends.api import Backend
+from checkmodel.backends.api import Backend, Machine
 from checkmodel.backends.device import Device
 from checkmodel.backends.dialect import ParsedFlags
 from checkmodel.graph.model import Model
 from checkmodel.values.case import Flags
-from checkmodel.values.errors import Cancelled, StageFailure, UsageError, is_out_of_room
+from checkmodel.values.errors import Cancelled, StageFailure, UsageError, is_of_the_machine
 from checkmodel.values.results import Accelerator, Doubt, Notice
 from checkmodel.values.text import suggestion
 
@@ -71,14 +71,16 @@ def calling(kind: type[Backend]) -> Iterator[None]:
     except (UsageError, StageFailure, KeyboardInterrupt, Cancelled):
         raise
     except BaseException as error:
-        if not is_plugin(kind) or is_out_of_room(error):
+        if not is_plugin(kind) or is_of_the_machine(error):
             raise
         what = f"called sys.exit({error.code!r})" if isinstance(error, SystemExit) else f"raised {error!r}"
         raise StageFailure(f"the {kind.name} plug-in {what}") from None
 
 
-def create(kind: type[Backend], flags: Flags, compiler: str | None, model: Model) -> Backend:
+def create(kind: type[Backend], flags: Flags, compiler: str | None, model: Model, on: Machine | None = None) -> Backend:
     """A backend that has been asked once about itself, so that a plug-in which cannot answer fails here."""
+    if on:
+        return on.create(kind, flags, compiler, model)
     with calling(kind):
         backend = kind(flags, compiler, model)
         backend.version, backend.warnings = str(backend.version), checked_notices(backend.warnings)
@@ -135,9 +137,16 @@ def status_of(name: str) -> tuple[bool, str]:
         return False, str(error)
 
 
-def create_if_usable(name: str, flags: Flags, compiler: str | None, model: Model) -> Backend | None:
+def install_of(backend: Backend) -> object:
+    """Equal for two that differ in nothing but their flags."""
+    return backend.name, backend.compiler, backend.far_machine
+
+
+def create_if_usable(
+    name: str, flags: Flags, compiler: str | None, model: Model, on: Machine | None = None
+) -> Backend | None:
     """None if it is not installed, or refuses these flags."""
     try:
-        return create(find(name), flags, compiler, model)
+        return create(find(name), flags, compiler, model, on)
     except (UsageError, StageFailure):
         return None

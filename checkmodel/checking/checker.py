@@ -44,6 +44,7 @@ from checkmodel.values.terms import Role
 BUILD_FIELDS = (
     *("model", "test_model", "form", "pin_random", "skip_ref"),
     *("ref", "test", "extra", "backend", "ref_backend", "test_backend", "ref_compiler", "test_compiler", "compiler_id"),
+    *("ref_host", "test_host", "host_python"),
     *("timeout", "cache_dir", "no_cache", "cache_ref_model", "cache_test_model", "log_level"),
 )
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from checkmodel.backends import choice, registry
-from checkmodel.backends.api import Backend
+from checkmodel.backends.api import Backend, Machine
 from checkmodel.checking.plan.setup import Setup
 from checkmodel.execution.requests import Outcome, Request, Runs
 from checkmodel.graph.model import Model
@@ -18,16 +18,16 @@ _SMALL_BYTES = 2**21
 def evaluators(setup: Setup, only_quick: bool = False) -> Iterator[Backend]:
     """The best first. The test side's backend yields to the reference's, if that compiles nothing."""
     reference = setup.backends.reference
-    choices: list[tuple[choice.Choice, str | None]] = [(choice.QUICK_EVALUATOR, None)]
+    choices: list[tuple[choice.Choice, str | None, Machine | None]] = [(choice.QUICK_EVALUATOR, None, None)]
     if reference and not (only_quick and reference.has_builds):
-        own = (choice.Choice(reference.name, reference.levels[:1]), reference.compiler)
+        own = (choice.Choice(reference.name, reference.levels[:1]), reference.compiler, reference.far_machine)
         leads = not (only_quick or reference.has_builds) and setup.backends.test.name == choice.QUICK_EVALUATOR.backend
         is_small = setup.model.data_bytes < _SMALL_BYTES  # or it may take hours
         choices.insert(0 if leads and is_small else 1, own)
     if not only_quick:
-        choices.append((choice.ORACLE, None))
-    for wanted, compiler in dict.fromkeys(choices):
-        if backend := registry.create_if_usable(*wanted, compiler, setup.model):
+        choices.append((choice.ORACLE, None, None))
+    for wanted, compiler, machine in dict.fromkeys(choices):
+        if backend := registry.create_if_usable(*wanted, compiler, setup.model, machine):
             yield backend
 
 

@@ -115,7 +115,6 @@ def _show(case: Case, work: Callable[[Case], Result]) -> tuple[Result, KeyboardI
 
 
 def _run_check(case: Case) -> Result:
-    from checkmodel.backends.choice import likely_workers
     from checkmodel.execution.processes import Processes
 
     debug = case.log_level == "debug"
@@ -123,7 +122,7 @@ def _run_check(case: Case) -> Result:
         Processes(echo=debug) as processes,
         ProgressLine(case.log_level in ("debug", "info"), not debug) as progress,
     ):
-        processes.warm_up_all(likely_workers(case))
+        processes.warm_up_for(case)
         with quick_imports():
             from checkmodel.api.execute import execute
             from checkmodel.cli.printing import printed_values

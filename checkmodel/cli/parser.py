@@ -47,7 +47,7 @@ exit codes:
   0 nothing new   1 a new finding   2 error   4 inconclusive, as when no model was compared"""
 SIDE_FIELDS = (
     *("ref", "test", "extra", "backend", "ref_backend", "test_backend", "ref_compiler", "test_compiler"),
-    *("compiler_id", "timeout", "cache_dir", "no_cache", "log_level"),
+    *("ref_host", "test_host", "host_python", "compiler_id", "timeout", "cache_dir", "no_cache", "log_level"),
 )
 _LEADING_FIELDS = (
     *("model", "ref", "test", "extra", "test_model", "backend"),
@@ -70,7 +70,7 @@ _COMPARE_FIELDS = (
 )
 _SUITE_FIELDS = (
     *("backend", "ref_backend", "test_backend", "ref_compiler", "test_compiler", "compiler_id"),
-    *("diagnose", "budget", "timeout", "cache_dir", "no_cache", "log_level"),
+    *("ref_host", "test_host", "host_python", "diagnose", "budget", "timeout", "cache_dir", "no_cache", "log_level"),
 )
 
 

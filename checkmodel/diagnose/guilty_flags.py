@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.dialect import Flag
+from checkmodel.backends.registry import install_of
 from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.observations import Condition
 from checkmodel.diagnose.experiments.runs import Experiments
@@ -43,7 +44,7 @@ def find_flags(
     experiments.budget.announce("searching the flags")
     given, levels = suspect.flags_in_dialect(suspect.given_flags), suspect.levels
     others = [flag for flag in given if not flag.level]
-    alike = trusted and (trusted.name, trusted.compiler) == (suspect.name, suspect.compiler)
+    alike = trusted and install_of(trusted) == install_of(suspect)
     shared = list(trusted.flags_in_dialect(trusted.given_flags)) if trusted and alike else []
     free = [flag for flag in others if flag not in shared and not flag.disables_passes]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import time
 from collections.abc import Callable
@@ -109,6 +110,8 @@ def describe(processes: Processes, program: Program, label: str, on_stage: OnSta
 def _answer_in(reply: dict[str, Any], log: Log) -> Any:
     if "usage" in reply:
         raise UsageError(reply["usage"])
+    if "machine" in reply:
+        raise OSError(errno.ENOSPC, reply["machine"])
     if "memory" in reply:
         raise StageFailure(reply["message"], memory=MemoryFault(**reply["memory"]))
     if "failure" in reply:

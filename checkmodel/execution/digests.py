@@ -14,7 +14,7 @@ import threading
 import time
 import weakref
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from checkmodel.backends import registry
 from checkmodel.backends.api import Backend
@@ -24,6 +24,9 @@ from checkmodel.graph.model import Model
 from checkmodel.system import host, probes
 from checkmodel.system.files import file_digest, value_digest
 from checkmodel.version import VERSION
+
+if TYPE_CHECKING:
+    from checkmodel.execution.remote.backend import RemoteBackend
 
 _WORTH_STORING_BYTES = 2**22
 _SETTLED_SECONDS = 2  # a younger file could change again within the clock's resolution
@@ -60,6 +63,13 @@ def of_model(model: Model, cache: Cache) -> str:
             digests = [of_file(path, cache) for path in model.files]
             _known_models[model] = value_digest(digests) if model.data_files else digests[0]
         return _known_models[model]
+
+
+def of_compiler(backend: Backend, cache: Cache) -> str | None:
+    """Of the file that reports name."""
+    if backend.far_machine:
+        return cast("RemoteBackend", backend).compiler_sha256
+    return of_file(file, cache) if (file := backend.compiler_file) and file.is_file() else None
 
 
 class Tool(NamedTuple):

@@ -9,11 +9,18 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from typing import Protocol
 
 from checkmodel.values.text import printable_lines
 
 _LONGEST_LINE = 4096
 _MOST_BYTES = 2**24
+
+
+class Shown(Protocol):
+    def write(self, label: str, data: bytes) -> bytes: ...
+
+    def close(self) -> None: ...
 
 
 class Echo:

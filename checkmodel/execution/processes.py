@@ -11,13 +11,18 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from checkmodel.backends.choice import likely_workers
 from checkmodel.backends.program import Program
-from checkmodel.execution.echo import Echo
+from checkmodel.execution.echo import Echo, Shown
 from checkmodel.system import host, probes
 from checkmodel.system.child import Child, Log, with_excerpt
+from checkmodel.values.case import Case
 from checkmodel.values.errors import Cancelled, StageFailure
+
+if TYPE_CHECKING:
+    from checkmodel.execution.remote.hosts import Hosts
 
 _WORKER = Path(__file__).with_name("start_worker.py")
 _PATIENCE_SECONDS = 0.5  # for a busy worker: about what a new one takes to start on busy cores
@@ -29,9 +34,10 @@ class Worker(NamedTuple):
 
 
 class Processes:
-    def __init__(self, echo: bool = False) -> None:
+    def __init__(self, echo: bool | Shown = False) -> None:
         probes.forget()
-        self._echo = Echo() if echo else None
+        self._echo = Echo() if echo is True else echo or None
+        self._hosts: Hosts | None = None
         self._lock = threading.Condition()
         self._alive: set[Child] = set()
         self._idle: dict[tuple[str | None, str], list[Worker]] = defaultdict(list)
@@ -61,8 +67,20 @@ class Processes:
             child.kill()
         for child in idle:
             child.close()
+        if self._hosts:
+            self._hosts.close()
         if self._echo:
             self._echo.close()
+
+    @property
+    def hosts(self) -> Hosts:
+        """Most runs have no other machine, and do not pay for the imports."""
+        from checkmodel.execution.remote.hosts import Hosts
+
+        with self._lock:
+            self.require_open()
+            self._hosts = self._hosts or Hosts(self.log_for, self._echo is not None)
+            return self._hosts
 
     def require_open(self) -> None:
         if self._closed:
@@ -133,6 +151,12 @@ class Processes:
             if self._idle[program.python, program.loader]:
                 return
         self.warm_up_all([program])
+
+    def warm_up_for(self, case: Case) -> None:
+        """Start what the check will probably need at once: connections, and workers here and there."""
+        for name in case.hosts:
+            self.hosts.connection(case.address_of(name), [own.loader for own in likely_workers(case, name)])
+        self.warm_up_all(likely_workers(case))
 
     def warm_up_all(self, programs: Sequence[Program]) -> None:
         """Start a worker for each. They may be alike, like those of a check's two sides."""

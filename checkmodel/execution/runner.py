@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
 
-from checkmodel.backends import registry
-from checkmodel.backends.api import Backend, Job
 from checkmodel.execution.cache import Cache
-from checkmodel.execution.job import LocalJob
+from checkmodel.execution.local_session import LocalSession
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.requests import Outcome, Request, Runs
-from checkmodel.execution.session import BuildSession, Progress
+from checkmodel.execution.session import BuildSession, Progress, Question
 from checkmodel.tensors.tensor import Values
 
 
@@ -41,7 +38,11 @@ class Runner:
 
     def open(self, request: Request) -> BuildSession:
         """Nothing is built until the session is used."""
-        return BuildSession(request, self.processes, self.progress, self.deadline)
+        if request.backend.far_machine:
+            from checkmodel.execution.remote.session import RemoteSession
+
+            return RemoteSession(request, self.progress, self.deadline)
+        return LocalSession(request, self.processes, self.progress, self.deadline)
 
     def run(self, request: Request, runs: Runs) -> Outcome:
         """For a build that is needed only once."""
@@ -49,16 +50,10 @@ class Runner:
             return session.run(runs)
 
     def describe(self, request: Request) -> Outcome:
-        """Compile the model, and ask its loader about it."""
         with self.open(request) as session:
-            return session.ask(lambda job: job.describe(job.compile()), {})
+            return session.describe()
 
-    def ask(self, request: Request, inputs: Values, question: Callable[[Backend, Job], Any]) -> Outcome:
+    def ask(self, request: Request, inputs: Values, question: Question) -> Outcome:
         """Put a question about the model to its backend, such as which passes it has."""
-
-        def answer(job: LocalJob) -> Any:
-            with registry.calling(type(request.backend)):
-                return question(request.backend, job)
-
         with self.open(request) as session:
-            return session.ask(answer, inputs)
+            return session.ask(question, inputs)

@@ -31,7 +31,7 @@ from checkmodel.backends.program import Loaded
 from checkmodel.tensors import wire
 from checkmodel.tensors.growing import replaces_the_state, shortened
 from checkmodel.tensors.tensor import Tensor, Value, Values, tensors_in, to_value, values_digest
-from checkmodel.values.errors import StageFailure, UsageError, describe_os_error, is_out_of_room
+from checkmodel.values.errors import StageFailure, UsageError, describe_os_error, is_of_the_machine
 
 Reply = Callable[[dict[str, Any]], None]
 
@@ -176,8 +176,8 @@ def _as_values(outputs: Mapping[str, Any]) -> Values:
 def _explain(error: Exception) -> dict[str, Any]:
     if isinstance(error, UsageError):
         return {"usage": str(error)}
-    if isinstance(error, OSError) and is_out_of_room(error):
-        return {"usage": describe_os_error(error)}
+    if isinstance(error, OSError) and is_of_the_machine(error):
+        return {"machine": describe_os_error(error)}
     if isinstance(error, StageFailure) and error.memory:
         return {"memory": dataclasses.asdict(error.memory), "message": error.message}
     if isinstance(error, StageFailure):

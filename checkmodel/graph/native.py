@@ -8,6 +8,7 @@ import importlib.machinery
 import importlib.util
 import sys
 import threading
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,7 @@ from checkmodel.tensors.protos import pb
 
 _NAME = "onnx.onnx_cpp2py_export"
 _lock = threading.Lock()
+_borrowed: list[Callable[[bytes], bytes]] = []
 
 
 class _HandOver:
@@ -55,7 +57,14 @@ def _load() -> ModuleType:
     return module
 
 
+def borrow_inference(infer: Callable[[bytes], bytes]) -> None:
+    """For a machine without onnx, from the one that has called it."""
+    _borrowed.append(infer)
+
+
 def infer_shapes(model: pb.ModelProto) -> pb.ModelProto:
+    if _borrowed:
+        return pb.ModelProto.FromString(_borrowed[0](model.SerializeToString()))
     try:
         inferred = _extension().shape_inference.infer_shapes(model.SerializeToString(), False, False, False)
     except (TypeError, AttributeError):  # the extension is private, and may change

@@ -13,11 +13,11 @@ from checkmodel.execution.processes import Processes
 from checkmodel.hunt.command import HuntCommand
 from checkmodel.suite.cluster import packing
 from checkmodel.suite.cluster.client import Cluster, Lost
-from checkmodel.system import host
+from checkmodel.system import host, limits
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.values import options
 from checkmodel.values.case import Case
-from checkmodel.values.errors import StageFailure, UsageError
+from checkmodel.values.errors import StageFailure, UsageError, describe_error
 
 WORKER = Program("checkmodel.hunt.worker.orders", fresh_process=False)
 _GRACE_SECONDS = 30
@@ -56,13 +56,23 @@ class HuntWorkers:
 
 def _ask(case: Case, order: Order, processes: Processes) -> dict[str, Any]:
     sides = {field: getattr(case, field) for field in options.OPTIONS if options.is_set(case, field)}
-    program = Program(WORKER.loader, {**order, "sides": sides}, fresh_process=False)
     try:
+        program = Program(
+            WORKER.loader, {**order, "sides": sides, "relays": _relays(case, processes)}, fresh_process=False
+        )
         return {"done": describe(processes, program, "hunt", lambda _: order["seconds"] + _GRACE_SECONDS)}
-    except UsageError as error:
-        return {"refused": str(error)}
+    except (UsageError, OSError) as error:
+        return {"refused": describe_error(error)}
     except StageFailure as error:
         return {"lost": error.message}
+
+
+def _relays(case: Case, processes: Processes) -> dict[str, str]:
+    """So that all workers share one connection to each other machine."""
+    if not case.hosts:
+        return {}
+    processes.hosts.memory_limit = limits.HUNT_BYTES.value
+    return {name: processes.hosts.relay_to(case.address_of(name)) for name in case.hosts}
 
 
 def _ask_there(packed: packing.PackedCase, order: Order, processes: Processes) -> Any:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from checkmodel.api.execute import outputs_of
-from checkmodel.backends.choice import likely_workers
 from checkmodel.checking import case_files
 from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache, default_folder
@@ -91,7 +90,7 @@ class SuiteRun:
         if self._suite.host not in (None, self._arch):
             raise UsageError(f"{self._command.suite_file} is for {self._suite.host} machines, and this is {self._arch}")
         if not self._cluster and (first := next((task for task in self.tasks if not task.skip), None)):
-            self._processes.warm_up_all(likely_workers(first.case))
+            self._processes.warm_up_for(first.case)
         self._require_writable()
         digest_of = functools.cache(lambda path: digests.of_file(path, self._cache))
         self.tasks = [task if task.skip else task.defined(digest_of) for task in self.tasks]

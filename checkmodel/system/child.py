@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import selectors
 import signal
@@ -20,6 +21,7 @@ _LONGEST_TEXT_LINE, _LONGEST_REPLY = 2**14, 2**29
 # No wait may be endless: Python handles signals in the main thread, and does not wake it for one that
 # reached another thread, or that came just before it fell asleep.
 POLL_SECONDS = 0.1
+_NO_ROOM = ("No space left on device", "Disk quota exceeded", "File size limit exceeded")
 
 Listener = Callable[[bytes], bytes]
 
@@ -104,8 +106,11 @@ class Child:
         self._killed = False
 
     def send(self, line: str) -> None:
+        self.write(line.encode() + b"\n")
+
+    def write(self, data: bytes) -> None:
         assert self.process.stdin
-        rest = memoryview(line.encode() + b"\n")
+        rest = memoryview(data)
         with contextlib.suppress(BrokenPipeError):  # the next read reports how it died
             while rest:
                 rest = rest[os.write(self.process.stdin.fileno(), rest) :]
@@ -176,8 +181,8 @@ def excerpt(output: str, most_lines: int = 30) -> str:
 
 
 def with_excerpt(summary: str, output: str) -> str:
-    """The message of a child that failed. A full disk is no fault of the child's, so that raises UsageError."""
+    """The message of a child that failed. A full disk is no fault of the child's, so that raises OSError."""
     message = f"{summary}\n{excerpt(output)}".strip()
-    if "No space left on device" in message:
-        raise UsageError("No space left on device: a child process could not write its temporary files (see TMPDIR)")
+    if cause := next((cause for cause in _NO_ROOM if cause in message), None):
+        raise OSError(errno.ENOSPC, f"{cause}: a child process could not write its temporary files (see TMPDIR)")
     return message

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import resource
 from typing import NamedTuple
 
 from checkmodel.values.errors import UsageError
@@ -34,6 +35,13 @@ class Limit(NamedTuple):
                 f"{what}: {show(min(amount, 2**200))} is over the limit of {show(self.value)}; "
                 f"set {self.variable} to raise it"
             )
+
+
+def confine(most_bytes: int) -> None:
+    """For this process and its children: a huge allocation then fails at once, and a crash leaves no file."""
+    for kind, most in ((resource.RLIMIT_DATA, most_bytes), (resource.RLIMIT_CORE, 0)):
+        soft, hard = resource.getrlimit(kind)
+        resource.setrlimit(kind, (most if soft == resource.RLIM_INFINITY else min(soft, most), hard))
 
 
 INPUT_BYTES = Limit("CHECKMODEL_MAX_INPUT_BYTES", 4 * 2**30, in_bytes=True)

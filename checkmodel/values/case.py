@@ -64,6 +64,13 @@ class Requirement(NamedTuple):
         return f"{self.output}{':' * bool(self.output)}{self.measure}{self.relation}{self.bound:.15g}"
 
 
+class Address(NamedTuple):
+    """Another machine."""
+
+    host: str  # as ssh takes it
+    python: str
+
+
 @dataclass(frozen=True)
 class Case:
     """One check. The fields are the long options; None means that one was not given."""
@@ -79,6 +86,9 @@ class Case:
     ref_compiler: str | None = None
     test_compiler: str | None = None
     compiler_id: str | None = None
+    ref_host: str | None = None
+    test_host: str | None = None
+    host_python: str | None = None
     timeout: float = 3600.0
 
     inputs: Any = None  # a Path, arrays in a dict or list, or a list of such dicts
@@ -136,6 +146,15 @@ class Case:
     bisect_for: Path | None = None
     require: tuple[Requirement, ...] = ()
     cast_io: bool = False
+
+    @property
+    def hosts(self) -> list[str]:
+        """The other machines that its sides run on."""
+        has_reference = self.golden is None and not self.skip_ref
+        return list(dict.fromkeys(filter(None, (self.test_host, self.ref_host if has_reference else None))))
+
+    def address_of(self, host: str) -> Address:
+        return Address(host, self.host_python or "python3")
 
     @property
     def is_timed(self) -> bool:

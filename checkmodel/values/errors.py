@@ -15,6 +15,13 @@ class UsageError(ValueError):
     """Bad command line, config, model or data file, or a missing backend: exit code 2."""
 
 
+class HostError(OSError):
+    """Another machine is out of reach or out of room. That says nothing of a model, a flag or a compiler."""
+
+    def __init__(self, host: str, cause: str) -> None:
+        super().__init__(f"{host}: {cause}")
+
+
 class CheckFailed(AssertionError):
     """A check that did not pass. Its text is the report."""
 
@@ -55,8 +62,10 @@ class StageFailure(Exception):
         self.tool, self.exit_code, self.output, self.memory = tool, exit_code, output, memory
 
 
-def is_out_of_room(error: BaseException) -> bool:
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+def is_of_the_machine(error: BaseException) -> bool:
+    """Whoever met it, such as a plug-in or a loader, is not to blame."""
+    is_out_of_room = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    return is_out_of_room or isinstance(error, HostError)
 
 
 def describe_os_error(error: OSError) -> str:

@@ -47,6 +47,19 @@ def _file_or_address(value: Any) -> Path | str:
     return value if isinstance(value, str) and value.startswith("hf://") else path(value)
 
 
+def _host(value: Any) -> str:
+    """An older ssh puts it into the shell command of a ProxyCommand as it is."""
+    if not re.fullmatch(r"(?!-)[\w.@:%+=/\[\]-]+", _text(value)):
+        raise ValueError(f"{value!r} is not a host, such as z16, me@z16.example.com or ssh://z16:2222")
+    return str(value)
+
+
+def _program(value: Any) -> str:
+    if not _text(value):
+        raise ValueError("the path is empty")
+    return str(value)
+
+
 def flags(value: Any) -> Flags:
     return tuple(map(_text, value)) if isinstance(value, (list, tuple)) else tuple(shlex.split(_text(value)))
 
@@ -212,6 +225,11 @@ SECTIONS = {
         _option("--compiler-id", _text, "TEXT", "names the compiler behind a wrapper, so that its builds are cached"),
         _option("--timeout", seconds, "SECONDS", "deadline for each compile, load and run (default 3600)"),
     ),
+    "another machine": (
+        _option("--test-host", _host, "HOST", "build and run the test side there, over ssh"),
+        _option("--ref-host", _host, "HOST", "the same for the reference side"),
+        _option("--host-python", _program, "PATH", "the Python there, with NumPy (default python3)"),
+    ),
     "inputs": (
         _option("--thorough", switch, "", "also try the input sets that are costly for this model"),
         _option("--special-values", switch, "", "also draw NaN, infinities, negative zero and subnormals"),
@@ -299,7 +317,7 @@ EXCLUSIVE = (
     ("save_ref", "no_save_ref"),
     *((field, "trials") for field in STEPPING),
 )
-EXCLUDED_BY_GOLDEN = ("ref", "trials", "ref_backend", "ref_compiler", "skip_ref", "shape_info", "save_ref")
+EXCLUDED_BY_GOLDEN = ("ref", "trials", "ref_backend", "ref_compiler", "ref_host", "skip_ref", "shape_info", "save_ref")
 _OPEN_TO_A_CALLABLE = ("trials", "shape_info", "save_ref")
 
 

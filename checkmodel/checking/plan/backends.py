@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from checkmodel.backends import choice, registry
-from checkmodel.backends.api import Backend
+from checkmodel.backends.api import Backend, Machine
 from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache
 from checkmodel.execution.requests import Outcome
@@ -17,6 +17,11 @@ from checkmodel.values.case import Case, Flags
 from checkmodel.values.errors import StageFailure
 from checkmodel.values.results import DeviceFormat, Doubt, Failure, Notice, SideSummary
 from checkmodel.values.terms import Role
+
+if TYPE_CHECKING:
+    from checkmodel.execution.remote.machine import FarMachine
+
+Host = str | None  # None is this machine
 
 
 class Backends(NamedTuple):
@@ -37,61 +42,78 @@ class SideFailed(Exception):
         self.failure, self.side = failure, side
 
 
-def choose_backends(case: Case, model: Model, test_model: Model) -> Backends:
-    auto = _choose_auto(case, test_model)
-    ref_name, test_name = _names(case, auto.backend)
+def choose_backends(case: Case, model: Model, test_model: Model, machines: Mapping[str, FarMachine]) -> Backends:
+    """`machines` has one for each of the case's hosts."""
+    autos = _choose_auto(case, test_model, machines)
+    ref_name, test_name = _names(case, {host: auto.backend for host, auto in autos.items()})
     reference = None
     if case.golden is None and not case.skip_ref:
         kind = registry.find(ref_name)
-        reference = _create("reference", kind, _reference_flags(case, kind), case.ref_compiler, model)
+        flags, machine = _reference_flags(case, kind), machines.get(case.ref_host or "")
+        reference = _create("reference", kind, flags, case.ref_compiler, model, machine)
     kind = registry.find(test_name)
     if case.extra:
         flags = _reference_flags(case, kind) + case.extra
     else:
         flags = kind.levels[-1:] if case.test is None else case.test
-    test = _create("test", kind, flags, case.test_compiler, test_model)
-    warnings = list(_of_auto(case, auto, reference, test))
+    test = _create("test", kind, flags, case.test_compiler, test_model, machines.get(case.test_host or ""))
+    warnings = [notice for host, auto in autos.items() for notice in _of_auto(case, host, auto, reference, test)]
     for side, folder, backend in (("ref", case.cache_ref_model, reference), ("test", case.cache_test_model, test)):
         if folder and not (backend and backend.has_builds):
             warnings.append(Notice("option-unused", f"--cache-{side}-model does nothing: that side builds no files"))
-    ref_name, test_name = _names(case, choice.SIMULATOR)
-    simulation = replace(case, ref_backend=ref_name, test_backend=test_name) if auto.may_simulate else None
+        elif folder and backend and backend.far_machine:
+            cause = f"that side's builds stay on {backend.far_machine.name}"
+            warnings.append(Notice("option-unused", f"--cache-{side}-model does nothing: {cause}"))
+    simulating = {host: choice.SIMULATOR if auto.may_simulate else auto.backend for host, auto in autos.items()}
+    ref_name, test_name = _names(case, simulating)
+    may_simulate = any(auto.may_simulate for auto in autos.values())
+    simulation = replace(case, ref_backend=ref_name, test_backend=test_name) if may_simulate else None
     return Backends(reference, test, warnings, simulation)
 
 
-def _of_auto(case: Case, auto: choice.Auto, reference: Backend | None, test: Backend) -> Iterator[Notice]:
+def _of_auto(case: Case, host: Host, auto: choice.Auto, reference: Backend | None, test: Backend) -> Iterator[Notice]:
     """Only a backend knows all of its flags, since a file may add some."""
     if auto.notice:
-        chosen = zip(choice.names_for(case), (reference, test), strict=True)
-        flags = [side.hidden_flags + side.flags for name, side in chosen if side and name == choice.AUTO]
-        yield auto.notice if isinstance(auto.notice, Doubt) else choice.doubt_of_flags(flags) or auto.notice
+        chosen = zip(choice.names_for(case), (case.ref_host, case.test_host), (reference, test), strict=True)
+        sides = [side for name, own, side in chosen if side and name == choice.AUTO and own == host]
+        flags = [side.hidden_flags + side.flags for side in sides]
+        notice = auto.notice if isinstance(auto.notice, Doubt) else choice.doubt_of_flags(flags) or auto.notice
+        yield choice.as_said_of(host, notice) if host else notice
 
 
-def _names(case: Case, for_auto: str) -> tuple[str, str]:
-    ref_name, test_name = (for_auto if name == choice.AUTO else name for name in choice.names_for(case))
+def _names(case: Case, for_auto: Mapping[Host, str]) -> tuple[str, str]:
+    chosen = zip(choice.names_for(case), (case.ref_host, case.test_host), strict=True)
+    ref_name, test_name = (for_auto.get(host, name) if name == choice.AUTO else name for name, host in chosen)
     return ref_name, test_name
 
 
-def _choose_auto(case: Case, test_model: Model) -> choice.Auto:
+def _choose_auto(case: Case, test_model: Model, machines: Mapping[str, FarMachine]) -> dict[Host, choice.Auto]:
+    """Each machine chooses for its own sides."""
     ref_name, test_name = choice.names_for(case)
-    open_sides = []
+    open_sides: dict[Host, list[tuple[str | None, Flags]]] = {}
     if ref_name == choice.AUTO and case.golden is None and not case.skip_ref:
-        open_sides.append((case.ref_compiler, case.ref or ()))
+        open_sides[case.ref_host] = [(case.ref_compiler, case.ref or ())]
     if test_name == choice.AUTO:
-        open_sides.append((case.test_compiler, (*(case.ref or ()), *case.extra) if case.extra else case.test or ()))
-    return choice.choose_auto(open_sides, test_model.outline is not None) if open_sides else choice.Auto(choice.AUTO)
+        flags = (*(case.ref or ()), *case.extra) if case.extra else case.test or ()
+        open_sides.setdefault(case.test_host, []).append((case.test_compiler, flags))
+    return {
+        host: (machines[host].choose_auto if host else choice.choose_auto)(sides, test_model.outline is not None)
+        for host, sides in open_sides.items()
+    }
 
 
 def _reference_flags(case: Case, kind: type[Backend]) -> Flags:
     return kind.levels[:1] if case.ref is None else case.ref
 
 
-def _create(role: Role, kind: type[Backend], flags: Flags, compiler: str | None, model: Model) -> Backend:
+def _create(
+    role: Role, kind: type[Backend], flags: Flags, compiler: str | None, model: Model, on: Machine | None
+) -> Backend:
     try:
-        return registry.create(kind, flags, compiler, model)
+        return registry.create(kind, flags, compiler, model, on)
     except StageFailure as error:
         failure = Failure(role, "compile", error.symptom, error.message, error.unsupported)
-        raise SideFailed(failure, SideSummary(kind.name, flags=list(flags))) from None
+        raise SideFailed(failure, SideSummary(kind.name, flags=list(flags), host=on.name if on else None)) from None
 
 
 def summarise(backend: Backend, outcome: Outcome, cache: Cache) -> SideSummary:
@@ -108,11 +130,12 @@ def summarise(backend: Backend, outcome: Outcome, cache: Cache) -> SideSummary:
         accelerator=outcome.accelerator,
         seconds=round(outcome.seconds, 3),
         compiler=str(file) if file else None,
-        compiler_sha256=digests.of_file(file, cache) if file and file.is_file() else None,
+        compiler_sha256=digests.of_compiler(backend, cache),
         identity=outcome.identity,
         timing=outcome.timing,
         precision=outcome.precision,
         device_format=device_format_of(backend),
+        host=backend.far_machine.name if backend.far_machine else None,
         device=device.hardware if device else None,
     )
 

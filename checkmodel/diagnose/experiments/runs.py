@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from checkmodel.backends import registry
-from checkmodel.backends.api import Backend
+from checkmodel.backends.api import Backend, Machine
 from checkmodel.backends.traces import Snapshot
 from checkmodel.checking.sides.compiled import CompiledSide
 from checkmodel.checking.steps.chains import Step
@@ -40,16 +40,18 @@ class Experiments:
         self._timeout = self.plan.case.timeout
         self._cache = Cache(folder / "cache")  # candidates would crowd real builds out of the user's cache
         self._seen: dict[Hashable, Observation] = {}
-        self._backends: dict[Hashable, Backend | None] = {}
+        self._backends: dict[object, Backend | None] = {}
 
-    def backend(self, name: str, flags: Flags, compiler: str | None = None) -> Backend | None:
+    def backend(
+        self, name: str, flags: Flags, compiler: str | None = None, on: Machine | None = None
+    ) -> Backend | None:
         """None if it is not installed, or refuses these flags."""
-        if (key := (name, flags, compiler)) not in self._backends:
-            self._backends[key] = registry.create_if_usable(name, flags, compiler, self.plan.test_model)
+        if (key := (name, flags, compiler, on)) not in self._backends:
+            self._backends[key] = registry.create_if_usable(name, flags, compiler, self.plan.test_model, on)
         return self._backends[key]
 
     def variant(self, like: Backend, flags: Flags) -> Backend | None:
-        return like if flags == like.given_flags else self.backend(like.name, flags, like.compiler)
+        return like if flags == like.given_flags else self.backend(like.name, flags, like.compiler, like.far_machine)
 
     def suited_to(self, model: Model, backend: Backend) -> Backend:
         """Without flags that fix the whole model's shapes, if this is a part. It has them in its types instead."""

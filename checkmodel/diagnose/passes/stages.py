@@ -123,12 +123,14 @@ class StageSearch:
 
     def _other_builds(self) -> Iterator[tuple[Backend | None, str, bool]]:
         experiments, guilty, other = self._experiments, self._finding.guilt.backend, self._problem.other
-        if other and other.name == guilty.name and other.compiler_file != guilty.compiler_file:
-            yield experiments.backend(other.name, guilty.given_flags, other.compiler), "the other compiler", True
+        # IR that one machine has written is never compiled and run on another.
+        other = other if other and (other.name, other.far_machine) == (guilty.name, guilty.far_machine) else None
+        if other and other.compiler_file != guilty.compiler_file:
+            yield experiments.variant(other, guilty.given_flags), "the other compiler", True
         for cure in self._finding.cures or ():
             title = f"the same compiler with {shlex.join(guilty.flags_to_disable(cure))}"
             yield without(experiments, guilty, cure), title, True
-        if other and other.name == guilty.name:
+        if other:
             yield other, "the other side's build", False
         yield experiments.variant(guilty, guilty.levels[:1]), "the same compiler at its lowest level", False
 

@@ -105,7 +105,7 @@ class _Writer:
         """The side's flags, naming the copies of their files. A folder stays where it is."""
         flags = side.flags_in_dialect(side.given_flags)
         return flags.with_paths(
-            lambda path: str(base / self._copies[path] if path in self._copies else Path(path).absolute())
+            lambda path: str(base / self._copies[path]) if path in self._copies else _absolute(path, side)
         )
 
     def _write_steps(self, last: Step) -> None:
@@ -148,7 +148,9 @@ class _Writer:
             test_model=base / self._names[1] if self._paired else None,
             test=self._portable(self._test, base),
             test_backend=self._test.name,
-            test_compiler=_absolute(self._test.compiler),
+            test_compiler=_compiler_of(self._test),
+            test_host=_host_of(self._test),
+            host_python=original.host_python if any(map(_host_of, self._sides)) else None,
             timeout=original.timeout,
             rtol=rtol,
             atol=atol,
@@ -166,8 +168,9 @@ class _Writer:
         )
         if self._reference is None:
             return replace(case, golden=base / _DATA)
-        flags, compiler = self._portable(self._reference, base), _absolute(self._reference.compiler)
-        return replace(case, ref=flags, ref_backend=self._reference.name, ref_compiler=compiler, inputs=base / _DATA)
+        side = self._reference
+        case = replace(case, ref_backend=side.name, ref_compiler=_compiler_of(side), ref_host=_host_of(side))
+        return replace(case, ref=self._portable(side, base), inputs=base / _DATA)
 
     def _needs_guards(self) -> bool:
         failure = self._finding.observation.failure
@@ -222,8 +225,16 @@ class _Writer:
         script.chmod(0o755)
 
 
-def _absolute(compiler: str | None) -> str | None:
-    return str(Path(compiler).absolute()) if compiler and os.sep in compiler else compiler
+def _absolute(path: str, side: Backend) -> str:
+    return path if side.far_machine else str(Path(path).absolute())
+
+
+def _compiler_of(side: Backend) -> str | None:
+    return _absolute(side.compiler, side) if side.compiler and os.sep in side.compiler else side.compiler
+
+
+def _host_of(side: Backend) -> str | None:
+    return side.far_machine.name if side.far_machine else None
 
 
 def _without(values: Values, others: Values) -> Values:

@@ -7,7 +7,6 @@ could not spread over several cores.
 from __future__ import annotations
 
 import contextlib
-import resource
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -61,9 +60,10 @@ _resources: _Resources | None = None
 def describe(order: dict[str, Any]) -> Any:
     global _resources
     if _resources is None:
-        _limit_resources()
+        limits.confine(limits.HUNT_BYTES.value)
     _resources = _resources.renewed() if _resources else _Resources()
     runner = _resources.runner
+    runner.processes.hosts.relay_paths = order["relays"]
     runner.deadline = time.monotonic() + order["seconds"]
     corpus = from_plain(Corpus, order["corpus"])
     with scratch_folder() as scratch:
@@ -74,13 +74,6 @@ def describe(order: dict[str, Any]) -> Any:
         if "examine" in order:
             return to_plain(examine(screen, corpus, order["examine"], order.get("lookalikes", {})))
         return to_plain(_survey(screen))
-
-
-def _limit_resources() -> None:
-    """For this process and its children: a huge allocation then fails at once, and a crash leaves no file."""
-    for kind, most in ((resource.RLIMIT_DATA, limits.HUNT_BYTES.value), (resource.RLIMIT_CORE, 0)):
-        soft, hard = resource.getrlimit(kind)
-        resource.setrlimit(kind, (most if soft == resource.RLIM_INFINITY else min(soft, most), hard))
 
 
 def _set_up(fields: dict[str, Any], runner: Runner, scratch: Path) -> Setup:

@@ -187,7 +187,7 @@ class Screen:
 
     def may_differ(self, built: Built) -> bool:
         """False if the sides are one compiler, which says that it leaves this model as it is."""
-        if (self.reference.name, self.reference.compiler) != (self.test.name, self.test.compiler):
+        if registry.install_of(self.reference) != registry.install_of(self.test):
             return True
 
         def ask(request: Request) -> Outcome:

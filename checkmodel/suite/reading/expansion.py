@@ -27,7 +27,7 @@ from checkmodel.values.records import Label
 
 _DROPPED_BY_GOLDEN = (*options.EXCLUDED_BY_GOLDEN, *options.DRAWING)
 _BACKEND_AXES = ("backend", "ref_backend", "test_backend")
-_OF_THE_REFERENCE = ("ref_backend", "ref_compiler")
+_OF_THE_REFERENCE = ("ref_backend", "ref_compiler", "ref_host")
 
 Settings = dict[str, Any]
 

@@ -1,0 +1,74 @@
+"""The agent's process, on the other machine. It listens and starts workers before it imports anything heavy."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import Any, NoReturn
+
+from checkmodel.backends.program import Program
+from checkmodel.execution.processes import Processes
+from checkmodel.execution.remote.bundle import LENT
+from checkmodel.execution.remote.channels import Channel, Multiplexer
+from checkmodel.system import cleanup, limits
+
+_IMPLEMENTATION = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
+
+
+class _Relayed:
+    """For -l debug: ssh carries standard error to the caller, which makes it safe to show."""
+
+    def write(self, label: str, data: bytes) -> bytes:
+        with contextlib.suppress(OSError):
+            os.write(2, data)
+        return b""
+
+    def close(self) -> None:
+        """Standard error stays open."""
+
+
+def _lend_onnx() -> None:
+    """Its protobuf classes in pure Python. Children see none of this."""
+    sys.path.insert(0, str(Path(__file__).parents[3] / LENT))
+    for name in [name for name in sys.modules if name.partition(".")[0] == "google"]:  # from a .pth file
+        del sys.modules[name]
+    os.environ[_IMPLEMENTATION] = "python"
+    importlib.import_module("onnx")
+    del os.environ[_IMPLEMENTATION]
+
+
+def main(greeting: dict[str, Any], folder: Path) -> NoReturn:
+    reading, writing = os.dup(0), os.dup(1)
+    os.dup2(2, 1)  # a plug-in may print
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    if greeting["memory_limit"]:
+        limits.confine(greeting["memory_limit"])
+    processes, home, is_ready = Processes(_Relayed() if greeting["echo"] else False), Path.cwd(), threading.Event()
+
+    def serve(channel: Channel) -> None:
+        is_ready.wait()
+        agent.serve(channel)
+
+    def leave(code: int) -> NoReturn:
+        """Without waiting for any thread."""
+        processes.close()
+        cleanup.finish()
+        os._exit(code)
+
+    with cleanup.scratch_folder() as working:
+        os.chdir(working)
+        multiplexer = Multiplexer(reading, writing, functools.partial(leave, 0), serve)
+        processes.warm_up_all([Program(loader) for loader in greeting["loaders"]])
+        has_onnx = importlib.util.find_spec("onnx") is not None
+        if not has_onnx:
+            _lend_onnx()
+        agent = importlib.import_module("checkmodel.execution.remote.agent").Agent(processes, folder, home, has_onnx)
+        is_ready.set()
+        multiplexer.wait()
+        leave(0)

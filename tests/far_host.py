@@ -38,6 +38,7 @@ class FarHost:
 
     def __init__(self, folder, python=sys.executable, **variables):
         self.folder = folder = Path(folder).absolute()
+        self.python = python
         self.home, self.scratch, self.marker = folder / "home", folder / "tmp", f"far-host-at-{folder}"
         for own in (self.home, self.scratch):
             own.mkdir(parents=True)

@@ -10,6 +10,7 @@ from typing import Any
 from checkmodel.backends.program import Program
 from checkmodel.execution.conversation import describe
 from checkmodel.execution.processes import Processes
+from checkmodel.execution.remote.dialogue import arch_of
 from checkmodel.hunt.command import HuntCommand
 from checkmodel.suite.cluster import packing
 from checkmodel.suite.cluster.client import Cluster, Lost
@@ -34,6 +35,9 @@ class HuntWorkers:
             stack.enter_context(Cluster(command.scheduler, command.worker_wait)) if command.scheduler else None
         )
         self.arch = self._cluster.arch if self._cluster else host.arch()
+        if self._case.test_host and not self._cluster:
+            self._processes.hosts.memory_limit = limits.HUNT_BYTES.value
+            self.arch = arch_of(self._case.address_of(self._case.test_host), self._processes)
         self.jobs = command.jobs or (self._cluster.threads if self._cluster else host.cores())
         if not self._cluster:
             self._processes.warm_up(WORKER)

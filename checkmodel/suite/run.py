@@ -19,7 +19,7 @@ from checkmodel.report.writing import UNFINISHED, error_result, reports_of
 from checkmodel.suite import tasks
 from checkmodel.suite.command import SuiteCommand
 from checkmodel.suite.reading import suite_file
-from checkmodel.suite.reading.expansion import expand
+from checkmodel.suite.reading.expansion import Settings, expand, host_of_the_test_side
 from checkmodel.suite.reading.operator_cases import operator_folder
 from checkmodel.suite.results.folder import REPRODUCERS, unfinished
 from checkmodel.suite.results.known import Known, unjudged
@@ -32,8 +32,8 @@ from checkmodel.system.files import value_digest
 from checkmodel.system.outputs import require_writable
 from checkmodel.system.privacy import PUBLIC
 from checkmodel.tensors.layout import MANIFEST
-from checkmodel.values.case import RESULTS
-from checkmodel.values.errors import UsageError
+from checkmodel.values.case import RESULTS, Address
+from checkmodel.values.errors import HostError, UsageError
 from checkmodel.values.records import Record, Run, Summary
 from checkmodel.values.results import Result
 from checkmodel.values.stamps import stamped
@@ -56,12 +56,14 @@ class SuiteRun:
             from checkmodel.suite.cluster.client import Cluster
 
             self._cluster = stack.enter_context(Cluster(command.scheduler, command.worker_wait))
-        self._arch = self._cluster.arch if self._cluster else host.arch()
+        self._arch, other_archs = (self._cluster.arch, {}) if self._cluster else self._architectures(overrides)
         self._cache = Cache(
             self._scratch if overrides.get("no_cache") else overrides.get("cache_dir") or default_folder()
         )
         operators = functools.cache(lambda: operator_folder(self._cache, self._processes))
-        everything, left_out = expand(self._suite, command.suite_file.parent, self._arch, overrides, operators)
+        everything, left_out = expand(
+            self._suite, command.suite_file.parent, self._arch, overrides, operators, other_archs
+        )
         selected = [task for task in everything if tasks.is_selected(task.label.name, command.patterns)]
         if not selected:
             cause = f"no case matches -k {' or '.join(command.patterns)}" if everything else "it has no cases"
@@ -84,11 +86,28 @@ class SuiteRun:
         self.kept = 0  # good results that --rerun-failed took over
         self.carried: list[Record] = []  # red ones, of cases that this command does not run
 
+    def _architectures(self, overrides: Settings) -> tuple[str, dict[Address | None, str]]:
+        """The suite's, which is that of the machine that runs all of its test sides, and those of its hosts."""
+        addresses = dict.fromkeys(host_of_the_test_side(layers, overrides) for layers in self._suite.cases)
+        if not any(addresses):
+            return host.arch(), {}
+        from checkmodel.execution.remote.dialogue import arch_of
+
+        found: dict[Address | None, str] = {}
+        for address in filter(None, addresses):
+            try:
+                found[address] = arch_of(address, self._processes)
+            except HostError:
+                if "test_host" in overrides:  # otherwise its cases say so, and the others run
+                    raise
+        return found.get(next(iter(addresses)), host.arch()) if len(addresses) == 1 else host.arch(), found
+
     def prepare(self) -> None:
         for case in (task.case for task in self.tasks):
             reports_of(case, self._command.folder.inputs).withdraw(error_result(UsageError(UNFINISHED), case.model))
         if self._suite.host not in (None, self._arch):
-            raise UsageError(f"{self._command.suite_file} is for {self._suite.host} machines, and this is {self._arch}")
+            wanted = f"{self._command.suite_file} is for {self._suite.host} machines"
+            raise UsageError(f"{wanted}, and its test side would run on {self._arch}; see --test-host")
         if not self._cluster and (first := next((task for task in self.tasks if not task.skip), None)):
             self._processes.warm_up_for(first.case)
         self._require_writable()

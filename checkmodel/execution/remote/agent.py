@@ -1,4 +1,4 @@
-"""On the other machine: answers the calls of `machine.py`, with the same backends and sessions as a local check's."""
+"""On the other machine: answers the calls of `dialogue.py`, with the same backends and sessions as a local check's."""
 
 from __future__ import annotations
 

@@ -15,8 +15,8 @@ from checkmodel.backends.device import Device, SaveFile
 from checkmodel.backends.program import Program
 from checkmodel.backends.traces import Snapshot, Trace
 from checkmodel.execution.remote.facts import OF_A_BACKEND, OF_A_DEVICE
-from checkmodel.execution.remote.machine import Parcel
 from checkmodel.execution.remote.messages import OfferedBackend
+from checkmodel.execution.remote.parcel import Parcel
 from checkmodel.graph.model import Model
 from checkmodel.graph.rewrite.eight_bits import EightBits
 from checkmodel.tensors.protos import pb

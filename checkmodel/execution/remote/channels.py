@@ -19,7 +19,7 @@ FRAME_BYTES = 2**18
 _BEATS_OF_A_SILENCE = 6
 _WAITING_FRAMES = 64  # of one channel. Beyond that, a slow disk slows the sender down
 _HEADER = struct.Struct("<BII")  # the kind, the channel and the size
-_OPEN, _DATA, _CLOSE, _BEAT, _GOODBYE = range(5)
+_OPEN, _DATA, _CLOSE, _BEAT = range(4)
 
 
 class Closed(Exception):
@@ -80,7 +80,7 @@ class Multiplexer:
         self._channels: dict[int, Channel] = {}
         self._numbers, self._write_lock = itertools.count(), threading.Lock()
         self.ended = threading.Event()
-        self.fell_silent = False
+        self.fell_silent = self._has_hung_up = False
         self._may_speak = serve is None  # until the other end has spoken, it may still be reading a greeting
         self._listening = Background(self._listen)
         Background(self._beat)
@@ -97,8 +97,11 @@ class Multiplexer:
         if channel := self._channels.pop(number, None):
             channel.end()
 
-    def say_goodbye(self) -> None:
-        self.send(_GOODBYE)
+    def hang_up(self, close: Callable[[], None]) -> None:
+        """`close` closes the pipe that it writes to."""
+        with self._write_lock:
+            self._has_hung_up = True
+            close()
 
     def wait(self) -> None:
         """Until its pipes may be closed."""
@@ -109,7 +112,7 @@ class Multiplexer:
     def send(self, kind: int, number: int = 0, data: bytes = b"") -> None:
         rest = memoryview(_HEADER.pack(kind, number, len(data)) + data)
         with self._write_lock, contextlib.suppress(OSError):  # the listener finds out why
-            while rest and not self.ended.is_set():
+            while rest and not (self._has_hung_up or self.ended.is_set()):
                 rest = rest[os.write(self._writing, rest) :]
 
     def _beat(self) -> None:
@@ -130,7 +133,7 @@ class Multiplexer:
 
     def _take_frame(self) -> bool:
         kind, number, size = _HEADER.unpack(self._read(_HEADER.size))
-        if kind >= _GOODBYE or size > FRAME_BYTES:
+        if kind > _BEAT or size > FRAME_BYTES:
             return False
         data = self._read(size)
         if kind == _DATA and (channel := self._channels.get(number)):

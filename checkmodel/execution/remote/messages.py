@@ -44,11 +44,10 @@ class Sets(NamedTuple):
 
 
 class Attached(NamedTuple):
-    """Some bytes of a file. They arrive as the path of a file of their own."""
+    """A file from `start` on. It arrives as the path of a file of its own."""
 
     path: Path
     start: int = 0
-    end: int | None = None
 
 
 class Offer(NamedTuple):
@@ -169,7 +168,7 @@ class Line:
         with scratch_place() as folder:
             packer = _Packer(folder)
             body = packer.pack(list(message))
-            sizes = [(own.path.stat().st_size if own.end is None else own.end) - own.start for own in packer.files]
+            sizes = [own.path.stat().st_size - own.start for own in packer.files]
             text = json.dumps([body, sizes]).encode()
             with self._lock:
                 self.channel.write(_LENGTH.pack(len(text)) + text)

@@ -12,8 +12,9 @@ from checkmodel.backends.api import Job
 from checkmodel.execution.builds import tensor_shapes
 from checkmodel.execution.held_state import HeldState
 from checkmodel.execution.remote.backend import RemoteBackend
-from checkmodel.execution.remote.machine import Dialogue, Parcel
+from checkmodel.execution.remote.dialogue import Dialogue
 from checkmodel.execution.remote.messages import Key, OfferedRequest, Sets
+from checkmodel.execution.remote.parcel import Parcel
 from checkmodel.execution.requests import LaterRun, Outcome, Request, Runs
 from checkmodel.execution.session import BuildSession, Progress, Question
 from checkmodel.tensors.tensor import Values
@@ -100,7 +101,7 @@ class RemoteSession(BuildSession):
         with self._at_work():
             parcel, request = Parcel(self._machine), None
             if not (self._dialogue and self._is_open):
-                request, self._dialogue = self._offered(parcel), Dialogue(self._machine)
+                request, self._dialogue = self._offered(parcel), self._machine.dialogue()
                 self._stack.callback(self._dialogue.close)
             handlers |= {"progress": self.progress, "facts": self._backend.learn}
             with self._dialogue.call("session", request, name, *arguments, parcel=parcel, **handlers) as answer:

@@ -69,7 +69,7 @@ class Connection:
     def close(self) -> None:
         """The agent gets a moment to end its children and remove its files. It does that without us too."""
         if multiplexer := self._multiplexer:
-            Background(multiplexer.say_goodbye)
+            Background(lambda: multiplexer.hang_up(self._child.close_input))
             multiplexer.ended.wait(_SECONDS_TO_CLEAN_UP)
         self._child.kill()
         Background(self._release)

@@ -7,7 +7,7 @@ import itertools
 import math
 import shlex
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,12 +16,12 @@ from checkmodel.backends import choice, registry
 from checkmodel.checking.case_files import FLAG_FIELDS
 from checkmodel.suite.reading import sources
 from checkmodel.suite.reading.sources import Found, LeftOut
-from checkmodel.suite.reading.suite_file import AXES, Layer, SuiteFile, overlay
+from checkmodel.suite.reading.suite_file import AXES, Layer, SuiteFile, WrittenCompiler, overlay
 from checkmodel.suite.tasks import Task
 from checkmodel.system import limits
 from checkmodel.tensors import layout
 from checkmodel.values import options
-from checkmodel.values.case import Case
+from checkmodel.values.case import Address, Case
 from checkmodel.values.errors import UsageError
 from checkmodel.values.records import Label
 
@@ -125,8 +125,9 @@ class _Expansion:
         self._uses: Counter[str] = Counter()
         self.left_out: list[LeftOut] = []
 
-    def tasks(self, layers: list[Layer], models: list[Found]) -> Iterator[Task]:
-        variants, own = _variants(layers, self._host_arch), layers[-1]
+    def tasks(self, layers: list[Layer], models: list[Found], machine_arch: str) -> Iterator[Task]:
+        """`machine_arch` is that of the machine that runs their test side."""
+        variants, own = _variants(layers, machine_arch), layers[-1]
         for found in models:
             tolerances = layout.tolerances_for(found.golden).by_option if found.golden else {}
             for arch, chosen, variant in variants:
@@ -142,6 +143,9 @@ class _Expansion:
     def _case(self, values: Settings, found: Found, own_keys: set[str]) -> Case:
         """`own_keys` are those that the case sets itself, and does not take from defaults."""
         values = {key: value for key, value in values.items() if key in options.OPTIONS} | self._overrides
+        for side in ("ref", "test"):
+            if isinstance(compiler := values.get(f"{side}_compiler"), WrittenCompiler):
+                values[f"{side}_compiler"] = compiler.on(values.get(f"{side}_host"))
         overridden = [key for key in _OF_THE_REFERENCE if key in self._overrides]
         if found.golden and "golden" not in values:
             if own_keys.isdisjoint(("ref", *_OF_THE_REFERENCE)) and not overridden:
@@ -167,14 +171,26 @@ class _Expansion:
         return name if self._uses[name] == 1 else self._unique(f"{name} #{self._uses[name]}")
 
 
+def host_of_the_test_side(layers: list[Layer], overrides: Settings) -> Address | None:
+    values = _merged(layers, "") | overrides
+    case = Case(test_host=values.get("test_host"), host_python=values.get("host_python"))
+    return case.address_of(case.test_host) if case.test_host else None
+
+
 def expand(
-    suite: SuiteFile, root: Path, host_arch: str, overrides: Settings, operator_folder: Callable[[], Path]
+    suite: SuiteFile,
+    root: Path,
+    host_arch: str,
+    overrides: Settings,
+    operator_folder: Callable[[], Path],
+    other_archs: Mapping[Address | None, str] = {},
 ) -> Expanded:
     for name in (overrides[axis] for axis in _BACKEND_AXES if overrides.get(axis, choice.AUTO) != choice.AUTO):
         registry.find(name)
     expansion, total, planned = _Expansion(suite.name, host_arch, overrides), 0, []
     for layers in (_with_backends(layers, overrides) for layers in suite.cases):
-        values, where = _merged(layers, host_arch), layers[-1].where
+        arch = other_archs.get(host_of_the_test_side(layers, overrides), host_arch)
+        values, where = _merged(layers, arch), layers[-1].where
         if "model" not in values:
             raise UsageError(f"{where}: the case has no model")
         variants = math.prod(len(values[axis]) for axis in AXES if axis in values)
@@ -185,11 +201,11 @@ def expand(
         expansion.left_out += [item for item in items if isinstance(item, LeftOut)]
         total += variants * len(models)
         limits.SUITE_CASES.enforce(total, f"{where}: the number of cases")
-        planned.append((layers, models))
+        planned.append((layers, models, arch))
     tasks: list[Task] = []
-    for layers, models in planned:
+    for layers, models, arch in planned:
         try:
-            tasks += expansion.tasks(layers, models)
+            tasks += expansion.tasks(layers, models, arch)
         except UsageError as error:
             raise UsageError(f"{layers[-1].where}: {error}") from None
     shared = Counter(task.case.save_ref for task in tasks)

@@ -50,6 +50,17 @@ class WrittenFlags:
         return parsed.with_paths(lambda path: str(beside(self.folder, path)), only_settings=True)
 
 
+@dataclass(frozen=True)
+class WrittenCompiler:
+    """A path. A nearer layer may still put its side on another machine."""
+
+    path: str
+    folder: Path
+
+    def on(self, other_host: str | None) -> str:
+        return self.path if other_host else str(beside(self.folder, self.path).absolute())
+
+
 @dataclass
 class Layer:
     """Converted values by option field or case key. `model` and the axes hold lists."""
@@ -115,7 +126,7 @@ def _option_value(option: options.Option, key: str, item: Item, folder: Path) ->
     except UsageError as error:
         raise item.error(str(error)) from None
     if option.field.endswith("_compiler") and os.sep in value:
-        return str(beside(folder, value).absolute())
+        return WrittenCompiler(value, folder)
     return beside(folder, value) if isinstance(value, Path) else value
 
 
@@ -155,7 +166,8 @@ def _layer(item: Item, folder: Path, what: str) -> Layer:
         if name in layer.values:
             raise entry.error(f"the key {spelling!r} repeats another spelling of the same option")
         if name in _COMMAND_ONLY or (
-            what == "an architecture's settings" and name in ("model", "name", "arch", "exclude", *AXES[:3])
+            what == "an architecture's settings"
+            and name in ("model", "name", "arch", "exclude", "test_host", *AXES[:3])
         ):
             raise entry.error(f"{spelling} cannot be set in {what}")
         if option:

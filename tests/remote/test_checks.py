@@ -40,7 +40,7 @@ def test_the_outputs_are_those_of_a_local_side_over_one_connection(far):
     here, there = (call("-m", EXAMPLE, "--backend", "ort", *words) for words in ([], ["--test-host", "far"]))
     assert (there.code, there.json["outputs"]) == (0, here.json["outputs"])
     assert (there.json["test"]["host"], there.json["test"]["arch"]) == ("far", host.arch())
-    assert there.json["reference"]["host"] is None and "on far" in there.out
+    assert there.json["reference"]["host"] is None and "host far" in there.out
     assert far.logins == 1 and far.is_clean()
 
 
@@ -152,11 +152,9 @@ def test_steps_find_what_they_find_here_and_state_does_not_travel_back_and_forth
         check(decoders.decoder(), test_model=other, steps=12, **steps, **where) for where in ({}, {"test_host": "far"})
     )
     assert (there.status, there.first_failing_step, there.steps) == ("mismatch", here.first_failing_step, here.steps)
-    sizes = []
-    for count in (40, 160):
-        assert check("model.onnx", steps=count, test_host="far", **steps).passed
-        sizes.append(traffic())
-    assert all(long < 4.5 * short for short, long in zip(*sizes, strict=True))
+    assert check("model.onnx", steps=160, test_host="far", **steps).passed
+    whole_caches = sum(512 * tokens for tokens in range(7, 167))  # the bytes of all steps' state
+    assert max(traffic()) < whole_caches / 5
 
 
 def test_a_hunts_workers_share_one_connection(far):

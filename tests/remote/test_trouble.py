@@ -1,6 +1,5 @@
 """Whatever goes wrong with another machine is an error that names it, and leaves nothing there."""
 
-import os
 import signal
 import subprocess
 from pathlib import Path
@@ -182,7 +181,7 @@ ServedBuild._standalone = _standalone
             reproducer="repro",
         )
         assert result.status == "mismatch" and not outside.exists()
-    assert os.listdir("repro") == ["1"] and not Path("repro/1/copy").exists()
+    assert list(Path("repro").iterdir()) == [Path("repro/1")] and not Path("repro/1/copy").exists()
     assert "ServedBuild" not in Path("repro/1/run.sh").read_text()
 
 

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from far_host import SSHD, FarHost, bare_python
 from helpers import ROOT, need
 from hypothesis import HealthCheck, settings
 from warm import WarmWorkers
@@ -174,3 +175,38 @@ def sources(tmp_path):
 def wheel(sources):
     subprocess.run([sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", "dist", sources], check=True)
     return next(Path("dist").absolute().glob("*.whl"))
+
+
+@pytest.fixture
+def on_s390x(kept, standin, monkeypatch):
+    need(
+        all(map(shutil.which, ("apt-get", "qemu-s390x", "s390x-linux-gnu-gcc"))),
+        "apt, qemu-user and the s390x cross compiler",
+    )
+    python = (
+        kept("s390x-python", lambda folder: subprocess.run([ROOT / "scripts/s390x-python", folder], check=True))
+        / "python"
+    )
+    monkeypatch.setenv("STANDIN_CC", "s390x-linux-gnu-gcc")
+    return python
+
+
+@pytest.fixture(scope="session")
+def python_with_ort(tmp_path_factory):
+    return bare_python(tmp_path_factory.mktemp("python"), "onnxruntime")
+
+
+@pytest.fixture
+def start_host(tmp_path, monkeypatch, python_with_ort):
+    """Starts the machine `far`, whose Python has only NumPy and ONNX Runtime."""
+    need(SSHD and shutil.which("ssh"), "ssh and sshd")
+    started = []
+
+    def start(python=python_with_ort, **variables):
+        started.append(host := FarHost(tmp_path / "far", python, **variables))
+        monkeypatch.setenv("CHECKMODEL_SSH", host.ssh)
+        return host
+
+    yield start
+    for host in started:
+        host.stop()

@@ -3,33 +3,18 @@
 The compiler there is the stand-in for onnx-mlir, with a real s390x library behind the real C ABI driver.
 """
 
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, floats, need, run, save, saved
+from helpers import cases, floats, run, save, saved, suite
 
 pytestmark = pytest.mark.full
 
 MODEL = """(float[n,3] x, int64[4] i, string[2] s, bool[3] b) => (float[n,3] y, int64[4] j, string[2] t, bool[3] c) {
     y = Mul(x, w) j = Identity(i) t = Identity(s) c = Not(b) }"""
-
-
-@pytest.fixture
-def on_s390x(kept, standin, monkeypatch):
-    need(
-        all(map(shutil.which, ("apt-get", "qemu-s390x", "s390x-linux-gnu-gcc"))),
-        "apt, qemu-user and the s390x cross compiler",
-    )
-    python = (
-        kept("s390x-python", lambda folder: subprocess.run([ROOT / "scripts/s390x-python", folder], check=True))
-        / "python"
-    )
-    monkeypatch.setenv("STANDIN_CC", "s390x-linux-gnu-gcc")
-    return python
 
 
 def test_it_installs_and_works_without_onnx_runtime_and_references_cross_both_ways(on_s390x, wheel, monkeypatch):
@@ -66,3 +51,16 @@ def test_it_installs_and_works_without_onnx_runtime_and_references_cross_both_wa
     run("-m", model, "--backend", "ort", **emulated).refuses("ONNX Runtime is not installed")
     monkeypatch.delenv("ONNX_MLIR_HOME")
     run("-m", model, "-a=--maccel=NNPA", **emulated).refuses("ONNX_MLIR_HOME")
+
+
+def test_it_is_the_far_side_of_a_check_with_nothing_installed(on_s390x, start_host, standin, monkeypatch):
+    monkeypatch.delenv("ONNX_MLIR_HOME")
+    far = start_host(ONNX_MLIR_HOME=standin, STANDIN_CC="s390x-linux-gnu-gcc")
+    save(MODEL, weights={"w": floats(3)})
+    sides = "test-host: far, trials: 3, rtol: 0, atol: 0, model: model.onnx"
+    text = f"host: s390x\ncases: [{{name: right, {sides}}}, {{name: wrong, test: --standin-wrong=Mul, {sides}}}]"
+    assert suite(text, "--host-python", on_s390x).code == 1
+    right, wrong = cases().values()
+    assert (right["status"], right["reference"]["arch"], right["test"]["arch"]) == ("pass", "amd64", "s390x")
+    assert (wrong["status"], wrong["arch"], wrong["outputs"][0]["max_abs"]) == ("mismatch", "s390x", pytest.approx(1))
+    assert far.logins == 1 and far.is_clean()

@@ -1,29 +1,4 @@
-import shutil
-
 import pytest
-from far_host import SSHD, FarHost, bare_python
-from helpers import need
-
-
-@pytest.fixture(scope="session")
-def python_with_ort(tmp_path_factory):
-    return bare_python(tmp_path_factory.mktemp("python"), "onnxruntime")
-
-
-@pytest.fixture
-def start_host(tmp_path, monkeypatch, python_with_ort):
-    """Starts the machine `far`, whose Python has only NumPy and ONNX Runtime."""
-    need(SSHD and shutil.which("ssh"), "ssh and sshd")
-    started = []
-
-    def start(python=python_with_ort, **variables):
-        started.append(host := FarHost(tmp_path / "far", python, **variables))
-        monkeypatch.setenv("CHECKMODEL_SSH", host.ssh)
-        return host
-
-    yield start
-    for host in started:
-        host.stop()
 
 
 @pytest.fixture

@@ -52,8 +52,12 @@ def of(neighbourhood: Neighbourhood) -> Drawing:
 def caption(neighbourhood: Neighbourhood, site: int, sites: int) -> str:
     more = {"more guilty node": neighbourhood.more_guilty, "more neighbour": neighbourhood.more_neighbours}
     hidden = " and ".join(count(number, noun) for noun, number in more.items() if number)
-    where = f"Site {site} of {sites}, in" if sites else "In"
-    return f"{where} {shortened(neighbourhood.model)}." + (f" Not drawn: {hidden}." if hidden else "")
+    sentences = [
+        f"Site {site} of {sites}." if sites else "",
+        f"In the {neighbourhood.model} side's model." if neighbourhood.model else "",
+        f"Not drawn: {hidden}." if hidden else "",
+    ]
+    return " ".join(filter(None, sentences))
 
 
 def _top(row: int) -> int:

@@ -29,7 +29,8 @@ class Share(NamedTuple):
         if self.used < 0.001:
             return "<0.1%" if self.used else "0%"
         # Upwards, so that a failure never reads as 100%, nor a bound as less than it is.
-        percent = math.ceil(1000 * self.used) / 10 if self.used < 0.1 else math.ceil(100 * self.used)
+        steps = 10 if self.used < 0.1 else 1
+        percent = math.ceil(round(100 * steps * self.used, 3)) / steps
         return f"{'≤' * self.is_bound}{max(percent, 101) if self.used > 1 else percent:g}%"
 
     def of(self, what: str) -> str:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from checkmodel.report import sides
 from checkmodel.values.records import Summary
 from checkmodel.values.results import Result, SideSummary
@@ -17,9 +15,8 @@ def time_text(stamp: str | None) -> str:
     return f"{time:%Y-%m-%d %H:%M} UTC" if (time := moment(stamp)) else "a time that was not recorded"
 
 
-def compilers(results: Iterable[Result]) -> str:
-    found = (sides.version_text(side) for result in results for _, side in sides.both(result))
-    return listing(dict.fromkeys(filter(None, found)), _MOST_VERSIONS)
+def compilers(result: Result) -> str:
+    return ", ".join(dict.fromkeys(filter(None, (sides.version_text(side) for _, side in sides.both(result)))))
 
 
 def facts(summary: Summary) -> list[tuple[str, str]]:

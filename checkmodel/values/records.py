@@ -145,7 +145,6 @@ class Point:
 
     started: str
     status: Status
-    expected: bool
     versions: str  # of its compilers and runtimes
     margins: list[Margin]
 

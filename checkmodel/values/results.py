@@ -325,8 +325,8 @@ class Neighbour:
 class Neighbourhood:
     """The guilty nodes of one site among the nodes next to them, in the order of their graph."""
 
-    model: str
     nodes: list[Neighbour]
+    model: Role | None = None  # which side's, if they have two
     more_guilty: int = 0  # how many there was no room for
     more_neighbours: int = 0
 

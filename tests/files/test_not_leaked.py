@@ -13,7 +13,13 @@ from helpers import ADD, FAR, floats, parse, run, save, save_data, suite
 from checkmodel import Session, check
 
 X = floats(2, 3)
-OUTPUTS = {"json": "out/r.json", "junit": "out/r.xml", "html": "out/page", "save_ref": "out/ref"}
+OUTPUTS = {
+    "json": "out/r.json",
+    "junit": "out/r.xml",
+    "html": "out/page",
+    "markdown": "out/r.md",
+    "save_ref": "out/ref",
+}
 
 
 @pytest.fixture(autouse=True)

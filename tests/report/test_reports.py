@@ -28,7 +28,7 @@ NASTY = "<script>alert(1)</script>&\x1b[2J]]>"
 def mixed_suite():
     """A pass, a skip, an error and a diagnosed mismatch, with markup in their names."""
     bug = model_with("layer-norm")
-    bug.graph.node[4].name = NASTY
+    bug.graph.node[4].name = NASTY + "long" * 100
     save(bug, "bug.v1.onnx")
     save(ADD)
     Path("broken.onnx").write_text("no model")
@@ -82,7 +82,8 @@ def served_as_jenkins_does(folder):
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def end_headers(self):
-            self.send_header("Content-Security-Policy", JENKINS_POLICY)
+            if self.path != "/phone.html":
+                self.send_header("Content-Security-Policy", JENKINS_POLICY)
             super().end_headers()
 
         def log_request(self, code="-", size="-"):
@@ -94,8 +95,7 @@ def served_as_jenkins_does(folder):
         server.shutdown()
 
 
-@pytest.mark.full
-def test_the_page_works_in_chromium_under_jenkinss_policy(mixed_suite):
+def chromium(address):
     need(shutil.which("chromium"), "Chromium")
     quiet = [
         "--headless",
@@ -107,17 +107,24 @@ def test_the_page_works_in_chromium_under_jenkinss_policy(mixed_suite):
         "--disable-sync",
     ]
     quiet += ["--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1", *["--no-sandbox"] * (os.geteuid() == 0)]
+    profile = f"--user-data-dir={Path('profile').absolute()}"
+    command = ["chromium", *quiet, profile, "--enable-logging=stderr", "--dump-dom", address]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+# The page may run no script, so this one measures it from outside.
+PHONE = """<iframe src="index.html" width="375" onload="
+    const page = this.contentDocument, guilty = page.querySelector('.guilty rect');
+    document.title = [page.documentElement.scrollWidth <= 375, getComputedStyle(guilty).fill]"></iframe>"""
+
+
+@pytest.mark.full
+def test_the_page_works_in_chromium_under_jenkinss_policy(mixed_suite):
+    (mixed_suite / "phone.html").write_text(PHONE)
     with served_as_jenkins_does(mixed_suite) as (address, answers):
-        command = [
-            "chromium",
-            *quiet,
-            f"--user-data-dir={Path('profile').absolute()}",
-            "--enable-logging=stderr",
-            "--dump-dom",
-            address,
-        ]
-        browser = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    fetched = {path: code for path, code in answers if "favicon" not in path}
+        assert "<title>true,rgb(253, 227, 225)</title>" in chromium(address.replace("index", "phone")).stdout
+        browser = chromium(address)
+    fetched = {path: code for path, code in answers if "favicon" not in path and "phone" not in path}
     assert set(fetched.values()) == {200} and sorted(Path(path).suffix for path in fetched) == [
         ".css",
         ".html",

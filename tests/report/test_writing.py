@@ -9,7 +9,7 @@ from helpers import ADD, COMMAND, save, suite, wait_until
 
 from checkmodel import UsageError, check
 
-REPORTS = {"json": "r.json", "junit": "r.xml", "html": "html"}
+REPORTS = {"json": "r.json", "junit": "r.xml", "html": "html", "markdown": "r.md"}
 
 
 def green():
@@ -17,6 +17,7 @@ def green():
         json.loads(Path("r.json").read_text())["status"] == "pass",
         'failures="0" errors="0"' in Path("r.xml").read_text(),
         '<header class="good">' in Path("html/index.html").read_text(),
+        "PASS" in Path("r.md").read_text(),
     ]
 
 

@@ -10,6 +10,7 @@ from checkmodel.graph import walk
 from checkmodel.graph.names import named_copy
 from checkmodel.tensors.protos import pb
 from checkmodel.values.results import Neighbour, Neighbourhood
+from checkmodel.values.terms import Role
 from checkmodel.values.text import shortened
 
 _MOST_GUILTY, _MOST_NEIGHBOURS, _MOST_EACH_WAY = 12, 10, 3
@@ -33,8 +34,8 @@ def _scopes(model: pb.ModelProto) -> Iterator[_Scope]:
 class Surroundings:
     """Of one model's nodes, by the names that a diagnosis gives them."""
 
-    def __init__(self, model: pb.ModelProto, label: str) -> None:
-        self._label, self._scopes = label, list(_scopes(named_copy(model)))
+    def __init__(self, model: pb.ModelProto, side: Role | None) -> None:
+        self._side, self._scopes = side, list(_scopes(named_copy(model)))
         self._places = {
             node.name: (number, at) for number, scope in enumerate(self._scopes) for at, node in enumerate(scope.nodes)
         }
@@ -69,7 +70,7 @@ class Surroundings:
             for at in shown
         ]
         hidden = {at for group in around for at in group} - {*shown, *guilty}
-        return Neighbourhood(self._label, nodes, len(set(places)) - len({*guilty} & {*shown}), len(hidden))
+        return Neighbourhood(nodes, self._side, len(set(places)) - len({*guilty} & {*shown}), len(hidden))
 
 
 def _parts(scope: _Scope, guilty: Collection[int]) -> list[Neighbour]:

@@ -26,21 +26,20 @@ class Generations:
     def __init__(self, runs: Sequence[Run]) -> None:
         self._suites = [run for run in runs if not (run.hunt or run.stopped)]
         groups = defaultdict(list)
+        # A run without a time does not say what its options were either.
+        options = {(run.suite, run.host_arch): run.options for run in self._suites if run.started}
         for run in sorted(self._suites, key=_time):
-            groups[run.suite, run.host_arch, tuple(run.options)].append(run)
+            own = run.options if run.started else options.get((run.suite, run.host_arch), [])
+            groups[run.suite, run.host_arch, tuple(own)].append(run)
         self._groups = [_generations(group) for group in groups.values()]
         self._earlier = {id(run) for group in self._groups for generation in group[:-1] for run in generation}
 
     def is_earlier(self, run: Run) -> bool:
         if run.hunt:
             return False
-        later = [other for other in self._suites if other.host_arch == run.host_arch and _time(other) > _time(run)]
         if run.stopped:  # it is named after its file
-            return bool(moment(run.started)) and any(other.suite == Path(run.suite).stem for other in later)
-        if not moment(run.started):  # nor does it say what its options were
-            return (
-                any((other.suite, other.shard) == (run.suite, run.shard) for other in later) or id(run) in self._earlier
-            )
+            like = (own for own in self._suites if (own.suite, own.host_arch) == (Path(run.suite).stem, run.host_arch))
+            return any(_time(own) > _time(run) > _LONG_AGO for own in like)
         return id(run) in self._earlier
 
     def left_behind(self) -> list[Run]:

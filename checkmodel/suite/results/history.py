@@ -1,10 +1,14 @@
-"""Several runs of the same cases: the latest decide the verdict, and all of them make each case's trend."""
+"""Several runs of the same cases: the latest decide the verdict, and all of them make each case's trend.
+
+Hunts and checks on their own are no runs of a suite, so each of those counts, whatever came after it.
+"""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import NamedTuple
 
 from checkmodel.report import provenance
@@ -44,47 +48,45 @@ class History:
         self.left_behind = generations.left_behind()
         self._stored = [trend for part in parts for trend in part.trends]
         self._entries = [_Entry(record, _run_of(record, part.runs)) for part in parts for record in part.records]
-        self._last_checked: dict[Trend, float] = {}
-        for entry in self._entries:
-            if entry.time is not None and entry.record.label.outcome != "skipped":
-                self._last_checked[entry.case] = max(entry.time, self._last_checked.get(entry.case, entry.time))
-        earlier = [entry for entry in self._entries if self._is_earlier(entry)]
-        self._still_red = [entry for entry in earlier if not (entry.record.expected or self._is_settled(entry))]
+        earlier = [entry for entry in self._entries if id(entry.run) in self._earlier]
+        latest = [entry for entry in self._entries if id(entry.run) not in self._earlier]
+        self._present = {entry.case for entry in latest}
+        self._last_checked: dict[Trend, float] = defaultdict(float)
+        for entry in (entry for entry in self._entries if entry.record.label.outcome != "skipped"):
+            self._last_checked[entry.case] = max(self._last_checked[entry.case], entry.time or 0)
+        # Two files may have one name, and then neither speaks for the other's cases.
+        cases = Counter(id(entry.run) for entry in earlier)
+        shared = Counter(id(entry.run) for entry in earlier if entry.case in self._present)
+        self._continued = {run for run in cases if 2 * shared[run] >= cases[run]}
+        failures = [entry for entry in earlier if not entry.record.expected]
+        self._still_red = [entry for entry in failures if not self._is_settled(entry)]
+        red = {entry.case for entry in (*self._still_red, *latest) if not entry.record.expected}
+        self._once_red = [entry for entry in failures if entry.case not in red]
         self._undated = sum(entry.time is None for entry in earlier)
-        dropped = set(map(id, earlier)) - set(map(id, self._still_red))
-        kept = [entry for entry in self._entries if id(entry) not in dropped]
-        red = {entry.case for entry in kept if not entry.record.expected}
-        self._once_red = [entry for entry in earlier if not entry.record.expected and entry.case not in red]
-        self.records = [entry.record for entry in kept]
-
-    def _is_earlier(self, entry: _Entry) -> bool:
-        return id(entry.run) in self._earlier if entry.run else self._has_run_again(entry)
-
-    def _has_run_again(self, entry: _Entry) -> bool:
-        return entry.time is not None and self._last_checked.get(entry.case, entry.time) > entry.time
+        self.records = [entry.record for entry in (*self._still_red, *latest)]
 
     def _is_covered(self, case: Trend) -> bool:
         """Whether the latest runs would have it, if it were still in its suite."""
         return any((run.suite, run.host_arch) == case.key[:2] and belongs_to(case.name, run) for run in self.runs)
 
     def _is_settled(self, entry: _Entry) -> bool:
-        """A failure counts until something that is known to be later has the last word on its case."""
-        return entry.time is not None and (self._has_run_again(entry) or self._is_covered(entry.case))
+        """A failure counts until a run that is known to be later has checked its case, or has done away with it."""
+        if entry.time is None:
+            return False
+        is_done_with = id(entry.run) in self._continued and self._is_covered(entry.case)
+        return is_done_with or self._last_checked[entry.case] > entry.time
 
     def trends(self) -> list[Trend]:
-        points: dict[Trend, dict[float, Point]] = defaultdict(dict)
-        dated = [(trend, point) for trend in self._stored for point in trend.points]
-        dated += [
-            (entry.case, _point(entry.record)) for entry in self._entries if entry.time and not entry.record.sighting
-        ]
-        for case, point in dated:
+        points: dict[Trend, dict[datetime, Point]] = defaultdict(dict)
+        found = [(trend, point) for trend in self._stored for point in trend.points]
+        found += [(own.case, _point(own.record)) for own in self._entries if own.time and not own.record.sighting]
+        for case, point in found:
             if time := moment(point.started):
-                points[case][time.timestamp()] = point
-        present = {entry.case for entry in self._entries if not self._is_earlier(entry)}
+                points[case][time] = point
         return [
             replace(case, points=[own[time] for time in sorted(own)[-_MOST_POINTS:]])
             for case, own in points.items()
-            if len(own) > 1 and (case in present or not self._is_covered(case))
+            if len(own) > 1 and (case in self._present or not self._is_covered(case))
         ]
 
     def notes(self) -> Iterator[str]:
@@ -108,7 +110,8 @@ def _run_of(record: Record, runs: Sequence[Run]) -> Run | None:
 
 def _point(record: Record) -> Point:
     result = record.result
-    return Point(result.started or "", result.status, record.expected, provenance.compilers([result]), result.margins)
+    margins = [own for own in result.margins if own.used] or result.margins[:1]
+    return Point(result.started or "", result.status, provenance.compilers(result), margins)
 
 
 def _names(entries: Sequence[_Entry]) -> str:

@@ -294,6 +294,28 @@ def many_steps(_: Path) -> Iterator[Work]:
         yield Work(f"4,000 steps of {title}", "a tenth of them", many, few, 10.5)
 
 
+def remote(models: Path) -> Iterator[Work]:
+    """The other machine is an sshd on loopback, so both ends share these cores. Its Python has no onnx."""
+    sys.path.insert(0, str(Path(__file__).absolute().parent.parent / "tests"))
+    import far_host
+
+    if not far_host.SSHD:
+        raise Missing("apt-get install openssh-server")
+    model, home = get("resnet18", models), os.environ.get("ONNX_MLIR_HOME")
+    far = far_host.FarHost("far", far_host.bare_python(Path("python").absolute(), "onnxruntime"))
+    shared = f"{far.ssh} -o ControlMaster=auto -o ControlPersist=10 -o ControlPath={Path('master').absolute()}"
+    ways = [("ONNX Runtime", far.ssh, [*CHECK, model]), ("ONNX Runtime, with a ControlMaster", shared, [*CHECK, model])]
+    ways += [("onnx-mlir", far.ssh, ["checkmodel", "--test-compiler", home, "-m", model])] * bool(home)
+    try:
+        for title, ssh, here in ways:
+            there = ["env", f"CHECKMODEL_SSH={ssh}", *here, "--test-host", "far"]
+            yield Work(
+                f"ResNet-18 over ssh, warm, on {title}", "a local check", [there], [here], 1.3, prepare=lambda: None
+            )
+    finally:
+        far.stop()
+
+
 def scale(_: Path) -> Iterator[Work]:
     """Ten times the work, against checkmodel itself."""
     tenth = "a tenth of it"
@@ -330,5 +352,6 @@ WORKLOADS = {
     "emulation": emulation,
     "steps": steps,
     "many-steps": many_steps,
+    "remote": remote,
     "scale": scale,
 }

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from checkmodel.cli import interrupts, parser
-from checkmodel.cli.imports import quick_imports
 from checkmodel.cli.progress import ProgressLine
+from checkmodel.system.imports import quick_imports
 from checkmodel.values import options
 from checkmodel.values.case import DEFAULT_REFERENCE_FOLDER, DEFAULT_REPRODUCER_FOLDER, REPORT_PATHS, Case
 from checkmodel.values.errors import Interrupted, UsageError

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from checkmodel.cli import interrupts, streams
-from checkmodel.cli.imports import quick_imports
+from checkmodel.system.imports import quick_imports
 from checkmodel.values.errors import describe_error
 from checkmodel.values.terms import BISECT_CODES
 from checkmodel.values.text import printable

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import sys
 from pathlib import Path
 
 
@@ -27,4 +28,6 @@ def package_folder(module: str) -> Path | None:
 
 
 def install_hint(extra: str) -> str:
+    if package_version("onnx-checkmodel") is None:  # as on another machine, which needs no checkmodel
+        return f"install the packages of checkmodel's `{extra}` extra for {sys.executable}"
     return f"install checkmodel with its `{extra}` extra: pip install '.[{extra}]' in a checkout"

@@ -25,7 +25,7 @@ class ReferenceBackend(Backend):
         package, version = package_folder("onnx"), package_version("onnx")
         if package and (package / "reference").is_dir():
             return True, f"onnx.reference {version}"
-        return False, f"onnx.reference needs onnx 1.13 or later, and this is {version}"
+        return False, f"onnx.reference needs onnx 1.13 or later, and this Python has {version or 'none'}"
 
     def configure(self, model: Model) -> None:
         usable, explanation = self.status()

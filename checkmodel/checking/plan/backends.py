@@ -64,6 +64,8 @@ def choose_backends(case: Case, model: Model, test_model: Model, machines: Mappi
         elif folder and backend and backend.far_machine:
             cause = f"that side's builds stay on {backend.far_machine.name}"
             warnings.append(Notice("option-unused", f"--cache-{side}-model does nothing: {cause}"))
+    if case.host_python and not (case.test_host or case.ref_host):
+        warnings.append(Notice("option-unused", "--host-python does nothing without --test-host or --ref-host"))
     simulating = {host: choice.SIMULATOR if auto.may_simulate else auto.backend for host, auto in autos.items()}
     ref_name, test_name = _names(case, simulating)
     may_simulate = any(auto.may_simulate for auto in autos.values())

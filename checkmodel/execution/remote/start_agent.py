@@ -17,6 +17,7 @@ from checkmodel.execution.processes import Processes
 from checkmodel.execution.remote.bundle import LENT
 from checkmodel.execution.remote.channels import Channel, Multiplexer
 from checkmodel.system import cleanup, limits
+from checkmodel.system.imports import quick_imports
 
 _IMPLEMENTATION = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
 
@@ -66,9 +67,11 @@ def main(greeting: dict[str, Any], folder: Path) -> NoReturn:
         multiplexer = Multiplexer(reading, writing, functools.partial(leave, 0), serve)
         processes.warm_up_all([Program(loader) for loader in greeting["loaders"]])
         has_onnx = importlib.util.find_spec("onnx") is not None
-        if not has_onnx:
-            _lend_onnx()
-        agent = importlib.import_module("checkmodel.execution.remote.agent").Agent(processes, folder, home, has_onnx)
+        with quick_imports():
+            if not has_onnx:
+                _lend_onnx()
+            from checkmodel.execution.remote.agent import Agent
+        agent = Agent(processes, folder, home, has_onnx)
         is_ready.set()
         multiplexer.wait()
         leave(0)

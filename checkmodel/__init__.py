@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
     from checkmodel.backends.program import Loaded, Program, Remark
     from checkmodel.backends.traces import Snapshot, Trace
+    from checkmodel.graph.arithmetic import FunctionError
     from checkmodel.graph.model import Model
     from checkmodel.graph.rewrite.eight_bits import EightBits
     from checkmodel.tensors.tensor import Tensor
@@ -30,6 +31,7 @@ __all__ = [
     "Dialect",
     "EightBits",
     "Flag",
+    "FunctionError",
     "Job",
     "Loaded",
     "Model",
@@ -61,6 +63,7 @@ _HOMES = {
     "backends.program": ("Loaded", "Program", "Remark"),
     "backends.traces": ("Snapshot", "Trace"),
     "graph.rewrite.eight_bits": ("EightBits",),
+    "graph.arithmetic": ("FunctionError",),
     "graph.model": ("Model",),
     "tensors.tensor": ("Tensor",),
     "values.errors": ("CheckFailed", "StageFailure", "UsageError"),

@@ -4,13 +4,12 @@ import importlib.util
 import json
 import shutil
 import subprocess
-import sys
-import sysconfig
 from pathlib import Path
 
+import numpy as np
 import pytest
 from decoders import running_sum
-from helpers import ADD, blamed, call, cases, need, parse, run, save, script
+from helpers import ADD, blamed, call, cases, need, parse, run, save
 
 from checkmodel import check
 from checkmodel.backends import registry
@@ -20,7 +19,6 @@ pytestmark = pytest.mark.full
 DRIVER = Path("/usr/lib/chromium/vk_swiftshader_icd.json")
 WEBGPU = {"backend": "ort", "test": "--provider=webgpu"}
 SINE = "(float[n,64] x) => (float[n,64] y) <float f = {%s}> { a = Sin(x) b = Mul(a, f) y = Abs(b) }"
-HALVES = "(float16[n,4] x) => (float16[n,4] y) { y = Tanh(x) }"
 # In version 0.5.0, a node on the CPU inside an If does not get a value that the GPU has made outside it.
 CAPTURES = """(float[4,4] x, bool c) => (float[4,4] y) { a = Neg(x)
     y = If(c) <then_branch = one () => (float[4,4] p) { p = Softsign(a) },
@@ -51,9 +49,11 @@ def test_the_device_is_named_and_the_models_own_nodes_are_counted():
     assert check(parse("(float[4] x) => (float[4] y) { y = Softsign(x) }"), **WEBGPU).status == "inconclusive"
 
 
-def test_a_refusal_is_unsupported():
-    result = check(parse(HALVES), **WEBGPU)
-    assert result.failure.unsupported and "f16" in result.failure.message
+@pytest.mark.parametrize(("node", "stage"), [("Tanh(x)", "run"), ("Conv(x, w)", "load")])
+def test_a_refusal_is_unsupported(node, stage):
+    text = f"(float16[1,4,4,4] x) => (float16[1,4,h,v] y) {{ y = {node} }}"
+    failure = check(parse(text, weights={"w": np.ones((4, 4, 3, 3), np.float16)}), **WEBGPU).failure
+    assert failure.unsupported and failure.stage == stage and "f16" in failure.message
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,12 @@ def test_a_library_is_known_by_its_contents(library):
     own.unlink()
     own.write_bytes(library.read_bytes() + b"\0")
     changed = run(*flags).json["reference"]
-    assert again["cached"] and not changed["cached"] and first["identity"] == again["identity"] != changed["identity"]
+    assert (
+        again["emulated"]
+        and again["cached"]
+        and not changed["cached"]
+        and first["identity"] == again["identity"] != changed["identity"]
+    )
     assert check(parse(ADD), backend="ort", test=f"--provider-library={library}").test.accelerator.name == "WebGPU"
     assert registry.parse_flags("auto", ("--provider-library", "ep.so")).paths == ["ep.so"]
 
@@ -118,15 +123,17 @@ def test_without_an_adapter_nothing_falls_back_to_the_cpu(monkeypatch):
     call("-m", save(ADD), "--backend", "ort", "-t=--provider=webgpu").refuses("finds no adapter", "VK_DRIVER_FILES")
 
 
-def test_another_python_needs_a_library_of_its_own_or_a_path(library):
-    Path("site").mkdir()
-    for package in Path(sysconfig.get_path("platlib")).iterdir():
-        if package.name.startswith(("numpy", "onnxruntime")) and "webgpu" not in package.name:
-            Path("site", package.name).symlink_to(package)
-    python = script("python", f'PYTHONPATH={Path("site").absolute()} exec {sys.executable} -S "$@"')
-    flags = ["-m", save(ADD), "--backend", "ort", "--test-compiler", python]
+def test_another_python_needs_a_library_of_its_own_or_a_path(library, python_with_ort):
+    flags = ["-m", save(ADD), "--backend", "ort", "--test-compiler", python_with_ort]
     call(*flags, "-t=--provider=webgpu").refuses("has no onnxruntime-ep-webgpu")
     assert call(*flags, f"-t=--provider-library={library}").json["test"]["emulated"]
+
+
+def test_on_another_machine(library, start_host, monkeypatch):
+    start_host(VK_DRIVER_FILES=DRIVER)
+    monkeypatch.delenv("VK_DRIVER_FILES")
+    result = check(parse(SINE % 1.5), backend="ort", test=f"--provider-library={library}", test_host="far")
+    assert result.passed and result.test.emulated and "SwiftShader" in result.test.device
 
 
 def test_a_reproducer_takes_the_library_and_the_driver_along(library, monkeypatch):
@@ -150,3 +157,9 @@ def test_a_hunt_takes_a_refusal_for_no_finding():
     totals = hunt("each (${float|float16}[4] x) => (y) { y = ${Tanh|Neg|Exp}(x) }", 30)
     assert totals["unsupported"] > 3 and totals["on_device"] > 3 and not cases()
     assert "SwiftShader" in totals["test"]["device"]
+
+
+def test_one_cause_is_one_finding_whatever_the_operators():
+    hunt("empty (float[0,4,5,5] x) => (y) { y = ${AveragePool|MaxPool} <kernel_shape = [2, 2]> (x) }", 5)
+    ((name, case),) = cases().items()
+    assert name.startswith("WebGPU: run error") and case["hits"] > 1

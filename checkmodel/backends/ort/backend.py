@@ -104,7 +104,10 @@ class OrtBackend(Backend):
     @classmethod
     def status(cls) -> tuple[bool, str]:
         package = package_folder("onnxruntime")
-        return (True, f"ONNX Runtime {_version(package)}; simulates --maccel=NNPA") if package else (False, _MISSING)
+        if package is None:
+            return False, _MISSING
+        webgpu = "has WebGPU" if package_folder("onnxruntime_ep_webgpu") else "the `webgpu` extra adds WebGPU"
+        return True, f"ONNX Runtime {_version(package)}; simulates --maccel=NNPA; {webgpu}"
 
     def configure(self, model: Model) -> None:
         self._python, package = _other_python(self.compiler) if self.compiler else (None, package_folder("onnxruntime"))

@@ -41,8 +41,10 @@ def webgpu_library() -> str:
 
 
 def load(path: str) -> Plugin:
-    if not (os.path.isfile(path) and is_utf8(path)):  # noqa: PTH113 - never raises
-        raise UsageError(f"--provider-library={path}: there is no such file, with a name in UTF-8")
+    if not os.path.isfile(path):  # noqa: PTH113 - never raises
+        raise UsageError(f"--provider-library={path}: there is no such file")
+    if not is_utf8(path):
+        raise UsageError(f"ONNX Runtime cannot open {path}, which is not UTF-8")
     if not hasattr(onnxruntime, "register_execution_provider_library"):
         raise UsageError(f"ONNX Runtime {onnxruntime.__version__} is too old to load a provider such as {path}")
     return _registered(path)

@@ -92,7 +92,7 @@ class Screen:
         if not ((device := side.describe_device()) and device.warm_flags):
             return None
         flags = side.given_flags + device.warm_flags
-        return registry.create_if_usable(side.name, flags, side.compiler, self.setup.model)
+        return registry.create_if_usable(side.name, flags, side.compiler, self.setup.model, on=side.far_machine)
 
     def one(self, draft: Draft) -> Screened:
         """Raises Invalid."""

@@ -173,7 +173,7 @@ class Findings:
         first = next(finding for finding in self.found if finding.identity() == new.identity())
         if first is not new:
             self.found.remove(new)
-            first.elsewhere += new.sites
+            first.elsewhere += [site for site in new.sites if site not in first.sites]
             if first.is_dwarfed_by(new.observation.share):
                 first.show(new.candidate, new.observation, new.fails, new.nodes)
                 first.judgement = new.judgement

@@ -18,7 +18,7 @@ HALVES = {
 QUANTISED = NumberFormat("quantisation", 0.75)
 
 
-def _formats(model: pb.ModelProto) -> set[NumberFormat]:
+def formats_of(model: pb.ModelProto) -> set[NumberFormat]:
     halves = {HALVES[code] for code in mentioned_types(model) if code in HALVES}
     return halves | {QUANTISED} if any(map(is_quantising, walk.all_nodes(model))) else halves
 
@@ -27,4 +27,4 @@ def narrower_format(trusted: pb.ModelProto | None, suspect: pb.ModelProto | None
     """A number format that only the suspect model computes in."""
     if trusted is None or suspect is None or trusted is suspect:
         return None
-    return max(_formats(suspect) - _formats(trusted), key=lambda found: found.worst_share, default=None)
+    return max(formats_of(suspect) - formats_of(trusted), key=lambda found: found.worst_share, default=None)

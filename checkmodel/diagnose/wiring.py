@@ -5,6 +5,8 @@ from __future__ import annotations
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.kinds.classify import Judgement
 from checkmodel.graph import walk
+from checkmodel.graph.align.flow import Flow
+from checkmodel.graph.align.pairing import Pairing, Seen, ports
 from checkmodel.graph.names import named_copy
 from checkmodel.tensors.protos import pb
 from checkmodel.values.text import listing
@@ -16,7 +18,11 @@ def blame_unmade_values(findings: Findings) -> bool:
     if trusted is None or suspect is None or not (names := _never_made(suspect.graph)):
         return False
     readers = [node for node in named_copy(suspect).graph.node if set(walk.reads(node)) & set(names)]
-    makers, evidence = _makers(trusted, names), f"Nothing in the model makes {listing(names)}."
+    whole = findings.problem.whole
+    ours, theirs = (Flow(build.model().proto, build.model().read, False) for build in (whole.trusted, whole.suspect))
+    partner = Pairing(Seen(ours, {}), Seen(theirs, {}), ports(ours, theirs)).partner
+    makers = _makers(trusted, [partner[name] for name in names if name in partner])
+    evidence = f"Nothing in the model makes {listing(names)}."
     if makers:
         evidence += f" In the other model, that is the work of {listing(node.name for node in makers)}."
     findings.overall.nodes, findings.overall.judgement = readers or makers, Judgement("build-failure", evidence)

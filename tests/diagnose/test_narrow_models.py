@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 from helpers import blamed, call, codes, floats, halved, parse, save
+from renamed import renamed
 
 from checkmodel import UsageError, check
 
@@ -127,6 +128,15 @@ def test_quantising_again_without_the_advised_nodes_meets_the_requirement(form, 
         diagnosis.notes
     )
     assert check(model, test_model=quantised(form, nodes_to_exclude=kept), **settings).passed
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("form", ["dynamic", "QDQ", "QOperator"])
+def test_the_nodes_to_keep_in_float_do_not_depend_on_a_quantisers_names(form):
+    model, (other, _) = network(), renamed(onnx.load(quantised(form)), nodes=True)
+    result = check(model, test_model=other, backend="ort", inputs=samples(), require="cosine>=0.995", diagnose=True)
+    assert result.diagnosis.keep_in_float == ["b"]
+    assert {entry.node for entry in result.diagnosis.node_errors if entry.own is not None} == {"a", "b", "c", "y"}
 
 
 @pytest.mark.full

@@ -73,7 +73,8 @@ def _nodes_to_name(recording: Recording, unit: Unit) -> list[pb.NodeProto]:
 def _new_names(recording: Recording, unit: Unit) -> Iterator[str]:
     """A quantiser excludes a node by the name that it has by then: preprocessing fuses, and a Gemm becomes a MatMul."""
     own = {recording.trusted.nodes[index].name for index in unit.trusted}
+    taken = {node.name for node in recording.trusted.nodes}  # to list one of those would keep another node in float
     for node in recording.nodes_of([unit]):
         name, twin = _SUFFIX.sub("", node.name), operators.named(operators.float_twin(node.op_type))
-        if twin.span == "products" and name not in own and name.startswith(tuple(own)):
+        if twin.span == "products" and name not in taken and name.startswith(tuple(own)):
             yield name

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections import Counter
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import NumberFormat
@@ -17,6 +18,7 @@ from checkmodel.diagnose.model_formats import QUANTISED
 from checkmodel.diagnose.narrow import overflow
 from checkmodel.diagnose.narrow.mixed_model import Mixer
 from checkmodel.diagnose.reduce import node_errors
+from checkmodel.diagnose.reduce.changed_nodes import unaligned
 from checkmodel.diagnose.reduce.missing_nodes import lacking, missing_node
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
@@ -146,6 +148,8 @@ def _own_fault(
         minimal=True,
         models_differ=candidate.has_two_models and not findings.overall.guilt.flags,
     )
+    if finding.models_differ and (doubt := unaligned(recording, candidate, [unit])):
+        finding.judgement, finding.nodes, finding.minimal = doubt, recording.nodes_of([unit]), False
     if not seen.explained:
         return finding if error > narrow.worst_share else None
     if seen.deviates:
@@ -156,13 +160,18 @@ def _own_fault(
 
 
 def nodes_to_blame(recording: Recording, unit: Unit) -> list[pb.NodeProto]:
-    """Its main node, and those that only the suspect's model has there, apart from a converter's casts."""
-    known = {node.name for node in recording.trusted.nodes}
-    added = (node for node in recording.nodes_of([unit]) if node.name not in known)
-    return [
-        node_errors.main_node(recording, unit),
-        *(node for node in added if node.op_type not in ("Cast", "Constant")),
-    ]
+    """The suspect's main node, and those that only its model has there, apart from a converter's casts."""
+    main, spare = (
+        node_errors.own_node(recording, unit),
+        Counter(recording.trusted.nodes[at].op_type for at in unit.trusted),
+    )
+    spare[main.op_type] -= 1
+    added = []
+    for node in (node for node in recording.nodes_of([unit]) if node is not main):
+        spare[node.op_type] -= 1
+        if spare[node.op_type] < 0 and node.op_type not in ("Cast", "Constant"):
+            added.append(node)
+    return [main, *added]
 
 
 def lacks_nodes(experiments: Experiments, findings: Findings, recording: Recording) -> bool:

@@ -13,7 +13,7 @@ from checkmodel.diagnose.kinds import on_device
 from checkmodel.diagnose.kinds.classify import Judgement, classify
 from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.problem import Problem
-from checkmodel.diagnose.reduce.changed_nodes import changed_nodes
+from checkmodel.diagnose.reduce.changed_nodes import changed_nodes, has_fewer_nodes, unaligned
 from checkmodel.diagnose.reduce.missing_nodes import lacking, missing_node
 from checkmodel.diagnose.reduce.neighbours import without_bystanders
 from checkmodel.diagnose.reduce.recording import Recording, Unit
@@ -52,7 +52,7 @@ class Blame:
     def sound_stretch(self, units: Sequence[Unit]) -> list[Unit]:
         """The units with those after them, if the two models agree again there.
 
-        A tool that moves a scale into a node's weights often keeps the name of the value, which then means another.
+        A tool that moves a scale into a node's weights leaves a value in the same place, which then means another.
         """
         stretch = list(units)
         for _ in range(_FURTHEST_AMENDS if self._finding.models_differ else 0):
@@ -68,14 +68,19 @@ class Blame:
         """Sets the finding's nodes and kind. Returns the units that are blamed."""
         experiments, recording, finding = self._experiments, self._recording, self._finding
         if finding.models_differ:
-            if gone := missing_node(experiments, recording, units, finding.candidate, finding.observation):
+            may_lack = recording.is_converted or has_fewer_nodes(recording, finding.candidate, units)
+            if may_lack and (
+                gone := missing_node(experiments, recording, units, finding.candidate, finding.observation)
+            ):
                 finding.blame_absence_of(gone)
                 return list(units)
-            finding.nodes = (
-                changed_nodes(finding.candidate, finding.nodes) or lacking(recording, units) or finding.nodes
-            )
+            changed = changed_nodes(recording, finding.candidate, units)
+            finding.nodes = changed or lacking(recording, units) or finding.nodes
             finding.replaced = [node.op_type for node in lacking(recording, units)]
         finding.judgement = judgement_of(experiments, self._problem, recording, finding)
+        is_blamed = finding.models_differ and finding.judgement.kind == "wrong-code"
+        if is_blamed and (doubt := unaligned(recording, finding.candidate, units)):
+            finding.judgement, finding.minimal = doubt, False
         if finding.models_differ or finding.judgement.kind == "rounding":
             return list(units)
         guilty = without_bystanders(experiments, recording, finding, units)

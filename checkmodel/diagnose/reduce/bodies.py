@@ -12,6 +12,7 @@ from checkmodel.diagnose.reduce.recording import Recording
 from checkmodel.graph import walk
 from checkmodel.graph.names import name_nodes
 from checkmodel.graph.rewrite import inline
+from checkmodel.graph.rewrite.cut import Cutter
 from checkmodel.graph.signature import dims_of, type_of
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, Values
@@ -27,13 +28,11 @@ class Opening(NamedTuple):
 def openings(outer: Recording, candidate: Candidate, node: pb.NodeProto) -> Iterator[Opening]:
     """The candidate with `node` replaced by its insides: each branch, or each iteration in turn."""
     protos = [build.model().proto for build in dict.fromkeys((candidate.trusted, candidate.suspect))]
-    matches = [
-        next((n for n in proto.graph.node if n.output == node.output and n.op_type == node.op_type), None)
-        for proto in protos
-    ]
+    matches = [next((own for own in proto.graph.node if _is_counterpart(own, node)), None) for proto in protos]
     sites = [(proto, match) for proto, match in zip(protos, matches, strict=True) if match is not None]
-    if len(sites) < len(protos):
+    if len(sites) < len(protos) or not _take_the_same(sites):
         return
+    trusted_node, stem = sites[0][1], next(name for name in node.output if name and name in sites[0][1].output)
     constants = walk.constant_tensors(protos[0].graph)
 
     def value(name: str) -> Value:
@@ -48,27 +47,50 @@ def openings(outer: Recording, candidate: Candidate, node: pb.NodeProto) -> Iter
         (trusted, trusted_values), (suspect, suspect_values) = opened[0], opened[-1]
         # There is none of a branch that these inputs were never meant for.
         recording = outer.of_models(trusted, suspect, inputs, (*outer.inside, node.name))
-        return Opening(recording, trusted_values | suspect_values) if recording else None
+        if recording is None:
+            return None
+        return Opening(recording, trusted_values | {recording.alignment.names.get(own, own) for own in suspect_values})
 
     if all(inline.function_of(match, proto) for proto, match in sites):
         yield from filter(None, [opening([(_with_call_expanded(*site), set()) for site in sites], {})])
+    elif trusted_node.op_type != node.op_type:
+        return
     elif walk.operator(node) == "If":
-        condition = value(node.input[0])
+        condition = value(trusted_node.input[0])
         taken = isinstance(condition, Tensor) and bool(condition.stored().any())
         for branch in ("then_branch", "else_branch")[:: 1 if taken else -1]:
-            yield from filter(None, [opening([_with_body(*site, branch, []) for site in sites], {})])
+            yield from filter(None, [opening([_with_body(*site, branch, [], stem) for site in sites], {})])
     elif walk.operator(node) in ("Loop", "Scan"):
-        operands, results = [value(name) for name in node.input], None
+        operands, results = [value(name) for name in trusted_node.input], None
         for iteration in range(_MOST_ITERATIONS):
-            step = (_loop_step if node.op_type == "Loop" else _scan_step)(node, operands, results, iteration)
+            step = (_loop_step if node.op_type == "Loop" else _scan_step)(trusted_node, operands, results, iteration)
             if step is None:
                 return
-            opened = [_with_body(*site, "body", step) for site in sites]
-            inner = opening(opened, {_port(node, index): item for index, item in enumerate(step)})
+            opened = [_with_body(*site, "body", step, stem) for site in sites]
+            inner = opening(opened, {_port(stem, index): item for index, item in enumerate(step)})
             if inner is None:
                 return
             yield inner
             results = [inner.recording.values.get(info.name) for info in inner.recording.trusted.model.graph.output]
+
+
+def _is_counterpart(first: pb.NodeProto, second: pb.NodeProto) -> bool:
+    return any(name and name in second.output for name in first.output)
+
+
+def _take_the_same(sites: Sequence[tuple[pb.ModelProto, pb.NodeProto]]) -> bool:
+    """The bodies of two loops get their values by position, so those have to mean the same in both."""
+    (_, first), (proto, last) = sites[0], sites[-1]
+    if walk.operator(last) not in ("Loop", "Scan"):
+        return True
+    constants = Cutter(proto).constants
+    if (len(first.input), len(first.output)) != (len(last.input), len(last.output)):
+        return False
+    operands = zip(first.input, last.input, strict=True)
+    results = zip(first.output, last.output, strict=True)
+    return all(ours == theirs or theirs in constants for ours, theirs in operands) and all(
+        ours == theirs or theirs not in first.output for ours, theirs in results
+    )
 
 
 def _loop_step(
@@ -101,8 +123,8 @@ def _scan_step(
     return step
 
 
-def _port(node: pb.NodeProto, index: int) -> str:
-    return f"{node.output[0]}/input{index}"
+def _port(stem: str, index: int) -> str:
+    return f"{stem}/input{index}"
 
 
 def _with_call_expanded(proto: pb.ModelProto, call: pb.NodeProto) -> pb.ModelProto:
@@ -121,7 +143,7 @@ def _with_call_expanded(proto: pb.ModelProto, call: pb.NodeProto) -> pb.ModelPro
 
 
 def _with_body(
-    proto: pb.ModelProto, node: pb.NodeProto, attribute: str, step: Sequence[Value]
+    proto: pb.ModelProto, node: pb.NodeProto, attribute: str, step: Sequence[Value], stem: str
 ) -> tuple[pb.ModelProto, set[str]]:
     """The opened model, and the values that were the body's.
 
@@ -130,9 +152,9 @@ def _with_body(
     body, opened = pb.GraphProto(), walk.copy_of(proto)
     body.CopyFrom(walk.attribute(node, attribute))
     graph, is_branch = opened.graph, attribute != "body"
-    names = {name: f"{node.output[0]}/{name}" for name in walk.defined_names(body)}
-    names.update((info.name, _port(node, index)) for index, info in enumerate(body.input))
-    ends = list(node.output) if is_branch else [f"{node.output[0]}/output{index}" for index in range(len(body.output))]
+    names = {name: f"{stem}/{name}" for name in walk.defined_names(body)}
+    names.update((info.name, _port(stem, index)) for index, info in enumerate(body.input))
+    ends = list(node.output) if is_branch else [f"{stem}/output{index}" for index in range(len(body.output))]
     made = {name for inner in body.node for name in inner.output}
     copies = []
     for info, end in zip(body.output, ends, strict=True):
@@ -157,7 +179,7 @@ def _with_body(
             typed = info.type.HasField("sequence_type") or (
                 isinstance(value, Tensor) and len(dims_of(info.type) or ()) == len(value.shape) > 0
             )
-            graph.input.add(name=_port(node, index), type=info.type if typed else type_of(value))
+            graph.input.add(name=_port(stem, index), type=info.type if typed else type_of(value))
         walk.replace_items(graph.output, (pb.ValueInfoProto(name=end) for end in ends))
         for info, own in zip(graph.output, body.output, strict=True):
             if own.HasField("type"):

@@ -6,37 +6,82 @@ from collections import Counter
 from collections.abc import Sequence
 
 from checkmodel.diagnose.experiments.candidates import Candidate
-from checkmodel.graph import walk
+from checkmodel.diagnose.kinds.classify import Judgement
+from checkmodel.diagnose.reduce.recording import Recording, Unit
+from checkmodel.graph import operators, walk
+from checkmodel.graph.align.likeness import fingerprint
 from checkmodel.graph.model import Model
 from checkmodel.tensors.protos import pb
-from checkmodel.tensors.tensor import values_digest
+
+_Part = tuple[Model, Sequence[pb.NodeProto]]
 
 
-def _fingerprints(model: Model, nodes: Sequence[pb.NodeProto]) -> list[str]:
-    """What each node does, apart from the names of the values that it reads and makes."""
-    constants = walk.constant_tensors(model.proto.graph)
-    prints = []
-    for node in nodes:
-        operands = [
-            values_digest([{"": model.read(constants[name])}]) if name in constants else bool(name)
-            for name in node.input
-        ]
-        attributes = sorted(entry.SerializeToString() for entry in node.attribute)
-        prints.append(repr((walk.operator(node), operands, attributes)))
-    return prints
+def _without_equals(part: _Part, other: _Part) -> list[pb.NodeProto]:
+    prints, other_prints = (
+        [fingerprint(node, constants, model.read) for node in nodes]
+        for model, nodes in (part, other)
+        for constants in [walk.constant_tensors(model.proto.graph)]
+    )
+    spare, nodes, changed = Counter(other_prints), part[1], set()
+
+    def shared_values(at: int) -> int:
+        equals = (node for node, own in zip(other[1], other_prints, strict=True) if own == prints[at])
+        made, read = {*nodes[at].output}, {*nodes[at].input}
+        return max((2 * len(made & {*own.output}) + len(read & {*own.input}) for own in equals), default=0)
+
+    # Of several equals, the one that makes and reads the same values has the first claim.
+    for at in sorted(range(len(nodes)), key=shared_values, reverse=True):
+        spare[prints[at]] -= 1
+        if spare[prints[at]] < 0:
+            changed.add(at)
+    return [nodes[at] for at in sorted(changed)]
 
 
-def changed_nodes(candidate: Candidate, nodes: Sequence[pb.NodeProto]) -> list[pb.NodeProto]:
-    """Those of `nodes` without an equal in the trusted candidate."""
-    trusted = candidate.trusted.model()
-    originals = list(trusted.proto.graph.node)
-    named = dict(zip((node.name for node in originals), _fingerprints(trusted, originals), strict=True))
-    spare = Counter(named.values())
-    own = dict(zip((node.name for node in nodes), _fingerprints(candidate.suspect.model(), nodes), strict=True))
-    changed = []
-    # An equal of the same name has the first claim.
-    for name in sorted(own, key=lambda name: named.get(name) != own[name]):
-        spare[own[name]] -= 1
-        if spare[own[name]] < 0:
-            changed.append(name)
-    return [node for node in nodes if node.name in changed]
+def _parts(recording: Recording, candidate: Candidate, units: Sequence[Unit]) -> tuple[_Part, _Part]:
+    ours = [recording.trusted.nodes[index] for index in sorted({index for unit in units for index in unit.trusted})]
+    return (candidate.trusted.model(), ours), (candidate.suspect.model(), recording.nodes_of(units))
+
+
+def changed_nodes(recording: Recording, candidate: Candidate, units: Sequence[Unit]) -> list[pb.NodeProto]:
+    """The suspect's nodes without an equal in the trusted model. One that a right value needs too is cleared."""
+    ours, theirs = _parts(recording, candidate, units)
+    changed = _without_equals(theirs, ours)
+    right = [unit for unit in recording.units if recording.alignment.agreeing.issuperset(unit.outputs)]
+    cleared = {name for node in recording.nodes_of([own for own in right if own not in units]) for name in node.output}
+    return [node for node in changed if cleared.isdisjoint(node.output)] or changed
+
+
+def has_fewer_nodes(recording: Recording, candidate: Candidate, units: Sequence[Unit]) -> bool:
+    """If not, each of the trusted model's nodes has one in its place, and none can be said to be missing."""
+    ours, theirs = (
+        [node for node in part[1] if not cutter.constants.issuperset(node.output)]
+        for part, cutter in zip(
+            _parts(recording, candidate, units), (recording.trusted, recording.suspect), strict=True
+        )
+    )
+    return len(theirs) < len(ours)
+
+
+def unaligned(recording: Recording, candidate: Candidate, units: Sequence[Unit]) -> Judgement | None:
+    """If both models do the work of these units in several nodes of their own, nothing says which one is wrong."""
+    ours, theirs = _parts(recording, candidate, units)
+    if recording.is_converted:  # every node has changed, but a product is still one
+        sides = [[node for node in part[1] if _multiplies(node)] for part in (ours, theirs)]
+    else:
+        sides = [_without_equals(ours, theirs), changed_nodes(recording, candidate, units)]
+    cutters = (recording.trusted, recording.suspect)
+    first, second = (
+        sum(not cutter.constants.issuperset(node.output) for node in nodes)
+        for cutter, nodes in zip(cutters, sides, strict=True)
+    )
+    if min(first, second) < 2:
+        return None
+    return Judgement(
+        "undetermined",
+        f"The models could not be aligned here: {second} nodes stand where the reference's model has {first} others, "
+        "and no values between them correspond. Together they give another result, but any of them may be innocent.",
+    )
+
+
+def _multiplies(node: pb.NodeProto) -> bool:
+    return operators.named(operators.float_twin(node.op_type)).span == "products"

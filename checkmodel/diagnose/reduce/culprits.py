@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from checkmodel.diagnose.experiments.observations import Condition, as_large_as, deviates, mismatches, same_failure_as
@@ -17,6 +18,7 @@ from checkmodel.diagnose.reduce import sites
 from checkmodel.diagnose.reduce.blame import Blame, judgement_of
 from checkmodel.diagnose.reduce.bodies import openings
 from checkmodel.diagnose.reduce.recording import Recording, Unit
+from checkmodel.diagnose.reduce.splices import Difference
 from checkmodel.diagnose.reduce.trivial import trivial_body
 from checkmodel.values.text import count
 
@@ -41,6 +43,7 @@ class CulpritSearch:
 
     def __init__(self, experiments: Experiments, findings: Findings) -> None:
         self._experiments, self._findings = experiments, findings
+        self.differences: list[Difference] = []  # between two models, outside their bodies
 
     def run(self, recording: Recording, fails: Condition, guilt: GuiltyFlags) -> list[Finding]:
         """Find culprits until the rest of the graph is sound. They also go into the findings at once."""
@@ -145,6 +148,8 @@ class CulpritSearch:
         if finding.judgement.kind == "rounding" and len(listed) > 1:
             listed.remove(finding)
             return _Followed(units, [], was_false=True)
+        if finding.models_differ and not recording.inside:
+            self.differences.append(Difference(replace(finding, elsewhere=[]), units))
         blame.find_cures()
         if finding.may_have_a_pass:
             guilty += self._add_sites(recording, finding, _Lead(units, fails, guilt), guilty, rest, exposed)

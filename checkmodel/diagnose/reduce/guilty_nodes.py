@@ -10,6 +10,7 @@ from checkmodel.diagnose.reduce.blame import judgement_of
 from checkmodel.diagnose.reduce.culprits import CulpritSearch
 from checkmodel.diagnose.reduce.reach import LEAST_REACH, reach
 from checkmodel.diagnose.reduce.recording import Recording
+from checkmodel.diagnose.reduce.splices import drop_those_that_cancel
 from checkmodel.diagnose.reduce.trivial import failing_trivial_model
 
 
@@ -36,6 +37,7 @@ def find_guilty_nodes(experiments: Experiments, findings: Findings) -> None:
         if not overall.judgement.evidence:
             overall.judgement = judgement_of(experiments, problem, recording, overall)
     elif not failure and not findings.blame_the_reference:
+        drop_those_that_cancel(experiments, findings, recording, search.differences)
         _put_the_checks_own_error_first(experiments, findings, recording, search)
 
 

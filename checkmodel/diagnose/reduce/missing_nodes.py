@@ -25,8 +25,8 @@ def lacking(recording: Recording, units: Sequence[Unit]) -> list[pb.NodeProto]:
     ours = [recording.trusted.nodes[index] for index in sorted({index for unit in units for index in unit.trusted})]
     theirs = recording.nodes_of(units)
     fewer = Counter(node.op_type for node in ours) - Counter(float_twin(node.op_type) for node in theirs)
-    kept = {(node.name, node.op_type) for node in theirs}
-    return [node for node in ours if node.op_type in fewer and (node.name, node.op_type) not in kept]
+    kept = {(name, node.op_type) for node in theirs for name in node.output}  # the models are aligned
+    return [node for node in ours if node.op_type in fewer and (node.output[0], node.op_type) not in kept]
 
 
 def missing_node(

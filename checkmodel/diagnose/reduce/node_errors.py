@@ -27,8 +27,22 @@ def fused_units(recording: Recording) -> list[Unit]:
 
 
 def main_node(recording: Recording, unit: Unit) -> pb.NodeProto:
-    """The node that a unit is known by: the trusted model's own, and a Conv rather than what is folded into it."""
-    nodes = [recording.trusted.nodes[index] for index in unit.trusted]
+    """The node that a unit is known by. For a converted model that is the original's, which a converter goes by."""
+    return (
+        _main([recording.trusted.nodes[at] for at in unit.trusted])
+        if recording.is_converted
+        else own_node(recording, unit)
+    )
+
+
+def own_node(recording: Recording, unit: Unit) -> pb.NodeProto:
+    """The same, but always one of the suspect's model."""
+    nodes = recording.nodes_of([unit])
+    return _main([node for node in nodes if not (recording.is_converted and walk.facts(node).is_conversion)] or nodes)
+
+
+def _main(nodes: Sequence[pb.NodeProto]) -> pb.NodeProto:
+    """A Conv rather than what is folded into it."""
     last = next((node for node in reversed(nodes) if not walk.facts(node).is_clamp), nodes[-1])
     return next((node for node in nodes if walk.facts(node).span == "products"), last)
 

@@ -12,12 +12,11 @@ from checkmodel.checking.trials import shapes_of
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.kinds.classify import distance
-from checkmodel.diagnose.model_formats import QUANTISED, narrower_format
 from checkmodel.diagnose.problem import narrow_device_of
 from checkmodel.diagnose.reduce.recording import Recording, Unrecordable
 from checkmodel.execution.requests import Outcome
+from checkmodel.graph.align.renaming import rename_inputs
 from checkmodel.graph.index import needed_nodes
-from checkmodel.graph.rewrite import inline, quantised
 from checkmodel.graph.signature import pin_inputs
 from checkmodel.tensors.protos import pb
 from checkmodel.values.terms import Role
@@ -36,10 +35,7 @@ def record_values(experiments: Experiments, findings: Findings) -> Role | None:
         findings.notes.append("no nodes are named: the two models take other inputs, so they cannot be cut alike")
         return None
     if own.keys() != wanted.keys():
-        renamed = dict(zip(own, wanted, strict=True))
-        inline.rename_graph(protos[-1].graph, lambda name: renamed.get(name, name))
-    if narrower_format(protos[0], protos[-1]) == QUANTISED:
-        quantised.align(protos[0].graph, protos[-1].graph)
+        rename_inputs(protos[-1].graph, dict(zip(own, wanted, strict=True)))
     if problem.suspect.shape_information:
         for proto in protos:
             pin_inputs(proto.graph, shapes_of(wanted))

@@ -1,7 +1,8 @@
 """A model, or two that should agree, with every value that the trusted side computes in it.
 
 It is reduced in units. A unit computes one recorded value from others that both graphs have: one node
-for a single model, and for two models whatever each needs for that value.
+for a single model, and for two models whatever each needs for that value. The suspect's model is aligned first,
+so that two values have one name only if they correspond.
 """
 
 from __future__ import annotations
@@ -18,6 +19,8 @@ import numpy as np
 from checkmodel.backends.api import Backend
 from checkmodel.diagnose.experiments.candidates import Build, Candidate, tight_rules
 from checkmodel.diagnose.experiments.runs import Experiments
+from checkmodel.diagnose.model_formats import narrower_format
+from checkmodel.diagnose.reduce.alignment import Alignment, align
 from checkmodel.graph import walk
 from checkmodel.graph.index import Links
 from checkmodel.graph.read.value_types import Types
@@ -31,6 +34,7 @@ from checkmodel.tolerance.usual import Usual
 from checkmodel.values.ports import has_dynamic_size
 
 _CONDITION = "checkmodel/condition"
+_PATIENCE = 30  # seconds, for the suspect's model on the trusted side
 _LARGE = 1e3  # one converter clamps to 1e4
 
 
@@ -47,7 +51,7 @@ class Unit:
 
 
 def _clamped(value: Value, element_type: int) -> Value:
-    """In another float type, since a converted model keeps its values' names. As a converter does, this clamps."""
+    """In another float type, for a converted model. As a converter does, this clamps."""
     if isinstance(value, Tensor) and element_type == dtypes.FLOAT16.code and value.dtype.kind == "float":
         numbers, most = value.numbers(), dtypes.LARGEST_FLOAT16
         value = Tensor.from_numpy(np.where(np.isfinite(numbers), numbers.clip(-most, most), numbers))
@@ -82,16 +86,19 @@ class Recording:
         self.in_body: Collection[str] = ()
         self.paired = suspect is not trusted
         self.trusted = Cutter(trusted)
-        self.suspect = Cutter(suspect) if self.paired else self.trusted
+        self.is_converted = narrower_format(trusted, suspect) is not None
         self._types = functools.cache(lambda cutter: Types(cutter.model))
         self._dynamic = any(has_dynamic_size(dims_of(info.type)) for info in trusted.graph.input)
         self._usual = functools.cache(lambda name: Usual.of(self.values[name]))
         self._constant = functools.cache(self._store_constant)
+        self._given = inputs
+        started = time.monotonic()
+        self.values: Values = {**inputs, **self._record(self.trusted, inputs, self._plan.case.timeout)}
+        self.seconds = time.monotonic() - started
+        self.alignment = self._align(suspect) if self.paired else Alignment(suspect, {}, frozenset())
+        self.suspect = Cutter(self.alignment.model) if self.paired else self.trusted
         for cutter in {self.trusted, self.suspect}:
             experiments.judge.learn_names([*cutter.producer, *cutter.declared, *(node.name for node in cutter.nodes)])
-        started = time.monotonic()
-        self.values: Values = {**inputs, **self._record(inputs)}
-        self.seconds = time.monotonic() - started
         self.units = self.units_without(())
 
     def of_models(
@@ -109,24 +116,36 @@ class Recording:
         enclosed.in_body = values
         return enclosed
 
-    def _record(self, inputs: Values) -> Values:
-        """Only the trusted side has everything exposed: on the suspect that would stop the fusions at fault."""
-        proto = walk.copy_of(self.trusted.model)
-        known = self.trusted.outputs | self.trusted.literals
-        for name in (name for name in self.trusted.producer if name not in known):
-            kind = self.trusted.declared.get(name)
+    def _align(self, suspect: pb.ModelProto) -> Alignment:
+        def record(proto: pb.ModelProto, more: Values) -> Values | None:
+            types = {info.name: info.type.tensor_type.elem_type for info in proto.graph.input}
+            given = {name: as_float_type(value, types.get(name, 0)) for name, value in self._given.items()}
+            try:
+                return self._record(Cutter(proto), given | more, _PATIENCE + 10 * self.seconds)
+            except Unrecordable:
+                return None
+
+        budget = self._experiments.budget
+        budget.announce("aligning the two models")
+        read = self._experiments.files.write(suspect, self._plan.test_model)().read  # all share one file of weights
+        return align(self.trusted.model, suspect, read, self.values, record, lambda: not budget.is_half_spent)
+
+    def _record(self, cutter: Cutter, inputs: Values, timeout: float) -> Values:
+        """Only the trusted side runs with everything exposed: on the suspect that would stop the fusions at fault."""
+        proto, types = walk.copy_of(cutter.model), functools.cache(lambda: Types(cutter.model))
+        known = cutter.outputs | cutter.literals
+        for name in (name for name in cutter.producer if name not in known):
+            kind = cutter.declared.get(name)
             if kind is None and self.recorder.needs_output_types:
-                types = self._types(self.trusted)
-                if not types.element_type(name):
+                if not (element_type := types().element_type(name)):
                     continue
-                dims = types.dims(name)
-                kind = tensor_type(
-                    types.element_type(name), dims and [size if isinstance(size, int) else None for size in dims]
-                )
+                dims = types().dims(name)
+                kind = tensor_type(element_type, dims and [size if isinstance(size, int) else None for size in dims])
             proto.graph.output.add(name=name, type=kind)
         feeds = {info.name: inputs[info.name] for info in proto.graph.input if info.name in inputs}
-        model = self._experiments.files.write(proto, self._plan.model)()
-        outcome = self._experiments.run(self.recorder, model, [feeds], self._plan.case.timeout, only_for_values=True)
+        like = self._plan.model if cutter is self.trusted else self._plan.test_model
+        model = self._experiments.files.write(proto, like)()
+        outcome = self._experiments.run(self.recorder, model, [feeds], timeout, only_for_values=True)
         if outcome.failure:
             raise Unrecordable(outcome.failure.message.splitlines()[0])
         return outcome.outputs[0]
@@ -141,8 +160,6 @@ class Recording:
             return isinstance(value, Tensor) or (
                 isinstance(value, list) and all(isinstance(item, Tensor) for item in value)
             )
-        if self._changed_places(name):
-            return False
         types = self._types(self.suspect)
         dtype, dims = dtypes.BY_CODE.get(types.element_type(name), value.dtype), types.dims(name)
         same_shape = dims is None or (
@@ -150,15 +167,6 @@ class Recording:
             and all(not isinstance(a, int) or a == b for a, b in zip(dims, value.shape, strict=True))
         )
         return same_shape and (dtype == value.dtype or dtype.kind == value.dtype.kind == "float")
-
-    def _changed_places(self, name: str) -> bool:
-        """Whether one model makes it from a value that the other makes from it. The names then mean other things."""
-        return any(
-            name in second.reads[second.producer[operand]]
-            for first, second in ((self.trusted, self.suspect), (self.suspect, self.trusted))
-            for operand in first.reads[first.producer[name]]
-            if operand in second.producer
-        )
 
     @functools.cached_property
     def _shared(self) -> set[str]:
@@ -246,7 +254,7 @@ class Recording:
                 self.values[info.name], info.type.tensor_type.elem_type
             )
             for info in proto.graph.input
-            if info.name in self.values and (info.name not in filled or info.name not in cutter.producer)
+            if info.name in self.values and (info.name not in filled or info.name in self._given)
         }
         like = self._plan.model if cutter is self.trusted else self._plan.test_model
         if self.in_body and (enclosed := enclose(proto, self.in_body, _CONDITION, types)):

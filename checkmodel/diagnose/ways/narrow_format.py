@@ -111,7 +111,7 @@ def _rank_nodes(
     if device and not problem.swapped:
         if not is_explained and keep_unquantised.blame_the_unasked(experiments, findings, recording, device):
             return None
-        ranked = [node_errors.main_node(recording, unit) for unit in own]
+        ranked = [node_errors.own_node(recording, unit) for unit in own]
         if not keep_unquantised.advise(experiments, findings, recording, device, ranked):
             keep_on_cpu.advise(experiments, findings, recording, device, ranked)
     elif mixer and own and is_explained and not problem.swapped:

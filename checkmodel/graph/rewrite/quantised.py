@@ -1,12 +1,12 @@
 """Where a quantised model's values mean what the float model's do.
 
-Equal names do not say so. A quantiser drops a Relu, gives its output's name to the node before, and lets
-QuantizeLinear clamp. The two models agree only after the DequantizeLinear.
+A quantiser drops a Relu, and lets the QuantizeLinear after the node before it clamp.
+The two models agree only after the DequantizeLinear.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from checkmodel.graph import walk
@@ -22,7 +22,6 @@ _QUANTISABLE = (
     *("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Slice", "TopK"),
     *("BatchNormalization", "InstanceNormalization", "LayerNormalization", "EmbedLayerNormalization"),
 )
-_INTEGER_SUFFIX = "_quantized"  # which the quantiser's operator format adds to a value's name
 
 
 class Rounding(NamedTuple):
@@ -66,13 +65,14 @@ def _nameless(tensor: pb.TensorProto) -> pb.TensorProto:
     return copy
 
 
-def align(floats: pb.GraphProto, quantised: pb.GraphProto) -> None:
+def align(floats: pb.GraphProto, quantised: pb.GraphProto, integers: Mapping[str, str]) -> None:
     """Give `quantised` each of the float graph's names at the place where it means the same.
 
     The value is rounded once more after that place, which changes nothing. So whichever way the graph is cut
     there, each quantised node keeps the roundings on both its sides, and a compiler can still fuse them.
+    Its floats already have the names of the values that they stand for, and `integers` has the others by those.
     """
-    added = [*_after_roundings(floats, quantised), *_between_integer_nodes(floats, quantised)]
+    added = [*_after_roundings(floats, quantised), *_between_integer_nodes(quantised, integers)]
     quantised.node.extend(added)
     walk.sort_nodes(quantised)
 
@@ -108,19 +108,12 @@ def like(node: pb.NodeProto, operand: str, output: str, operator: str = "") -> p
     )
 
 
-def _between_integer_nodes(floats: pb.GraphProto, quantised: pb.GraphProto) -> Iterator[pb.NodeProto]:
+def _between_integer_nodes(quantised: pb.GraphProto, by_name: Mapping[str, str]) -> Iterator[pb.NodeProto]:
     """In the operator format, integers pass from node to node, each with its scale and zero point behind it."""
-    defined, originals, index = walk.defined_names(quantised), Index(floats), Index(quantised)
-    for name in originals.producer:
-        integers = name + _INTEGER_SUFFIX
-        users = [node for node in index.reading_nodes(integers) if _is_integer_kernel(node)]
-        if name in defined or not users:
+    defined, index = walk.defined_names(quantised), Index(quantised)
+    for name, integers in by_name.items():
+        if not (users := [node for node in index.reading_nodes(integers) if _is_integer_kernel(node)]):
             continue
-        following = originals.reading_nodes(name)
-        if len(following) == 1 and walk.facts(following[0]).is_clamp:
-            if following[0].output[0] + _INTEGER_SUFFIX in defined:
-                continue
-            name = following[0].output[0]
         at = list(users[0].input).index(integers)
         parameters = users[0].input[at + 1 : at + 3]
         if name not in defined:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from checkmodel.diagnose.findings import Findings
 from checkmodel.diagnose.kinds.classify import Judgement
 from checkmodel.graph import walk
-from checkmodel.graph.align.flow import Flow
-from checkmodel.graph.align.pairing import Pairing, Seen, ports
+from checkmodel.graph.align.pairing import by_structure
 from checkmodel.graph.names import named_copy
 from checkmodel.tensors.protos import pb
 from checkmodel.values.text import listing
@@ -19,8 +18,7 @@ def blame_unmade_values(findings: Findings) -> bool:
         return False
     readers = [node for node in named_copy(suspect).graph.node if set(walk.reads(node)) & set(names)]
     whole = findings.problem.whole
-    ours, theirs = (Flow(build.model().proto, build.model().read, False) for build in (whole.trusted, whole.suspect))
-    partner = Pairing(Seen(ours, {}), Seen(theirs, {}), ports(ours, theirs)).partner
+    partner = by_structure(trusted, whole.trusted.model().read, suspect, whole.suspect.model().read).partner
     makers = _makers(trusted, [partner[name] for name in names if name in partner])
     evidence = f"Nothing in the model makes {listing(names)}."
     if makers:

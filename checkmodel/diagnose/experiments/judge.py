@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from checkmodel.backends.device import NumberFormat
 from checkmodel.checking.loop import replay
+from checkmodel.checking.plan.placements import in_reference_names
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.yardstick import rounding
 from checkmodel.checking.yardstick.rounding import Subject
@@ -103,6 +104,8 @@ class Judge:
         """How far rounding moves each output."""
         if (key := (candidate.key, placed and (*placed.nodes_on, *placed.quantised))) not in self._allowances:
             subject = Subject(candidate.trusted.model(), [candidate.trusted.inputs], [candidate.expected], rules)
+            if placed and candidate.has_two_models:
+                placed = in_reference_names(self._plan, placed)
             found = rounding.measure(self._plan, subject, [placed] if placed else []).allowances
             self._budget.require_time()
             self._allowances[key] = found[0] if found else {}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import platform
-import re
 from collections.abc import Iterator, Sequence
 
 from checkmodel.diagnose.findings import Finding
@@ -11,7 +10,7 @@ from checkmodel.diagnose.problem import Problem
 from checkmodel.tensors.layout import FIRST_DATA_SET
 from checkmodel.values.results import Result, SideSummary
 from checkmodel.values.terms import KIND_MEANINGS
-from checkmodel.values.text import printable, printable_lines
+from checkmodel.values.text import code_span, printable, printable_lines
 from checkmodel.version import VERSION
 
 _MOST_NODES = 40
@@ -54,12 +53,12 @@ def _private_data(finding: Finding) -> list[str]:
 
 def _facts(problem: Problem, finding: Finding, result: Result) -> Iterator[str]:
     culprit, first = finding.culprit(), problem.evidence.result
-    yield f"Guilty flags: {', '.join(map(_code, culprit.flags)) or 'none'}"
-    why = f" ({_code(culprit.pass_evidence)})" if culprit.pass_evidence else ""
-    yield f"Guilty pass: {', '.join(map(_code, culprit.passes)) or 'none was found'}{why}"
+    yield f"Guilty flags: {', '.join(map(code_span, culprit.flags)) or 'none'}"
+    why = f" ({code_span(culprit.pass_evidence)})" if culprit.pass_evidence else ""
+    yield f"Guilty pass: {', '.join(map(code_span, culprit.passes)) or 'none was found'}{why}"
     if culprit.cures:
-        yield f"Cured by: {', or by '.join(map(_code, culprit.cures))}"
-    nodes = [_code(f"{node.name} ({node.op_type})") for node in finding.nodes[:_MOST_NODES]]
+        yield f"Cured by: {', or by '.join(map(code_span, culprit.cures))}"
+    nodes = [code_span(f"{node.name} ({node.op_type})") for node in finding.nodes[:_MOST_NODES]]
     yield f"Nodes{'' if culprit.minimal else ' (not minimal)'}: {', '.join(nodes) or 'none in particular'}"
     if culprit.sites:
         yield f"The original model has this fault at {len(culprit.sites)} sites"
@@ -76,9 +75,11 @@ def _facts(problem: Problem, finding: Finding, result: Result) -> Iterator[str]:
 
 def _side(side: SideSummary) -> str:
     how = " (emulated)" if side.emulated else " (a simulation, not hardware)" if side.simulated else ""
+    how += f", on the host {code_span(side.host)}" if side.host else ""
+    how += f", on the device {code_span(side.device)}" if side.device else ""
     if side.compiler:
-        how += f", {_code(side.compiler)} with SHA-256 {side.compiler_sha256}"
-    return _code(" ".join(filter(None, [side.backend, side.version, *side.flags, side.arch]))) + how
+        how += f", {code_span(side.compiler)} with SHA-256 {side.compiler_sha256}"
+    return code_span(" ".join(filter(None, [side.backend, side.version, *side.flags, side.arch]))) + how
 
 
 def _symptoms(result: Result) -> Iterator[str]:
@@ -90,9 +91,3 @@ def _symptoms(result: Result) -> Iterator[str]:
 
 def _block(lines: Sequence[str]) -> str:
     return "\n".join(f"    {printable(line)}" for line in lines)
-
-
-def _code(text: str) -> str:
-    """Users' text as Markdown code, whatever backticks it holds."""
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {printable(text)} {fence}" if "`" in text else f"`{printable(text)}`"

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from checkmodel.graph import walk
 from checkmodel.graph.align.flow import Flow
-from checkmodel.graph.align.likeness import commutes
+from checkmodel.graph.align.likeness import Read, commutes
 from checkmodel.graph.align.sketches import Sketch
+from checkmodel.tensors.protos import pb
 
 _MOST_COMPARED = 256  # of the values of one shape that are still unpaired
 _NEARER, _AS_NEAR = 0.5, 1.05
@@ -208,6 +209,12 @@ class Pairing:
             )
             left[name] = max([*here, *later], default=0.0)
         return left
+
+
+def by_structure(model: pb.ModelProto, read: Read, other: pb.ModelProto, read_other: Read) -> Pairing:
+    """Without running either. Its `partner` has, for a value of the other model, that of the first."""
+    ours, theirs = Flow(model, read, False), Flow(other, read_other, False)
+    return Pairing(Seen(ours, {}), Seen(theirs, {}), ports(ours, theirs))
 
 
 def _by_form(seen: Seen) -> dict[Hashable, list[str]]:

@@ -70,6 +70,9 @@ def test_the_shipped_configs(standin):
     for name, architectures in (("nnpa", {"s390x"}), ("architectures", {"amd64", "s390x", "ppc64le"})):
         found = expand(suite_file.load(ROOT / f"configs/{name}.yaml"), ROOT / "configs", "amd64", {}, Path).tasks
         assert {task.label.arch for task in found} == architectures
+    run("suite", ROOT / "configs/nnpa-hardware.yaml").refuses("s390x", "--test-host")
+    hardware = expand(suite_file.load(ROOT / "configs/nnpa-hardware.yaml"), ROOT / "configs", "s390x", {}, Path).tasks
+    assert len(hardware) > 30 and all(task.case.ref == task.case.test for task in hardware)
     without = {name: value for name, value in os.environ.items() if name != "ONNX_MLIR_HOME"}
     assert run("suite", ROOT / "configs/amd64.yaml", env=without).code == 1
     assert {case["status"] for case in cases().values()} == {"error"}

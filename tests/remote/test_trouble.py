@@ -47,6 +47,7 @@ def test_a_host_that_is_down_is_tried_only_a_few_times_and_the_other_cases_run(f
     far.stop()
     monkeypatch.setenv("CHECKMODEL_SSH", f"echo >> tries; {far.ssh}")
     call("-m", save(ADD), *THERE).refuses("far", "Connection refused")
+    assert len(Path("tries").read_text()) == 1
     call("hunt", "--backend", "ort", "--test-host", "far").refuses("far", "Connection refused")
     Path("tries").unlink()
     listed = ", ".join(f"{{model: model.onnx, test-host: far, seed: {seed}}}" for seed in range(8))

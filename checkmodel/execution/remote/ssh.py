@@ -45,10 +45,11 @@ class Connection:
         self._child = Child(_command(address, len(source)), True, {})
         self._multiplexer: Multiplexer | None = None
         self._logging: Background[None] | None = None
-        self._is_overdue = False
+        self._is_overdue = self._was_asked = False
         self._opening = Background(lambda: self._open(source, greeting))
 
     def channel(self) -> Channel:
+        self._was_asked = True
         return self._opening.result().open()
 
     @property
@@ -57,7 +58,10 @@ class Connection:
 
     @property
     def is_over(self) -> bool:
-        return self._multiplexer.ended.is_set() if self._multiplexer else not self._opening.is_alive()
+        """One that could not be made lasts until somebody has been told why."""
+        if self._multiplexer:
+            return self._multiplexer.ended.is_set()
+        return self._was_asked and not self._opening.is_alive()
 
     def loss(self) -> HostError:
         if self._multiplexer and self._multiplexer.fell_silent:

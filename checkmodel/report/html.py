@@ -73,7 +73,7 @@ class _Page:
         self.anchors: dict[int, str] = {}
         grid: dict[str, dict[tuple[str, str], list[_Cell]]] = defaultdict(lambda: defaultdict(list))
         alone = len(summary.hunts) == len(summary.runs)  # a check's one result, or findings: all are shown
-        self.is_hunt = alone and bool(summary.runs)
+        self.is_hunt = summary.is_of_hunts
         emulated, self.unexpected = set(), 0
         for position, record in enumerate(summary.records):
             self.outcomes[words.tally_word(record)] += 1

@@ -122,7 +122,7 @@ def _of_a_check(result: Result) -> Iterator[str]:
 
 
 def _of_many(summary: Summary) -> Iterator[str]:
-    is_hunt = bool(summary.runs) and len(summary.hunts) == len(summary.runs)
+    is_hunt = summary.is_of_hunts
     verdict = hunts.verdict(summary) if is_hunt else suites.verdict(summary)
     names = ", ".join(dict.fromkeys(run.suite for run in summary.runs))
     mark = _mark(suites.is_green(summary), verdict.startswith("INCONCLUSIVE"))

@@ -189,5 +189,10 @@ class Summary:
         return [run.hunt for run in self.runs if run.hunt]
 
     @property
+    def is_of_hunts(self) -> bool:
+        """And of nothing else, so that every record is a finding."""
+        return 0 < len(self.hunts) == len(self.runs) and all(record.sighting for record in self.records)
+
+    @property
     def left_out(self) -> list[str]:
         return list(dict.fromkeys(note for run in self.runs for note in run.left_out))

@@ -128,6 +128,12 @@ def test_checks_on_their_own_are_drawn_and_each_counts():
     assert merged(*paths).code == 1 and [len(points) for points in trends().values()] == [2]
 
 
+def test_a_check_merges_with_a_hunt():
+    Path("check.json").write_text(json.dumps(_REAL))
+    done = merged(Path("check.json"), ROOT / "tests/released/715b9b2/hunt-results.json", "--markdown", "r.md")
+    assert done.code == 0 and len(cases("merged")) == 5
+
+
 def test_two_real_runs_of_a_suite():
     Path("suite.yaml").write_text("cases: [{model: model.onnx, backend: ort, trials: 1}]")
     save(ADD)

@@ -9,6 +9,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import tempfile
 import threading
 from pathlib import Path
 
@@ -107,7 +108,7 @@ def chromium(address):
         "--disable-sync",
     ]
     quiet += ["--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1", *["--no-sandbox"] * (os.geteuid() == 0)]
-    profile = f"--user-data-dir={Path('profile').absolute()}"
+    profile = f"--user-data-dir={tempfile.mkdtemp(dir=Path.cwd())}"
     command = ["chromium", *quiet, profile, "--enable-logging=stderr", "--dump-dom", address]
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 

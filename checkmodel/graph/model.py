@@ -111,6 +111,7 @@ def _copy(source: Path, target: Path) -> Path:
 
 
 def _convert_text(path: Path, scratch: Path, label: str) -> Path:
+    importlib.import_module("onnx")  # first, or this could get the half of it that another thread has imported
     parser = importlib.import_module("onnx.parser")
     try:
         proto = parser.parse_model(path.read_text(encoding="utf-8-sig"))

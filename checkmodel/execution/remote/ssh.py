@@ -21,7 +21,7 @@ from checkmodel.values.errors import HostError
 _OPTIONS = ("-T", "-a", "-x", "-o", "BatchMode=yes", "-o", "ClearAllForwardings=yes", "-o", "RemoteCommand=none")
 _BOOTSTRAP, _MARK = Path(__file__).with_name("bootstrap.py"), b"checkmodel-greeting "
 _SECONDS_TO_CLEAN_UP = 3
-_SSH_FAILED, _NO_SUCH_PROGRAM = 255, (126, 127)
+_SSH_FAILED = 255
 _ADVICE = {
     "Host key verification failed": "connect once with ssh itself, to check its key",
     "Permission denied (": "checkmodel answers no prompt, so use a key, ssh-agent or a ControlMaster",
@@ -129,13 +129,11 @@ class Connection:
         if status == _SSH_FAILED:
             advice = "".join(f"; {text}" for sign, text in _ADVICE.items() if sign in words)
             return f"cannot connect: {words.rstrip('.') or 'ssh failed'}{advice}"
-        advice = "; --host-python names the Python there" * (
-            status in _NO_SUCH_PROGRAM and self._address.python in words
-        )
-        return f"{self._address.python} did not start: {words or f'it ended with code {status}'}{advice}"
+        cause = words or f"it ended with code {status}"
+        return f"ssh did not start {self._address.python}, which --host-python chooses: {cause}"
 
     def _last_words(self) -> str:
-        return " ".join(self._log.text().strip().splitlines()[-2:])[-400:]
+        return " ".join(map(str.strip, self._log.text().strip().splitlines()[-2:]))[-400:]
 
     def _keep_log(self) -> None:
         assert self._child.process.stderr

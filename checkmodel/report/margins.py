@@ -102,7 +102,8 @@ class Course(NamedTuple):
 
     @property
     def title(self) -> str:
-        return f"{self.trend.name} on {self.trend.host_arch}" if self.trend.host_arch else self.trend.name
+        places = {"on": self.trend.host_arch, "with": self.trend.options}
+        return " ".join([self.trend.name, *(f"{word} {place}" for word, place in places.items() if place)])
 
     @property
     def known(self) -> list[Share]:

@@ -6,7 +6,6 @@ from checkmodel.report import sides
 from checkmodel.values.records import Summary
 from checkmodel.values.results import Result, SideSummary
 from checkmodel.values.stamps import moment
-from checkmodel.values.text import listing
 
 _MOST_VERSIONS = 12
 
@@ -16,7 +15,7 @@ def time_text(stamp: str | None) -> str:
 
 
 def compilers(result: Result) -> str:
-    return ", ".join(dict.fromkeys(filter(None, (sides.version_text(side) for _, side in sides.both(result)))))
+    return "; ".join(dict.fromkeys(filter(None, (sides.version_text(side) for _, side in sides.both(result)))))
 
 
 def facts(summary: Summary) -> list[tuple[str, str]]:
@@ -43,10 +42,17 @@ def facts(summary: Summary) -> list[tuple[str, str]]:
     ours = [f"checkmodel {release}" if release else "an earlier checkmodel" for release in releases]
     rows = [
         ("ran at", _span(stamps)),
-        ("versions", listing(filter(None, [*ours, *versions]), _MOST_VERSIONS)),
-        ("where", listing(filter(None, places), _MOST_VERSIONS)),
+        ("versions", _some([*ours, *versions])),
+        ("where", _some(list(places))),
     ]
     return [row for row in rows if row[1]]
+
+
+def _some(texts: list[str]) -> str:
+    """Each may hold commas."""
+    texts = list(filter(None, texts))
+    more = f"; and {len(texts) - _MOST_VERSIONS:,} more" if texts[_MOST_VERSIONS:] else ""
+    return "; ".join(texts[:_MOST_VERSIONS]) + more
 
 
 def _span(stamps: set[str | None]) -> str:

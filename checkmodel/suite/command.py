@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -30,10 +31,10 @@ class SuiteCommand:
     markdown: Path | None = None
 
     @property
-    def choice_of_sides(self) -> list[str]:
+    def choice_of_sides(self) -> str:
         """Runs that differ in this are not the same suite at another time. A compiler's path may change each night."""
         fields = (field for field in self.overrides if field.endswith(("backend", "_host")))
-        return options.to_arguments(Case(**{field: self.overrides[field] for field in fields})) or []
+        return shlex.join(options.to_arguments(Case(**{field: self.overrides[field] for field in fields})) or ())
 
     @property
     def folder(self) -> ResultsFolder:

@@ -72,6 +72,7 @@ class SuiteRun:
         selection, patterns = value_digest(sorted(names))[:16], list(command.patterns)
         run = Run(self._suite.name, self._arch, *command.shard, selection, left_out=left_out, patterns=patterns)
         run = replace(run, options=command.choice_of_sides)
+        selected = [replace(task, label=replace(task.label, options=run.options)) for task in selected]
         if self._known:
             run = replace(
                 run, gone=self._known.absent(run, lambda name: name not in names and tasks.belongs_to(name, run))

@@ -33,6 +33,7 @@ class Label:
     reason: str | None = None  # why it is skipped, or expected to fail
     definition: str = ""  # a digest of what was asked, by which --rerun-failed knows that a result is out of date
     known: bool | None = None  # whether it is no worse than the file of --known records; None if that is silent
+    options: str = ""  # its run's
 
 
 @dataclass(frozen=True)
@@ -128,7 +129,15 @@ class Run:
     hunt: HuntTotals | None = None
     started: str | None = None  # as for a check
     checkmodel_version: str | None = None
-    options: list[str] = field(default_factory=list)  # of the command, that choose other sides than the suite's file
+    options: str = ""  # those of the command that choose backends and hosts
+
+    @property
+    def title(self) -> str:
+        return f"{self.suite} on {self.host_arch}" + (f" with {self.options}" if self.options else "")
+
+    def is_like(self, other: Run | Label | Trend) -> bool:
+        """Whether that is of the same suite on the same sides."""
+        return (self.suite, self.host_arch, self.options) == (other.suite, other.host_arch, other.options)
 
 
 @dataclass(frozen=True)
@@ -157,12 +166,9 @@ class Trend:
     host_arch: str
     name: str
     column: str
+    options: str
     command: str | None  # of a check on its own
     points: list[Point] = field(default_factory=list, compare=False)  # the oldest first
-
-    @property
-    def key(self) -> tuple[str, str, str]:
-        return self.suite, self.host_arch, self.name
 
 
 @dataclass(frozen=True)

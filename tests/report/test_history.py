@@ -26,6 +26,7 @@ def run(day, red="", names=NAMES, shard=(1, 1), arch="amd64", minute=0, used=0.0
         ending = ("skipped",) * 2 if name in skipped else ("mismatch", "failed") if name in red else ("pass", "passed")
         margins = [{"output": "y", "used": 3.0 if name in red else used, "trial": 0}] if day else []
         label = {"name": name, "row": name, "suite": "nightly", "host_arch": arch, "arch": arch, "outcome": ending[1]}
+        label["options"] = about.get("options", "")
         return _REAL | label | {"status": ending[0], "started": started, "margins": margins}
 
     head = {"suite": "nightly", "host_arch": arch, "shard": shard[0], "shards": shard[1], "selection": names}
@@ -85,7 +86,17 @@ def test_a_failure_stays_until_its_case_has_run_again_or_is_done_away_with():
 
 def test_another_suite_of_that_name_or_other_sides_mend_nothing():
     assert merged(run(1, red="a"), run(2, names="fxyz")).code == 1
-    assert merged(run(1, red="a", options=["--backend", "ort"]), run(2, options=["--backend", "tvm"])).code == 1
+    assert merged(run(1, red="a", options="--test-host z16"), run(2, options="--test-host power")).code == 1
+
+
+def test_one_suite_on_several_hosts_merges_and_each_has_its_own_trends():
+    first, second = (
+        [run(day, names="a", options=f"--test-host {host}") for host in ("z16", "power")] for day in (1, 2)
+    )
+    assert merged(*first).code == call("report", "merged", *second, "--out", "next").code == 0
+    stored = json.loads(Path("next/results.json").read_text())
+    assert [len(own["points"]) for own in stored["trends"]] == [2, 2] and len(stored["cases"]) == 2
+    assert call("report", "next", run(3, names="a", red="a", options="--test-host z16"), "--out", "last").code == 1
 
 
 def test_an_older_green_run_fills_no_gap_in_the_latest():
@@ -137,5 +148,5 @@ def test_a_check_merges_with_a_hunt():
 def test_two_real_runs_of_a_suite():
     Path("suite.yaml").write_text("cases: [{model: model.onnx, backend: ort, trials: 1}]")
     save(ADD)
-    assert [call("suite", "suite.yaml", "--out", out).code for out in ("one", "two")] == [0, 0]
+    assert [call("suite", "suite.yaml", "--out", out, "--backend", "ort").code for out in ("one", "two")] == [0, 0]
     assert merged(Path("one"), Path("two")).code == 0 and trends() == {"model.onnx": [0, 0]}

@@ -114,4 +114,4 @@ def test_a_green_page_says_when_it_ran_with_which_versions_and_each_cases_share(
     assert done.code == 0 and before <= moment(run["started"]) <= datetime.now(timezone.utc)
     page = Path("check-results/index.html").read_text()
     assert f"{moment(run['started']):%Y-%m-%d %H:%M}" in page and " 50%" in page and " 25%" in page
-    assert f"checkmodel {VERSION}, ort {onnxruntime.__version__}" in page and "used 50% of the tolerance" in done.out
+    assert f"checkmodel {VERSION}; ort {onnxruntime.__version__}" in page and "used 50% of the tolerance" in done.out

@@ -105,7 +105,7 @@ def test_diagnosed_cases_share_their_workers(tmp_path):
     marker = f"marked-{tmp_path}"
     command, environment = [*COMMAND, "suite", "suite.yaml", "-j", "1", "--diagnose"], {**os.environ, "MARK": marker}
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
-        counts = [len(marked_processes(marker)) for line in process.stdout if b"wrong-code" in line]
+        counts = [len(marked_processes(marker)) for line in process.stdout if b"; wrong-code" in line]
     assert len(counts) == 12
     assert 4 <= max(counts) <= 6  # the coordinator, its guard, and one or two workers of each kind
 

@@ -29,8 +29,8 @@ class Generations:
         # A run without a time does not say what its options were either.
         options = {(run.suite, run.host_arch): run.options for run in self._suites if run.started}
         for run in sorted(self._suites, key=_time):
-            own = run.options if run.started else options.get((run.suite, run.host_arch), [])
-            groups[run.suite, run.host_arch, tuple(own)].append(run)
+            own = run.options if run.started else options.get((run.suite, run.host_arch), "")
+            groups[run.suite, run.host_arch, own].append(run)
         self._groups = [_generations(group) for group in groups.values()]
         self._earlier = {id(run) for group in self._groups for generation in group[:-1] for run in generation}
 

@@ -29,7 +29,7 @@ class _Entry(NamedTuple):
     def case(self) -> Trend:
         """Without points. Checks on their own are the same case only if the same command made them."""
         label = self.record.label
-        return Trend(*self.record.key, label.column, None if self.run else self.record.result.command)
+        return Trend(*self.record.key, label.column, label.options, None if self.run else self.record.result.command)
 
     @property
     def time(self) -> float | None:
@@ -67,7 +67,7 @@ class History:
 
     def _is_covered(self, case: Trend) -> bool:
         """Whether the latest runs would have it, if it were still in its suite."""
-        return any((run.suite, run.host_arch) == case.key[:2] and belongs_to(case.name, run) for run in self.runs)
+        return any(run.is_like(case) and belongs_to(case.name, run) for run in self.runs)
 
     def _is_settled(self, entry: _Entry) -> bool:
         """A failure counts until a run that is known to be later has checked its case, or has done away with it."""
@@ -97,14 +97,14 @@ class History:
         if self._undated:
             yield f"not drawn, and a failure among them still counts: {count(self._undated, 'result')} without a time"
         for title in dict.fromkeys(
-            f"{run.suite} on {run.host_arch} has not run since {provenance.time_text(run.started)}"
-            for run in self.left_behind[::-1]
+            f"{run.title} has not run since {provenance.time_text(run.started)}" for run in self.left_behind[::-1]
         ):
             yield f"{title}, and the others have"
 
 
 def _run_of(record: Record, runs: Sequence[Run]) -> Run | None:
     own = [run for run in runs if (run.suite, run.host_arch) == record.key[:2] and not run.stopped]
+    own = [run for run in own if run.is_like(record.label)] or own
     return next((run for run in own if in_shard(record.label.name, run.shard, run.shards)), next(iter(own), None))
 
 

@@ -99,7 +99,7 @@ def _problems(runs: Sequence[Run], records: Sequence[Record]) -> Iterator[str]:
         if run.hunt:  # hunts have no shards: any number of them may be merged
             yield from nothing_checked(run, records)
         elif not run.stopped:
-            groups[f"{run.suite} on {run.host_arch}"].append(run)
+            groups[run.title].append(run)
         yield from unfinished(run)
     for title, group in groups.items():
         if len({(run.shards, run.selection) for run in group}) > 1:
@@ -109,7 +109,7 @@ def _problems(runs: Sequence[Run], records: Sequence[Record]) -> Iterator[str]:
         if missing := [f"{shard}/{shards}" for shard in range(1, shards + 1) if not seen[shard]]:
             yield f"{title}: shard {listing(missing)} is missing"
         elif not any(run.not_run for run in group):
-            yield from nothing_checked(group[0], records)
+            yield from nothing_checked(group[0], [own for own in records if group[0].is_like(own.label)])
         if repeated := [f"{shard}/{shards}" for shard in seen if seen[shard] > 1]:
             yield f"{title}: shard {listing(repeated)} is repeated"
 
@@ -124,8 +124,8 @@ def merge(
     records = history.records
     runs = [_with_gone(run, known, records) for run in history.runs] if known else history.runs
     problems = list(_problems(runs, records))
-    stale = {(run.suite, run.host_arch) for run in history.left_behind}
-    checked = {record.label.arch for record in records if record.was_checked and record.key[:2] not in stale}
+    fresh = (record for record in records if not any(run.is_like(record.label) for run in history.left_behind))
+    checked = {record.label.arch for record in fresh if record.was_checked}
     checked |= {run.hunt.test.arch for run in runs if run.hunt and run.hunt.test and run.hunt.compared}
     required = (host.canonical_arch(name.strip()) for name in architectures if name.strip())
     problems += [f"there is no result from {arch}" for arch in required if arch not in checked]

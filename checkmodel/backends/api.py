@@ -13,10 +13,11 @@ from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 from checkmodel.backends.device import Device
 from checkmodel.backends.dialect import Dialect, ParsedFlags
 from checkmodel.backends.program import Program
-from checkmodel.backends.traces import Snapshot, Trace
+from checkmodel.backends.traces import Interpretation, Snapshot, Trace
 from checkmodel.graph.model import Model
 from checkmodel.system import host
 from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.memory import Guards
@@ -184,6 +185,10 @@ class Backend(abc.ABC):
 
     def as_onnx(self, snapshot: Snapshot) -> pb.ModelProto | None:
         """The IR as a model, if it still is one, with its inputs and outputs in the order of the original's."""
+        return None
+
+    def interpret(self, snapshot: Snapshot, inputs: Values, seconds: float) -> Interpretation | None:
+        """What IR that is no longer ONNX computes. It runs no compiler. A StageFailure says why this IR cannot be."""
         return None
 
     def standalone(self, job: Job, folder: Path) -> list[Flags]:

@@ -30,6 +30,7 @@ class GuiltyPass(NamedTuple):
     before: Snapshot | None = None
     after: Snapshot | None = None
     earlier_runs: int = 0  # of the same pass, which changed the IR too
+    stray: str = ""  # what the first wrong IR does out of bounds, if that is the fault
 
     def found_in(self, trace: Trace) -> dict[str, Snapshot]:
         """Its IR before and after, in the trace of a model that differs from the culprit only in its values."""

@@ -58,7 +58,7 @@ def diagnose(checked: Checked, scratch: Path, is_public: bool = False) -> Diagno
     findings = Findings(problem, whole_failure(experiments, problem))
     may_finish = _investigate(experiments, findings)
     if findings.is_unsteady:
-        unsteady.name_the_kind(findings)
+        unsteady.name_the_kind(experiments, findings, may_finish)
     if may_finish and plan.case.reproducer:
         with contextlib.suppress(KeyboardInterrupt):
             _write_reproducers(experiments, findings, plan.case.reproducer, is_public)

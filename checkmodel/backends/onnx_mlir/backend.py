@@ -28,7 +28,7 @@ from checkmodel.backends.onnx_mlir import (
 from checkmodel.backends.onnx_mlir.device import CompiledNnpa
 from checkmodel.backends.onnx_mlir.emulation import building
 from checkmodel.backends.program import Program
-from checkmodel.backends.traces import Snapshot, Trace
+from checkmodel.backends.traces import Interpretation, Snapshot, Trace
 from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import named_copy
@@ -37,6 +37,7 @@ from checkmodel.graph.writing import write_copy
 from checkmodel.nnpa import config
 from checkmodel.system import host
 from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.memory import Guards
@@ -236,6 +237,11 @@ class OnnxMlirBackend(Backend):
 
     def as_onnx(self, snapshot: Snapshot) -> pb.ModelProto | None:
         return onnx_dialect.read_model(snapshot.path)
+
+    def interpret(self, snapshot: Snapshot, inputs: Values, seconds: float) -> Interpretation:
+        from checkmodel.backends.onnx_mlir.loop_ir.interpreter import interpret
+
+        return interpret(snapshot.path, inputs, seconds)
 
     def standalone(self, job: Job, folder: Path) -> list[Flags]:
         flags = (*self._without_emit(self.flags), *self._cross.target_flags, "--EmitObj") if self._cross else self.flags

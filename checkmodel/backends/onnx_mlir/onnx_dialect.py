@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from checkmodel.graph import walk
-from checkmodel.graph.signature import tensor_type
+from checkmodel.graph.read.value_types import Types
+from checkmodel.graph.signature import dims_of, tensor_type
 from checkmodel.tensors import dtypes, pb_files
+from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor
 
@@ -20,8 +22,8 @@ _RENAMED = {"BatchNormalizationInferenceMode": "BatchNormalization", "MaxPoolSin
 _OPERANDS_SINCE_OPSET_18 = ("axes", "split")
 _NOT_ATTRIBUTES = ("onnx_node_name", "device")
 _FUNCTION = re.compile(r"\s*func\.func @\S+?\(")
-_OPERATION = re.compile(r'\s*(?:(%[^=]*) = )?"?([\w.]+)"?\s*(.*)')
-_VALUE = re.compile(r"%[\w.#-]+")
+OPERATION = re.compile(r'\s*(?:(%[^=]*) = )?"?([\w.]+)"?\s*(.*)')
+VALUE = re.compile(r"%[\w.#-]+")
 _TOKEN = re.compile(r'"(?:[^"\\]+|\\.)*"|->|[][<>(){},]')
 
 
@@ -34,7 +36,20 @@ def read_model(path: Path) -> pb.ModelProto | None:
             _read_function(model.graph, lines)
     except (ValueError, TypeError, OverflowError, StopIteration):
         return None
-    return model
+    return model if _shapes_hold(model) else None
+
+
+def _shapes_hold(model: pb.ModelProto) -> bool:
+    """A runtime works shapes out anew, so it would mend IR in which the compiler has inferred a wrong one."""
+    declared = {info.name: dims_of(info.type) for info in model.graph.value_info}
+    del model.graph.value_info[:]
+    types = Types(model)
+    return not any(
+        len(ours) != len(own)
+        or any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(ours, own, strict=True))
+        for name, ours in declared.items()
+        if ours is not None and (own := types.dims(name)) is not None
+    )
 
 
 def _read_function(graph: pb.GraphProto, lines: Iterator[str]) -> None:
@@ -43,10 +58,10 @@ def _read_function(graph: pb.GraphProto, lines: Iterator[str]) -> None:
         dims, numbers = _tensor_type(kind)
         graph.input.add(name=name, type=tensor_type(_code(numbers), dims))
     absent: set[str] = set()
-    while operation := _OPERATION.match(next(lines)):
-        results, operator, rest = _results(operation[1] or ""), operation[2], operation[3]
+    while operation := OPERATION.match(next(lines)):
+        results, operator, rest = result_names(operation[1] or ""), operation[2], operation[3]
         if operator in ("return", "func.return", "onnx.Return"):
-            for position, name in enumerate(_VALUE.findall(rest)):
+            for position, name in enumerate(VALUE.findall(rest)):
                 graph.node.add(op_type="Identity", input=[name], output=[graph.output.add(name=f"y{position}").name])
             return
         if operator == "onnx.NoValue":
@@ -60,7 +75,7 @@ def _read_function(graph: pb.GraphProto, lines: Iterator[str]) -> None:
     raise ValueError("another dialect")
 
 
-def _results(text: str) -> list[str]:
+def result_names(text: str) -> list[str]:
     """`%2:2` is two values, which are read as `%2#0` and `%2#1`."""
     names = []
     for name, number in re.findall(r"(%[\w.-]+)(?::(\d+))?", text):
@@ -71,18 +86,21 @@ def _results(text: str) -> list[str]:
 def _add_node(graph: pb.GraphProto, operator: str, results: list[str], text: str, absent: set[str]) -> None:
     call, types = text.rsplit(" : (", 1)
     operands, _, settings = call.partition(")")
-    kinds = _split(types.rsplit(" -> ", 1)[1].strip("() "))
+    kinds = split_list(types.rsplit(" -> ", 1)[1].strip("() "))
     current = re.sub(r"V\d+$", "", operator)
     node = graph.node.add(op_type=_RENAMED.get(current, current))
-    node.input.extend("" if name in absent else name for name in _VALUE.findall(operands))
+    node.input.extend("" if name in absent else name for name in VALUE.findall(operands))
     node.output.extend("" if kind == "none" else name for name, kind in zip(results, kinds, strict=True))
+    for name, kind in zip(results, kinds, strict=True):
+        if kind.startswith("tensor<"):
+            graph.value_info.add(name=name, type=tensor_type(0, _dims(kind)))
     # Attributes stand in <{...}>, in {...}, or in both.
-    for entry in _split(re.sub(r"\}> \{", ", ", settings).strip("<{}> ")):
+    for entry in split_list(re.sub(r"\}> \{", ", ", settings).strip("<{}> ")):
         name, value = entry.split(" = ", 1)
         if name in _OPERANDS_SINCE_OPSET_18 and current != operator:
             node.input.append(f"{results[0]}/{name}")
             graph.initializer.append(
-                _proto(np.array(list(map(_scalar, _split(value[1:-1]))), np.int64), node.input[-1])
+                _proto(np.array(list(map(_scalar, split_list(value[1:-1]))), np.int64), node.input[-1])
             )
         elif name not in _NOT_ATTRIBUTES and "." not in name:
             _set(node.attribute.add(name=name), value)
@@ -90,7 +108,7 @@ def _add_node(graph: pb.GraphProto, operator: str, results: list[str], text: str
         while names and not names[-1]:
             del names[-1]
     if operator == "RMSLayerNormalization":
-        _spell_out_rms_norm(graph, *_tensor_type(_split(types)[0]))
+        _spell_out_rms_norm(graph, *_tensor_type(split_list(types)[0]))
 
 
 def _spell_out_rms_norm(graph: pb.GraphProto, dims: list[int | None] | None, numbers: np.dtype[Any]) -> None:
@@ -114,7 +132,7 @@ def _spell_out_rms_norm(graph: pb.GraphProto, dims: list[int | None] | None, num
         graph.node.add(op_type=operator, input=inputs, output=[y if position == len(steps) else f"{y}/{position}"])
 
 
-def _split(text: str) -> list[str]:
+def split_list(text: str) -> list[str]:
     """At the commas that are in no bracket and no string."""
     parts, depth, start = [], 0, 0
     for token in _TOKEN.finditer(text):
@@ -130,7 +148,7 @@ def _set(attribute: pb.AttributeProto, text: str) -> None:
     if text.startswith("dense<"):
         attribute.MergeFrom(kinds(type=kinds.TENSOR, t=_constant(text, attribute.name)))
     elif text.startswith("["):
-        items = list(map(_scalar, _split(text[1:-1])))
+        items = list(map(_scalar, split_list(text[1:-1])))
         field = {float: "floats", bytes: "strings"}.get(type(items[0]) if items else int, "ints")
         attribute.type = getattr(kinds, field.upper())
         getattr(attribute, field).extend(items)
@@ -144,12 +162,12 @@ def _scalar(text: str) -> Any:
     if text.startswith('"'):
         return text[1:-1].encode()
     if text[0].isalpha():  # a type, as in Cast's `to`
-        return _code(_numpy_type(text))
+        return _code(numpy_type(text))
     number, _, kind = text.partition(" : ")
-    return _number(number, _numpy_type(kind or ("f64" if "." in number else "i64")))
+    return read_number(number, numpy_type(kind or ("f64" if "." in number else "i64")))
 
 
-def _number(text: str, numbers: np.dtype[Any]) -> Any:
+def read_number(text: str, numbers: np.dtype[Any]) -> Any:
     if numbers.kind != "f":
         return text == "true" if text.isalpha() else int(text)
     # NaN and infinity are printed as their bits.
@@ -157,26 +175,35 @@ def _number(text: str, numbers: np.dtype[Any]) -> Any:
 
 
 def _constant(text: str, name: str) -> pb.TensorProto:
+    return _proto(dense(text), name)
+
+
+def dense(text: str) -> Array:
+    """The first constant in the text."""
     literal, kind = text[text.index("dense<") + len("dense<") :].split("> : ", 1)
     dims, numbers = _tensor_type(kind[: kind.index(">") + 1])
     shape = [size or 0 for size in dims or ()]
     if literal.startswith('"0x'):
         values = np.frombuffer(bytes.fromhex(literal[3:-1]), numbers.newbyteorder("<")).astype(numbers)
     else:
-        values = np.array([_number(item, numbers) for item in re.findall(r"[^\s,\[\]]+", literal)], numbers)
-    return _proto(np.full(shape, values[0]) if values.size == 1 else values.reshape(shape), name)
+        values = np.array([read_number(item, numbers) for item in re.findall(r"[^\s,\[\]]+", literal)], numbers)
+    return np.full(shape, values[0]) if values.size == 1 else values.reshape(shape)
 
 
 def _proto(values: Any, name: str) -> pb.TensorProto:
     return pb_files.to_proto(Tensor.from_numpy(values), name)
 
 
+def _dims(text: str) -> list[int | None] | None:
+    dims = re.findall(r"(?:(?<=<)|(?<=x))(\d+|[?*])x", text.partition(",")[0])
+    return None if "*" in dims else [None if size == "?" else int(size) for size in dims]
+
+
 def _tensor_type(text: str) -> tuple[list[int | None] | None, np.dtype[Any]]:
-    *dims, element = text.removeprefix("tensor<").removesuffix(">").split("x")
-    return None if "*" in dims else [None if size == "?" else int(size) for size in dims], _numpy_type(element)
+    return _dims(text), numpy_type(text.removeprefix("tensor<").removesuffix(">").rpartition("x")[2])
 
 
-def _numpy_type(element: str) -> np.dtype[Any]:
+def numpy_type(element: str) -> np.dtype[Any]:
     if not (parts := re.fullmatch(r"(f|i|si|ui)(1|8|16|32|64)", element)):
         raise ValueError(f"NumPy has no {element}")
     letter = {"f": "f", "ui": "u"}.get(parts[1], "i")

@@ -25,6 +25,7 @@ from checkmodel.graph.model import Model
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import UsageError
+from checkmodel.values.memory import Guards
 from checkmodel.values.results import Failure
 
 
@@ -68,6 +69,14 @@ class Experiments:
             yield
         finally:
             self._timeout = before
+
+    @contextlib.contextmanager
+    def guarding(self, guards: Guards) -> Iterator[None]:
+        before, self.guards = self.guards, guards
+        try:
+            yield
+        finally:
+            self.guards = before
 
     def request(self, backend: Backend, model: Model, timeout: float | None = None) -> Request:
         self.budget.require_time()

@@ -5,6 +5,7 @@ from __future__ import annotations
 from checkmodel.diagnose.experiments.questions import Unanswered, trace_of
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding, Findings, GuiltyPass
+from checkmodel.diagnose.kinds import stray_memory
 from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.passes.stages import StageSearch
 
@@ -37,6 +38,8 @@ def _find_stage(experiments: Experiments, findings: Findings, finding: Finding) 
             if guilty.after:
                 earlier = [snapshot.after for snapshot in trace.snapshots[: trace.snapshots.index(guilty.after)]]
                 finding.guilty_pass = guilty._replace(earlier_runs=earlier.count(guilty.after.after))
+            if guilty.stray:
+                stray_memory.by_its_ir(finding, guilty.stray)
             if guilty.name:
                 finding.own_cure = next((cure for cure in finding.cures or () if stages.acts_in(cure, guilty)), [])
     except Unanswered as error:

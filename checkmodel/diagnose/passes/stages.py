@@ -1,7 +1,7 @@
 """The first pass after which the compiler's IR is wrong, or the one in which the compiler failed.
 
 IR is judged by running it: as a model on another backend while it is still ONNX, and after that by having a build
-that is right on this candidate finish it.
+that is right on this candidate finish it, or by the backend's interpreter.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from checkmodel.backends import choice, registry
@@ -19,8 +18,8 @@ from checkmodel.diagnose.experiments.questions import trace_of
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Finding, GuiltyPass
 from checkmodel.diagnose.passes.cures import without
+from checkmodel.diagnose.passes.interpreted import Interpreted, is_the_builds_fault
 from checkmodel.diagnose.problem import Problem
-from checkmodel.tolerance.comparison import compare_outputs
 from checkmodel.values.text import listing
 
 _IsWrong = Callable[[Snapshot], bool | None]  # None if it cannot tell
@@ -37,6 +36,7 @@ class StageSearch:
         assert finding.fails
         self._experiments, self._problem, self._finding, self._fails = experiments, problem, finding, finding.fails
         self._snapshots, self._failed_in = trace
+        self._interpreted = Interpreted(experiments, finding, self._fails)
         self._digests = functools.cache(self._trace_digests)
         self._right, self._wrong = -1, len(trace.snapshots)  # the last that is known to be right; the first, wrong
 
@@ -56,9 +56,13 @@ class StageSearch:
             self._narrow(lambda snapshot: self._finished(sound.backend, snapshot))
             if self._is_settled:
                 return self._settled(f"finished by {sound.title}")
-            if found := self._first_difference(sound):
-                return found
-        return GuiltyPass(None, self._what_is_known())
+        self._narrow(self._interpreted.is_wrong, is_likely_first=True)
+        misuse, is_stray = self._interpreted.misuses.get(self._first_wrong, ("", False))
+        if self._is_settled:
+            found = self._settled(f"interpreted: it then {misuse}" if misuse else "interpreted")
+        else:
+            found = (sound and self._first_difference(sound)) or GuiltyPass(None, self._what_is_known())
+        return found._replace(stray=misuse if is_stray else "")
 
     def acts_in(self, cure: list[str], guilty: GuiltyPass) -> bool:
         """Whether the cure still works on the guilty pass's input. If not, it only keeps the fault out of reach."""
@@ -74,11 +78,15 @@ class StageSearch:
     def _is_settled(self) -> bool:
         return self._wrong - self._right == 1 and self._wrong < len(self._snapshots)
 
-    def _narrow(self, is_wrong: _IsWrong) -> None:
+    @property
+    def _first_wrong(self) -> Snapshot | None:
+        return self._snapshots[self._wrong] if self._wrong < len(self._snapshots) else None
+
+    def _narrow(self, is_wrong: _IsWrong, is_likely_first: bool = False) -> None:
         """Bisect, and step around what cannot be judged."""
         untried = list(range(self._right + 1, self._wrong))
         while untried:
-            index = untried.pop(len(untried) // 2)
+            index, is_likely_first = untried.pop(0 if is_likely_first else len(untried) // 2), False
             if (verdict := is_wrong(self._snapshots[index])) is not None:
                 self._right, self._wrong = (self._right, index) if verdict else (index, self._wrong)
                 untried = [other for other in untried if self._right < other < self._wrong]
@@ -93,7 +101,6 @@ class StageSearch:
         return GuiltyPass(after.after, evidence, self._snapshots[self._right], after)
 
     def _evaluated(self, snapshot: Snapshot) -> bool | None:
-        """It is wrong only if it gives the suspect's own wrong values. Any other result may be a misreading of it."""
         experiments, candidate, first = self._experiments, self._finding.candidate, self._finding.observation
         evaluator, backend = experiments.backend(*choice.QUICK_EVALUATOR), self._finding.guilt.backend
         with registry.calling(type(backend)):
@@ -105,11 +112,7 @@ class StageSearch:
         if outcome.failure or len(outcome.outputs[0]) != len(candidate.expected):
             return None
         outputs = dict(zip(candidate.expected, outcome.outputs[0].values(), strict=True))
-        seen = experiments.judge(candidate, replace(outcome, outputs=[outputs]))
-        if not (seen.deviates if first.failure else self._fails(seen)):
-            return False
-        is_same = all(result.passed for result in compare_outputs(first.outputs, seen.outputs, candidate.tight))
-        return True if is_same and not first.failure else None
+        return is_the_builds_fault(experiments, self._finding, self._fails, outputs)
 
     def _finished(self, backend: Backend, snapshot: Snapshot) -> bool | None:
         seen = self._experiments.observe(self._finding.candidate, backend, snapshot)
@@ -166,4 +169,10 @@ class StageSearch:
         if self._right < 0:
             return "its IR cannot be judged, since no build of this compiler is right here"
         last = self._snapshots[self._right].after or "the import"
-        return f"the IR is still right after {last}, and judging later IR takes a build of this compiler that is right"
+        following = suspects[0]
+        obstacle = self._interpreted.obstacles.get(following)
+        return (
+            f"the IR is still right after {last}, so the fault is in {following.after} or later, or in the runtime; "
+            + (f"the next IR cannot be interpreted, since {obstacle}, and " if obstacle else "")
+            + "judging it takes a build of this compiler that is right"
+        )

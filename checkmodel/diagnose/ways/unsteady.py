@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import replace
 
 from checkmodel.checking.sides.other_model import inputs_for_test
+from checkmodel.diagnose.experiments.budget import OutOfTime
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings, Way
+from checkmodel.diagnose.kinds import stray_memory
 from checkmodel.diagnose.kinds.classify import Judgement, first_judgement
 from checkmodel.diagnose.triage import way_by_symptom
 from checkmodel.graph import walk
@@ -34,17 +37,22 @@ def follow(experiments: Experiments, findings: Findings) -> Way | None:
     else:
         overall.judgement = Judgement("nondeterministic", _UNSTEADY)
         if not (first.failure or again.failure) and first.deviates and experiments.judge(whole, again).mismatches:
-            findings.is_unsteady = True  # as when memory is read that was never written
+            findings.is_unsteady = True  # as when memory is read that is not the code's own
             return way_by_symptom(experiments, findings)
+        stray_memory.by_guard_pages(experiments, overall)
     findings.blame_no_flag(minimal=bool(overall.nodes))
     return None
 
 
-def name_the_kind(findings: Findings) -> None:
-    """Whatever the other ways have made of one run."""
+def name_the_kind(experiments: Experiments, findings: Findings, may_run: bool) -> None:
+    """Whatever the other ways have made of one run. Where memory is the cause, that is the kind."""
     for finding in findings.culprits:
-        evidence = finding.judgement.evidence.removeprefix(_UNSTEADY)
-        finding.judgement = Judgement("nondeterministic", f"{_UNSTEADY}, and both are wrong. {evidence}".strip())
+        if may_run:
+            with contextlib.suppress(OutOfTime, KeyboardInterrupt, OSError):
+                stray_memory.by_guard_pages(experiments, finding)
+        if finding.judgement.kind != "memory":
+            evidence = finding.judgement.evidence.removeprefix(_UNSTEADY)
+            finding.judgement = Judgement("nondeterministic", f"{_UNSTEADY}, and both are wrong. {evidence}".strip())
 
 
 def _fails_after_the_others(experiments: Experiments, findings: Findings) -> bool:

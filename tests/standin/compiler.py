@@ -5,6 +5,7 @@ conversion instructions and zDNN's calls for Add, Mul and products of matrices, 
 
 Its --standin-* flags make it misbehave on purpose. With STANDIN_RELEASE=0.4.3 it has the NNPA flags of that release.
 A file `planted` in its home, such as "recompose-onnx wrong", gives one of its passes a fault that strikes every Neg.
+With a file `loops` there, its lowering has no switch, and prints the loops of a model whose values are vectors.
 """
 
 import json
@@ -21,6 +22,8 @@ FORMULAS = {
     "Mul": "a * b",
     "Sub": "a - b",
     "Neg": "-a",
+    # A Neg that reads too far, and finds something else there in each process.
+    "Beyond": "(at + 4 < x_->size ? 0 : getpid()) - ((float *)x_->data)[at + 4]",
     "Relu": "a > 0 ? a : 0",
     "Abs": "a > 0 ? a : -a",
 }
@@ -34,6 +37,9 @@ KNOWN = (
 )
 SWITCHES = {"recompose-onnx": "disable-recompose", "convert-onnx-to-krnl": "disable-simd", "convert-krnl-to-llvm": None}
 HOME = Path(sys.argv[0]).parent.parent
+HAS_LOOPS = (HOME / "loops").exists()
+if HAS_LOOPS:
+    SWITCHES["convert-onnx-to-krnl"] = None
 LARGEST_TYPED_BYTES = 1024
 
 
@@ -105,8 +111,32 @@ def misbehave(how):
         sys.exit(14)
 
 
+def print_loops(moment, name, inputs, nodes):
+    size = inputs[0][2][0]
+    kind, values = f"memref<{size}xf32>", {port[0]: f"%arg{number}" for number, port in enumerate(inputs)}
+    lines = [f"// -----// IR Dump {moment} Pass ({name}) //----- //", "#beyond = affine_map<(d0) -> (d0 + 4)>"]
+    lines += ["module attributes {} {", f"  func.func @main_graph(%arg0: {kind}) -> ({kind}) {{"]
+    work = {"Add": "arith.addf %a, %b", "Sub": "arith.subf %a, %b", "Neg": "arith.negf %a", "Beyond": "arith.negf %c"}
+    for number, (operator, operands, output, _) in enumerate(nodes):
+        values[output], first, last = f"%v{number}", values[operands[0]], values[operands[-1]]
+        body = [f"%a = krnl.load {first}[%i] : {kind}", f"%b = krnl.load {last}[%i] : {kind}"]
+        body += ["%j = affine.apply #beyond(%i)", f"%c = krnl.load {first}[%j] : {kind}"] * (operator == "Beyond")
+        body += [f"%r = {work[operator]} : f32"] if operator in work else []
+        body.append(f"krnl.store {'%r' if operator in work else '%a'}, %v{number}[%i] : {kind}")
+        lines += [f"    %v{number} = memref.alloc() : {kind}", f"    %l{number} = krnl.define_loops 1"]
+        lines += [
+            f"    krnl.iterate(%l{number}) with (%l{number} -> %i = 0 to {size}){{",
+            *(f"      {own}" for own in body),
+        ]
+        lines.append("    }")
+    print(*lines, f"    return {values[nodes[-1][2]]} : {kind}", "  }", "}", sep="\n", file=sys.stderr)
+
+
 def print_ir(moment, name, done, inputs, nodes):
     """After `done` passes. Only the first leaves it in the ONNX dialect."""
+    if done == 2 and HAS_LOOPS:
+        print_loops(moment, name, inputs, nodes)
+        return
     values = {port[0]: f"%arg{number}" for number, port in enumerate(inputs)}
     kind = f"tensor<{''.join(f'{size}x' for size in inputs[0][2])}f32>"
     lines = [f"// -----// IR Dump {moment} Pass ({name}) //----- //", "module attributes {} {"]
@@ -125,7 +155,8 @@ def run_passes(model, inputs, nodes, flags):
             print_ir("Before", name, number, inputs, nodes)
         if name == guilty and SWITCHES[name] not in flags and any(node[0] == "Neg" for node in nodes):
             misbehave(fault)
-            nodes = [("Identity" if operator == "Neg" else operator, *rest) for operator, *rest in nodes]
+            spoilt = "Beyond" if fault == "overreads" else "Identity"
+            nodes = [(spoilt if operator == "Neg" else operator, *rest) for operator, *rest in nodes]
         if "mlir-print-ir-after-all" in flags:
             print_ir("After", name, number + 1, inputs, nodes)
     return nodes
@@ -235,6 +266,7 @@ def c_source(inputs, outputs, nodes, weights, flags, base):
         elif operator in FORMULAS:
             is_wrong_on_z = flags.get("standin-z") == "wrong" and output in nodes_on_nnpa(nodes, flags)
             formula = FORMULAS[operator] + " + 1" * (flags.get("standin-wrong") == operator or is_wrong_on_z)
+            formula = formula.replace("x_", first)
             lines.append(f"ELEMENTWISE({names[output]}, {first}, {last}, {formula})")
         else:
             print(f"failed to legalize operation 'onnx.{operator}'", file=sys.stderr)

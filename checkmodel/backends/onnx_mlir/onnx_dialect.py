@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +11,7 @@ from typing import Any
 import numpy as np
 
 from checkmodel.graph import walk
-from checkmodel.graph.read.value_types import Types
-from checkmodel.graph.signature import dims_of, tensor_type
+from checkmodel.graph.signature import tensor_type
 from checkmodel.tensors import dtypes, pb_files
 from checkmodel.tensors.dtypes import Array
 from checkmodel.tensors.protos import pb
@@ -28,7 +28,10 @@ _TOKEN = re.compile(r'"(?:[^"\\]+|\\.)*"|->|[][<>(){},]')
 
 
 def read_model(path: Path) -> pb.ModelProto | None:
-    """Its inputs and outputs are in the function's order. None if it has a body, or anything but ONNX operators."""
+    """Its inputs and outputs are in the function's order. None if it has a body, or anything but ONNX operators.
+
+    Its `value_info` has the shapes that the compiler has inferred, which may be the fault.
+    """
     model = pb.ModelProto(ir_version=_IR_VERSION, opset_import=[pb.OperatorSetIdProto(version=_OPSET)])
     model.graph.name = "ir"
     try:
@@ -36,20 +39,7 @@ def read_model(path: Path) -> pb.ModelProto | None:
             _read_function(model.graph, lines)
     except (ValueError, TypeError, OverflowError, StopIteration):
         return None
-    return model if _shapes_hold(model) else None
-
-
-def _shapes_hold(model: pb.ModelProto) -> bool:
-    """A runtime works shapes out anew, so it would mend IR in which the compiler has inferred a wrong one."""
-    declared = {info.name: dims_of(info.type) for info in model.graph.value_info}
-    del model.graph.value_info[:]
-    types = Types(model)
-    return not any(
-        len(ours) != len(own)
-        or any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(ours, own, strict=True))
-        for name, ours in declared.items()
-        if ours is not None and (own := types.dims(name)) is not None
-    )
+    return model
 
 
 def _read_function(graph: pb.GraphProto, lines: Iterator[str]) -> None:
@@ -63,6 +53,8 @@ def _read_function(graph: pb.GraphProto, lines: Iterator[str]) -> None:
         if operator in ("return", "func.return", "onnx.Return"):
             for position, name in enumerate(VALUE.findall(rest)):
                 graph.node.add(op_type="Identity", input=[name], output=[graph.output.add(name=f"y{position}").name])
+                for kind in [info.type for info in graph.value_info if info.name == name]:
+                    graph.value_info.add(name=f"y{position}", type=kind)
             return
         if operator == "onnx.NoValue":
             absent.update(results)
@@ -92,8 +84,9 @@ def _add_node(graph: pb.GraphProto, operator: str, results: list[str], text: str
     node.input.extend("" if name in absent else name for name in VALUE.findall(operands))
     node.output.extend("" if kind == "none" else name for name, kind in zip(results, kinds, strict=True))
     for name, kind in zip(results, kinds, strict=True):
-        if kind.startswith("tensor<"):
-            graph.value_info.add(name=name, type=tensor_type(0, _dims(kind)))
+        with contextlib.suppress(ValueError):  # it is no tensor of plain numbers
+            dims, numbers = _tensor_type(kind)
+            graph.value_info.add(name=name, type=tensor_type(_code(numbers), dims))
     # Attributes stand in <{...}>, in {...}, or in both.
     for entry in split_list(re.sub(r"\}> \{", ", ", settings).strip("<{}> ")):
         name, value = entry.split(" = ", 1)
@@ -194,13 +187,9 @@ def _proto(values: Any, name: str) -> pb.TensorProto:
     return pb_files.to_proto(Tensor.from_numpy(values), name)
 
 
-def _dims(text: str) -> list[int | None] | None:
-    dims = re.findall(r"(?:(?<=<)|(?<=x))(\d+|[?*])x", text.partition(",")[0])
-    return None if "*" in dims else [None if size == "?" else int(size) for size in dims]
-
-
 def _tensor_type(text: str) -> tuple[list[int | None] | None, np.dtype[Any]]:
-    return _dims(text), numpy_type(text.removeprefix("tensor<").removesuffix(">").rpartition("x")[2])
+    *dims, element = text.removeprefix("tensor<").removesuffix(">").split("x")
+    return None if "*" in dims else [None if size == "?" else int(size) for size in dims], numpy_type(element)
 
 
 def numpy_type(element: str) -> np.dtype[Any]:

@@ -20,6 +20,10 @@ from checkmodel.diagnose.findings import Finding, GuiltyPass
 from checkmodel.diagnose.passes.cures import without
 from checkmodel.diagnose.passes.interpreted import Interpreted, is_the_builds_fault
 from checkmodel.diagnose.problem import Problem
+from checkmodel.graph.signature import dims_of
+from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Tensor, Value
+from checkmodel.values.ports import Dim
 from checkmodel.values.text import listing
 
 _IsWrong = Callable[[Snapshot], bool | None]  # None if it cannot tell
@@ -29,6 +33,22 @@ class _Sound(NamedTuple):
     backend: Backend
     title: str
     is_close: bool  # whether it is the guilty build but for one thing, so that a difference in their IR means something
+
+
+def _expose_annotated_values(graph: pb.GraphProto) -> dict[str, Sequence[Dim]]:
+    """Makes outputs of them, without the shapes that they were said to have. Returns those."""
+    shapes = {info.name: dims for info in graph.value_info if (dims := dims_of(info.type)) is not None}
+    del graph.value_info[:]
+    known = {info.name for info in graph.output}
+    graph.output.extend(pb.ValueInfoProto(name=name) for name in shapes if name not in known)
+    return dict(shapes)
+
+
+def _may_have(value: Value, dims: Sequence[Dim]) -> bool:
+    if not isinstance(value, Tensor):
+        return True
+    sizes = zip(dims, value.shape, strict=False)
+    return len(dims) == len(value.shape) and all(not isinstance(said, int) or said == size for said, size in sizes)
 
 
 class StageSearch:
@@ -108,11 +128,18 @@ class StageSearch:
         if not evaluator or proto is None or len(proto.graph.input) != len(candidate.suspect.inputs):
             return None
         inputs = dict(zip((info.name for info in proto.graph.input), candidate.suspect.inputs.values(), strict=True))
+        names, inferred = [info.name for info in proto.graph.output], _expose_annotated_values(proto.graph)
         outcome = experiments.run(evaluator, experiments.files.write(proto, candidate.suspect.model())(), [inputs])
-        if outcome.failure or len(outcome.outputs[0]) != len(candidate.expected):
+        if outcome.failure or len(names) != len(candidate.expected):
             return None
-        outputs = dict(zip(candidate.expected, outcome.outputs[0].values(), strict=True))
-        return is_the_builds_fault(experiments, self._finding, self._fails, outputs)
+        values, ports = outcome.outputs[0], dict(zip(names, candidate.expected, strict=True))
+        # The evaluator works shapes out anew, so it mends IR in which the compiler has inferred a wrong one.
+        if misshapen := [name for name, dims in inferred.items() if not _may_have(values.get(name), dims)]:
+            built = [(first.outputs.get(ports[name]), inferred[name]) for name in misshapen if name in ports]
+            return any(value is not None and _may_have(value, dims) for value, dims in built) or None
+        return is_the_builds_fault(
+            experiments, self._finding, self._fails, {ports[name]: values[name] for name in names}
+        )
 
     def _finished(self, backend: Backend, snapshot: Snapshot) -> bool | None:
         seen = self._experiments.observe(self._finding.candidate, backend, snapshot)

@@ -15,7 +15,8 @@ from checkmodel.tensors.dtypes import Array
 _MOST_ELEMENTS = 2**23
 
 
-class Undefined(NamedTuple):
+@dataclass(frozen=True)
+class Undefined:
     """In the place of a number. Whatever is computed from it is undefined too."""
 
     cause: str

@@ -112,7 +112,7 @@ def _diagnosed(screen: Screen, alarm: Screened, about: Examination, runs: int | 
     files["README.md"] += _origin(alarm.draft, differences, sound is not None).encode()
     return replace(
         about,
-        signature=signatures.after_diagnosis(alarm, screen.test, culprit),
+        signature=signatures.after_diagnosis(alarm, screen, culprit),
         differences=differences,
         result=replace(result, diagnosis=replace(result.diagnosis, culprits=[culprit])),
         files={name: base64.b64encode(data).decode() for name, data in files.items()},

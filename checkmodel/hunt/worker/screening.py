@@ -26,6 +26,7 @@ from checkmodel.hunt.generator.drafts import POSITIVE, Draft
 from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Values, tensors_in, values_digest
 from checkmodel.tolerance.usual import Usual, usual_rules
+from checkmodel.values.case import Flags
 from checkmodel.values.errors import UsageError
 from checkmodel.values.memory import Guards, MemoryFault
 from checkmodel.values.results import Accelerator, Failure, Result
@@ -80,7 +81,8 @@ class Screen:
         self.splits = 0  # of batches whose failure named no graph
         # One model that a compiler rejects would cost a whole batch, so a quick backend sees each one first.
         self._vetter = self.backend(choice.QUICK_EVALUATOR) if self.reference.has_builds else self.reference
-        self._warm_test = self._warm(self.test) or self.test
+        warm_flags = device.warm_flags if (device := self.test.describe_device()) else ()
+        self._warm_test = (self.variant(self.test.given_flags + warm_flags) if warm_flags else None) or self.test
         self._narrow = narrow = narrow_format(setup)
         self.has_8_bits, self.quantises = bool(narrow and narrow.eight_bits), bool(narrow and narrow.quantises)
         self._numbers = itertools.count()
@@ -88,11 +90,10 @@ class Screen:
     def backend(self, wanted: choice.Choice) -> Backend | None:
         return registry.create_if_usable(*wanted, None, self.setup.model)
 
-    def _warm(self, side: Backend) -> Backend | None:
-        if not ((device := side.describe_device()) and device.warm_flags):
-            return None
-        flags = side.given_flags + device.warm_flags
-        return registry.create_if_usable(side.name, flags, side.compiler, self.setup.model, on=side.far_machine)
+    def variant(self, flags: Flags) -> Backend | None:
+        """The test side, with these flags in the place of its own."""
+        test = self.test
+        return registry.create_if_usable(test.name, flags, test.compiler, self.setup.model, on=test.far_machine)
 
     def one(self, draft: Draft) -> Screened:
         """Raises Invalid."""

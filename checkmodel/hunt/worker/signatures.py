@@ -10,7 +10,7 @@ from checkmodel.backends.api import Backend
 from checkmodel.diagnose.experiments.observations import failure_signature
 from checkmodel.graph import walk
 from checkmodel.hunt.generator.mutators.edits import leading_edit
-from checkmodel.hunt.worker.screening import Screened, sort_of
+from checkmodel.hunt.worker.screening import Screen, Screened, sort_of
 from checkmodel.system.files import value_digest
 from checkmodel.values.endings import ending_of
 from checkmodel.values.results import Culprit, Result
@@ -87,17 +87,25 @@ def before_diagnosis(alarm: Screened, backend: Backend, cure: Sequence[str] = ()
     return _in_pass(backend, cure, f"{operators_of(alarm)}, {symptom}")
 
 
-def after_diagnosis(alarm: Screened, backend: Backend, culprit: Culprit) -> str:
+def _is_a_kernels_error(alarm: Screened, screen: Screen, culprit: Culprit) -> bool:
+    """A pass may only have led to a device's kernel that fails. What it made then runs without that device."""
+    others = set(culprit.flags) - set(culprit.passes)
+    if not (others and alarm.failure and _kernels_of(screen.test)):
+        return False
+    without = screen.variant(tuple(word for word in screen.test.given_flags if word not in others))
+    return without is not None and not screen.run(without, alarm.built.proto, alarm.built.inputs).failure
+
+
+def after_diagnosis(alarm: Screened, screen: Screen, culprit: Culprit) -> str:
     """A compiler that builds files has a few large passes, so there the operators tell its bugs apart."""
+    backend = screen.test
     edit, operators = leading_edit(alarm.draft.edits), _operators(culprit.operators)
     operators = operators or ("any model" if culprit.minimal and alarm.failure else operators_of(alarm))
     if culprit.kind == "precision-loss":
         return _in_pass(backend, culprit.passes, LOSS)
     if culprit.kind == "reference-wrong":
         return f"the reference: {operators}"
-    # A pass may only have led to a kernel that then fails, on this device alone.
-    is_the_kernels = alarm.failure and alarm.failure.stage == "run" and set(culprit.flags) - set(culprit.passes)
-    if (is_the_kernels or not culprit.passes) and (shared := _of_a_device(alarm, backend)):
+    if (not culprit.passes or _is_a_kernels_error(alarm, screen, culprit)) and (shared := _of_a_device(alarm, backend)):
         return shared
     if culprit.passes and edit and not backend.has_builds:
         return _in_pass(backend, culprit.passes, edit.topic)

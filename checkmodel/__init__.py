@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from checkmodel.backends.device import Device, NumberFormat
     from checkmodel.backends.dialect import Dialect, Flag, ParsedFlags
     from checkmodel.backends.program import Loaded, Program, Remark
-    from checkmodel.backends.traces import Snapshot, Trace
+    from checkmodel.backends.traces import Interpretation, Snapshot, Trace
     from checkmodel.graph.arithmetic import FunctionError
     from checkmodel.graph.model import Model
     from checkmodel.graph.rewrite.eight_bits import EightBits
@@ -32,6 +32,7 @@ __all__ = [
     "EightBits",
     "Flag",
     "FunctionError",
+    "Interpretation",
     "Job",
     "Loaded",
     "Model",
@@ -61,7 +62,7 @@ _HOMES = {
     "backends.device": ("Device", "NumberFormat"),
     "backends.dialect": ("Dialect", "Flag", "ParsedFlags"),
     "backends.program": ("Loaded", "Program", "Remark"),
-    "backends.traces": ("Snapshot", "Trace"),
+    "backends.traces": ("Interpretation", "Snapshot", "Trace"),
     "graph.rewrite.eight_bits": ("EightBits",),
     "graph.arithmetic": ("FunctionError",),
     "graph.model": ("Model",),

@@ -10,7 +10,7 @@ from checkmodel.checking.steps.chains import Step
 from checkmodel.execution.requests import Outcome, part_of
 from checkmodel.tensors.tensor import Values, tensors_in
 from checkmodel.values.ports import Shape
-from checkmodel.values.results import Accelerator, Failure
+from checkmodel.values.results import Failure
 from checkmodel.values.terms import Role
 
 
@@ -76,10 +76,6 @@ class Ran(NamedTuple):
         """These of its trials, which both sides have finished."""
         batch = self.batch._replace(trials=self.batch.trials[start:stop], start=self.batch.start + start)
         return Ran(batch, part_of(self.reference, start, stop), part_of(self.test, start, stop))
-
-    @property
-    def placements(self) -> list[Accelerator]:
-        return [side.accelerator for side in (self.reference, self.test) if side.accelerator]
 
 
 def shapes_of(values: Values) -> dict[str, Shape]:

@@ -6,6 +6,7 @@ import functools
 import threading
 from collections.abc import Mapping, Sequence
 
+from checkmodel.checking.plan.placements import placements
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.trials import Ran, Trial
 from checkmodel.checking.yardstick import rounding
@@ -45,7 +46,8 @@ class Gauge:
 
     def key_for(self, ran: Ran) -> str:
         """Allowances for 8 bits hold only for the very nodes that they were measured on."""
-        narrow, quantised = self.plan.narrow_format, sorted(name for own in ran.placements for name in own.quantised)
+        narrow = self.plan.narrow_format
+        quantised = sorted(name for own in placements(self.plan, ran) for name in own.quantised) if narrow else []
         parts = [narrow.name, *sorted(narrow.operators or ())] if narrow else []
         if narrow and quantised:
             parts.append(f"{quantised} {[(own.is_symmetric, self._asked_of(own)) for own in narrow.eight_bits]}")
@@ -103,7 +105,7 @@ class Gauge:
                     found = self._measure_step(ran, only_quick)
                 else:
                     subject = Subject(self.plan.model, sets, expected, self._rules)
-                    found = rounding.measure(self.plan, subject, ran.placements, only_quick)
+                    found = rounding.measure(self.plan, subject, placements(self.plan, ran), only_quick)
             finally:
                 progress("tolerance", "")
             if found.allowances or not only_quick:

@@ -10,6 +10,7 @@ import numpy as np
 
 from checkmodel.backends.api import Backend
 from checkmodel.checking.evaluators import evaluators, first_line, request_for
+from checkmodel.checking.plan.placements import placements
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.steps.chains import Chain, Step
 from checkmodel.checking.trials import Ran
@@ -31,7 +32,7 @@ class NoisySteps:
     def __init__(self, plan: Plan, ran: Ran) -> None:
         assert ran.batch.step
         self._plan, self._layout, self._stack = plan, ran.batch.step.chain.layout, contextlib.ExitStack()
-        self._noisy = NoisyModel(plan, plan.model, ran.placements, self._layout.state)
+        self._noisy = NoisyModel(plan, plan.model, placements(plan, ran), self._layout.state)
         self._model = self._noisy.written(self._stack.enter_context(scratch_folder()))
         self._sessions: dict[str, BuildSession] = {}
         self._useless: dict[str, str] = {}  # evaluators, with what each said

@@ -63,7 +63,7 @@ def comparable(folder):
             return {
                 key: steady(item)
                 for key, item in value.items()
-                if key not in ("seconds", "cached", "reproducer", "identity", "timing")
+                if key not in ("started", "seconds", "cached", "reproducer", "identity", "timing")
             }
         return [steady(item) for item in value] if isinstance(value, list) else value
 

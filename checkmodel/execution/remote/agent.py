@@ -24,7 +24,15 @@ from checkmodel.execution.local_session import LocalSession
 from checkmodel.execution.processes import Processes
 from checkmodel.execution.remote.channels import Channel, Closed
 from checkmodel.execution.remote.facts import facts_of
-from checkmodel.execution.remote.messages import Line, Offer, OfferedBackend, OfferedModel, OfferedRequest
+from checkmodel.execution.remote.messages import (
+    Line,
+    Offer,
+    OfferedBackend,
+    OfferedModel,
+    OfferedRequest,
+    OfferedSnapshot,
+    Sets,
+)
 from checkmodel.execution.remote.mirror import Mirror, model_of
 from checkmodel.execution.remote.served_build import ServedBuild
 from checkmodel.execution.requests import Caches, Outcome, Request
@@ -33,6 +41,7 @@ from checkmodel.graph.model import Model
 from checkmodel.system import host
 from checkmodel.system.cleanup import scratch_place
 from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Tensor, Values
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import Cancelled, StageFailure, UsageError, describe_error
 from checkmodel.values.results import Accelerator, Notice
@@ -113,6 +122,12 @@ class _Calls:
         with registry.calling(type(backend := self._backend(offered))):
             return getattr(backend, method)(*arguments)
 
+    def interpret(self, offered: OfferedBackend, snapshot: OfferedSnapshot, sets: list[Values], seconds: float) -> Any:
+        if (found := self.backend(offered, "interpret", self._snapshot(snapshot), sets[0], seconds)) is None:
+            return None
+        outputs, undefined, *rest = found
+        return [Sets([{"all": list(outputs)}, {"all": [Tensor.from_numpy(mask) for mask in undefined]}]), *rest]
+
     def is_asked(self, offered: OfferedBackend, node: bytes) -> bool:
         eight_bits = self._device(offered).eight_bits
         return eight_bits is not None and eight_bits.is_asked(pb.NodeProto.FromString(node))
@@ -162,6 +177,10 @@ class _Calls:
         self._hold(offered.files)
         return self._agent.backend(offered.kind, offered.flags, offered.compiler, self._model(offered.model))
 
+    def _snapshot(self, offered: OfferedSnapshot) -> Snapshot:
+        self._hold([offered.file])
+        return Snapshot(offered.after, offered.file.place.absolute(), offered.digest)
+
     def _device(self, offered: OfferedBackend) -> Device:
         device = self._backend(offered).describe_device()
         assert device
@@ -169,10 +188,6 @@ class _Calls:
 
     def _request(self, offered: OfferedRequest) -> Request:
         caches = Caches(self._cache(offered.backend.caches), self._cache(offered.caches_builds), self._cache(False))
-        resume = None
-        if offered.resume:
-            after, file, digest = offered.resume
-            self._hold([file])
-            resume = Snapshot(after, file.place.absolute(), digest)
+        resume = offered.resume and self._snapshot(offered.resume)
         backend, model = self._backend(offered.backend), self._model(offered.model)
         return Request(offered.side, backend, model, offered.timeout, caches, offered.compiler_id, resume)

@@ -13,13 +13,14 @@ from checkmodel.backends import choice
 from checkmodel.backends.api import Backend, Job
 from checkmodel.backends.device import Device, SaveFile
 from checkmodel.backends.program import Program
-from checkmodel.backends.traces import Snapshot, Trace
+from checkmodel.backends.traces import Interpretation, Snapshot, Trace
 from checkmodel.execution.remote.facts import OF_A_BACKEND, OF_A_DEVICE
-from checkmodel.execution.remote.messages import OfferedBackend
+from checkmodel.execution.remote.messages import OfferedBackend, Sets
 from checkmodel.execution.remote.parcel import Parcel
 from checkmodel.graph.model import Model
 from checkmodel.graph.rewrite.eight_bits import EightBits
 from checkmodel.tensors.protos import pb
+from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import HostError
 from checkmodel.values.results import Accelerator, Notice
@@ -113,6 +114,15 @@ class RemoteBackend(Backend):
             self._keep(files, folder)
             named = [Snapshot(after, folder / _plain(name, self.far_machine), own) for after, name, own in snapshots]
             return Trace(named, failed_in)
+
+    def interpret(self, snapshot: Snapshot, inputs: Values, seconds: float) -> Interpretation | None:
+        parcel = Parcel(self.far_machine)
+        answer = self.ask("interpret", parcel.snapshot(snapshot), Sets([inputs]), seconds, parcel=parcel)
+        if answer is None:
+            return None
+        (outputs, undefined), *rest = answer
+        masks = [mask.numpy() for mask in undefined["all"]]
+        return Interpretation(outputs["all"], masks, *rest)
 
     def standalone(self, job: Job, folder: Path) -> list[Flags]:
         with _session(job).question("standalone") as (commands, files):

@@ -69,6 +69,12 @@ class OfferedModel(NamedTuple):
     origin: Offer  # only its place counts
 
 
+class OfferedSnapshot(NamedTuple):
+    after: str
+    file: Offer
+    digest: str
+
+
 class OfferedBackend(NamedTuple):
     kind: str  # module:class
     flags: Flags
@@ -86,7 +92,7 @@ class OfferedRequest(NamedTuple):
     seconds_left: float
     caches_builds: bool
     compiler_id: str | None
-    resume: tuple[str, Offer, str] | None
+    resume: OfferedSnapshot | None
 
 
 def _is_record(kind: object) -> bool:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from checkmodel.backends.api import Backend
+from checkmodel.backends.traces import Snapshot
 from checkmodel.execution import digests
-from checkmodel.execution.remote.messages import Attached, Offer, OfferedModel
+from checkmodel.execution.remote.messages import Attached, Offer, OfferedModel, OfferedSnapshot
 from checkmodel.graph.model import Model
 from checkmodel.system import host
 from checkmodel.system.files import BLOCK_BYTES
@@ -38,6 +39,9 @@ class Parcel:
         files += map(self.file, filter(Path.is_file, beside))
         origin = Offer(self._machine.name_for(model.origin.parent), model.origin.name, "", False)
         return OfferedModel(files, model.label, origin)
+
+    def snapshot(self, snapshot: Snapshot) -> OfferedSnapshot:
+        return OfferedSnapshot(snapshot.after, self.file(snapshot.path)._replace(lasts=False), snapshot.digest)
 
     def flags(self, flags: Flags, kind: type[Backend]) -> tuple[Flags, list[Offer]]:
         """They name each file by its contents, so that a build's key there is the same in every run."""

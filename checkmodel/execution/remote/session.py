@@ -111,7 +111,7 @@ class RemoteSession(BuildSession):
         request, backend = self.request, self._backend.offered(parcel)
         parcel.lasts = lasts = self._machine.caches and request.caches.builds is request.caches.main
         model = parcel.model(request.model, type(self._backend))
-        resume = request.resume and (request.resume.after, parcel.file(request.resume.path), request.resume.digest)
+        resume = request.resume and parcel.snapshot(request.resume)
         seconds_left = self._deadline - time.monotonic()
         return OfferedRequest(
             request.side, backend, model, request.timeout, seconds_left, lasts, request.compiler_id, resume

@@ -100,7 +100,9 @@ class Finding:
         return self.judgement.kind, self.observation.signature, self.guilt.flags, self.inside, self.models_differ, place
 
     def culprit(self) -> Culprit:
-        nodes, backend = [node for site in self.sites for node in site], self.guilt.backend
+        # Two sites may share a node that only the test model has.
+        nodes = list({(node.name, node.op_type): node for site in self.sites for node in site}.values())
+        backend = self.guilt.backend
         stage = [self.guilty_pass.name] if self.guilty_pass and self.guilty_pass.name else []
         return Culprit(
             nodes=[node.name for node in nodes],

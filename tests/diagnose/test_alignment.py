@@ -89,11 +89,23 @@ def test_faults_before_and_among_fused_nodes(before, after, guilty):
     assert found == [(nodes, "wrong-code") for nodes in guilty]
 
 
+def test_sound_nodes_that_were_inserted_before_a_fault_are_not_blamed():
+    detour = LAYERS.replace("s = Sin(e)", "p = Transpose(e) q = Transpose(p) i = Identity(q) s = Cos(i)")
+    assert blame(chain(LAYERS, c=floats(8)), chain(detour, c=floats(8))) == [({"s"}, "wrong-code")]
+
+
 def test_a_removed_node_that_two_others_read_is_named_once():
     body = "m = MatMul(x, w) r = Relu(m) a = MatMul(r, u) b = Sin(r) y = Add(a, b)"
     faulty = chain(body.replace("r = Relu(m) ", "").replace("(r", "(m"))
     (culprit,) = check(chain(body), test_model=renamed(faulty, "shifted")[0], **SETTINGS).diagnosis.culprits
     assert (culprit.nodes, culprit.sites) == (["r"], []) and "lacks r" in culprit.evidence
+
+
+def test_a_new_node_is_not_cleared_by_a_reader_that_hides_its_error():
+    body = "a = Sin(x) b = Mul(a, zero) c = Add(b, x) d = Tanh(a) y = Add(c, d)"
+    faulty = body.replace("b = Mul(a,", "n = Cos(a) b = Mul(n,").replace("Tanh(a)", "Erf(n)")
+    ((nodes, _),) = blame(chain(body, zero=np.float32(0)), chain(faulty, zero=np.float32(0)))
+    assert nodes == {"n", "d"}
 
 
 def test_permuted_weights_on_both_sides_of_a_fault_are_not_blamed():

@@ -38,6 +38,7 @@ class Alignment(NamedTuple):
     model: pb.ModelProto  # the suspect's, in which a value has a name of the trusted model's only if it stands for that
     names: Mapping[str, str]  # the new ones, by the old
     agreeing: frozenset[str]  # the values that it was seen to compute rightly
+    detours: frozenset[str] = frozenset()  # its own values on the way from a pair to a copy of that
 
 
 def align(
@@ -55,11 +56,26 @@ def align(
     search = _Search(ours, theirs, values, record, max([*limits, _HALF if any(formats) else _SINGLE]))
     search.run(may_go_on)
     partner = search.pairs()
+    names = renaming.new_names(ours, theirs, partner)
     return Alignment(
         renaming.aligned(ours, theirs, partner, narrower_format(trusted, suspect) == QUANTISED),
-        renaming.new_names(ours, theirs, partner),
+        names,
         frozenset(other for name, other in partner.items() if search.pairing.agrees(name)),
+        frozenset(names.get(name, name) for name in _detours(search.pairing, partner)),
     )
+
+
+def _detours(pairing: Pairing, partner: Mapping[str, str]) -> set[str]:
+    """Such as an Identity, or a Transpose and the one that undoes it."""
+    found: set[str] = set()
+    ways: dict[str, list[str]] = {}  # to an unpaired value, from the paired one that it alone is computed from
+    for name in (name for name in pairing.theirs.values if name not in partner):
+        operands = pairing.theirs.operands(name)
+        if len(operands) == 1 and (before := [operands[0]] if operands[0] in partner else ways.get(operands[0])):
+            start, *_ = ways[name] = [*before, name]
+            if pairing.agrees(name, partner[start]):
+                found.update(ways[name][1:])
+    return found
 
 
 class _Search:

@@ -12,7 +12,9 @@ from checkmodel.graph import operators, walk
 from checkmodel.graph.align.likeness import fingerprint
 from checkmodel.graph.model import Model
 from checkmodel.tensors.protos import pb
+from checkmodel.values.text import count
 
+_FEW = 2  # nodes in the place of one, which may be blamed together
 _Part = tuple[Model, Sequence[pb.NodeProto]]
 
 
@@ -43,11 +45,14 @@ def _parts(recording: Recording, candidate: Candidate, units: Sequence[Unit]) ->
 
 
 def changed_nodes(recording: Recording, candidate: Candidate, units: Sequence[Unit]) -> list[pb.NodeProto]:
-    """The suspect's nodes without an equal in the trusted model. One that a right value needs too is cleared."""
+    """The suspect's nodes without an equal in the trusted model, less those that were seen to change nothing."""
     ours, theirs = _parts(recording, candidate, units)
     changed = _without_equals(theirs, ours)
-    right = [unit for unit in recording.units if recording.alignment.agreeing.issuperset(unit.outputs)]
-    cleared = {name for node in recording.nodes_of([own for own in right if own not in units]) for name in node.output}
+    agreeing = recording.alignment.agreeing
+    right = [own for own in recording.units if own not in units and agreeing.issuperset(own.outputs)]
+    # A right value clears its own node, and a mask's cast before it. It may merely hide the error of any other.
+    cleared = {name for own in right for name in own.outputs} | recording.alignment.detours
+    cleared |= {name for node in recording.nodes_of(right) if node.op_type == "Cast" for name in node.output}
     return [node for node in changed if cleared.isdisjoint(node.output)] or changed
 
 
@@ -63,7 +68,7 @@ def has_fewer_nodes(recording: Recording, candidate: Candidate, units: Sequence[
 
 
 def unaligned(recording: Recording, candidate: Candidate, units: Sequence[Unit]) -> Judgement | None:
-    """If both models do the work of these units in several nodes of their own, nothing says which one is wrong."""
+    """If the suspect's model does the work of these units in several other nodes, nothing says which one is wrong."""
     ours, theirs = _parts(recording, candidate, units)
     if recording.is_converted:  # every node has changed, but a product is still one
         sides = [[node for node in part[1] if _multiplies(node)] for part in (ours, theirs)]
@@ -71,15 +76,17 @@ def unaligned(recording: Recording, candidate: Candidate, units: Sequence[Unit])
         sides = [_without_equals(ours, theirs), changed_nodes(recording, candidate, units)]
     cutters = (recording.trusted, recording.suspect)
     first, second = (
-        sum(not cutter.constants.issuperset(node.output) for node in nodes)
+        sum(node.op_type != "Identity" and not cutter.constants.issuperset(node.output) for node in nodes)
         for cutter, nodes in zip(cutters, sides, strict=True)
     )
-    if min(first, second) < 2:
+    is_replaced = first and not {node.op_type for node in sides[0]} <= {node.op_type for node in sides[1]}
+    if min(first, second) < 2 and not (is_replaced and second > _FEW):
         return None
+    where = f"{second} nodes stand where the reference's model has {count(first, 'other')}"
     return Judgement(
         "undetermined",
-        f"The models could not be aligned here: {second} nodes stand where the reference's model has {first} others, "
-        "and no values between them correspond. Together they give another result, but any of them may be innocent.",
+        f"The models could not be aligned here: {where}, and no values between them correspond. "
+        "Together they give another result, but any of them may be innocent.",
     )
 
 

@@ -79,7 +79,7 @@ def test_the_latest_run_decides_and_says_what_it_overrules():
 
 def test_a_failure_stays_until_its_case_has_run_again_or_is_done_away_with():
     done = merged(run(1, red="a"), run(2, names="b", patterns=["b"]))
-    assert done.code == 1 and "have not run since: a" in done.out
+    assert done.code == 1 and "have not run since with the same compilers: a" in done.out
     assert merged(run(1, red="a"), run(2), run(3, names="b", patterns=["b"])).code == 0
     assert merged(run(1, red="a"), run(2, names="bcdef")).code == merged(run(1, red="a"), run(2, skipped="a")).code == 0
 
@@ -87,6 +87,18 @@ def test_a_failure_stays_until_its_case_has_run_again_or_is_done_away_with():
 def test_another_suite_of_that_name_or_other_sides_mend_nothing():
     assert merged(run(1, red="a"), run(2, names="fxyz")).code == 1
     assert merged(run(1, red="a", options="--test-host z16"), run(2, options="--test-host power")).code == 1
+
+
+def test_a_run_with_another_compiler_or_at_the_same_time_mends_nothing():
+    def changed(path, **fields):
+        stored = json.loads(path.read_text())
+        path.write_text(json.dumps(stored | {"cases": [case | fields for case in stored["cases"]]}))
+        return path
+
+    elsewhere = changed(run(2), test=_REAL["test"] | {"compiler": "/opt/other/onnx-mlir"})
+    assert merged(run(1, red="a"), elsewhere).code == 1 and len(trends()["a"]) == 2
+    assert merged(changed(run(1, red="a"), seconds=600), run(1, minute=5)).code == 1
+    assert merged(changed(run(1, red="a"), seconds=600), run(1, minute=15)).code == 0
 
 
 def test_one_suite_on_several_hosts_merges_and_each_has_its_own_trends():

@@ -37,6 +37,14 @@ class _Entry(NamedTuple):
         found = moment(self.record.result.started) or moment(self.run.started if self.run else None)
         return found.timestamp() if found and (self.run or self.record.result.command) else None
 
+    def may_follow(self, earlier: _Entry) -> bool:
+        """Runs at the same time, or with compilers in other places, stand side by side and are no history."""
+        started, before = moment(self.run.started if self.run else None), earlier.record.result
+        if started and started.timestamp() < (earlier.time or 0) + before.seconds:
+            return False
+        pairs = ((before.reference, self.record.result.reference), (before.test, self.record.result.test))
+        return all((old.host, old.compiler) == (new.host, new.compiler) for old, new in pairs if old and new)
+
 
 class History:
     def __init__(self, parts: Sequence[Summary]) -> None:
@@ -51,9 +59,9 @@ class History:
         earlier = [entry for entry in self._entries if id(entry.run) in self._earlier]
         latest = [entry for entry in self._entries if id(entry.run) not in self._earlier]
         self._present = {entry.case for entry in latest}
-        self._last_checked: dict[Trend, float] = defaultdict(float)
+        self._checks: dict[Trend, list[_Entry]] = defaultdict(list)
         for entry in (entry for entry in self._entries if entry.record.label.outcome != "skipped"):
-            self._last_checked[entry.case] = max(self._last_checked[entry.case], entry.time or 0)
+            self._checks[entry.case].append(entry)
         # Two files may have one name, and then neither speaks for the other's cases.
         cases = Counter(id(entry.run) for entry in earlier)
         shared = Counter(id(entry.run) for entry in earlier if entry.case in self._present)
@@ -73,8 +81,10 @@ class History:
         """A failure counts until a run that is known to be later has checked its case, or has done away with it."""
         if entry.time is None:
             return False
-        is_done_with = id(entry.run) in self._continued and self._is_covered(entry.case)
-        return is_done_with or self._last_checked[entry.case] > entry.time
+        if later := [own for own in self._checks[entry.case] if (own.time or 0) > entry.time]:
+            return any(own.may_follow(entry) for own in later)
+        is_alone = all(id(own.run) in self._earlier for own in self._checks[entry.case])
+        return is_alone and id(entry.run) in self._continued and self._is_covered(entry.case)
 
     def trends(self) -> list[Trend]:
         points: dict[Trend, dict[datetime, Point]] = defaultdict(dict)
@@ -93,7 +103,7 @@ class History:
         if names := _names(self._once_red):
             yield f"the latest run decides, so earlier failures do not count: {names}"
         if names := _names([entry for entry in self._still_red if entry.time is not None]):
-            yield f"these failed in an earlier run, and have not run since: {names}"
+            yield f"these failed in an earlier run, and have not run since with the same compilers: {names}"
         if self._undated:
             yield f"not drawn, and a failure among them still counts: {count(self._undated, 'result')} without a time"
         for title in dict.fromkeys(

@@ -159,3 +159,11 @@ def test_a_fault_and_an_overflow_in_a_renamed_float16_model():
         **SETTINGS | {"test_backend": "reference", "test": ""},
     )
     assert blamed(found) == [({"s"}, "overflow")]
+
+
+def test_a_devices_nodes_are_not_looked_up_in_the_reference_by_name():
+    model = parse("(float[4,8] x) => (float[4,8] y, float[4,8] z) { y = MatMul(x, w) z = Abs(x) }", weights=WEIGHTS)
+    other, _ = renamed(model, "shifted", nodes=True)
+    settings = SETTINGS | {"test_model": other, "test": "-O0 --maccel=NNPA"}
+    result = check(model, **settings)
+    assert result.passed and result.test.accelerator.nodes_on == ["z"]

@@ -46,7 +46,9 @@ class Connection:
         self._multiplexer: Multiplexer | None = None
         self._logging: Background[None] | None = None
         self._is_overdue = self._was_asked = False
-        self._opening = Background(lambda: self._open(source, greeting))
+        # Not on that thread, which would wait for the interpreter's lock after each file that it hashes.
+        first = source + json.dumps({**greeting, "digest": bundle.digest()}).encode() + b"\n"
+        self._opening = Background(lambda: self._open(first))
 
     def channel(self) -> Channel:
         self._was_asked = True
@@ -85,9 +87,9 @@ class Connection:
             self._logging.join()
         self._child.close()
 
-    def _open(self, source: bytes, greeting: dict[str, Any]) -> Multiplexer:
+    def _open(self, first: bytes) -> Multiplexer:
         child = self._child
-        if self._exchange(source + json.dumps({**greeting, "digest": bundle.digest()}).encode() + b"\n") == "send":
+        if self._exchange(first) == "send":
             archive = bundle.archive()
             self._exchange(b"%d\n" % len(archive) + archive)
         assert child.process.stdin and child.process.stdout

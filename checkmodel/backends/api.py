@@ -99,6 +99,7 @@ class Backend(abc.ABC):
         self.flags = flags
         self.hidden_flags: Flags = ()
         self.variables: tuple[str, ...] = ()  # of the environment, which a reproducer must set again
+        self.flag_variables: tuple[str, ...] = ()  # those that it takes flags from, whether or not they are set
         self.version = ""
         self.compiler_file: Path | None = None  # reports name it by path and hash
         self.arch = host.arch()

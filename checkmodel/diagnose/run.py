@@ -37,6 +37,7 @@ WAYS: dict[Way, Callable[[Experiments, Findings], Way | None]] = {
     "wrong-code": wrong_code.follow,
     "drift": drift.follow,
 }
+STOPPED = "it stopped: "  # starts the note of a diagnosis that, say, a full disk has cut short
 _GRACE_SECONDS = 10  # to check the reproducers of a diagnosis that was cut short
 
 
@@ -87,7 +88,7 @@ def _narrowed(plan: Plan, whole: Evidence, budget: Budget) -> Narrowed:
     except OutOfTime:
         return Narrowed(None, Diagnosis(notes=[_out_of_time(budget)]))
     except (KeyboardInterrupt, OSError, UsageError) as error:
-        return Narrowed(None, Diagnosis(notes=[f"it stopped: {describe_error(error)}"]))
+        return Narrowed(None, Diagnosis(notes=[f"{STOPPED}{describe_error(error)}"]))
     sets = whole.source.sets if isinstance(whole.source, StepSource) else None
     return Narrowed(replace(whole, source=sets or whole.source), Diagnosis())
 
@@ -118,7 +119,7 @@ def _investigate(experiments: Experiments, findings: Findings) -> bool:
         findings.notes.append("it was interrupted")
         return bool(getattr(interrupt, "signal", signal.SIGINT) == signal.SIGINT)
     except OSError as error:
-        findings.notes.append(f"it stopped: {describe_os_error(error)}")
+        findings.notes.append(f"{STOPPED}{describe_os_error(error)}")
     except (Exception, SystemExit) as error:
         findings.notes.append(f"it stopped at a bug in checkmodel or a plug-in: {type(error).__name__}: {error}")
     return True

@@ -27,6 +27,7 @@ class Survey:
     has_device: bool
     has_8_bits: bool
     quantises: bool  # whether the flags ask for float products in 8 bits
+    doubts: list[str]  # that these are the sides that the user means
 
 
 @dataclass(frozen=True)

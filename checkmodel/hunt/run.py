@@ -209,6 +209,7 @@ class HuntRun:
                 *self.survey.warnings,
                 *[_NONE_QUANTISED] * (self.survey.quantises and not self._counts["quantised"]),
             ],
+            doubts=self.survey.doubts,
             **counts,
         )
 

@@ -21,6 +21,12 @@ def arch() -> str:
     return canonical_arch(os.uname().machine)
 
 
+def identity() -> str:
+    """The same under any of its names, until it is booted again."""
+    boot = Path("/proc/sys/kernel/random/boot_id")
+    return f"{os.uname().nodename} {arch()} {boot.read_text().strip() if boot.exists() else ''}"
+
+
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 

@@ -71,6 +71,7 @@ class HuntTotals:
     reference: SideSummary | None = None
     test: SideSummary | None = None
     warnings: list[Notice] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)  # that its sides are the ones that the user means
 
 
 @dataclass(frozen=True)

@@ -87,15 +87,24 @@ def test_without_onnx_there_the_types_of_a_model_are_inferred_here(far):
     assert there.passed and there.test.precision == here.test.precision == {"float16": "float32"}
 
 
-def test_the_same_build_on_one_host_shows_nothing(far):
-    result = check(parse(ADD), ref="-O1", test="-O1", backend="ort", ref_host="far", test_host="far")
-    assert result.status == "inconclusive" and far.logins == 1
+def test_the_same_build_on_one_machine_shows_nothing_whatever_that_is_called(far):
+    for name, logins in (("far", 1), ("other", 3)):
+        result = check(parse(ADD), ref="-O1", test="-O1", backend="ort", ref_host="far", test_host=name)
+        assert (result.status, far.logins) == ("inconclusive", logins)
+
+
+def test_flags_in_a_variable_are_not_lost_in_silence(far_with_standin, monkeypatch):
+    monkeypatch.setenv("ONNX_MLIR_FLAGS", "--standin-wrong=Add")
+    result = check(parse(ADD), test_host="far", trials=1)
+    assert result.status == "inconclusive" and "ONNX_MLIR_FLAGS is set here, and does not reach far" in result.message
 
 
 def test_auto_does_not_pass_on_a_runtime_there_for_a_user_who_has_the_compiler_here(far, standin):
     result = check(parse(ADD), test_host="far")
     assert (result.status, result.reference.backend, result.test.backend) == ("inconclusive", "onnx-mlir", "ort")
     assert "on far, onnx-mlir was not found" in result.message
+    hunt = call("hunt", "--ref-host", "far", "--test-host", "far", "--ops", "Relu", "--models", 2, "-j", 1)
+    assert hunt.code == 4 and "may not have had the sides that you mean: on far" in hunt.out
 
 
 def test_a_compiler_there_gets_the_files_of_its_flags_and_keeps_its_builds(far_with_standin, standin):

@@ -1,5 +1,6 @@
 """Whatever goes wrong with another machine is an error that names it, and leaves nothing there."""
 
+import json
 import signal
 import subprocess
 from pathlib import Path
@@ -11,6 +12,7 @@ from helpers import ADD, COMMAND, ENDLESS, call, cases, marked_processes, parse,
 
 from checkmodel import Session, UsageError, check
 from checkmodel.execution.remote import channels
+from checkmodel.system import host
 from checkmodel.system.background import Background
 
 pytestmark = pytest.mark.full
@@ -94,7 +96,10 @@ def test_a_lost_connection_is_no_failure_of_the_compiler_and_the_suite_goes_on(f
     far, model = far_with_standin, save(ADD)
     Background(lambda: (wait_for_the_hang(far), far.signal_connections()))
     listed = f"[{{model: {model}, test: --standin-compile=hang, xfail: it hangs}}, {model}]"
-    assert suite(f"defaults: {{test-host: far, trials: 1}}\ncases: {listed}", "-j", 1).code == 1
+    known = {"suite": {host.arch(): {"model.onnx": {"outcome": "mismatch"}}}}  # which must not have it tried again
+    Path("known.json").write_text(json.dumps({"format": 1, "suites": known}))
+    text = f"defaults: {{test-host: far, trials: 1}}\ncases: {listed}"
+    assert suite(text, "-j", 1, "--known", "known.json").code == 1
     lost, after = cases().values()
     assert (lost["status"], lost["outcome"], lost["failure"], after["status"]) == ("error", "failed", None, "pass")
     assert lost["message"].startswith("far: the connection was lost") and far.logins == 2
@@ -130,12 +135,14 @@ def test_a_hang_there_is_the_sides_failure_and_a_session_outlives_a_lost_connect
         assert session.check().passed
 
 
-def test_a_connection_lost_in_a_diagnosis_blames_nothing(far):
+def test_a_connection_lost_in_a_diagnosis_blames_nothing_and_ends_a_hunt(far):
     dying = "\nimport os\nServedBuild.question = lambda *_: os._exit(1)\n"
     patch_agent(far, "served_build.py", dying)
     result = check(model_with("double-qdq"), backend="ort", test_host="far", diagnose=True)
     assert result.status == "mismatch" and not any(culprit.passes for culprit in result.diagnosis.culprits)
     assert any("far: the connection was lost" in note for note in result.diagnosis.notes)
+    hunt = call("hunt", "--backend", "ort", "--test-host", "far", "--ops", "Clip", "--models", 400, "-j", 1)
+    assert hunt.code == 2 and "far: the connection was lost" in hunt.err and not cases()
 
 
 def test_a_full_disk_there_is_an_error_wherever_it_strikes(far_with_standin):

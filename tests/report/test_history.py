@@ -95,8 +95,9 @@ def test_a_run_with_another_compiler_or_at_the_same_time_mends_nothing():
         path.write_text(json.dumps(stored | {"cases": [case | fields for case in stored["cases"]]}))
         return path
 
-    elsewhere = changed(run(2), test=_REAL["test"] | {"compiler": "/opt/other/onnx-mlir"})
-    assert merged(run(1, red="a"), elsewhere).code == 1 and len(trends()["a"]) == 2
+    for other in ({"compiler": "/opt/other/onnx-mlir"}, {"hidden_flags": ["--disable-simd"]}):
+        assert merged(run(1, red="a"), changed(run(2), test=_REAL["test"] | other)).code == 1
+        assert len(trends()["a"]) == 2
     assert merged(changed(run(1, red="a"), seconds=600), run(1, minute=5)).code == 1
     assert merged(changed(run(1, red="a"), seconds=600), run(1, minute=15)).code == 0
 

@@ -43,8 +43,8 @@ from checkmodel.values.errors import StageFailure, UsageError
 from checkmodel.values.memory import Guards
 from checkmodel.values.results import Accelerator, Notice, from_plain, to_plain
 
-_FLAGS_VARIABLE = "ONNX_MLIR_FLAGS"
-_VARIABLES = (_FLAGS_VARIABLE, install.LIBRARY_VARIABLE, "IMPORTER_FORCE_DYNAMIC")
+_FLAGS_VARIABLE, _SHAPES_VARIABLE = "ONNX_MLIR_FLAGS", "IMPORTER_FORCE_DYNAMIC"
+_VARIABLES = (_FLAGS_VARIABLE, install.LIBRARY_VARIABLE, _SHAPES_VARIABLE)
 _RUN_VARIABLES = rf"OM_NUM_ZAIU_THREADS|OM_ZTENSOR_\w+|ZDNN_ENABLE_PRECHECK|{variables.OPENMP}"
 _SIMD_ADVICE = {
     "amd64": "add --march=x86-64",
@@ -89,6 +89,7 @@ class OnnxMlirBackend(Backend):
         given = self._with_response_files(self.flags)
         variable = self.flags_in_dialect(given).value_of("customEnvFlags") or _FLAGS_VARIABLE
         self.variables = self._build_variables = tuple(dict.fromkeys((variable, *_VARIABLES)))
+        self.flag_variables = (variable, _SHAPES_VARIABLE)
         from_variable = tuple(os.environ.get(variable, "").split())
         self._read_config(from_variable + given, model)
         # Each entry is one word, as for the compiler, which rejects "-O3 --march=z16".

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 import re
 import shutil
 from collections.abc import Iterable, Sequence
@@ -23,7 +24,7 @@ from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Values
 from checkmodel.values.case import Flags
 from checkmodel.values.errors import HostError
-from checkmodel.values.results import Accelerator, Notice
+from checkmodel.values.results import Accelerator, Doubt, Notice
 
 if TYPE_CHECKING:
     from checkmodel.execution.remote.machine import FarMachine
@@ -60,6 +61,10 @@ class RemoteBackend(Backend):
         self.compiler_sha256: str | None = facts["compiler_sha256"]
         self._settings, self._obstacle = facts["settings"], facts["obstacle_to_guards"]
         self._device = facts["device"] and RemoteDevice(self, facts["device"])
+        for name, value in facts["flag_variables"].items():
+            if (own := os.environ.get(name)) and own != value:
+                message = f"{name} is set here, and does not reach {self.far_machine.name}"
+                self.warnings.append(Doubt("option-unused", f"{message}; give it as flags, or set it there"))
 
     def offered(self, parcel: Parcel) -> OfferedBackend:
         flags, files = parcel.flags(self.given_flags, type(self))
@@ -81,7 +86,7 @@ class RemoteBackend(Backend):
         raise NotImplementedError("only the agent compiles")
 
     def settings(self) -> object:
-        return [self.far_machine.name, self._settings]
+        return self._settings
 
     def obstacle_to_guards(self) -> str | None:
         return cast(str | None, self._obstacle)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from checkmodel.backends.api import Backend
 from checkmodel.backends.device import Device
 from checkmodel.execution import digests
 from checkmodel.execution.cache import Cache
+from checkmodel.system import host
 
 OF_A_BACKEND = (
     *("flags", "hidden_flags", "version", "arch", "simulated", "emulated", "shape_information", "warnings"),
@@ -22,7 +24,8 @@ def facts_of(backend: Backend, cache: Cache) -> dict[str, Any]:
     return {name: getattr(backend, name) for name in OF_A_BACKEND} | {
         "compiler_file": backend.compiler_file,
         "compiler_sha256": digests.of_compiler(backend, cache),
-        "settings": repr(backend.settings()),
+        "settings": repr([host.identity(), backend.settings()]),
+        "flag_variables": {name: os.environ.get(name, "") for name in backend.flag_variables},
         "obstacle_to_guards": backend.obstacle_to_guards(),
         "device": device and _of_device(device),
     }

@@ -26,6 +26,7 @@ class Hosts:
         self._connections: dict[Address, AnyConnection] = {}
         self._attempts: dict[Address, list[float]] = defaultdict(list)  # when, since the last that succeeded
         self._relays: dict[Address, Relay] = {}
+        self._relay_lock = threading.Lock()
         self.relay_paths: dict[str, str] = {}  # by host, in a worker
         self.memory_limit: int | None = None  # for each process there
 
@@ -53,12 +54,11 @@ class Hosts:
         return Connection(address, greeting, self._log_for(address.host, "connecting"))
 
     def relay_to(self, address: Address) -> str:
-        """Its path, for a worker's `relay_paths`."""
-        self.connection(address).channel().close()  # only this process can tell why it fails
-        with self._lock:
+        """Its path, for a worker's `relay_paths`. It ends with the connection that it began with."""
+        with self._relay_lock:
             if address not in self._relays:
-                self._relays[address] = Relay(lambda: self.connection(address).channel())
-            return self._relays[address].path
+                self._relays[address] = Relay(self.connection(address))
+        return self._relays[address].path()
 
     def close(self) -> None:
         with self._lock:

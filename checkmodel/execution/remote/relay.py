@@ -8,6 +8,7 @@ import socket
 from collections.abc import Callable
 
 from checkmodel.execution.remote.channels import Channel, Closed, Multiplexer
+from checkmodel.execution.remote.ssh import Connection
 from checkmodel.system.background import Background
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.values.errors import HostError
@@ -38,15 +39,21 @@ def _copy(source: Channel, target: Channel) -> None:
 class Relay:
     """It listens on a socket file in a private folder, which is no port."""
 
-    def __init__(self, open_channel: Callable[[], Channel]) -> None:
-        self._open_channel, self._stack = open_channel, contextlib.ExitStack()
+    def __init__(self, connection: Connection | RelayedConnection) -> None:
+        connection.channel().close()  # only this process can tell why it fails
+        self._connection, self._stack = connection, contextlib.ExitStack()
         folder = os.open(self._stack.enter_context(scratch_folder()), os.O_RDONLY)
         self._stack.callback(os.close, folder)
-        self.path = f"/proc/{os.getpid()}/fd/{folder}/relay"  # a socket's path has to be short, and TMPDIR may not be
+        self._path = f"/proc/{os.getpid()}/fd/{folder}/relay"  # a socket's path must be short, and TMPDIR may not be
         self._listener = self._stack.enter_context(socket.socket(socket.AF_UNIX))
-        self._listener.bind(self.path)
+        self._listener.bind(self._path)
         self._listener.listen()
         Background(self._accept)
+
+    def path(self) -> str:
+        if self._connection.is_over:
+            raise self._connection.loss()
+        return self._path
 
     def close(self) -> None:
         _shut(self._listener)
@@ -57,11 +64,7 @@ class Relay:
             _multiplexer(self._listener.accept()[0], self._serve)
 
     def _serve(self, inner: Channel) -> None:
-        try:
-            outer = self._open_channel()
-        except HostError:
-            inner.close()
-            return
+        outer = self._connection.channel()
         Background(lambda: _copy(outer, inner))
         _copy(inner, outer)
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import importlib.util
 import os
+import shutil
 import sys
 import threading
 from pathlib import Path
@@ -56,15 +56,15 @@ def main(greeting: dict[str, Any], folder: Path) -> NoReturn:
         is_ready.wait()
         agent.serve(channel)
 
-    def leave(code: int) -> NoReturn:
-        """Without waiting for any thread."""
+    def leave() -> NoReturn:
+        """Without waiting for any thread. What one still writes goes when this process has ended."""
         processes.close()
-        cleanup.finish()
-        os._exit(code)
+        shutil.rmtree(working.parent, ignore_errors=True)
+        os._exit(0)
 
     with cleanup.scratch_folder() as working:
         os.chdir(working)
-        multiplexer = Multiplexer(reading, writing, functools.partial(leave, 0), serve)
+        multiplexer = Multiplexer(reading, writing, leave, serve)
         processes.warm_up_all([Program(loader) for loader in greeting["loaders"]])
         has_onnx = importlib.util.find_spec("onnx") is not None
         with quick_imports():
@@ -74,4 +74,4 @@ def main(greeting: dict[str, Any], folder: Path) -> NoReturn:
         agent = Agent(processes, folder, home, has_onnx)
         is_ready.set()
         multiplexer.wait()
-        leave(0)
+        leave()

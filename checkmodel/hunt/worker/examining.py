@@ -12,6 +12,7 @@ from random import Random
 
 from checkmodel.api.execute import execute
 from checkmodel.diagnose.experiments.budget import OutOfTime
+from checkmodel.diagnose.run import STOPPED
 from checkmodel.graph import native
 from checkmodel.hunt.generator.building import Built
 from checkmodel.hunt.generator.drafts import Draft, draft_of, next_edit
@@ -24,6 +25,7 @@ from checkmodel.hunt.worker.triage import Dismissed
 from checkmodel.report import hunts
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors.magnitudes import typical_size
+from checkmodel.values.errors import UsageError
 from checkmodel.values.terms import Kind
 from checkmodel.values.text import printable
 
@@ -93,6 +95,8 @@ def _diagnosed(screen: Screen, alarm: Screened, about: Examination, runs: int | 
             if time.monotonic() >= screen.runner.deadline:  # what timed out then is no hang, and no culprit
                 raise OutOfTime
         assert result.diagnosis
+        for note in (note for note in result.diagnosis.notes if note.startswith(STOPPED)):
+            raise UsageError(note.removeprefix(STOPPED))  # half a diagnosis would give the finding another signature
         culprits = [culprit for culprit in result.diagnosis.culprits if culprit.kind in _REAL]
         if not culprits:
             evidence = " ".join(culprit.evidence for culprit in result.diagnosis.culprits)

@@ -29,12 +29,13 @@ from checkmodel.system import limits
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.values import options
 from checkmodel.values.errors import UsageError
-from checkmodel.values.results import from_plain, to_plain
+from checkmodel.values.results import Doubt, from_plain, to_plain
 from checkmodel.values.terms import NOT_QUANTISED
 
 _PLAIN_MODEL = "plain (float[4,4] x, float[4,4] w) => (y) { y = Add(x, w) }"
 _RENEWAL_SECONDS = 300
 _QUICK_TIMEOUT, _SLOW_TIMEOUT = 10.0, 120.0
+_OF_THE_SIDES = ("backend-assumed", "option-unused")
 _OF_THE_MODEL = ("beyond-rounding", "compiler-warning", "nan", NOT_QUANTISED, "not-saved", "simulated", "vacuous")
 
 
@@ -113,4 +114,5 @@ def _survey(screen: Screen) -> Survey:
         screen.has_device,
         screen.has_8_bits,
         screen.quantises,
+        [own.message for own in warnings if isinstance(own, Doubt) and own.code in _OF_THE_SIDES],
     )

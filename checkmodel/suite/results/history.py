@@ -15,6 +15,7 @@ from checkmodel.report import provenance
 from checkmodel.suite.results.generations import Generations
 from checkmodel.suite.tasks import belongs_to, in_shard
 from checkmodel.values.records import Point, Record, Run, Summary, Trend
+from checkmodel.values.results import SideSummary
 from checkmodel.values.stamps import moment
 from checkmodel.values.text import count, listing
 
@@ -38,12 +39,12 @@ class _Entry(NamedTuple):
         return found.timestamp() if found and (self.run or self.record.result.command) else None
 
     def may_follow(self, earlier: _Entry) -> bool:
-        """Runs at the same time, or with compilers in other places, stand side by side and are no history."""
+        """Runs at the same time, or with other installs or hidden flags, stand side by side and are no history."""
         started, before = moment(self.run.started if self.run else None), earlier.record.result
         if started and started.timestamp() < (earlier.time or 0) + before.seconds:
             return False
         pairs = ((before.reference, self.record.result.reference), (before.test, self.record.result.test))
-        return all((old.host, old.compiler) == (new.host, new.compiler) for old, new in pairs if old and new)
+        return all(_install(old) == _install(new) for old, new in pairs if old and new)
 
 
 class History:
@@ -110,6 +111,10 @@ class History:
             f"{run.title} has not run since {provenance.time_text(run.started)}" for run in self.left_behind[::-1]
         ):
             yield f"{title}, and the others have"
+
+
+def _install(side: SideSummary) -> object:
+    return side.host, side.compiler, side.hidden_flags
 
 
 def _run_of(record: Record, runs: Sequence[Run]) -> Run | None:

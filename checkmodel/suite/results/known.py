@@ -63,7 +63,8 @@ class Known:
         """Whether it is a known failure that has changed, as one that reads uninitialised memory does by itself."""
         change, failure = change_of(record, self.ending(record.key)), record.result.failure
         is_slow = failure is not None and failure.symptom == "timeout"
-        return bool(change and change.kind in ("fails-differently", "error-grew") and not (self.updating or is_slow))
+        is_final = self.updating or is_slow or record.result.status == "error"
+        return bool(change and change.kind in ("fails-differently", "error-grew") and not is_final)
 
     def absent(self, run: Run, is_missing: Callable[[str], bool]) -> list[str]:
         """The known cases of this run's suite and architecture that it should have had."""

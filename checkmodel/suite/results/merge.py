@@ -39,6 +39,8 @@ def nothing_checked(run: Run, records: Iterable[Record]) -> list[str]:
 
 def _fruitless(name: str, hunt: HuntTotals, has_findings: bool) -> list[str]:
     """Why it means nothing that a hunt found no more."""
+    if hunt.finished and hunt.doubts:
+        return [f"{name} may not have had the sides that you mean: {hunt.doubts[0]}"]
     if not hunt.finished or has_findings:
         return []
     if any(notice.code == "same-build" for notice in hunt.warnings):

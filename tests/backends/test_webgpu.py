@@ -42,11 +42,24 @@ def test_the_device_is_named_and_the_models_own_nodes_are_counted():
     model.graph.node[3].name = ""
     done = call("-m", save(model), "--backend", "ort", "-t=--provider=webgpu")
     test = done.json["test"]
-    assert done.code == 0 and test["emulated"] and "SwiftShader" in test["device"] and "4 of 5 nodes" in done.out
-    assert test["accelerator"]["nodes_off"] == ["Softsign_3"] and not done.json["reference"]["emulated"]
+    assert done.code == 0 and test["emulated"] and "SwiftShader" in test["device"] and "3 of 5 nodes" in done.out
+    assert test["accelerator"]["nodes_off"] == ["two", "Softsign_3"] and not done.json["reference"]["emulated"]
     whole = check(model, backend="ort", test="--provider=webgpu --config=session.disable_cpu_ep_fallback=1")
     assert whole.failure.unsupported
     assert check(parse("(float[4] x) => (float[4] y) { y = Softsign(x) }"), **WEBGPU).status == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "unused = Relu(x) y = Softsign(x)",
+        "a = Flatten(x) b = Dropout(a) y = Softsign(b)",
+        "a = Relu(x) s = Shape(a) b = Softsign(x) y = Reshape(b, s)",
+    ],
+)
+def test_a_device_that_computes_nothing_for_an_output_has_shown_nothing(body):
+    result = check(parse(f"(float[n,4] x) => (float[n,4] y) {{ {body} }}"), trials=1, **WEBGPU)
+    assert result.status == "inconclusive" and not result.test.accelerator.nodes_on
 
 
 @pytest.mark.parametrize(("node", "stage"), [("Tanh(x)", "run"), ("Conv(x, w)", "load")])

@@ -29,6 +29,7 @@ from checkmodel.graph import walk
 from checkmodel.graph.model import Model
 from checkmodel.graph.names import named_copy
 from checkmodel.graph.read.computed_types import nodes_computing_in
+from checkmodel.graph.read.effects import node_effects
 from checkmodel.graph.signature import pin_inputs, signature_of
 from checkmodel.graph.writing import write_copy
 from checkmodel.inputs.grammar import parse_shapes
@@ -274,8 +275,12 @@ class OrtBackend(Backend):
             model = write_copy(proto, model, job.folder / "model.onnx")
         if self._provider == "cpu":
             return self._program(job, model)
-        nodes = (node for node in walk.all_nodes(named_copy(model.proto)) if node.op_type != "Constant")
-        return self._program(job, model, nodes=[[node.name, walk.reads(node), list(node.output)] for node in nodes])
+        nodes = [
+            [node.name, walk.reads(node), list(node.output), is_live, varies]
+            for node, is_live, varies in node_effects(named_copy(model.proto))
+            if node.op_type != "Constant"
+        ]
+        return self._program(job, model, nodes=nodes)
 
     def _lacks_names(self, model: Model) -> bool:
         """ONNX Runtime says by their names which nodes a provider took."""

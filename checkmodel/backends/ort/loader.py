@@ -137,7 +137,8 @@ def _placement(session: Any, provider: str, options: dict[str, Any]) -> tuple[li
         ]
         return placement.of_own_nodes(nodes, assigned)
     if not _shares(options):
-        return [node.name for node in nodes], []
+        varying = [placement.Assigned(node.name, "", is_on_device=True) for node in nodes if node.varies]
+        return placement.of_own_nodes(nodes, varying)
     raise UsageError(f"ONNX Runtime {onnxruntime.__version__} cannot say which nodes {provider} took from the CPU")
 
 

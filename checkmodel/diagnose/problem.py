@@ -12,6 +12,7 @@ from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.sides.other_model import inputs_for_test, paired_outputs
 from checkmodel.checking.sources.samples import SampleSource
 from checkmodel.checking.trials import Trial
+from checkmodel.checking.yardstick.formats import own_arithmetic
 from checkmodel.diagnose.experiments.candidates import Build, Candidate, tight_rules
 from checkmodel.diagnose.experiments.observations import agree
 from checkmodel.execution.requests import Outcome, as_of_run
@@ -68,9 +69,16 @@ class Problem:
         return narrow_device_of(self.suspect)
 
     @property
+    def has_loose_functions(self) -> bool:
+        """Whether a side's device may be further off than any usual share, or a processor's rounding, allows."""
+        return bool(own_arithmetic(self.plan).functions) and not self.plan.narrow_format
+
+    @property
     def measured_parts(self) -> MeasuredParts:
         """Measuring is slow. A usual share will do for an error that is gross by that, if the check's own is."""
         whole, case = self.whole, self.plan.case
+        if self.has_loose_functions:
+            return "all"
         if self.outcome.failure or self.plan.narrow_format or not self.evidence.yardstick.method:
             return "none"
         if case.thorough or case.atol.has_auto:

@@ -32,6 +32,7 @@ class FunctionError(NamedTuple):
     # What magnifies that: a tangent's slope, the exponent of a power, or the sum in log(x + sqrt(x * x + 1)).
     growth: Literal["slope", "exponent", "cancellation"] | None = None
     may_lose_nan: bool = False  # outside its domain, it may give any number
+    operand_steps: float = 0.0  # of the operand's last digit, which reducing it to one period may cost
 
 
 def multiplies_matrices(node: pb.NodeProto) -> bool:

@@ -75,6 +75,7 @@ def test_a_refusal_is_unsupported(node, stage):
         "a = Cos(x) y = ReduceSum(a, axes)",  # every term is off the same way
         "a = Tan(x) b = Acos(x) c = Asinh(x) y = Concat<axis = 1>(a, b, c)",
         "y = Log(x)",  # which gives a number for a negative operand
+        "k = Constant<value_float = 10000.0>() a = Mul(x, k) y = Sin(a)",
     ],
 )
 def test_its_looser_functions_pass(body):
@@ -86,6 +87,26 @@ def test_a_fault_beside_a_loose_function_fails_and_is_blamed_alone():
     assert result.status == "mismatch" and [nodes for nodes, _ in blamed(result)] == [{"b"}]
     slightly = [parse(SINE.replace("Sin", "Tanh") % factor) for factor in (1.5, 1.5001)]
     assert check(slightly[0], test_model=slightly[1], **WEBGPU).status == "mismatch"
+
+
+def test_what_is_outside_a_domain_is_excused_on_either_side():
+    model = parse("(float[4,8] x) => (float[4,8] y) { y = Log(x) }")
+    assert check(model, backend="ort", ref="--provider=webgpu", test="-O3").passed
+    assert check(model, inputs={"x": -np.ones((4, 8), np.float32)}, **WEBGPU).status == "inconclusive"
+
+
+def test_the_logarithm_of_a_mask_excuses_no_row():
+    text = """(float[4,8] x) => (float[4,8] y) <float[8] mask = {1, 1, 1, 0, 0, 1, 1, 1}, float f = {%s}> {
+        a = Log(mask) b = Mul(x, f) c = Add(a, b) y = Softmax(c)
+    }"""
+    assert check(parse(text % 1.5), test_model=parse(text % 1.515), trials=1, **WEBGPU).status == "mismatch"
+
+
+def test_a_diagnosis_blames_nothing_that_the_check_excuses():
+    text = "(float[4,8] x) => (float[4,8] y) { a = Log(x) b = Relu(a) c = Sin(x) d = Add(b, c) y = %s(d, x) }"
+    result = check(parse(text % "Add"), test_model=parse(text % "Sub"), trials=1, diagnose=True, **WEBGPU)
+    assert [nodes for nodes, _ in blamed(result)] == [{"y"}]
+    assert "rounding explains at most" in result.diagnosis.culprits[0].evidence
 
 
 def test_a_reference_that_was_saved_from_it_keeps_its_tolerance():

@@ -13,7 +13,7 @@ from checkmodel.values.terms import NarrowArithmetic
 _FLOAT16 = NumberFormat("float16", 0.05, largest=65504, smallest=2.0**-24, arithmetic="stepwise")
 _BFLOAT16 = NumberFormat("bfloat16", 0.25, largest=3.3895314e38, smallest=2.0**-126, arithmetic="stepwise")
 # WGSL's bounds, where they are beyond a processor's, and what follows for the functions that it defines by others.
-_SINE = FunctionError(0, 2.0**-11, 2.0**-7)
+_SINE = FunctionError(0, 2.0**-11, 2.0**-7, operand_steps=2)  # WGSL bounds it only from -pi to pi
 _ARCSINE = FunctionError(0, 6.81e-5, 3.91e-3, may_lose_nan=True)
 _LOGARITHM = FunctionError(3, 2.0**-21, 2.0**-7, may_lose_nan=True)
 _OF_WGSL = {

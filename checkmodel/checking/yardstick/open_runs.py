@@ -14,7 +14,7 @@ from checkmodel.execution.session import BuildSession
 from checkmodel.graph.model import Model
 from checkmodel.graph.read import idioms
 from checkmodel.graph.read.usage import Usage
-from checkmodel.graph.rewrite.open_model import Circumstances, open_inputs, opened
+from checkmodel.graph.rewrite.open_model import Circumstances, Domains, open_inputs, opened
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors.dtypes import Array
@@ -29,12 +29,17 @@ Allowances = dict[str, Allowance]
 
 
 def with_open_results(
-    plan: Plan, model: Model, sets: Sequence[tuple[Values, Values]], found: list[Allowances], only_quick: bool
+    plan: Plan,
+    model: Model,
+    sets: Sequence[tuple[Values, Values]],
+    found: list[Allowances],
+    domains: Domains,
+    only_quick: bool,
 ) -> list[Allowances]:
     """For each set's inputs and outputs, its allowances. Where the copy does not run, nothing is excused."""
-    if not found or plan.draws_seeded_numbers:
+    if not (found or domains.operators) or plan.draws_seeded_numbers:
         return found
-    proto = opened(model.proto, Usage(model, {}), _circumstances([inputs for inputs, _ in sets]))
+    proto = opened(model.proto, Usage(model, {}), _circumstances([inputs for inputs, _ in sets]), domains)
     if proto is None:
         return found
     with scratch_folder() as folder:
@@ -42,7 +47,9 @@ def with_open_results(
         for backend in evaluators(plan, only_quick):
             with plan.runner.quiet().open(request_for(plan, backend, copy)) as session:
                 if not session.load().failure:
-                    return [_opened(own, *pair, session) for own, pair in zip(found, sets, strict=True)]
+                    each = zip(found or [{} for _ in sets], sets, strict=True)
+                    result = [_opened(own, *pair, session) for own, pair in each]
+                    return result if any(result) else found
     return found
 
 
@@ -65,9 +72,11 @@ def _opened(allowances: Allowances, inputs: Values, expected: Values, session: B
     if not plain or values_digest([plain]) == values_digest([changed]):
         return allowances
     finite = run(*(open_inputs(seed, finite=True) for seed in range(_RUNS)))
-    anything = run(*(open_inputs(seed, anything=True, nan=not seed) for seed in range(_RUNS)))
+    mirrored = open_inputs(1, anything=True, sign=-1)  # so that every element has had both signs
+    anything = run(*(open_inputs(seed, anything=True, nan=not seed) for seed in range(_RUNS)), mirrored)
     result = {}
-    for name, allowance in allowances.items():
+    for name in (name for name in expected if name in allowances or name in plain):
+        allowance = allowances.get(name, Allowance())
         unsettled = np.zeros(element_count(expected[name]), np.int8)
         for openness, runs in ((ANY_FINITE, finite), (ANYTHING, anything)):
             for other in (values[name] for values in runs if name in values):
@@ -75,7 +84,9 @@ def _opened(allowances: Allowances, inputs: Values, expected: Values, session: B
                     unsettled[np.concatenate([np.zeros(0, bool), *_moved(plain[name], other)])] = openness
                 elif _layout(other) != _layout(plain[name]):
                     allowance = allowance._replace(lengths=Lengths(2**62, math.inf, is_restless=True))
-        result[name] = allowance._replace(unsettled=unsettled) if unsettled.any() else allowance
+        # An output with no finite value has no measured rounding, and needs none if all of it is open.
+        if name in allowances or (unsettled.size and (unsettled == ANYTHING).all()):
+            result[name] = allowance._replace(unsettled=unsettled) if unsettled.any() else allowance
     return result
 
 

@@ -21,6 +21,7 @@ from checkmodel.graph.model import Model
 from checkmodel.graph.names import named_copy
 from checkmodel.graph.read.output_origins import OutputOrigins
 from checkmodel.graph.rewrite import noisy_model
+from checkmodel.graph.rewrite.open_model import Domains
 from checkmodel.graph.writing import write_copy
 from checkmodel.system.cleanup import scratch_folder
 from checkmodel.tensors import dtypes
@@ -50,6 +51,7 @@ class Subject(NamedTuple):
     sets: Sequence[Values]
     expected: Sequence[Values]
     rules: Rules
+    open_inputs: Collection[str] = ()  # of a part: a device may have had numbers where these are not finite
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,9 @@ def measure(plan: Plan, subject: Subject, placed: Sequence[Accelerator] = (), on
         return Measurement(obstacle=cause)
     found = _rounding(plan, subject, placed, only_quick)
     sets = list(zip(subject.sets, subject.expected, strict=True))
-    return replace(found, allowances=with_open_results(plan, subject.model, sets, found.allowances, only_quick))
+    domains = Domains(own_arithmetic(plan).losing_nan, subject.open_inputs)
+    allowances = with_open_results(plan, subject.model, sets, found.allowances, domains, only_quick)
+    return replace(found, allowances=allowances)
 
 
 class NoisyModel:

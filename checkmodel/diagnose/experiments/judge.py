@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ from checkmodel.checking.loop import replay
 from checkmodel.checking.plan.placements import in_reference_names
 from checkmodel.checking.plan.plan import Plan
 from checkmodel.checking.yardstick import rounding
+from checkmodel.checking.yardstick.formats import own_arithmetic
 from checkmodel.checking.yardstick.rounding import Subject
 from checkmodel.diagnose.experiments import format_rules
 from checkmodel.diagnose.experiments.budget import Budget
@@ -18,6 +20,7 @@ from checkmodel.diagnose.experiments.observations import Observation, agree, fai
 from checkmodel.diagnose.problem import MeasuredParts
 from checkmodel.execution.requests import Outcome
 from checkmodel.graph import walk
+from checkmodel.graph.index import Index
 from checkmodel.graph.read.output_origins import OutputOrigins
 from checkmodel.tensors.magnitudes import typical_size
 from checkmodel.tensors.tensor import Values
@@ -103,13 +106,24 @@ class Judge:
     def measure(self, candidate: Candidate, rules: Rules, placed: Accelerator | None = None) -> dict[str, Allowance]:
         """How far rounding moves each output."""
         if (key := (candidate.key, placed and (*placed.nodes_on, *placed.quantised))) not in self._allowances:
-            subject = Subject(candidate.trusted.model(), [candidate.trusted.inputs], [candidate.expected], rules)
+            model, inputs = candidate.trusted.model(), candidate.trusted.inputs
+            open_inputs = [name for name in inputs if name in self._beyond_domains]
+            subject = Subject(model, [inputs], [candidate.expected], rules, open_inputs)
             if placed and candidate.has_two_models:
                 placed = in_reference_names(self._plan, placed)
             found = rounding.measure(self._plan, subject, [placed] if placed else []).allowances
             self._budget.require_time()
             self._allowances[key] = found[0] if found else {}
         return self._allowances[key]
+
+    @functools.cached_property
+    def _beyond_domains(self) -> set[str]:
+        """The values whose recorded NaN a device need never have seen, since it may lose one on the way."""
+        operators, found = own_arithmetic(self._plan).losing_nan, set()
+        for outline in self._plan.outlines if operators else ():
+            index = Index(outline.graph, nested=True)
+            found |= index.downstream(node.output[0] for node in index.nodes if walk.operator(node) in operators)
+        return found
 
     def learn_names(self, names: Iterable[str]) -> None:
         """Of nodes and values. Error messages are compared without them."""

@@ -107,9 +107,13 @@ def classify(
     if not isinstance(single, str) and not isinstance(double := evaluate(experiments, candidate, EXACT_ORACLE), str):
         exact = double
     gaps = [_gap(experiments, candidate, sides, name, single, exact) for name in names]
+    # The yardstick knows nothing of a device's liberties, so there the measured tolerance speaks.
+    measured = experiments.judge.rounding_of(candidate) if problem.has_loose_functions else None
+    if measured:
+        gaps = [gap._replace(yardstick=max(gap.yardstick, measured.rounding[gap.name].atol)) for gap in gaps]
     title = ORACLE_TITLE if exact is single else "a float64 evaluation"
     is_small = all(gap.is_rounding or gap.excess(models_differ) <= 1 for gap in gaps)
-    exceeds = experiments.judge.exceeds_rounding(candidate, seen) if is_small else None
+    exceeds = experiments.judge.exceeds_rounding(candidate, seen) if is_small or measured else None
     if exceeds:
         return _subtle_fault(experiments, problem, candidate, seen, sides, exact, models_differ)
     if all(gap.is_rounding for gap in gaps) or (exceeds is False and not problem.plan.narrow_format):

@@ -60,6 +60,11 @@ class OwnArithmetic(NamedTuple):
     halves: NarrowArithmetic = "stepwise"  # the 16-bit nodes
     functions: Mapping[str, FunctionError] = {}  # by operator, where a device is less exact than a processor
 
+    @property
+    def losing_nan(self) -> frozenset[str]:
+        """The operators that may give a number where a processor gives NaN or an infinity."""
+        return frozenset(name for name, error in self.functions.items() if error.may_lose_nan)
+
 
 class Jittered(NamedTuple):
     proto: pb.ModelProto
@@ -194,7 +199,7 @@ class _Rewriter:
             self._add_noise(node, narrow, rounds, spares_wholes)
         else:
             self._build.nodes.append(node)
-        self._loosen(node, outputs[0])
+        self._loosen(node, operands, outputs[0])
         if narrow and self._narrowing and self._narrowing.eight_bits and node.op_type == "DynamicQuantizeLinear":
             self._eight_bits.requantise(node, outputs)
         rounded = before.rounded or is_noisy
@@ -212,12 +217,12 @@ class _Rewriter:
             if not is_exact and (is_blurred or (is_noisy and not spares_wholes)):
                 self._blurred.add(name)
 
-    def _loosen(self, node: pb.NodeProto, result: str) -> None:
+    def _loosen(self, node: pb.NodeProto, operands: Sequence[str], result: str) -> None:
         """If a device's function may be further off. The latest node has made `result`."""
         error, dtype = self._own.functions.get(walk.operator(node)), self._float_type(result)
         if error and dtype and dtype.bits <= 32:
             self._build.nodes[-1].output[0] = closer = self._build.fresh()
-            self._functions.add_to(closer, dtype, error, result)
+            self._functions.add_to(closer, next(iter(operands), closer), dtype, error, result)
 
     def _devices_in_8_bits(self, node: pb.NodeProto) -> Sequence[EightBits]:
         narrowing = self._narrowing

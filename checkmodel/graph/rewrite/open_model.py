@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ _SWITCHES, _SINGLE = "checkmodel/open", dtypes.FLOAT32.code
 _FIRST_OPSET = 10
 _CANCELLED = 1000  # epsilons of its operands, below which a variance in one pass may as well be 0 or negative
 _FAINT = -200.0  # as a score it counts for nothing, unless there is no other
+_ALMOST_INFINITE = 80.0  # about the logarithm of float32's ends. As a score, it still hides
 
 
 class Circumstances(NamedTuple):
@@ -32,10 +33,17 @@ class Circumstances(NamedTuple):
     has_large_inputs: bool  # beside their spread
 
 
-def open_inputs(seed: int, finite: bool = False, anything: bool = False, nan: bool = False) -> Values:
+class Domains(NamedTuple):
+    """Where a side's device may have a number in the place of NaN or an infinity."""
+
+    operators: Collection[str] = ()
+    inputs: Collection[str] = ()  # of a part, that come from such operators in the whole model
+
+
+def open_inputs(seed: int, finite: bool = False, anything: bool = False, nan: bool = False, sign: int = 1) -> Values:
     """The copy's own inputs: which results are replaced, and whether those that may be anything become NaN."""
     switches = np.array([finite, anything, np.nan if nan else 0], np.float32)
-    return {**noise_inputs(seed, 1.0), _SWITCHES: Tensor.from_numpy(switches)}
+    return {**noise_inputs(seed, float(sign)), _SWITCHES: Tensor.from_numpy(switches)}
 
 
 def _may_be_open(usage: Usage, circumstances: Circumstances) -> Callable[[pb.NodeProto], bool]:
@@ -58,20 +66,23 @@ def _may_be_open(usage: Usage, circumstances: Circumstances) -> Callable[[pb.Nod
     return decide
 
 
-def opened(model: pb.ModelProto, usage: Usage, circumstances: Circumstances) -> pb.ModelProto | None:
+def opened(model: pb.ModelProto, usage: Usage, circumstances: Circumstances, domains: Domains) -> pb.ModelProto | None:
     """None if nothing can be open."""
     is_open = _may_be_open(usage, circumstances)
     results = {node.output[0] for node in usage.nodes if node.output and is_open(node)}
-    if not results or usage.opset < _FIRST_OPSET:
+    has_domains = domains.inputs or any(walk.operator(node) in domains.operators for node in usage.nodes)
+    if not (results or has_domains) or usage.opset < _FIRST_OPSET:
         return None
     proto = copy_to_rewrite(model)
-    _Opener(proto, usage, results).rewrite(proto.graph)
+    opener = _Opener(proto, usage, results, domains.operators)
+    opener.rewrite(proto.graph)
+    opener.open_inputs(proto.graph, domains.inputs)
     return proto
 
 
 class _Opener:
-    def __init__(self, proto: pb.ModelProto, usage: Usage, results: set[str]) -> None:
-        self._usage = usage
+    def __init__(self, proto: pb.ModelProto, usage: Usage, results: set[str], with_domains: Collection[str]) -> None:
+        self._usage, self._with_domains = usage, with_domains
         self._types, self._results, self._build = Types(proto), results, Builder(proto, "open")
         self._noise = NoiseSource(proto.graph, self._build)
         proto.graph.input.add(name=_SWITCHES, type=tensor_type(_SINGLE, [3]))
@@ -85,8 +96,33 @@ class _Opener:
             dtype = dtypes.BY_CODE.get(self._types.element_type(node.output[0])) if node.output else None
             if dtype and dtype.kind in ("float", "int") and node.output[0] in self._results:
                 self._open(node, dtype)
+            elif walk.operator(node) in self._with_domains and (dtype := self._device_float(node.output[0])):
+                name, node.output[0] = node.output[0], self._build.fresh()
+                self._made_finite(node.output[0], dtype)
+                self._build.nodes[-1].output[0] = name
         walk.replace_items(graph.node, self._build.nodes)
         self._build.nodes = outer
+
+    def open_inputs(self, graph: pb.GraphProto, names: Collection[str]) -> None:
+        self._build.nodes = []
+        others = {name: self._made_finite(name, dtype) for name in names if (dtype := self._device_float(name))}
+        for node in walk.nested_nodes(graph.node):
+            node.input[:] = [others.get(name, name) for name in node.input]
+        walk.replace_items(graph.node, [*self._build.nodes, *graph.node])
+
+    def _device_float(self, name: str) -> dtypes.DType | None:
+        dtype = dtypes.BY_CODE.get(self._types.element_type(name))
+        return dtype if dtype and dtype.kind == "float" and 16 <= dtype.bits <= 32 else None
+
+    def _made_finite(self, name: str, dtype: dtypes.DType) -> str:
+        """NaN may become any number. An infinity stays far out on its side, or Log(mask) would open whole rows."""
+        emit, constant, value = self._build.emit, self._build.constant, self._single(name)
+        draws = self._noise.draws(value, constant(1.0), dtypes.FLOAT32)
+        far = emit("Mul", emit("Sign", value), emit("Add", draws, constant(_ALMOST_INFINITE)))
+        is_finite = emit("Less", emit("Abs", value), constant(np.inf))
+        other = emit("Where", is_finite, value, emit("Where", emit("IsNaN", value), draws, far))
+        is_on = emit("Greater", emit("Gather", _SWITCHES, constant(1, np.int64)), constant(0.0))
+        return emit("Cast", emit("Where", is_on, other, value), to=dtype.code)
 
     def _open(self, node: pb.NodeProto, dtype: dtypes.DType) -> None:
         emit, constant, name = self._build.emit, self._build.constant, node.output[0]

@@ -6,18 +6,18 @@ import functools
 import hashlib
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
 LENT = "lent"  # the folder of the libraries for a machine without onnx
 _PACKAGE = Path(__file__).parents[2]
-_LAYERS = ("execution", "backends", "nnpa", "graph", "inputs", "tolerance", "tensors", "system", "values")
+_UPPER_LAYERS = ("cli", "hunt", "suite", "api", "report", "diagnose", "checking")
 
 
-def _sources(folder: Path, place: str) -> Iterator[tuple[str, bytes]]:
+def _sources(folder: Path, place: str, without: Collection[str] = ()) -> Iterator[tuple[str, bytes]]:
     for entry in os.scandir(folder):
-        if entry.is_dir() and entry.name != "__pycache__":
+        if entry.is_dir() and entry.name not in ("__pycache__", *without):
             yield from _sources(Path(entry), f"{place}/{entry.name}")
         elif entry.name.endswith((".py", ".c", ".h")):
             yield f"{place}/{entry.name}", Path(entry).read_bytes()
@@ -31,9 +31,7 @@ def _folder_of(module: str) -> Path:
 
 @functools.cache
 def _files() -> list[tuple[str, bytes]]:
-    files = {f"checkmodel/{name}": (_PACKAGE / name).read_bytes() for name in ("__init__.py", "version.py")}
-    for layer in _LAYERS:
-        files.update(_sources(_PACKAGE / layer, f"checkmodel/{layer}"))
+    files = dict(_sources(_PACKAGE, "checkmodel", _UPPER_LAYERS))
     # protobuf also works in pure Python, on any machine.
     files.update(_sources(_folder_of("google.protobuf"), f"{LENT}/google/protobuf"))
     files[f"{LENT}/google/__init__.py"] = b""

@@ -124,6 +124,101 @@ def test_where_nothing_corresponds_the_answer_is_undetermined():
     assert "t" in culprit.nodes and not {"s", "y"} & {*culprit.nodes}
 
 
+def layers(numbers, weights=None, biases=None, activation="Relu", has_skips=False):
+    """Each layer has the weights and the bias of its number, unless these give it another's."""
+    body, last, stored = "", "x", {}
+    for n in numbers:
+        stored[f"w{n}"] = floats(8, 8, seed=10 + (weights or {}).get(n, n), scale=0.4)
+        stored[f"b{n}"] = floats(8, seed=30 + (biases or {}).get(n, n))
+        body += f"m{n} = MatMul({last}, w{n}) a{n} = Add(m{n}, b{n}) r{n} = {activation}(a{n}) "
+        body += f"s{n} = Add({last}, r{n}) " * has_skips
+        last = f"{'s' if has_skips else 'r'}{n}"
+    return parse(f"{PORTS} {{ {body} y = Neg({last}) }}", weights=stored)
+
+
+@pytest.mark.parametrize(
+    ("change", "guilty"),
+    [
+        ({"biases": {0: 2, 2: 0}}, {"a0", "a2"}),
+        ({"weights": {1: 3, 3: 1}}, {"m1", "m3"}),
+        ({"weights": {0: 2, 1: 3, 2: 0, 3: 1}}, {"m0", "m1", "m2", "m3"}),
+    ],
+)
+def test_swapped_weights_are_blamed_on_their_readers_alone(change, guilty):
+    assert blame(layers(range(5)), layers(range(5), **change)) == [(guilty, "wrong-code")]
+
+
+@pytest.mark.parametrize("gone", [0, 2, 4])
+def test_a_missing_or_a_new_layer_is_named_and_its_neighbours_are_not(gone):
+    whole, short = (layers(own, activation="Tanh") for own in (range(5), [n for n in range(5) if n != gone]))
+    nodes = [f"m{gone}", f"a{gone}", f"r{gone}"]
+    (culprit,) = check(whole, test_model=renamed(short)[0], **SETTINGS).diagnosis.culprits
+    assert (culprit.nodes, culprit.sites) == (nodes, []) and f"lacks m{gone}" in culprit.evidence
+    assert blame(short, whole) == [({*nodes}, "wrong-code")]
+
+
+def test_a_missing_block_with_a_skip_does_not_shift_the_blame_to_the_next():
+    assert blame(layers(range(4), has_skips=True), layers([1, 2, 3], has_skips=True)) == [({"s0"}, "wrong-code")]
+
+
+ATTENTION = """q = MatMul(x, w) a = MatMul(x, u) t = Transpose(a) s = MatMul(q, t) h = Mul(s, quarter)
+    p = Softmax <axis = 1> (h) y = MatMul(p, x)"""
+
+
+def test_a_scale_that_was_folded_into_weights_before_a_fault_is_not_blamed():
+    folded = ATTENTION.replace("h = Mul(s, quarter)", "").replace("1> (h)", "0> (s)")
+    assert blame(chain(ATTENTION, quarter=np.float32(0.25)), chain(folded, w=WEIGHTS["w"] / 4)) == [
+        ({"p"}, "wrong-code")
+    ]
+
+
+def test_a_folded_scale_that_misses_a_bias_is_undetermined():
+    body, more = ATTENTION.replace("q = MatMul(x, w)", "m = MatMul(x, w) q = Add(m, c)"), {"c": floats(8)}
+    folded = chain(body.replace("h = Mul(s, quarter)", "").replace("(h)", "(s)"), w=WEIGHTS["w"] / 4, **more)
+    ((nodes, kind),) = blame(chain(body, quarter=np.float32(0.25), **more), folded)
+    assert kind == "undetermined" and "q" in nodes
+
+
+@pytest.mark.parametrize(("axes", "expected"), [((1, 0), ({"p"}, "wrong-code")), ((0, 0), ({*"mdp"}, "undetermined"))])
+def test_a_shift_before_a_faulty_softmax_is_blamed_only_in_doubt(axes, expected):
+    sound = chain("a = MatMul(x, w) p = Softmax <axis = 1> (a) y = MatMul(p, u)")
+    shifted = "m = ReduceMax <axes = [{}]> (a) d = Sub(a, m) p = Softmax <axis = {}> (d)".format(*axes)
+    assert blame(sound, chain(f"a = MatMul(x, w) {shifted} y = MatMul(p, u)")) == [expected]
+
+
+@pytest.mark.parametrize(
+    "move", [np.roll(np.eye(8), 3, 0), 4 * np.eye(8), np.diag(np.arange(2, 10))], ids=["order", "scale", "channels"]
+)
+def test_moved_weights_around_a_forgotten_bias_are_undetermined(move):
+    body = "a = MatMul(x, w) b = Add(a, c) r = Relu(b) d = MatMul(r, u) y = Tanh(d)"
+    moved = {"w": WEIGHTS["w"] @ move, "u": np.linalg.inv(move) @ WEIGHTS["u"]}
+    faulty = chain(body, c=floats(8), **{name: own.astype(np.float32) for name, own in moved.items()})
+    assert blame(chain(body, c=floats(8)), faulty) == [({*"abrd"}, "undetermined")]
+
+
+def test_two_scales_that_could_not_cancel_are_both_blamed():
+    body = "a = MatMul(x, w) r = Relu(a) d = MatMul(r, u) y = Tanh(d)"
+    assert blame(chain(body), chain(body, w=2 * WEIGHTS["w"], u=2 * WEIGHTS["u"])) == [({"a", "d"}, "wrong-code")]
+
+
+@pytest.mark.parametrize(
+    ("condition", "is_swapped", "alpha", "guilty"),
+    [("Not(g)", True, 0.5, "e"), ("Not(g)", False, 1.0, "c"), ("Identity(g)", True, 1.0, "y")],
+)
+@pytest.mark.parametrize("comparison", ["Less", "Greater"])
+def test_an_if_that_was_negated_or_swapped(comparison, condition, is_swapped, alpha, guilty):
+    def model(condition, is_swapped, alpha):
+        first = f"first () => (float[4,8] t) {{ e = Elu <alpha = {alpha}> (x) t = Tanh(e) }}"
+        second = "second () => (float[4,8] s) { n = Neg(x) s = Sigmoid(n) }"
+        branches = "then_branch = {}, else_branch = {}".format(*(first, second)[:: -1 if is_swapped else 1])
+        return f"r = ReduceMax <keepdims = 0> (x) g = {comparison}(r, edge) c = {condition} y = If(c) <{branches}>"
+
+    # A fault in the first branch has to be reached. The other faults show whichever is taken.
+    edge = np.float32(-9 if comparison == "Greater" and alpha != 1 else 9)
+    sound = chain(model("Identity(g)", False, 1.0), edge=edge)
+    assert blame(sound, chain(model(condition, is_swapped, alpha), edge=edge)) == [({guilty}, "wrong-code")]
+
+
 BODIES = {
     "If": """yes = Constant <value = bool {1}> () r = If(yes) <
         then_branch = first () => (float[4,8] c) { a = MatMul(s, w) b = Tanh(a) c = Sin(b) },

@@ -17,6 +17,7 @@ from checkmodel.diagnose.model_formats import QUANTISED, formats_of, narrower_fo
 from checkmodel.graph import walk
 from checkmodel.graph.align import renaming
 from checkmodel.graph.align.flow import Flow
+from checkmodel.graph.align.landmarks import Landmarks
 from checkmodel.graph.align.likeness import Read
 from checkmodel.graph.align.pairing import Pairing, Seen, ports
 from checkmodel.graph.align.sketches import sketches_of
@@ -86,22 +87,42 @@ class _Search:
         self._refuted: set[_Guess] = set()
         self._own: Values = {}  # the suspect's values as it is
         self.pairing = Pairing(self._seen, Seen(theirs, {}), self._ports, limit)
+        is_wired_alike = len(ours.values) == len(theirs.values) and all(map(self.pairing.is_made_alike, theirs.values))
+        # Where only weights and settings differ, a value stands for the one in its place, or for none.
+        self._places = self.pairing.partner if is_wired_alike and not theirs.is_converted else {}
+        self._landmarks = None if is_wired_alike or theirs.is_converted else Landmarks(ours, theirs)
 
     def run(self, may_go_on: Callable[[], bool]) -> None:
         if self._is_all_twins() or (first := self._pairing_with({})) is None:
             return
-        self.pairing, misses = first, 0
-        for _ in range(_MOST_RUNS):
-            guess = next((guess for guess in self._guesses() if guess not in self._refuted), None)
-            if guess is None or misses >= _MOST_MISSES or not may_go_on():
-                break
-            replaced = self._replaced | dict([guess])
-            tried = self._pairing_with(replaced)
-            if tried and _agreeing(tried, guess[0]) > _agreeing(self.pairing, guess[0]):
-                self.pairing, self._replaced, misses = tried, replaced, 0
-            else:
-                self._refuted.add(guess)
-                misses += 1
+        self.pairing, runs, misses = first, 0, 0
+        while runs < _MOST_RUNS and misses < _MOST_MISSES and may_go_on() and (rivals := self._next_rivals()):
+            name, gains = rivals[0][0], []
+            for guess in rivals:
+                tried = self._pairing_with(self._replaced | dict([guess]))
+                if tried and (gain := _agreeing(tried, name) - _agreeing(self.pairing, name)) > 0:
+                    gains.append((gain, guess, tried))
+                else:
+                    self._refuted.add(guess)
+            runs, misses = runs + len(rivals), 0 if gains else misses + 1
+            if gains:
+                _, guess, self.pairing = max(gains, key=lambda own: own[0])
+                self._replaced |= dict([guess])
+
+    def _next_rivals(self) -> list[_Guess]:
+        """The likeliest guess, with those for the same value that its place and its weights suggest.
+
+        One activation agrees after any guess among like layers, so the first to gain something need not be right.
+        Of those that gain as much, the first is taken, and that is the one in the same place.
+        """
+        pairing, guesses = self.pairing, [guess for guess in self._guesses() if guess not in self._refuted]
+        if not guesses:
+            return []
+        name = guesses[0][0]
+        others = [other for own, other in guesses if own == name]
+        in_place = [other for other in others if pairing.partner.get(name) == other and pairing.is_made_alike(name)]
+        twins = [other for other in others if not self._theirs.is_converted and pairing.are_twins(name, other)]
+        return [(name, other) for other in dict.fromkeys([*in_place, others[0], *twins[:1]])]
 
     def pairs(self) -> dict[str, str]:
         """Without those that only structure suggests and the values speak against."""
@@ -144,7 +165,7 @@ class _Search:
         # A replaced value is judged as the model made it.
         found = found | {self._theirs.rounded(name) or name: found.get(f"{name}/replaced") for name in replaced}
         seen = Seen(self._theirs, sketches_of(self._theirs, found))
-        return Pairing(self._seen, seen, self._ports | dict(replaced), self._limit)
+        return Pairing(self._seen, seen, self._ports | dict(replaced), self._limit, self._landmarks)
 
     def _in_place_of(self, name: str, value: Value) -> Value:
         like = self._own[name]
@@ -166,6 +187,8 @@ class _Search:
         ranked = []
         for name, depth in _depths(theirs, wrong, set(self._replaced)).items():
             for other, our_depth in our_depths.items():
+                if self._places.get(name, other) != other or not self._keeps_the_order(name, other):
+                    continue
                 distance = pairing.distance(name, other)
                 is_port = name in self._ports or other in ends
                 if distance is None or not pairing.fits(name, other) or (is_port and self._ports.get(name) != other):
@@ -182,6 +205,15 @@ class _Search:
                     cost = distance + 0.2 * depth + 0.01 * our_depth - 0.2 * sum(hints)
                     ranked.append((cost, theirs.position[name], ours.position[other]))
         return ((theirs.values[at], ours.values[our_at]) for _, at, our_at in sorted(ranked))
+
+    def _keeps_the_order(self, name: str, other: str) -> bool:
+        """A value cannot come after a replaced one in one model, and before it in the other."""
+        ours, theirs = self._ours, self._theirs
+        return not any(
+            (theirs.leads_to(own, name) and ours.leads_to(other, partner))
+            or (theirs.leads_to(name, own) and ours.leads_to(partner, other))
+            for own, partner in self._replaced.items()
+        )
 
 
 def _agreeing(pairing: Pairing, but: str) -> int:

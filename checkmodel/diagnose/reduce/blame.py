@@ -13,10 +13,11 @@ from checkmodel.diagnose.kinds import on_device
 from checkmodel.diagnose.kinds.classify import Judgement, classify
 from checkmodel.diagnose.passes.cures import CureSearch
 from checkmodel.diagnose.problem import Problem
-from checkmodel.diagnose.reduce.changed_nodes import changed_nodes, has_fewer_nodes, unaligned
+from checkmodel.diagnose.reduce.changed_nodes import changed_nodes, has_fewer_nodes, mending_node, unaligned
 from checkmodel.diagnose.reduce.missing_nodes import lacking, missing_node
 from checkmodel.diagnose.reduce.neighbours import without_bystanders
 from checkmodel.diagnose.reduce.recording import Recording, Unit
+from checkmodel.values.text import listing
 
 _FURTHEST_AMENDS = 3  # units after a difference, within which the test model may make up for it
 
@@ -67,6 +68,7 @@ class Blame:
     def name_nodes(self, units: Sequence[Unit]) -> list[Unit]:
         """Sets the finding's nodes and kind. Returns the units that are blamed."""
         experiments, recording, finding = self._experiments, self._recording, self._finding
+        absent = []
         if finding.models_differ:
             may_lack = recording.is_converted or has_fewer_nodes(recording, finding.candidate, units)
             if may_lack and (
@@ -75,12 +77,18 @@ class Blame:
                 finding.blame_absence_of(gone)
                 return list(units)
             changed = changed_nodes(recording, finding.candidate, units)
-            finding.nodes = changed or lacking(recording, units) or finding.nodes
+            absent = [] if changed else lacking(recording, units)
+            finding.nodes = changed or absent or finding.nodes
             finding.replaced = [node.op_type for node in lacking(recording, units)]
         finding.judgement = judgement_of(experiments, self._problem, recording, finding)
         is_blamed = finding.models_differ and finding.judgement.kind == "wrong-code"
-        if is_blamed and (doubt := unaligned(recording, finding.candidate, units)):
+        if is_blamed and (node := mending_node(experiments, recording, finding.candidate, units)):
+            finding.nodes = [node]
+        elif is_blamed and (doubt := unaligned(recording, finding.candidate, units)):
             finding.judgement, finding.minimal = doubt, False
+        elif is_blamed and absent:
+            evidence = f"The test model lacks {listing(node.name for node in absent)}. {finding.judgement.evidence}"
+            finding.judgement = Judgement("wrong-code", evidence)
         if finding.models_differ or finding.judgement.kind == "rounding":
             return list(units)
         guilty = without_bystanders(experiments, recording, finding, units)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.reduce.recording import Recording
 from checkmodel.graph import walk
+from checkmodel.graph.align.likeness import fingerprint
 from checkmodel.graph.names import name_nodes
 from checkmodel.graph.rewrite import inline
 from checkmodel.graph.rewrite.cut import Cutter
@@ -18,6 +20,7 @@ from checkmodel.tensors.protos import pb
 from checkmodel.tensors.tensor import Tensor, Value, Values
 
 _MOST_ITERATIONS = 64
+_BRANCHES = ("then_branch", "else_branch")
 
 
 class Opening(NamedTuple):
@@ -56,10 +59,12 @@ def openings(outer: Recording, candidate: Candidate, node: pb.NodeProto) -> Iter
     elif trusted_node.op_type != node.op_type:
         return
     elif walk.operator(node) == "If":
-        condition = value(trusted_node.input[0])
-        taken = isinstance(condition, Tensor) and bool(condition.stored().any())
-        for branch in ("then_branch", "else_branch")[:: 1 if taken else -1]:
-            yield from filter(None, [opening([_with_body(*site, branch, [], stem) for site in sites], {})])
+        taken = _holds(value(trusted_node.input[0]))
+        branches = _BRANCHES[:: 1 if taken else -1]
+        theirs = _matching_branches(outer, candidate, [own for _, own in sites], branches) if sites[1:] else branches
+        for pair in zip(branches, theirs, strict=False):
+            opened = [_with_body(*site, branch, [], stem) for site, branch in zip(sites, pair, strict=False)]
+            yield from filter(None, [opening(opened, {})])
     elif walk.operator(node) in ("Loop", "Scan"):
         operands, results = [value(name) for name in trusted_node.input], None
         for iteration in range(_MOST_ITERATIONS):
@@ -72,6 +77,40 @@ def openings(outer: Recording, candidate: Candidate, node: pb.NodeProto) -> Iter
                 return
             yield inner
             results = [inner.recording.values.get(info.name) for info in inner.recording.trusted.model.graph.output]
+
+
+def _holds(condition: Value) -> bool:
+    return isinstance(condition, Tensor) and bool(condition.stored().any())
+
+
+def _matching_branches(
+    outer: Recording, candidate: Candidate, nodes: Sequence[pb.NodeProto], branches: Sequence[str]
+) -> Sequence[str]:
+    """The suspect's for these of the trusted model's, of which the first is taken. A tool may negate and swap.
+
+    There are none if it has only swapped them: the If itself is then at fault.
+    """
+    models = [build.model() for build in (candidate.trusted, candidate.suspect)]
+
+    def prints(side: int, branch: str) -> Counter[str]:
+        body = walk.attribute(nodes[side], branch)
+        constants = {**walk.constant_tensors(models[side].proto.graph), **walk.constant_tensors(body)}
+        return Counter(
+            own for node in body.node for own in (node.op_type, fingerprint(node, constants, models[side].read))
+        )
+
+    straight, crossed = (
+        sum((prints(0, ours) & prints(1, theirs)).total() for ours, theirs in zip(branches, order, strict=True))
+        for order in (branches, branches[::-1])
+    )
+    proto, name = models[1].proto, nodes[1].input[0]
+    if straight > crossed or (own := outer.of_models(proto, proto, candidate.suspect.inputs)) is None:
+        return branches
+    constants = walk.constant_tensors(proto.graph)
+    condition = models[1].read(constants[name]) if name in constants else own.values.get(name)
+    if _BRANCHES[not _holds(condition)] != branches[0]:
+        return branches[::-1]
+    return branches if straight == crossed else ()
 
 
 def _is_counterpart(first: pb.NodeProto, second: pb.NodeProto) -> bool:

@@ -10,6 +10,7 @@ from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.observations import Observation
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.kinds.classify import distance
+from checkmodel.diagnose.reduce.changed_nodes import changed_nodes
 from checkmodel.diagnose.reduce.recording import Recording, Unit
 from checkmodel.graph import walk
 from checkmodel.graph.operators import float_twin
@@ -18,14 +19,18 @@ from checkmodel.tensors.tensor import Values
 
 _MOST_TRIED = 12
 _LEFT_OVER = 1 / 3  # of the error. In a quantised model some always is
+_LEFT_OVER_EXACT = 1e-4  # where all other nodes are the same. On small values, a second missing Tanh leaves little
 
 
 def lacking(recording: Recording, units: Sequence[Unit]) -> list[pb.NodeProto]:
     """The trusted model's nodes of operators of which the suspect has fewer there. It may have fused them."""
     ours = [recording.trusted.nodes[index] for index in sorted({index for unit in units for index in unit.trusted})]
-    theirs = recording.nodes_of(units)
+    theirs, constants = recording.nodes_of(units), recording.trusted.constants
     fewer = Counter(node.op_type for node in ours) - Counter(float_twin(node.op_type) for node in theirs)
-    kept = {(name, node.op_type) for node in theirs for name in node.output}  # the models are aligned
+    # The models are aligned. A node that took over a lost one's output is known by what it reads.
+    by_operands = {(node.op_type, *node.input): node for node in ours if constants.isdisjoint(node.input)}
+    same = (by_operands.get((node.op_type, *node.input), node) for node in theirs)
+    kept = {(name, node.op_type) for node in same for name in node.output}
     return [node for node in ours if node.op_type in fewer and (node.output[0], node.op_type) not in kept]
 
 
@@ -40,9 +45,11 @@ def missing_node(
     if seen.failure or not seen.outputs:
         return None
     build, error = candidate.trusted, off_by(candidate.expected)
+    is_exact = not (recording.is_converted or seen.explained or changed_nodes(recording, candidate, units))
+    most = error * (_LEFT_OVER_EXACT if is_exact else _LEFT_OVER)
     for node, proto in itertools.islice(_bypasses(recording, units, build.model().proto), _MOST_TRIED):
         outcome = experiments.run(recording.recorder, experiments.files.write(proto, build.model())(), [build.inputs])
-        if not outcome.failure and off_by(outcome.outputs[0]) < _LEFT_OVER * error:
+        if not outcome.failure and off_by(outcome.outputs[0]) < most:
             return node
     return None
 

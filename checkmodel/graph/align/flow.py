@@ -93,6 +93,9 @@ class Flow:
             found[name] = functools.reduce(int.__or__, (found.get(own, 0) for own in self.operands(name)), 1 << at)
         return found
 
+    def leads_to(self, earlier: str, later: str) -> bool:
+        return bool(self.ancestors[later] >> self.position[earlier] & 1)
+
     def rounded(self, name: str) -> str | None:
         """What becomes of a value that is only ever read in the steps of an integer type."""
         readers = self.graph.reading_nodes(name)

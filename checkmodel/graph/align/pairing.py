@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from checkmodel.graph import walk
 from checkmodel.graph.align.flow import Flow
+from checkmodel.graph.align.landmarks import Landmarks
 from checkmodel.graph.align.likeness import Read, commutes
 from checkmodel.graph.align.sketches import Sketch
 from checkmodel.tensors.protos import pb
@@ -37,7 +38,10 @@ def ports(ours: Flow, theirs: Flow) -> dict[str, str]:
 class Pairing:
     """`partner` has, for a value of theirs, ours. Two values *agree* if they are no further apart than `limit`."""
 
-    def __init__(self, ours: Seen, theirs: Seen, given: Mapping[str, str], limit: float = 0.0) -> None:
+    def __init__(
+        self, ours: Seen, theirs: Seen, given: Mapping[str, str], limit: float = 0.0, landmarks: Landmarks | None = None
+    ) -> None:
+        self._landmarks = landmarks
         (self.ours, self._our_sketches), (self.theirs, self._their_sketches) = ours, theirs
         self.partner, self._taken, self.limit = dict(given), set(given.values()), limit
         self._by_recipe: dict[Hashable, list[str]] = defaultdict(list)
@@ -58,6 +62,8 @@ class Pairing:
     def fits(self, theirs: str, ours: str) -> bool:
         """Whether nothing is known against one standing for the other."""
         first, second = self._their_sketches.get(theirs), self._our_sketches.get(ours)
+        if self._landmarks and self._landmarks.separate(theirs, ours) and not self.agrees(theirs, ours):
+            return False
         return not (first and second) or first.form == second.form
 
     def are_twins(self, theirs: str, ours: str) -> bool:
@@ -102,7 +108,8 @@ class Pairing:
             return next((own for own in alike if self.agrees(name, own) and self.are_twins(name, own)), None)
         twin = None if self.ours.is_converted else next((own for own in alike if self.are_twins(name, own)), None)
         if twin and (len(alike) == 1 or self.agrees(name, twin) or not self._has_folded_operands(name)):
-            return twin
+            # After a scale has moved to an earlier node, the same node makes what a later one of ours does.
+            return twin if self.agrees(name, twin) else self._nearest(name, before) or twin
         alike = [self._with_what_is_folded(name, own) for own in alike if not self._has_twin_beside(name, own)]
         alike = [own for own in alike if own not in self._taken and not self._has_rival(name, own, _NEARER)]
         if len(alike) > 1:

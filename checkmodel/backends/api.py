@@ -180,6 +180,10 @@ class Backend(abc.ABC):
         """Compile the model, and keep its IR in `folder`. A compiler that fails on the way still has a trace."""
         return None
 
+    def left_unlowered(self, trace: Trace) -> tuple[Snapshot, str] | None:
+        """The IR of an earlier lowering, and an operation that it left there, if the pass that failed still met it."""
+        return None
+
     def compile_from(self, job: Job, snapshot: Snapshot) -> Program:
         """Finish a build of `job.model` from IR that this backend wrote, under any flags and in any install."""
         raise StageFailure(f"the {self.name} backend cannot compile its own IR", unsupported=True)

@@ -171,12 +171,20 @@ class Findings:
     def blame_no_flag(self, minimal: bool = True) -> None:
         self.overall.guilt, self.overall.minimal = GuiltyFlags(self.problem.suspect, None, []), minimal
 
+    def keep_only_those_beside(self, known: list[Finding]) -> bool:
+        """Keeps the faults in which no known culprit has a node. False if there are none."""
+        named = {name for finding in known for name in finding.culprit().nodes}
+        faults = (own for own in self.found if own.judgement.kind not in ("rounding", "precision-loss"))
+        self.found[:] = [own for own in faults if named.isdisjoint(own.culprit().nodes)]
+        return bool(self.found)
+
     def merged(self, new: Finding) -> Finding:
         """One that is listed, or the earlier one of which it has now become more sites."""
         first = next(finding for finding in self.found if finding.identity() == new.identity())
         if first is not new:
             self.found.remove(new)
-            first.elsewhere += [site for site in new.sites if site not in first.sites]
+            listed = [[node.name for node in site] for site in first.sites]  # the two models may share a name
+            first.elsewhere += [site for site in new.sites if [node.name for node in site] not in listed]
             if first.is_dwarfed_by(new.observation.share):
                 first.show(new.candidate, new.observation, new.fails, new.nodes)
                 first.judgement = new.judgement

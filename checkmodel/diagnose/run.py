@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from checkmodel.checking.checker import Checked
 from checkmodel.checking.loop import Evidence
@@ -23,10 +24,11 @@ from checkmodel.diagnose.reproducer.privacy import with_drawn_values
 from checkmodel.diagnose.reproducer.writer import write_reproducer
 from checkmodel.diagnose.single_step import Narrowed, StepSearch, is_of_a_step
 from checkmodel.diagnose.triage import triage
+from checkmodel.diagnose.unexplained import note_on, on_trial, title_of, unexplained
 from checkmodel.diagnose.ways import build_failure, drift, narrow_format, unsteady, wrong_code, wrong_reference
 from checkmodel.values.errors import UsageError, describe_error, describe_os_error
 from checkmodel.values.results import Diagnosis
-from checkmodel.values.text import round_up
+from checkmodel.values.text import listing, round_up
 
 # A way ends the diagnosis, or hands it on to another.
 WAYS: dict[Way, Callable[[Experiments, Findings], Way | None]] = {
@@ -39,6 +41,14 @@ WAYS: dict[Way, Callable[[Experiments, Findings], Way | None]] = {
 }
 STOPPED = "it stopped: "  # starts the note of a diagnosis that, say, a full disk has cut short
 _GRACE_SECONDS = 10  # to check the reproducers of a diagnosis that was cut short
+_MOST_ROUNDS = 3
+
+
+class _Round(NamedTuple):
+    """The work on one input set."""
+
+    experiments: Experiments
+    findings: Findings
 
 
 def diagnose(checked: Checked, scratch: Path, is_public: bool = False) -> Diagnosis:
@@ -57,20 +67,21 @@ def diagnose(checked: Checked, scratch: Path, is_public: bool = False) -> Diagno
     problem = problem_of(plan, evidence, reference_is_suspect(evidence), data_set, whole if whole.step else None)
     experiments = Experiments(problem, budget, scratch / "diagnosis")
     findings = Findings(problem, whole_failure(experiments, problem))
-    may_finish = _investigate(experiments, findings)
-    if findings.is_unsteady:
-        unsteady.name_the_kind(experiments, findings, may_finish)
+    rounds = [_Round(experiments, findings)]
+    may_finish = _guarded(budget, findings.notes, lambda: _investigate(rounds, scratch))
+    for own in (own for own in rounds if own.findings.is_unsteady):
+        unsteady.name_the_kind(own.experiments, own.findings, may_finish)
     if may_finish and plan.case.reproducer:
         with contextlib.suppress(KeyboardInterrupt):
-            _write_reproducers(experiments, findings, plan.case.reproducer, is_public)
+            _write_reproducers(rounds, plan.case.reproducer, is_public)
     budget.announce("")
     return replace(
         so_far,
-        culprits=[finding.culprit() for finding in findings.culprits],
+        culprits=[finding.culprit() for own in rounds for finding in own.findings.culprits],
         workaround=findings.workaround,
         keep_on_cpu=findings.keep_on_cpu,
         keep_in_float=findings.keep_in_float,
-        justified_atol=_justified_atol(findings),
+        justified_atol=_justified_atol(findings) if len(rounds) == 1 else None,
         node_errors=findings.node_errors,
         notes=so_far.notes + findings.notes,
         runs=budget.runs,
@@ -107,21 +118,51 @@ def _out_of_time(budget: Budget) -> str:
     return f"the budget of {budget.seconds:g} s ran out; --budget raises it"
 
 
-def _investigate(experiments: Experiments, findings: Findings) -> bool:
+def _take_the_ways(experiments: Experiments, findings: Findings) -> None:
+    way = triage(experiments, findings)
+    while way:
+        way = WAYS[way](experiments, findings)
+
+
+def _investigate(rounds: list[_Round], scratch: Path) -> None:
+    """Adds a round for each later input set on which further culprits are found."""
+    experiments, first = rounds[0]
+    _take_the_ways(experiments, first)
+    budget, culprits, examined = experiments.budget, list(first.found), {first.problem.trial}
+    left = unexplained(experiments, first, culprits)
+    try:
+        while len(examined) < _MOST_ROUNDS and not budget.is_half_spent:
+            if (trial := next((own.trial for own in left if own.trial not in examined), None)) is None:
+                break
+            examined.add(trial)
+            problem = on_trial(first.problem, trial)
+            later = Experiments(problem, budget, scratch / f"diagnosis-{trial}")
+            findings = Findings(problem, whole_failure(later, problem))
+            _take_the_ways(later, findings)
+            if findings.keep_only_those_beside(culprits):
+                rounds.append(_Round(later, findings))
+                culprits += findings.found
+                names = listing(node.name for finding in findings.found for node in finding.nodes)
+                first.notes.append(f"the fault at {names} was found with {title_of(problem, trial)}")
+                left = []  # in case the budget ends before it is known anew
+                left = unexplained(experiments, first, culprits)
+    finally:
+        first.notes += [note_on(first.problem, left)] if left else []
+
+
+def _guarded(budget: Budget, notes: list[str], work: Callable[[], None]) -> bool:
     """False if the process was told to end. However this ends, the check's verdict stands."""
     try:
-        way = triage(experiments, findings)
-        while way:
-            way = WAYS[way](experiments, findings)
+        work()
     except OutOfTime:
-        findings.notes.append(_out_of_time(experiments.budget))
+        notes.append(_out_of_time(budget))
     except KeyboardInterrupt as interrupt:
-        findings.notes.append("it was interrupted")
+        notes.append("it was interrupted")
         return bool(getattr(interrupt, "signal", signal.SIGINT) == signal.SIGINT)
     except OSError as error:
-        findings.notes.append(f"{STOPPED}{describe_os_error(error)}")
+        notes.append(f"{STOPPED}{describe_os_error(error)}")
     except (Exception, SystemExit) as error:
-        findings.notes.append(f"it stopped at a bug in checkmodel or a plug-in: {type(error).__name__}: {error}")
+        notes.append(f"it stopped at a bug in checkmodel or a plug-in: {type(error).__name__}: {error}")
     return True
 
 
@@ -136,8 +177,10 @@ def _justified_atol(findings: Findings) -> float | None:
     return round_up(max(needed + [judgement.justified_atol or 0 for judgement in judgements]))
 
 
-def _write_reproducers(experiments: Experiments, findings: Findings, root: Path, is_public: bool) -> None:
-    for number, finding in enumerate(findings.culprits, 1):
+def _write_reproducers(rounds: list[_Round], root: Path, is_public: bool) -> None:
+    notes = rounds[0].findings.notes
+    culprits = [(*own, finding) for own in rounds for finding in own.findings.culprits]
+    for number, (experiments, findings, finding) in enumerate(culprits, 1):
         try:
             _write_least_private(experiments, findings, finding, root, is_public)
             cause = "it did not fail the same way when it was checked"
@@ -146,9 +189,9 @@ def _write_reproducers(experiments: Experiments, findings: Findings, root: Path,
         except (OSError, ImportError) as error:
             cause = describe_os_error(error) if isinstance(error, OSError) else "that needs onnx 1.13 or later"
         if finding.reproducer is None:
-            findings.notes.append(f"culprit {number} has no reproducer: {cause}")
+            notes.append(f"culprit {number} has no reproducer: {cause}")
         elif finding.private_data:
-            findings.notes.append(f"{finding.reproducer} holds private data: {'; '.join(finding.private_data)}")
+            notes.append(f"{finding.reproducer} holds private data: {'; '.join(finding.private_data)}")
 
 
 def _write_least_private(

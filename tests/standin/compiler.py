@@ -143,7 +143,8 @@ def print_ir(moment, name, done, inputs, nodes):
     lines.append(f"  func.func @main_graph({', '.join(f'{value}: {kind}' for value in values.values())}) {{")
     for number, (operator, operands, output, _) in enumerate(nodes):
         values[output], given = f"%{number}", ", ".join(values.get(operand, "") for operand in operands)
-        lines.append(f'    %{number} = "{"krnl" if done > 1 else "onnx"}.{operator}"({given}) : ({kind}) -> {kind}')
+        dialect = "krnl" if done > 1 and operator != "Unlowered" else "onnx"
+        lines.append(f'    %{number} = "{dialect}.{operator}"({given}) : ({kind}) -> {kind}')
     print(*lines, f"    return {values[nodes[-1][2]]}", f"  }} // {done} passes", "}", sep="\n", file=sys.stderr)
 
 
@@ -153,9 +154,11 @@ def run_passes(model, inputs, nodes, flags):
     for number, name in list(enumerate(SWITCHES))[int(done[1]) if done else 0 :]:
         if "mlir-print-ir-before-all" in flags:
             print_ir("Before", name, number, inputs, nodes)
+        if any(node[0] == "Unlowered" for node in nodes):
+            sys.exit("failed to legalize operation 'onnx.Unlowered'")
         if name == guilty and SWITCHES[name] not in flags and any(node[0] == "Neg" for node in nodes):
             misbehave(fault)
-            spoilt = "Beyond" if fault == "overreads" else "Identity"
+            spoilt = {"overreads": "Beyond", "skips": "Unlowered"}.get(fault, "Identity")
             nodes = [(spoilt if operator == "Neg" else operator, *rest) for operator, *rest in nodes]
         if "mlir-print-ir-after-all" in flags:
             print_ir("After", name, number + 1, inputs, nodes)

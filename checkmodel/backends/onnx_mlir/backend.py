@@ -230,6 +230,9 @@ class OnnxMlirBackend(Backend):
             return tracing.read(folder, failure)
         return tracing.read(folder, None)
 
+    def left_unlowered(self, trace: Trace) -> tuple[Snapshot, str] | None:
+        return tracing.left_unlowered(trace)
+
     def compile_from(self, job: Job, snapshot: Snapshot) -> Program:
         if self._cross:  # its constants are put into the guest's byte order by what earlier passes say about them
             return super().compile_from(job, snapshot)

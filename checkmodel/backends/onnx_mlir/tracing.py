@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -21,6 +22,8 @@ FLAGS = (
     "--mlir-disable-threading",
 )
 _LARGEST_WEIGHTS = 2**24
+_LOWERING = "convert-onnx-to-krnl"  # it passes over a node that it has no code for, in silence
+_ONNX_OPERATION = re.compile(r'^\s*%[^=\n]*= "?(onnx\.(?!NoValue)\w+)', re.MULTILINE)
 
 
 def require_small(model: Model) -> None:
@@ -48,3 +51,9 @@ def read(folder: Path, failure: StageFailure | None) -> Trace:
     if failure is None:
         return Trace(snapshots)
     return Trace(snapshots, running[-1] if running else messages.failing_tool(failure))
+
+
+def left_unlowered(trace: Trace) -> tuple[Snapshot, str] | None:
+    lowered = next((snapshot for snapshot in trace.snapshots if snapshot.after == _LOWERING), None)
+    found = lowered and _ONNX_OPERATION.search(trace.snapshots[-1].path.read_text(errors="replace"))
+    return (lowered, found[1]) if lowered and found else None

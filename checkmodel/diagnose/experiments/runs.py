@@ -13,6 +13,7 @@ from checkmodel.backends.traces import Snapshot
 from checkmodel.checking.sides.compiled import CompiledSide
 from checkmodel.checking.steps.chains import Step
 from checkmodel.checking.trials import Batch, Trial
+from checkmodel.checking.yardstick.formats import only_simulates
 from checkmodel.diagnose.experiments.budget import Budget
 from checkmodel.diagnose.experiments.candidates import Candidate
 from checkmodel.diagnose.experiments.files import CandidateFiles
@@ -53,6 +54,18 @@ class Experiments:
 
     def variant(self, like: Backend, flags: Flags) -> Backend | None:
         return like if flags == like.given_flags else self.backend(like.name, flags, like.compiler, like.far_machine)
+
+    def unsimulated(self, backend: Backend) -> Backend | None:
+        """Without the flags that make it simulate a device's number format. None if it always does."""
+        if not only_simulates(backend):
+            return backend
+        found = self.variant(backend, ())
+        if found is None or only_simulates(found):
+            return None
+        for flag in backend.flags_in_dialect(backend.given_flags):
+            if (more := self.variant(backend, (*found.given_flags, *flag.words))) and not only_simulates(more):
+                found = more
+        return found
 
     def suited_to(self, model: Model, backend: Backend) -> Backend:
         """Without flags that fix the whole model's shapes, if this is a part. It has them in its types instead."""

@@ -13,7 +13,7 @@ from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.graph import walk
 from checkmodel.graph.index import Index
 from checkmodel.graph.rewrite.quantised import DEQUANTISE, QUANTISE, is_quantising
-from checkmodel.tensors.magnitudes import typical_size
+from checkmodel.tensors.magnitudes import largest_size, typical_size
 from checkmodel.tensors.tensor import Tensor, Value
 from checkmodel.tolerance.comparison import compare_outputs
 
@@ -82,6 +82,6 @@ def moved_by_rounding(experiments: Experiments, candidate: Candidate, levels: in
 
 def _rounded(tensor: Tensor, levels: int) -> Tensor:
     numbers = tensor.numbers()
-    if not tensor.dtype.inexact or not (step := 2 * float(np.abs(numbers).max(initial=0)) / levels):
+    if not tensor.dtype.inexact or not (step := 2 * largest_size(tensor, with_masks=True) / levels):
         return tensor
     return Tensor(tensor.dtype, tensor.shape, tensor.dtype.encode(np.round(numbers / step) * step))

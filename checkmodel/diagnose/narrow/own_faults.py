@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from collections import Counter
 
@@ -17,6 +18,7 @@ from checkmodel.diagnose.kinds.quantisation import moved_by_rounding
 from checkmodel.diagnose.model_formats import QUANTISED
 from checkmodel.diagnose.narrow import overflow
 from checkmodel.diagnose.narrow.mixed_model import Mixer
+from checkmodel.diagnose.narrow.other_function import computes_otherwise, vanished_functions
 from checkmodel.diagnose.reduce import node_errors
 from checkmodel.diagnose.reduce.changed_nodes import unaligned
 from checkmodel.diagnose.reduce.missing_nodes import lacking, missing_node
@@ -49,17 +51,34 @@ def find_faults(
     for unit, error in ((unit, error) for unit, error in own.items() if unit not in saturating):
         is_small = is_quantised and len(unit.trusted) <= _SMALL_UNIT and mixer is not None and unit in mixer.narrow
         limit = narrow._replace(worst_share=_SHARE_OF_SMALL) if is_small else narrow
-        if error > limit.worst_share:
+        may_differ = is_quantised and error > _WORTH_A_LOOK
+        gone = vanished_functions(recording, unit) if may_differ and error > _SHARE_OF_SMALL else []
+        if gone or (may_differ and mixer and computes_otherwise(experiments, recording, mixer, unit)):
+            limit = narrow._replace(worst_share=_WORTH_A_LOOK)
+        elif error > limit.worst_share:
             if is_quantised and mixer and _steps_explain(experiments, findings, recording, mixer, unit):
                 continue
             if narrow.name == "float16" and _leaves_the_range(experiments, findings, recording, unit, harmless):
                 continue
         if fault := _own_fault(experiments, findings, recording, unit, error, limit):
+            if gone:
+                _doubt_about(gone, fault, recording, unit)
             findings.found.append(fault)
             findings.merged(fault)
         if len(findings.found) >= MOST_NAMED:
             break
     return harmless
+
+
+def _doubt_about(gone: list[pb.NodeProto], fault: Finding, recording: Recording, unit: Unit) -> None:
+    """The unit's main node may be innocent then. A rounding's range may be doing another function's work."""
+    names = listing(node.name for node in gone)
+    evidence = (
+        f"The test model has no node in the place of {names}, and gives another result there. "
+        "The nodes beside it may be innocent."
+    )
+    fault.nodes = [recording.trusted.nodes[at] for at in unit.trusted]
+    fault.judgement, fault.minimal = Judgement("undetermined", evidence), False
 
 
 def _without_saturation(experiments: Experiments, backend: Backend) -> Backend | None:
@@ -182,6 +201,8 @@ def lacks_nodes(experiments: Experiments, findings: Findings, recording: Recordi
         is_rounded = recording.suspect.nodes[recording.suspect.producer[unit.outputs[0]]].op_type == DEQUANTISE
         candidate = recording.candidate([unit] if is_rounded else [unit, *recording.readers_of([unit])])
         seen = experiments.observe(candidate, guilt.backend)
+        if math.isinf(seen.share):  # any finite result would seem to explain it
+            continue
         if gone := missing_node(experiments, recording, [unit], candidate, seen):
             finding = Finding(candidate, seen, guilt, findings.overall.judgement, minimal=True)
             finding.blame_absence_of(gone)

@@ -63,10 +63,7 @@ class StageSearch:
     def find(self) -> GuiltyPass:
         failure = self._finding.observation.failure
         if failure and failure.stage == "compile":
-            if self._failed_in is None:
-                return GuiltyPass(None, "the compiler does not fail inside a pass")
-            before = self._snapshots[-1] if self._snapshots else None
-            return GuiltyPass(self._failed_in, f"the compiler fails while {self._failed_in} runs", before)
+            return self._failing_pass(is_refusal=failure.symptom == "error")
         self._experiments.budget.announce("judging the IR after each pass")
         self._narrow(self._evaluated)
         if self._is_settled:
@@ -83,6 +80,19 @@ class StageSearch:
         else:
             found = (sound and self._first_difference(sound)) or GuiltyPass(None, self._what_is_known())
         return found._replace(stray=misuse if is_stray else "")
+
+    def _failing_pass(self, is_refusal: bool) -> GuiltyPass:
+        snapshots, running, backend = self._snapshots, self._failed_in, self._finding.guilt.backend
+        if running is None:
+            return GuiltyPass(None, "the compiler does not fail inside a pass")
+        with registry.calling(type(backend)):
+            left = backend.left_unlowered(Trace(snapshots, running)) if is_refusal else None
+        if left is None:
+            return GuiltyPass(running, f"the compiler fails while {running} runs", snapshots[-1] if snapshots else None)
+        after, operation = left
+        at = snapshots.index(after)
+        evidence = f"{after.after} leaves {operation} in the IR, and the compiler stops later, in {running}"
+        return GuiltyPass(after.after, evidence, snapshots[at - 1] if at else None, after)
 
     def acts_in(self, cure: list[str], guilty: GuiltyPass) -> bool:
         """Whether the cure still works on the guilty pass's input. If not, it only keeps the fault out of reach."""

@@ -106,16 +106,24 @@ class CulpritSearch:
         experiments, problem = self._experiments, self._findings.problem
         experiments.budget.announce("looking for another culprit")
         candidate = recording.candidate(rest)
-        seen = experiments.observe(candidate, problem.suspect) if candidate.expected else None
-        if seen is None or not (seen.failure or seen.deviates):
+        if not candidate.expected:
+            return None
+        suspect = problem.suspect
+        if not experiments.observe(candidate, suspect).failure:
+            # Every node of a converted model deviates, and every one that a simulation takes. That is no lead.
+            if recording.is_converted or (plain := experiments.unsimulated(suspect)) is None:
+                return None
+            suspect = plain
+        seen = experiments.observe(candidate, suspect)
+        if not (seen.failure or seen.deviates):
             return None
         if seen.failure and (
             seen.failure.unsupported or experiments.observe(candidate.as_trusted(), recording.recorder).failure
         ):
             return None  # the cut is to blame, not the compiler
-        fails, guilt = same_failure_as(seen), GuiltyFlags.all_of(problem.suspect)
-        if is_cheap_to_search(problem.suspect):
-            guilt = find_flags(experiments, candidate, problem.suspect, problem.other, fails)
+        fails, guilt = same_failure_as(seen), GuiltyFlags.all_of(suspect)
+        if is_cheap_to_search(suspect):
+            guilt = find_flags(experiments, candidate, suspect, problem.other, fails)
         return _Lead(rest, fails, guilt)
 
     def _follow(

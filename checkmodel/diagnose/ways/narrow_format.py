@@ -5,13 +5,16 @@ What is off by more than the format explains is a fault. If nothing is, the node
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from checkmodel.backends.device import Device, NumberFormat
 from checkmodel.checking.yardstick.formats import only_simulates
 from checkmodel.diagnose.experiments.runs import Experiments
 from checkmodel.diagnose.findings import Findings, Way, find_flags_of_the_whole
+from checkmodel.diagnose.guilty_flags import GuiltyFlags
 from checkmodel.diagnose.kinds import out_of_range
 from checkmodel.diagnose.kinds.classify import Judgement
-from checkmodel.diagnose.model_formats import HALVES, narrower_format
+from checkmodel.diagnose.model_formats import HALVES, QUANTISED, narrower_format
 from checkmodel.diagnose.narrow import keep_in_float, keep_on_cpu, keep_unquantised, own_faults, subtle_faults
 from checkmodel.diagnose.narrow.device_flags import quantised_among
 from checkmodel.diagnose.narrow.half_model import blame_an_overflow
@@ -79,8 +82,7 @@ def _rank_nodes(
 ) -> Way | None:
     problem, overall = findings.problem, findings.overall
     units = node_errors.fused_units(recording)
-    halves = [code for code, own in HALVES.items() if own == converted]
-    mixer = Mixer(recording, units, halves) if converted and not device else None
+    mixer = _mixer(recording, units, converted) if converted and not device else None
     own = _own_errors(experiments, findings, recording, units, mixer, only_placed=device is not None)
     harmless = []
     is_explained = True
@@ -94,6 +96,8 @@ def _rank_nodes(
                 unit: suspects[unit] for unit in suspects if quantised_among(problem, recording.nodes_of([unit]))
             }
             subtle_faults.find_faults(experiments, findings, recording, products, narrow)
+    elif converted:
+        _find_the_models_faults(experiments, findings, recording, units, converted)
     if harmless:
         _leave_unranked(findings, [node_errors.main_node(recording, unit).name for unit in harmless], narrow)
     if any(finding.judgement.kind != "overflow" for finding in findings.found):
@@ -117,6 +121,32 @@ def _rank_nodes(
     elif mixer and own and is_explained and not problem.swapped:
         keep_in_float.advise(experiments, findings, recording, mixer, list(own))
     return None
+
+
+def _mixer(recording: Recording, units: list[Unit], converted: NumberFormat) -> Mixer:
+    return Mixer(recording, units, [code for code, own in HALVES.items() if own == converted])
+
+
+def _find_the_models_faults(
+    experiments: Experiments, findings: Findings, recording: Recording, units: list[Unit], converted: NumberFormat
+) -> None:
+    """A simulation has no faults, but the converted model that it runs may have. They are sought without it."""
+    problem, overall = findings.problem, findings.overall
+    if (plain := experiments.unsimulated(problem.suspect)) is None:
+        return
+    guilt = overall.guilt
+    if only_simulates(guilt.backend):
+        plain = experiments.variant(plain, plain.levels[:1]) or plain
+        guilt = GuiltyFlags(plain, None, [])
+    # It shares the lists of what is found and noted.
+    bare = replace(findings, problem=replace(problem, suspect=plain), overall=replace(overall, guilt=guilt))
+    own = dict(sorted(node_errors.own_errors(experiments, recording, units, plain), key=lambda item: -item[1]))
+    harmless = own_faults.find_faults(experiments, bare, recording, own, converted, _mixer(recording, units, converted))
+    if not findings.found and converted != QUANTISED:
+        # The simulation's error can hide a node's in the outputs, so each that stands out is measured.
+        least = converted.worst_share / 10
+        suspects = {unit: error for unit, error in own.items() if error > least and unit not in harmless}
+        subtle_faults.find_faults(experiments, bare, recording, suspects, converted)
 
 
 def _leave_unranked(findings: Findings, names: list[str], narrow: NumberFormat) -> None:

@@ -7,16 +7,21 @@ from dataclasses import replace
 
 from checkmodel.checking.sides.other_model import inputs_for_test
 from checkmodel.diagnose.experiments.budget import OutOfTime
+from checkmodel.diagnose.experiments.observations import agree
 from checkmodel.diagnose.experiments.runs import Experiments
-from checkmodel.diagnose.findings import Findings, Way
+from checkmodel.diagnose.findings import Finding, Findings, Way
 from checkmodel.diagnose.kinds import stray_memory
 from checkmodel.diagnose.kinds.classify import Judgement, first_judgement
 from checkmodel.diagnose.triage import way_by_symptom
+from checkmodel.diagnose.unexplained import outputs_after
 from checkmodel.graph import walk
 from checkmodel.graph.names import named_copy
 from checkmodel.tensors.tensor import values_digest
+from checkmodel.tolerance.comparison import compare_outputs
+from checkmodel.values.text import listing
 
 _UNSTEADY = "two runs of one build on the same inputs disagree"
+_MORE_RUNS = 3  # of a culprit alone
 
 
 def follow(experiments: Experiments, findings: Findings) -> Way | None:
@@ -45,14 +50,39 @@ def follow(experiments: Experiments, findings: Findings) -> Way | None:
 
 
 def name_the_kind(experiments: Experiments, findings: Findings, may_run: bool) -> None:
-    """Whatever the other ways have made of one run. Where memory is the cause, that is the kind."""
+    """Of each culprit whose own values change, whatever was made of one run. Where memory is the cause, that is it."""
+    changing = _changing_outputs(findings)
     for finding in findings.culprits:
-        if may_run:
+        reaches_a_change = not changing.isdisjoint(outputs_after(findings, finding))
+        changes = finding is findings.overall or (reaches_a_change and len(findings.culprits) == 1)
+        if may_run and finding.judgement.kind != "memory":
             with contextlib.suppress(OutOfTime, KeyboardInterrupt, OSError):
-                stray_memory.by_guard_pages(experiments, finding)
-        if finding.judgement.kind != "memory":
+                changes = finding is findings.overall or _changes_alone(experiments, finding)
+                if changes or reaches_a_change:
+                    stray_memory.by_guard_pages(experiments, finding)
+        if changes and finding.judgement.kind != "memory":
             evidence = finding.judgement.evidence.removeprefix(_UNSTEADY)
             finding.judgement = Judgement("nondeterministic", f"{_UNSTEADY}, and both are wrong. {evidence}".strip())
+    if not any(finding.judgement.kind in ("memory", "nondeterministic") for finding in findings.culprits):
+        findings.notes.append(f"{_UNSTEADY} in {listing(sorted(changing))}, but no culprit was seen to do that alone")
+
+
+def _changing_outputs(findings: Findings) -> set[str]:
+    assert findings.second_run
+    whole = findings.problem.whole
+    first, second = (whole.convert(outcome.outputs[0]) for outcome in (findings.problem.outcome, findings.second_run))
+    return {result.name for result in compare_outputs(first, second, whole.rules) if not result.passed}
+
+
+def _changes_alone(experiments: Experiments, finding: Finding) -> bool:
+    candidate, build, first = finding.candidate, finding.candidate.suspect, finding.observation
+    if first.failure:
+        return False
+    runs = (experiments.run(finding.guilt.backend, build.model(), [build.inputs]) for _ in range(_MORE_RUNS))
+    return any(
+        again.failure or not agree(first.outputs, candidate.convert(again.outputs[0]), candidate.tight)
+        for again in runs
+    )
 
 
 def _fails_after_the_others(experiments: Experiments, findings: Findings) -> bool:

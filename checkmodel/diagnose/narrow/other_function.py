@@ -1,7 +1,7 @@
 """Where a quantised model computes another function than the float model does, or none.
 
-Without weights or roundings of its own, all that quantisation does to a lone node is to round what goes in and what comes
-out. That can be done to the float node too, so however much is clipped, the two must then agree.
+Without weights or roundings of its own, all that quantisation does to a lone node is to round what goes in and what
+comes out. That can be done to the float node too, so however much is clipped, the two must then agree.
 """
 
 from __future__ import annotations

@@ -185,8 +185,9 @@ def test_a_suites_compiler_is_a_path_there(far_with_standin, standin):
 
 def test_whatever_a_backend_or_device_can_be_asked_is_passed_on():
     only_for_its_own_session = {"fingerprint", "read_failure", "guarded", "precision", "compile_from"}
+    only_reading_ir = {"as_onnx", "left_unlowered"}
     for kind, proxy, kept in (
-        (Backend, RemoteBackend, {"as_onnx", *only_for_its_own_session}),
+        (Backend, RemoteBackend, only_reading_ir | only_for_its_own_session),
         (Device, RemoteDevice, set()),
     ):
         methods = {name for name, own in vars(kind).items() if callable(own) and not name.startswith("_")}

@@ -41,7 +41,7 @@ def _plain(name: str, machine: FarMachine) -> str:
 
 
 class RemoteBackend(Backend):
-    """What needs no machine, such as its dialect and `as_onnx`, it inherits from the backend's own class."""
+    """What needs no machine, which is its dialect and reading IR, it inherits from the backend's own class."""
 
     far_machine: FarMachine
 

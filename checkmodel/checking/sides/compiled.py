@@ -45,15 +45,16 @@ class CompiledSide(Side):
         files = self._session.request.model.files
         is_large = sum(path.stat().st_size for path in files) > _QUICK_TO_LOAD
         is_worth_it = self._is_test if self._backend.has_builds else is_large
+        is_here = self._backend.far_machine is None  # only such sides compete for memory
 
         def load() -> Outcome:
-            if after:
+            if after and is_here:
                 after.join()
             return replace(self._session.load(self._guards), identity=self._session.identity())
 
         if is_worth_it and self.runs_beside_another and not self._stays_loaded:
             self._loading = Background(load)
-        return self._loading
+        return self._loading if is_here else None
 
     def _loaded(self) -> Outcome:
         """What came of `start_loading`."""

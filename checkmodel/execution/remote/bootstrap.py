@@ -11,7 +11,6 @@ import os
 import shutil
 import sys
 import tempfile
-import zipfile
 from pathlib import Path
 
 MARK = "checkmodel-greeting "
@@ -34,6 +33,8 @@ def _private_folder() -> Path:
 
 
 def _receive(target: Path) -> None:
+    import zipfile  # which takes a while, and is seldom needed
+
     _say(state="send")
     archive = sys.stdin.buffer.read(int(sys.stdin.buffer.readline()))
     with tempfile.TemporaryDirectory(dir=target.parent) as staged:

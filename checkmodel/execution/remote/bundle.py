@@ -19,7 +19,7 @@ def _sources(folder: Path, place: str, without: Collection[str] = ()) -> Iterato
     for entry in os.scandir(folder):
         if entry.is_dir() and entry.name not in ("__pycache__", *without):
             yield from _sources(Path(entry), f"{place}/{entry.name}")
-        elif entry.name.endswith((".py", ".c", ".h")):
+        elif entry.name.endswith((".py", ".c", ".h", ".abi3.so")):
             yield f"{place}/{entry.name}", Path(entry).read_bytes()
 
 
@@ -32,8 +32,10 @@ def _folder_of(module: str) -> Path:
 @functools.cache
 def _files() -> list[tuple[str, bytes]]:
     files = dict(_sources(_PACKAGE, "checkmodel", _UPPER_LAYERS))
-    # protobuf also works in pure Python, on any machine.
-    files.update(_sources(_folder_of("google.protobuf"), f"{LENT}/google/protobuf"))
+    # Where protobuf's native part does not load, as on another architecture, it works in pure Python.
+    google = _folder_of("google.protobuf").parent
+    for part in filter(Path.is_dir, (google / "protobuf", google / "_upb")):
+        files.update(_sources(part, f"{LENT}/google/{part.name}"))
     files[f"{LENT}/google/__init__.py"] = b""
     files[f"{LENT}/onnx/__init__.py"] = (_folder_of("onnx") / "onnx_ml_pb2.py").read_bytes()
     return sorted(files.items())

@@ -19,8 +19,6 @@ from checkmodel.execution.remote.channels import Channel, Multiplexer
 from checkmodel.system import cleanup, limits
 from checkmodel.system.imports import quick_imports
 
-_IMPLEMENTATION = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
-
 
 class _Relayed:
     """For -l debug: ssh carries standard error to the caller, which makes it safe to show."""
@@ -35,13 +33,11 @@ class _Relayed:
 
 
 def _lend_onnx() -> None:
-    """Its protobuf classes in pure Python. Children see none of this."""
+    """Only its protobuf classes. Children see none of this."""
     sys.path.insert(0, str(Path(__file__).parents[3] / LENT))
     for name in [name for name in sys.modules if name.partition(".")[0] == "google"]:  # from a .pth file
         del sys.modules[name]
-    os.environ[_IMPLEMENTATION] = "python"
     importlib.import_module("onnx")
-    del os.environ[_IMPLEMENTATION]
 
 
 def main(greeting: dict[str, Any], folder: Path) -> NoReturn:

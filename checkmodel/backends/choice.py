@@ -79,7 +79,7 @@ def likely_workers(case: Case, on_host: str | None = None) -> list[Program]:
     """The workers that the check will probably need at once, here or on that host, and are worth starting early."""
     ref_name, test_name = names_for(case)
     sides = [(test_name, case.test_compiler)] if case.test_host == on_host else []
-    if case.golden is None and not case.skip_ref and case.ref_host == on_host:
+    if case.builds_reference and case.ref_host == on_host:
         sides.append((ref_name, case.ref_compiler))
     on_ort = ("ort",) if "ONNX_MLIR_HOME" in os.environ else ("ort", AUTO)
     workers = [Program("checkmodel.backends.ort.loader") for name, own in sides if name in on_ort and not own]

@@ -36,7 +36,7 @@ class HuntWorkers:
         )
         self.arch = self._cluster.arch if self._cluster else host.arch()
         if self._case.test_host and not self._cluster:
-            self._processes.hosts.memory_limit = limits.HUNT_BYTES.value
+            _relays(self._case, self._processes)  # first, since it connects under the hunt's limit
             self.arch = arch_of(self._case.address_of(self._case.test_host), self._processes)
         self.jobs = command.jobs or (self._cluster.threads if self._cluster else host.cores())
         if not self._cluster:

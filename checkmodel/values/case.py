@@ -148,10 +148,14 @@ class Case:
     cast_io: bool = False
 
     @property
+    def builds_reference(self) -> bool:
+        """Otherwise stored outputs or a callable stand in for it."""
+        return self.golden is None and not self.skip_ref
+
+    @property
     def hosts(self) -> list[str]:
         """The other machines that its sides run on."""
-        has_reference = self.golden is None and not self.skip_ref
-        return list(dict.fromkeys(filter(None, (self.test_host, self.ref_host if has_reference else None))))
+        return list(dict.fromkeys(filter(None, (self.test_host, self.ref_host if self.builds_reference else None))))
 
     def address_of(self, host: str) -> Address:
         return Address(host, self.host_python or "python3")

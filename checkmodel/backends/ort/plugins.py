@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import importlib
 import os
 import sys
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 import onnxruntime
 
 from checkmodel.backends.ort import library
-from checkmodel.system.files import is_utf8
+from checkmodel.system.files import file_digest, is_utf8
 from checkmodel.system.packages import install_hint
 from checkmodel.values.errors import UsageError
 
@@ -56,7 +55,7 @@ def _registered(path: str) -> Plugin:
     os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
     onnxruntime.set_default_logger_severity(_ERRORS)  # it would warn of that, in the midst of a later failure
     try:
-        digest, before = _sha256(path), {device.ep_name for device in onnxruntime.get_ep_devices()}
+        digest, before = file_digest(Path(path)), {device.ep_name for device in onnxruntime.get_ep_devices()}
         onnxruntime.register_execution_provider_library(path, path)
     except Exception as error:
         cause = " ".join(str(error).split()).rpartition("with error: ")[2].removeprefix(f"{path}: ")
@@ -69,11 +68,3 @@ def _registered(path: str) -> Plugin:
         if device.ep_name not in before or device.ep_metadata.get("library_path") == path
     ]
     return Plugin(path, digest, sorted(devices, key=lambda own: own.device.type.name == "CPU"))
-
-
-def _sha256(path: str) -> str:
-    digest = hashlib.sha256()
-    with Path(path).open("rb") as stream:
-        while block := stream.read(2**20):
-            digest.update(block)
-    return digest.hexdigest()

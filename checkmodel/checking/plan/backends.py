@@ -47,7 +47,7 @@ def choose_backends(case: Case, model: Model, test_model: Model, machines: Mappi
     autos = _choose_auto(case, test_model, machines)
     ref_name, test_name = _names(case, {host: auto.backend for host, auto in autos.items()})
     reference = None
-    if case.golden is None and not case.skip_ref:
+    if case.builds_reference:
         kind = registry.find(ref_name)
         flags, machine = _reference_flags(case, kind), machines.get(case.ref_host or "")
         reference = _create("reference", kind, flags, case.ref_compiler, model, machine)
@@ -93,7 +93,7 @@ def _choose_auto(case: Case, test_model: Model, machines: Mapping[str, FarMachin
     """Each machine chooses for its own sides."""
     ref_name, test_name = choice.names_for(case)
     open_sides: dict[Host, list[tuple[str | None, Flags]]] = {}
-    if ref_name == choice.AUTO and case.golden is None and not case.skip_ref:
+    if ref_name == choice.AUTO and case.builds_reference:
         open_sides[case.ref_host] = [(case.ref_compiler, case.ref or ())]
     if test_name == choice.AUTO:
         flags = (*(case.ref or ()), *case.extra) if case.extra else case.test or ()

@@ -122,7 +122,7 @@ def given_inputs(plan: Plan) -> StoredTrials | None:
 
 def stored_reference(plan: Plan) -> StoredReference | None:
     case = plan.case
-    if (case.golden is None and not case.skip_ref) or callable(case.golden):
+    if case.builds_reference or callable(case.golden):
         return None
     option = "--skip-ref" if case.skip_ref else "--golden"
     place = (case.save_ref or DEFAULT_REFERENCE_FOLDER) if case.skip_ref else case.golden

@@ -95,8 +95,8 @@ def _diagnosed(screen: Screen, alarm: Screened, about: Examination, runs: int | 
             if time.monotonic() >= screen.runner.deadline:  # what timed out then is no hang, and no culprit
                 raise OutOfTime
         assert result.diagnosis
-        for note in (note for note in result.diagnosis.notes if note.startswith(STOPPED)):
-            raise UsageError(note.removeprefix(STOPPED))  # half a diagnosis would give the finding another signature
+        if stop := next((note for note in result.diagnosis.notes if note.startswith(STOPPED)), None):
+            raise UsageError(stop.removeprefix(STOPPED))  # half a diagnosis would give the finding another signature
         culprits = [culprit for culprit in result.diagnosis.culprits if culprit.kind in _REAL]
         if not culprits:
             evidence = " ".join(culprit.evidence for culprit in result.diagnosis.culprits)

@@ -64,7 +64,8 @@ def describe(order: dict[str, Any]) -> Any:
         limits.confine(limits.HUNT_BYTES.value)
     _resources = _resources.renewed() if _resources else _Resources()
     runner = _resources.runner
-    runner.processes.hosts.relay_paths = order["relays"]
+    if order["relays"]:
+        runner.processes.hosts.relay_paths = order["relays"]
     runner.deadline = time.monotonic() + order["seconds"]
     corpus = from_plain(Corpus, order["corpus"])
     with scratch_folder() as scratch:
